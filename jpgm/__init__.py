@@ -1,0 +1,56 @@
+"""Probabilistic graphical models in pure-functional JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jpgm.bridges.compare import compare as compare
+    from jpgm.bridges.comparison import Comparison as Comparison
+    from jpgm.core.errors import ImpossibleEvidenceError as ImpossibleEvidenceError
+    from jpgm.core.errors import JpgmError as JpgmError
+    from jpgm.core.errors import JpgmWarning as JpgmWarning
+    from jpgm.core.errors import TooLargeError as TooLargeError
+    from jpgm.core.results import Marginals as Marginals
+    from jpgm.core.results import SampledMarginals as SampledMarginals
+    from jpgm.io.models import example as example
+    from jpgm.io.models import load as load
+    from jpgm.io.models import save as save
+    from jpgm.networks.bayes_net import BayesNet as BayesNet
+    from jpgm.networks.gibbs_kernel import GibbsKernel as GibbsKernel
+    from jpgm.networks.methods import ForwardSampling as ForwardSampling
+    from jpgm.networks.methods import Gibbs as Gibbs
+    from jpgm.networks.methods import JunctionTree as JunctionTree
+    from jpgm.networks.methods import LikelihoodWeighting as LikelihoodWeighting
+    from jpgm.networks.methods import VariableElimination as VariableElimination
+
+# Each name is imported on first use, so that `jpgm --help` does not wait for JAX.
+_PUBLIC = {
+    "bridges.compare": ["compare"],
+    "bridges.comparison": ["Comparison"],
+    "core.errors": ["ImpossibleEvidenceError", "JpgmError", "JpgmWarning", "TooLargeError"],
+    "core.results": ["Marginals", "SampledMarginals"],
+    "io.models": ["example", "load", "save"],
+    "networks.bayes_net": ["BayesNet"],
+    "networks.gibbs_kernel": ["GibbsKernel"],
+    "networks.methods": [
+        "ForwardSampling",
+        "Gibbs",
+        "JunctionTree",
+        "LikelihoodWeighting",
+        "VariableElimination",
+    ],
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'jpgm' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"jpgm.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

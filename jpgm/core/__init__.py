@@ -1,0 +1,1 @@
+"""What every model shares: errors, pytrees, names, arithmetic, batching and result types."""

@@ -1,0 +1,89 @@
+"""Running a function over any number of rows, in chunks of one size."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jpgm.core.progress import progress
+from jpgm.core.tracing import is_traced
+
+ChunkFunction = Callable[[Any, Any], Any]
+
+
+def round_up_to_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def round_down_to_power_of_two(count: int) -> int:
+    return 1 << (max(count, 1).bit_length() - 1)
+
+
+def map_chunks(function: ChunkFunction, shared: Any, rows: Any, lanes: int, chunks_per_call: int) -> Any:
+    """Apply `function(shared, chunk)` to `lanes` rows at a time and join the results.
+
+    Rows lie along the first axis of every leaf of `rows` and of the result. A bare call compiles
+    one program whatever the number of rows. That program loops over up to `chunks_per_call`
+    chunks, so that its working memory is allocated once for all of them.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+    if count == 0:
+        return jax.tree.map(
+            lambda x: jnp.zeros((0, *x.shape[1:]), x.dtype), _shapes(function, shared, rows, lanes)
+        )
+    if is_traced(shared, rows):
+        chunks = _cut(rows, 0, count, -(-count // lanes), lanes)
+        results = lax.map(functools.partial(function, shared), chunks)
+        return jax.tree.map(lambda x: _join(x)[:count], results)
+
+    rows = jax.tree.map(np.asarray, rows)
+    capacity = lanes * chunks_per_call
+    joined = None
+    for start in progress(range(0, count, capacity), "rows"):
+        stop = min(start + capacity, count)
+        chunks = _cut(rows, start, stop, chunks_per_call, lanes)
+        leaves, structure = jax.tree.flatten(
+            _run(function, shared, chunks, np.int32(-((start - stop) // lanes)))
+        )
+        joined = joined or [np.empty((count, *leaf.shape[2:]), leaf.dtype) for leaf in leaves]
+        for whole, leaf in zip(joined, leaves, strict=True):
+            whole[start:stop] = _join(np.asarray(leaf))[: stop - start]
+    return jax.tree.unflatten(structure, joined or [])
+
+
+def _cut(rows: Any, start: int, stop: int, num_chunks: int, lanes: int) -> Any:
+    # Repeating the last row keeps the padding valid input.
+    index = np.minimum(np.arange(start, start + num_chunks * lanes), stop - 1).reshape(num_chunks, lanes)
+    return jax.tree.map(lambda x: x[index], rows)
+
+
+def _join(chunks: Any) -> Any:
+    return chunks.reshape(chunks.shape[0] * chunks.shape[1], *chunks.shape[2:])
+
+
+def _shapes(function: ChunkFunction, shared: Any, rows: Any, lanes: int) -> Any:
+    chunk = jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape[1:]), x.dtype), rows)
+    return jax.eval_shape(function, shared, chunk)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run(function: ChunkFunction, shared: Any, chunks: Any, used: jax.Array) -> Any:
+    # As a jitted function it is traced once for both its shapes and its use in the loop.
+    function = jax.jit(function)
+    first = jax.tree.map(lambda x: x[0], chunks)
+    num_chunks = len(jax.tree.leaves(chunks)[0])
+    if num_chunks == 1:
+        return jax.tree.map(lambda x: x[None], function(shared, first))
+
+    def step(index: jax.Array, results: Any) -> Any:
+        result = function(shared, jax.tree.map(lambda x: x[index], chunks))
+        return jax.tree.map(lambda whole, part: whole.at[index].set(part), results, result)
+
+    shapes = function.eval_shape(shared, first)
+    return lax.fori_loop(
+        0, used, step, jax.tree.map(lambda x: jnp.zeros((num_chunks, *x.shape), x.dtype), shapes)
+    )

@@ -1,0 +1,77 @@
+"""Checks on arguments that every model takes."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from jpgm.core.errors import JpgmError
+
+# Float32 tables, and tables printed with six decimals, are off by less than this.
+ROW_SUM_TOLERANCE = 1e-5
+# A row is never taken to be rounded more coarsely than to two decimals.
+_COARSEST_DECIMALS = 2
+_LARGEST_ROUNDING_ERROR = 0.03
+
+
+def as_typed_key(key: Any) -> PRNGKeyArray:
+    """Accept both `jax.random.key` and `jax.random.PRNGKey`."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return key
+    if dtype == np.uint32 and np.shape(key)[-1:] == (2,):
+        return jax.random.wrap_key_data(key)
+    raise JpgmError(f"key: expected a random key such as jax.random.key(0), got {key!r}.")
+
+
+def check_key(key: Any) -> PRNGKeyArray:
+    key = as_typed_key(key)
+    if key.ndim:
+        raise JpgmError(f"key: expected one random key, got an array of them with shape {key.shape}.")
+    return key
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise JpgmError(f"{name}: expected a whole number of at least {least}, got {value!r}.")
+    return int(value)
+
+
+def as_real_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise JpgmError(f"{name}: its rows have different lengths.") from None
+    if array.dtype.kind not in "biuf":
+        raise JpgmError(f"{name}: expected numbers, got {array.dtype.name} values.")
+    return array.astype(np.float64)
+
+
+def first_improper_row(rows: Float[np.ndarray, "row state"]) -> tuple[int, str] | None:
+    """Find a row that is not a distribution, even allowing for rounding, and say what is wrong.
+
+    A row whose entries have at most d decimals may be off by half a unit of that place for each
+    entry, so (0.333, 0.333, 0.333) passes and (0.5, 0.6) does not.
+    """
+    invalid = ~(np.isfinite(rows) & (rows >= 0))
+    if invalid.any():
+        row, state = np.argwhere(invalid)[0]
+        return int(row), f"holds {rows[row, state]:g}, which is not a probability"
+    error = np.abs(rows.sum(axis=1) - 1)
+    suspects = np.flatnonzero(error > ROW_SUM_TOLERANCE)
+    values = rows[suspects]
+    allowed = np.zeros(len(values))
+    for decimals in range(6, _COARSEST_DECIMALS - 1, -1):
+        rounded = np.isclose(values, values.round(decimals), rtol=1e-7, atol=0).all(axis=1)
+        allowed[rounded] = min(rows.shape[1] * 0.5 * 10.0**-decimals, _LARGEST_ROUNDING_ERROR)
+    # Reaching the bound would take every entry to have been an exact tie, as in (0.5, 0.51).
+    wrong = suspects[error[suspects] > allowed * (1 - 1e-4)]
+    return (int(wrong[0]), f"sums to {rows[wrong[0]].sum():.6g}, not 1") if len(wrong) else None
+
+
+def log_on_host(probabilities: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """Take logs in float64, before 1e-60 could be lost to float32."""
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)

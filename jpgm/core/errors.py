@@ -1,0 +1,54 @@
+"""The errors jpgm raises, and the wording they share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class JpgmError(ValueError):
+    """Input that jpgm cannot answer. The message names the cause."""
+
+
+class UnknownNameError(JpgmError, KeyError):
+    """A name that the model does not have. As a KeyError, it lets `in` and `get` work on results."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ImpossibleEvidenceError(JpgmError):
+    """Evidence of probability zero, or too rare for a sampler to produce."""
+
+
+class TooLargeError(JpgmError):
+    """A job that would need more memory than it is allowed."""
+
+
+class JpgmWarning(UserWarning):
+    """Some rows of a batch have no answer."""
+
+
+def listing(items: Iterable[object], limit: int = 12) -> str:
+    """Join items with commas, cutting a long list short."""
+    words = [str(item) for item in items]
+    shown = ", ".join(words[:limit])
+    return shown if len(words) <= limit else f"{shown} and {len(words) - limit:,} more"
+
+
+def suggestion(name: object, known: Sequence[str]) -> str:
+    """End a sentence about an unknown name, with the nearest known one if any is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).casefold()[:200], by_folded, n=1, cutoff=0.4)
+    return f"; did you mean {by_folded[nearest[0]]!r}?" if nearest else "."
+
+
+def format_bytes(count: int) -> str:
+    """Write a memory size in the largest binary unit that fits."""
+    units = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+    power = max(count.bit_length() - 1, 0) // 10
+    if power >= len(units):
+        return f"2^{count.bit_length() - 1} bytes"
+    return (
+        f"{count / 1024**power:.4g} {units[power]}"
+        if power == 0
+        else f"{count / 1024**power:.1f} {units[power]}"
+    )

@@ -1,0 +1,102 @@
+"""What queries return."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jpgm.core.errors import JpgmError, listing
+from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import has_tracers, reshaped
+from jpgm.core.variables import Variables
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_VARIABLES_SHOWN = 40
+
+
+class PerState(Pytree, Mapping[str, Array]):
+    """A number for each state of some variables: `result[name]` has the shape [states] or [rows, states]."""
+
+    array: Float[Array, "*row state"]
+    variables: Variables = static()
+
+    def __getitem__(self, name: str) -> Float[Array, "*row state"]:
+        return reshaped(self.array, (..., self.variables.span(self.variables.position(name, "result"))))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.variables.names)
+
+    def __len__(self) -> int:
+        return len(self.variables.names)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One case gives a row for each (variable, state). A batch gives a row for each case."""
+        import pandas as pd
+
+        pairs = [(name, state) for name, states in self.variables.states.items() for state in states]
+        labels = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
+        if self.array.ndim == 1:
+            return pd.DataFrame(
+                {name: np.array(values) for name, values in self._columns().items()}, index=labels
+            )
+        if self.array.ndim > 2:
+            raise JpgmError(
+                f"to_frame: expected at most one batch axis, got the shape {self.array.shape[:-1]}."
+            )
+        return pd.DataFrame(np.array(self.array), columns=labels)
+
+    def _columns(self) -> dict[str, Array]:
+        return {"value": self.array}
+
+    def __repr__(self) -> str:
+        if has_tracers(self) or np.ndim(self.array) != 1:
+            return f"{type(self).__name__}(batch of {np.shape(self.array)[:-1]}; {listing(self)})"
+        width = max(map(len, self.variables.names[:_VARIABLES_SHOWN]))
+        lines = [
+            f"{name:<{width}}  "
+            + "  ".join(f"{state} {p:.6g}" for state, p in zip(states, np.asarray(self[name]), strict=True))
+            for name, states in list(self.variables.states.items())[:_VARIABLES_SHOWN]
+        ]
+        return "\n".join(
+            lines + [f"and {len(self) - len(lines):,} more variables"] * (len(self) > len(lines))
+        )
+
+
+class Marginals(PerState):
+    """The posterior probability of each state of each variable."""
+
+    def _columns(self) -> dict[str, Array]:
+        return {"probability": self.array}
+
+
+class SampledMarginals(Marginals):
+    """Marginals estimated from draws. For a batch, every field has a value for each row.
+
+    `r_hat` is None for methods whose draws are independent. `num_kept` counts the draws of
+    non-zero weight. `block_sizes` lists the variables in each Gibbs block, largest block first.
+    """
+
+    stderr: PerState
+    ess: PerState
+    r_hat: PerState | None
+    converged: bool | Bool[np.ndarray, " row"]
+    num_samples: int | Int[np.ndarray, " row"]
+    num_kept: int | Int[np.ndarray, " row"]
+    block_sizes: tuple[int, ...] | tuple[tuple[int, ...], ...] | None = static()
+
+    def _columns(self) -> dict[str, Array]:
+        extra = {"stderr": self.stderr, "ess": self.ess, "r_hat": self.r_hat}
+        return super()._columns() | {
+            name: values.array for name, values in extra.items() if values is not None
+        }
+
+    def __repr__(self) -> str:
+        if has_tracers(self) or np.ndim(self.array) != 1:
+            return super().__repr__()
+        verdict = "converged" if self.converged else "NOT converged"
+        largest = np.max(np.asarray(self.stderr.array))
+        return f"{super().__repr__()}\n{verdict}: kept {self.num_kept:,} of {self.num_samples:,} draws; largest stderr {largest:.2g}"

@@ -1,0 +1,34 @@
+"""Telling a bare call from one under `jit`, `vmap` or `grad`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def has_tracers(*trees: Any) -> bool:
+    """Whether any value is hidden behind a transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether computing on these values would give tracers, as even constants do under `jit`."""
+    return has_tracers(trees) or has_tracers(jax.device_put(np.int32(0)))
+
+
+def to_device(tree: Any) -> Any:
+    """Move arrays to the device at once, so that they are safe to cache even under a trace."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(tree)
+
+
+def reshaped(array: Any, index: Any, shape: tuple[int, ...] | None = None) -> jax.Array:
+    """Index and reshape; on the host when possible, as JAX would compile once for every shape."""
+    part = (array if has_tracers(array) else np.asarray(array))[index]
+    return jax.device_put(part if shape is None else part.reshape(shape))
+
+
+def float_dtype() -> np.dtype:
+    """Float32, or float64 when the user has enabled it."""
+    return np.dtype(jnp.result_type(float))

@@ -1,0 +1,70 @@
+"""Named discrete variables and their named states."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from jpgm.core.errors import JpgmError, UnknownNameError, listing, suggestion
+from jpgm.core.pytree import Digested
+
+
+class Variables(Digested):
+    """Turns names into positions. Each `where` argument starts the message of the error, if any."""
+
+    def __init__(self, states: Mapping[str, Iterable[str]]) -> None:
+        self.names = as_names("states", states)
+        self._states = {name: as_names(f"states of {name}", states[name]) for name in self.names}
+        super().__init__(self._states)
+        self.sizes = tuple(map(len, self._states.values()))
+        self._starts = (0, *itertools.accumulate(self.sizes))
+        self._positions = {name: position for position, name in enumerate(self.names)}
+
+    @property
+    def states(self) -> Mapping[str, tuple[str, ...]]:
+        return MappingProxyType(self._states)
+
+    def position(self, name: Any, where: str) -> int:
+        if not isinstance(name, str) or name not in self._positions:
+            raise UnknownNameError(f"{where}: there is no variable {name!r}{suggestion(name, self.names)}")
+        return self._positions[name]
+
+    def positions(self, names: Any, where: str) -> tuple[int, ...]:
+        return tuple(
+            self.position(name, where)
+            for name in as_names(where, [names] if isinstance(names, str) else names)
+        )
+
+    def state_position(self, name: str, state: Any, where: str) -> int:
+        states = self._states[name]
+        if not isinstance(state, str):
+            problem = f"give the state of {name} by its name, as a string, not as the {type(state).__name__} {state}."
+        elif state not in states:
+            problem = f"{name} has no state {str(state)!r}{suggestion(state, states)}"
+        else:
+            return states.index(state)
+        raise JpgmError(f"{where}: {problem} Its states are {listing(states)}.")
+
+    def span(self, position: int) -> slice:
+        """Where a variable's states lie when those of all variables are laid side by side."""
+        return slice(self._starts[position], self._starts[position + 1])
+
+    def subset(self, positions: Iterable[int]) -> "Variables":
+        names = tuple(self.names[position] for position in positions)
+        return self if names == self.names else Variables({name: self._states[name] for name in names})
+
+
+def as_names(where: str, names: Any, allow_none: bool = False) -> tuple[str, ...]:
+    """Check that `names` is an ordered collection of different, non-empty strings."""
+    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
+        raise JpgmError(f"{where}: expected a list of names, got {names!r}.")
+    names = tuple(names)
+    if not names and not allow_none:
+        raise JpgmError(f"{where}: expected at least one name.")
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise JpgmError(f"{where}: names must be non-empty strings, got {name!r}.")
+    if len(set(names)) < len(names):
+        raise JpgmError(f"{where}: {collections.Counter(names).most_common(1)[0][0]!r} is listed twice.")
+    return tuple(map(str, names))

@@ -1,0 +1,1 @@
+"""Inference on products of tables, in terms of arrays and integer ids."""

@@ -1,0 +1,48 @@
+"""Evidence as arrays, and as a factor on each variable."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from jpgm.factor_graph.graph import FactorGraph
+from jpgm.factor_graph.workspace import take
+
+UNOBSERVED = -1
+
+
+class Evidence(NamedTuple):
+    """Observed states, and for soft evidence a log likelihood for every state of every variable."""
+
+    states: Int[Array | np.ndarray, "*row variable"]
+    log_likelihoods: Float[Array | np.ndarray, "*row state"] | None = None
+
+
+class StateList(NamedTuple):
+    """Every state of some variables: its variable, that variable's size, its value and its flat position."""
+
+    variable: Int[np.ndarray, " state"]
+    size: Int[np.ndarray, " state"]
+    value: Int[np.ndarray, " state"]
+    position: Int[np.ndarray, " state"]
+
+
+def list_states(graph: FactorGraph, variables: Sequence[int]) -> StateList:
+    rows = [
+        (v, graph.sizes[v], s, graph.state_starts[v] + s) for v in variables for s in range(graph.sizes[v])
+    ]
+    return StateList(*np.array(rows, np.int32).T)
+
+
+def log_factors(states: StateList, evidence: Evidence, dtype: np.dtype) -> Float[Array, "state row"]:
+    """Return -inf for states that the evidence rules out, and NaN for a variable with a bad id."""
+    seen = take(evidence.states.T, states.variable)
+    allowed = (seen == states.value[:, None]) | (seen == UNOBSERVED)
+    valid = (seen >= UNOBSERVED) & (seen < states.size[:, None])
+    log = jnp.where(valid, jnp.where(allowed, 0, -jnp.inf), jnp.nan).astype(dtype)
+    if evidence.log_likelihoods is None:
+        return log
+    return log + take(evidence.log_likelihoods.T, states.position).astype(dtype)

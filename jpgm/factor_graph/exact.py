@@ -1,0 +1,177 @@
+"""Exact queries on a batch of evidence. Each also returns the log of the mass that agrees with it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core import wide
+from jpgm.core.batching import ChunkFunction, map_chunks, round_up_to_power_of_two
+from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import to_device
+from jpgm.factor_graph import choices, recipes, stages, tiling, workspace
+from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
+from jpgm.factor_graph.graph import Part, Scope
+from jpgm.factor_graph.recipes import Query
+
+LogMass = Float[Array, " row"]
+
+# Bounds on what one compiled call draws and returns, in numbers.
+_DRAWN_AT_ONCE = 2**20
+_RETURNED_AT_ONCE = 2**20
+
+
+class Problem(NamedTuple):
+    part: Part
+    log_entries: Float[Array, " entry"]
+    evidence: Evidence
+    max_bytes: int
+
+
+class Program(Pytree):
+    """A recipe as index arrays. They are arguments, so compiling takes no longer for more cliques."""
+
+    slices: workspace.Slices
+    states: StateList
+    tiles: tiling.Tiles
+    total: Int[Array, " 1"]
+    answers: Int[Array, " answer"]
+    answer_totals: Int[Array, " answer"]
+    waves: choices.Waves | None
+    num_rows: int = static()
+
+
+class _Draws(Pytree):
+    key: PRNGKeyArray
+    count: int = static()
+
+
+def tables(
+    problem: Problem, targets: tuple[Scope, ...], two_pass: bool
+) -> tuple[Float[Array, "row entry"], LogMass]:
+    """The posterior table over each target, flattened and side by side."""
+    outputs = sum(map(problem.part.graph.count, targets))
+    return _run(_tables, problem, Query(problem.part, targets, two_pass), outputs)
+
+
+def mode(problem: Problem) -> tuple[Int[Array, "row variable"], LogMass]:
+    """The best joint state; the mass returned is that of this state alone."""
+    return _run(_mode, problem, Query(problem.part, choices=True), len(problem.part.graph.sizes))
+
+
+def sample(
+    problem: Problem, key: PRNGKeyArray, num_samples: int
+) -> tuple[Int[Array, "row draw variable"], LogMass]:
+    """At least `num_samples` posterior draws for each row."""
+    num_rows, num_variables = problem.evidence.states.shape
+    at_once = min(round_up_to_power_of_two(num_samples), 4096)
+    # A row that wants more draws is listed several times.
+    repeats = -(-num_samples // at_once)
+    evidence = jax.tree.map(lambda x: x.repeat(repeats, axis=0), problem.evidence)
+    rows = (evidence, np.arange(num_rows * repeats, dtype=np.int32))
+    query = Query(problem.part, choices=True)
+    drawn, log_mass = _run(_sample, problem, query, at_once * num_variables, _Draws(key, at_once), rows)
+    return drawn.reshape(num_rows, repeats * at_once, num_variables), log_mass[::repeats]
+
+
+def _run(
+    function: ChunkFunction,
+    problem: Problem,
+    query: Query,
+    outputs: int,
+    draws: _Draws | None = None,
+    rows: Any = None,
+) -> Any:
+    rows = problem.evidence if rows is None else rows
+    count = len(jax.tree.leaves(rows)[0])
+    row_bytes = 2 * problem.log_entries.dtype.itemsize
+    recipe = recipes.affordable_recipe(query, row_bytes, problem.max_bytes)
+    lanes = recipes.choose_lanes(recipe.rows, row_bytes, problem.max_bytes)
+    while draws is not None and lanes > 1 and lanes * outputs > _DRAWN_AT_ONCE:
+        lanes //= 2
+    # A few lanes cost nearly as much as sixteen.
+    lanes = 1 if count == 1 or lanes < 8 else lanes
+    chunks_per_call = min(
+        max(_RETURNED_AT_ONCE // (lanes * (outputs + 1)), 1),
+        max(1024 // lanes, 1),
+        max(2**30 // (lanes * recipe.rows), 1),
+    )
+    shared = (_program(query, lanes, row_bytes, problem.max_bytes), problem.log_entries, draws)
+    return map_chunks(function, shared, rows, lanes, 1 if count == 1 else chunks_per_call)
+
+
+@functools.lru_cache(maxsize=32)
+def _program(query: Query, lanes: int, row_bytes: int, max_bytes: int) -> Program:
+    graph = query.part.graph
+    recipe = recipes.affordable_recipe(query, row_bytes, max_bytes)
+    work = stages.split_into_stages(recipe.circuit, recipe.needed, recipe.width)
+    height = recipes.choose_height(work, recipe.rows, lanes)
+    tiles, address, num_rows = tiling.pack(work, recipes.input_sizes(recipe.circuit), recipe.width, height)
+    counts = [graph.count(answer.scope) for answer in recipe.answers]
+    answers = [
+        address[answer.id] + np.arange(count) for answer, count in zip(recipe.answers, counts, strict=True)
+    ]
+    program = Program(
+        slices=workspace.locate_slices(query.part),
+        states=list_states(graph, query.part.variables),
+        tiles=tiles,
+        total=np.array([address[recipe.total.id]], np.int32),
+        answers=np.concatenate([np.zeros(0, int), *answers]).astype(np.int32),
+        answer_totals=np.repeat([address[total.id] for total in recipe.answer_totals], counts).astype(
+            np.int32
+        ),
+        waves=choices.arrange(graph, recipe.choices, address) if recipe.choices else None,
+        num_rows=num_rows,
+    )
+    return to_device(program)
+
+
+def _fill(
+    program: Program, log_entries: Array, evidence: Evidence, operation: Callable[[Array, Array], Array]
+) -> tuple[workspace.Workspace, LogMass]:
+    factors = workspace.slice_factors(program.slices, log_entries, evidence.states.T)
+    inputs = [wide.from_log(factors), wide.from_log(log_factors(program.states, evidence, log_entries.dtype))]
+    filled = workspace.run_tiles(
+        program.tiles, workspace.load(inputs, program.num_rows, len(evidence.states)), operation
+    )
+    return filled, wide.to_log(workspace.read(filled, program.total))[0]
+
+
+def _tables(shared: tuple[Program, Array, None], evidence: Evidence) -> tuple[Array, LogMass]:
+    program, log_entries, _ = shared
+    filled, log_mass = _fill(program, log_entries, evidence, jnp.add)
+    return wide.ratio(
+        workspace.read(filled, program.answers), workspace.read(filled, program.answer_totals)
+    ).T, log_mass
+
+
+def _mode(shared: tuple[Program, Array, None], evidence: Evidence) -> tuple[Array, LogMass]:
+    program, log_entries, _ = shared
+    filled, log_mass = _fill(
+        program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.maximum
+    )
+    assert program.waves is not None
+    best, _ = choices.choose(program.waves, filled, evidence.states.T, None)
+    return jnp.where(log_mass[:, None] > -jnp.inf, best.T, UNOBSERVED), log_mass
+
+
+def _sample(shared: tuple[Program, Array, _Draws], rows: tuple[Evidence, Array]) -> tuple[Array, LogMass]:
+    (program, log_entries, draws), (evidence, row_numbers) = shared, rows
+    filled, log_mass = _fill(program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.add)
+    lanes, num_variables = evidence.states.shape
+
+    def uniforms_for(row_number: Array) -> Array:
+        return jax.random.uniform(
+            jax.random.fold_in(draws.key, row_number), (num_variables, draws.count), filled.dtype
+        )
+
+    uniforms = jax.vmap(uniforms_for, out_axes=1)(row_numbers).reshape(num_variables, -1)
+    assert program.waves is not None
+    drawn, _ = choices.choose(program.waves, filled, jnp.zeros(uniforms.shape, jnp.int32), uniforms)
+    drawn = drawn.T.reshape(lanes, draws.count, num_variables)
+    return jnp.where(log_mass[:, None, None] > -jnp.inf, drawn, UNOBSERVED), log_mass

@@ -1,0 +1,75 @@
+"""The structure of a product of tables, and the parts of it that a query needs."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jpgm.core.pytree import Digested
+
+Scope = tuple[int, ...]
+
+
+class FactorGraph(Digested):
+    """Variables with their numbers of states, and factors with their variables.
+
+    The numbers live elsewhere, in one flat array of log entries: factor after factor, each
+    row-major over its scope. Values for each state of each variable are laid out likewise.
+    """
+
+    def __init__(self, sizes: Iterable[int], scopes: Iterable[Scope]) -> None:
+        self.sizes = tuple(sizes)
+        self.scopes = tuple(scopes)
+        super().__init__(self.sizes, self.scopes)
+        self.state_starts = (0, *itertools.accumulate(self.sizes))
+        self.entry_starts = (0, *itertools.accumulate(map(self.count, self.scopes)))
+
+    def shape(self, scope: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.sizes[variable] for variable in scope)
+
+    def count(self, scope: Iterable[int]) -> int:
+        """The number of entries in a table over `scope`."""
+        return math.prod(self.sizes[variable] for variable in scope)
+
+    def strides(self, scope: Scope) -> dict[int, int]:
+        return dict(zip(scope, row_major_strides(self.shape(scope)), strict=True))
+
+    def entries(self, factor: int) -> slice:
+        return slice(self.entry_starts[factor], self.entry_starts[factor + 1])
+
+    def states(self, variable: int) -> slice:
+        return slice(self.state_starts[variable], self.state_starts[variable + 1])
+
+    def whole(self) -> "Part":
+        return Part(self, tuple(range(len(self.sizes))), tuple(range(len(self.scopes))), frozenset())
+
+
+class Part(NamedTuple):
+    """Some variables and factors of a graph. The factors are sliced at the states of `given`."""
+
+    graph: FactorGraph
+    variables: tuple[int, ...]
+    factors: tuple[int, ...]
+    given: frozenset[int]
+
+    def scopes(self) -> list[Scope]:
+        """What is left of each factor's scope. A variable with one state links nothing."""
+        sizes, scopes = self.graph.sizes, self.graph.scopes
+        return [tuple(v for v in scopes[f] if v not in self.given and sizes[v] > 1) for f in self.factors]
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return strides
+
+
+def connected_groups(variables: Iterable[int], links: Iterable[Iterable[int]]) -> list[Scope]:
+    """Split variables into the groups that the links join."""
+    import networkx as nx
+
+    groups = nx.utils.UnionFind(variables)
+    for link in links:
+        groups.union(*link)
+    return sorted(tuple(sorted(group)) for group in groups.to_sets())

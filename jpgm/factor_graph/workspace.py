@@ -1,0 +1,108 @@
+"""Running tiles on the device. All tables share one array, with a lane for each case or chain."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jpgm.core import wide
+from jpgm.factor_graph.graph import Part
+from jpgm.factor_graph.stages import Axis
+from jpgm.factor_graph.tiling import Tiles, offsets
+
+# The middle axis holds the mantissa and the exponent, so that one gather fetches both.
+Workspace = Float[Array, "row 2 lane"]
+
+
+class Slices(NamedTuple):
+    """Where a part's factors lie in the log entries, once the given variables' states are known."""
+
+    entry: Int[np.ndarray, " row"]
+    factor: Int[np.ndarray, " row"]
+    given: Int[np.ndarray, "factor slot"]
+    strides: Int[np.ndarray, "factor slot"]
+
+
+def locate_slices(part: Part) -> Slices:
+    graph = part.graph
+    fixed = [[v for v in graph.scopes[factor] if v in part.given] for factor in part.factors]
+    given, given_strides = np.zeros((2, len(fixed), max(map(len, fixed), default=0)), np.int32)
+    entries = []
+    for index, (factor, scope) in enumerate(zip(part.factors, part.scopes(), strict=True)):
+        strides = graph.strides(graph.scopes[factor])
+        entries.append(
+            graph.entry_starts[factor] + offsets([Axis(graph.sizes[v], strides[v], 0) for v in scope])[0]
+        )
+        given[index, : len(fixed[index])] = fixed[index]
+        given_strides[index, : len(fixed[index])] = [strides[v] for v in fixed[index]]
+    owner = np.repeat(np.arange(len(entries), dtype=np.int32), [len(entry) for entry in entries])
+    return Slices(np.concatenate(entries), owner, given, given_strides)
+
+
+def slice_factors(
+    slices: Slices, log_entries: Float[Array, " entry"], states: Int[Array, "variable lane"]
+) -> Float[Array, "row #lane"]:
+    index = jnp.asarray(slices.entry)[:, None]
+    if slices.given.shape[1]:
+        shifts = sum(
+            take(states, given) * strides[:, None]
+            for given, strides in zip(slices.given.T, slices.strides.T, strict=True)
+        )
+        index = index + take(shifts, slices.factor)
+    return take(log_entries, index)
+
+
+def load(inputs: list[wide.Wide], num_rows: int, lanes: int) -> Workspace:
+    """Start a workspace: zero, one, the inputs, then room for the rest."""
+    dtype = inputs[0].mantissa.dtype
+    constants = jnp.array([[[0], [-jnp.inf]], [[1], [0]]], dtype)
+    workspace = jnp.zeros((num_rows, 2, lanes), dtype)
+    start = 0
+    for block in (constants, *(jnp.stack(block, axis=1) for block in inputs)):
+        workspace = lax.dynamic_update_slice(
+            workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), (start, 0, 0)
+        )
+        start += len(block)
+    return workspace
+
+
+def run_tiles(
+    tiles: Tiles,
+    workspace: Workspace,
+    operation: Callable[[Array, Array], Array] = jnp.add,
+    num_steps: Int[Array, ""] | None = None,
+) -> Workspace:
+    """For each tile in turn, workspace[out + i] = sum (or max) over k of workspace[a[k, i]] * workspace[b[k, i]]."""
+    if len(tiles.steps) == 0:
+        return workspace
+    _, _, width, height = tiles.patterns.shape
+
+    def run_tile(index: Array, workspace: Workspace) -> Workspace:
+        step = _row(tiles.steps, index)
+        reads = _row(tiles.patterns, step[0]) + step[1:3, None, None]
+        # One flat gather and static slices run twice as fast on a CPU as a gather per term or a reduction.
+        operands = take(workspace, reads.reshape(-1)).reshape(2, width, height, 2, -1)
+        a, b = ([wide.Wide(term[:, 0], term[:, 1]) for term in operand] for operand in operands)
+        tile = wide.combine(list(map(wide.multiply, a, b)), operation)
+        return lax.dynamic_update_slice_in_dim(
+            workspace, jnp.stack(tile, axis=1), step[3], 0, allow_negative_indices=False
+        )
+
+    return lax.fori_loop(0, len(tiles.steps) if num_steps is None else num_steps, run_tile, workspace)
+
+
+def read(workspace: Workspace, rows: Int[Array | np.ndarray, " index"]) -> wide.Wide:
+    values = take(workspace, rows)
+    return wide.Wide(values[:, 0], values[:, 1])
+
+
+def take(array: Array, index: Int[Array | np.ndarray, "..."]) -> Array:
+    """Gather along the first axis, clipping the index."""
+    return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def _row(array: Array | np.ndarray, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)

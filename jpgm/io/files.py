@@ -1,0 +1,60 @@
+"""Reading and writing text files, plain or gzipped."""
+
+import contextlib
+import gzip
+import io
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+import charset_normalizer
+
+from jpgm.core.errors import JpgmError, TooLargeError, format_bytes
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    try:
+        with gzip.open(path) if _is_gzip(path) else path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise JpgmError(f"{path}: cannot read it: {getattr(error, 'strerror', None) or error}.") from None
+    if len(data) > most_bytes:
+        raise TooLargeError(
+            f"{path}: it holds more than {format_bytes(most_bytes)}, the limit for this kind of file."
+        )
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"], threshold=1
+    ).best()
+    if match is None:
+        raise JpgmError(f"{path}: it is not text; save it as UTF-8.")
+    return str(match)
+
+
+@contextlib.contextmanager
+def write_whole(path: Path) -> Iterator[TextIO]:
+    """Write beside `path`, and move the file into place only once it is complete."""
+    target = path.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        if target.exists() and not target.is_file():
+            raise JpgmError(f"{path}: cannot write it: it is not a regular file.")
+        with draft.open("xb") as raw:
+            if target.exists():
+                shutil.copymode(target, draft)
+            stream = gzip.GzipFile("", "wb", 6, raw, mtime=0) if _is_gzip(path) else raw
+            with io.TextIOWrapper(stream, encoding="utf-8", newline="") as file:
+                yield file
+        os.replace(draft, target)
+    except OSError as error:
+        raise JpgmError(f"{path}: cannot write it: {error.strerror}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"

@@ -1,0 +1,1 @@
+"""Markov chain Monte Carlo on NumPyro, for any pure step function."""

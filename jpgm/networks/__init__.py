@@ -1,0 +1,1 @@
+"""Bayesian networks and the methods that query them."""

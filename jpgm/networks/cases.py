@@ -1,0 +1,188 @@
+"""Evidence as users give it, checked and turned into arrays."""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Int
+
+from jpgm.core.checks import as_real_array, log_on_host
+from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, JpgmWarning, listing
+from jpgm.core.tracing import float_dtype, has_tracers, reshaped
+from jpgm.core.variables import Variables
+from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
+from jpgm.networks import frames
+from jpgm.networks.tables import safe_log
+
+
+class Cases(NamedTuple):
+    """Evidence with one row a case, and the shape the caller's batch had: () for a single case.
+
+    `soft` lists the variables with likelihoods. Each likelihood is scaled to a largest value of 1,
+    and `log_scale` is what that took out.
+    """
+
+    evidence: Evidence
+    batch_shape: tuple[int, ...]
+    soft: tuple[int, ...]
+    log_scale: Any
+
+    def unflatten(self, rows: Any, shape: tuple[int, ...] | None = None) -> Array:
+        """Give a result with one row a case the caller's batch shape."""
+        return reshaped(rows, ..., (*self.batch_shape, *(rows.shape[1:] if shape is None else shape)))
+
+    def report_impossible(
+        self, impossible: Bool[np.ndarray, " row"], reason: str = "has probability zero"
+    ) -> None:
+        """Raise for a single case. In a batch the other rows are still worth having, so warn."""
+        if not impossible.any():
+            return
+        if not self.batch_shape:
+            raise ImpossibleEvidenceError(f"evidence: it {reason}, so there is no posterior.")
+        rows = listing(np.flatnonzero(impossible))
+        message = f"evidence: it {reason} in row{'s' * int(impossible.sum() > 1)} {rows}; the result there is NaN or -1."
+        warnings.warn(message, JpgmWarning, stacklevel=_first_frame_outside_jpgm())
+
+
+def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | None = None) -> Cases:
+    if likelihoods is not None and not isinstance(likelihoods, Mapping):
+        raise JpgmError(
+            f"likelihoods: expected a dict from variable to likelihoods, got {type(likelihoods).__name__}."
+        )
+    soft = dict(likelihoods or {})
+    if isinstance(x, Mapping):
+        given = {
+            name: value
+            for name, value in x.items()
+            if isinstance(value, Mapping | list | tuple) or np.ndim(value)
+        }
+        if twice := given.keys() & soft.keys():
+            raise JpgmError(f"likelihoods: {listing(sorted(twice))} already has likelihoods in the evidence.")
+        soft |= given
+        x = {name: value for name, value in x.items() if name not in given}
+    states = parse_states(variables, x, "evidence")
+    if not soft:
+        return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], (), 0.0)
+
+    logs = {
+        variables.position(name, "evidence"): _log_likelihood(variables, name, soft[name]) for name in soft
+    }
+    batch_shape = _common_batch_shape([states, *logs.values()], "the evidence and its likelihoods")
+    xp: Any = jnp if has_tracers(logs) else np
+    scales = {
+        v: (jax.lax.stop_gradient(log) if xp is jnp else log).max(axis=-1, keepdims=True)
+        for v, log in logs.items()
+    }
+    columns = [
+        xp.broadcast_to(logs[v] - scales[v] if v in logs else 0.0, (*batch_shape, size))
+        for v, size in enumerate(variables.sizes)
+    ]
+    log_likelihoods = xp.concatenate(columns, axis=-1).astype(float_dtype())
+    log_scale = sum(xp.broadcast_to(scale[..., 0], batch_shape) for scale in scales.values())
+    states = (jnp if has_tracers(states) else np).broadcast_to(states, (*batch_shape, states.shape[-1]))
+    evidence = Evidence(*(array.reshape(-1, array.shape[-1]) for array in (states, log_likelihoods)))
+    return Cases(evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()))
+
+
+def parse_states(variables: Variables, x: Any, where: str) -> Int[Array | np.ndarray, "*row variable"]:
+    """Accept None, a dict of state names, a DataFrame of them, or state ids with -1 for unobserved."""
+    if x is None or isinstance(x, Mapping):
+        states = np.full(len(variables.names), UNOBSERVED, np.int32)
+        for name, state in (x or {}).items():
+            position = variables.position(name, where)
+            states[position] = variables.state_position(name, state, where)
+        return states
+    if hasattr(x, "columns"):
+        return frames.encode(variables, x)
+    # A Series or a list of numbers could be state names, or be in another order.
+    if not isinstance(x, np.ndarray | jax.Array) or not jnp.issubdtype(x.dtype, jnp.integer):
+        found = f"{x.dtype} values" if isinstance(x, np.ndarray | jax.Array) else f"a {type(x).__name__}"
+        raise JpgmError(
+            f"{where}: expected a dict of state names, a DataFrame, or an integer array from net.encode; got {found}."
+        )
+    if x.shape[-1:] != (len(variables.names),):
+        raise JpgmError(
+            f"{where}: expected one column for each of the {len(variables.names)} variables, got the shape {x.shape}."
+        )
+    if has_tracers(x):
+        # Clipping first keeps a huge id from wrapping round to a valid one.
+        return (x if x.dtype.itemsize < 4 else jnp.clip(x, -2 if x.dtype.kind == "i" else 0, 2**30)).astype(
+            jnp.int32
+        )
+    ids = np.asarray(x)
+    rows = ids.reshape(-1, ids.shape[-1])
+    bad = (rows < UNOBSERVED) | (rows >= np.array(variables.sizes))
+    if bad.any():
+        row, position = np.argwhere(bad)[0]
+        raise JpgmError(
+            f"{where}: row {row} gives {variables.names[position]} the state id {rows[row, position]}; "
+            f"its ids are 0 to {variables.sizes[position] - 1}, or -1 for unobserved."
+        )
+    return ids.astype(np.int32, copy=False)
+
+
+def merge_hidden(variables: Variables, cases: Cases, hidden: Any) -> Cases:
+    """Observe `hidden` as well. Where it contradicts the evidence, the case has probability zero."""
+    more = parse_states(variables, hidden, "hidden")
+    xp: Any = jnp if has_tracers(cases.evidence, more) else np
+    seen = cases.evidence.states.reshape(*cases.batch_shape, len(variables.names))
+    batch_shape = _common_batch_shape([seen, more], "the evidence and hidden")
+    seen, more = (
+        xp.broadcast_to(ids, (*batch_shape, ids.shape[-1])).reshape(-1, ids.shape[-1]) for ids in (seen, more)
+    )
+    clash = ((seen != UNOBSERVED) & (more != UNOBSERVED) & (seen != more)).any(axis=1)
+    soft = cases.evidence.log_likelihoods
+    evidence = Evidence(
+        xp.where(seen == UNOBSERVED, more, seen),
+        None if soft is None else xp.broadcast_to(soft, (len(seen), soft.shape[1])),
+    )
+    return Cases(
+        evidence, batch_shape, cases.soft, xp.where(clash, -np.inf, cases.log_scale).astype(float_dtype())
+    )
+
+
+def _common_batch_shape(arrays: list[Any], what: str) -> tuple[int, ...]:
+    shapes = {array.shape[:-1] for array in arrays} - {()}
+    if len(shapes) > 1:
+        raise JpgmError(f"evidence: {what} have different numbers of rows: {listing(sorted(shapes))}.")
+    return shapes.pop() if shapes else ()
+
+
+def _log_likelihood(variables: Variables, name: str, values: Any) -> Any:
+    where, states = f"likelihoods of {name}", variables.states[name]
+    if hasattr(values, "to_dict"):
+        values = dict(values.items())
+    if isinstance(values, Mapping):
+        for state in values:
+            variables.state_position(name, state, "evidence")
+        if missing := [state for state in states if state not in values]:
+            raise JpgmError(f"{where}: there is none for {listing(missing)}.")
+        ordered = [values[state] for state in states]
+        values = (
+            jnp.stack(ordered, axis=-1)
+            if has_tracers(ordered)
+            else np.moveaxis(as_real_array(where, ordered), 0, -1)
+        )
+    traced = has_tracers(values)
+    values = jnp.asarray(values, float_dtype()) if traced else as_real_array(where, values)
+    if values.shape[-1:] != (len(states),):
+        raise JpgmError(
+            f"{where}: expected a number for each of {listing(states)}, got the shape {values.shape}."
+        )
+    if traced:
+        return safe_log(values)
+    if not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=-1).all():
+        raise JpgmError(f"{where}: they must be finite, not negative, and not all zero.")
+    return log_on_host(values)
+
+
+def _first_frame_outside_jpgm() -> int:
+    level = 1
+    while sys._getframe(level).f_globals.get("__name__", "").startswith("jpgm."):
+        level += 1
+    return level

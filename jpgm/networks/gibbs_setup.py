@@ -1,0 +1,167 @@
+"""Blocks, a sweep and starting points for Gibbs sampling on a network."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core.errors import ImpossibleEvidenceError, TooLargeError
+from jpgm.factor_graph.blocks import (
+    colour_classes,
+    conditional,
+    count_broken_constraints,
+    observed_slices,
+    tied_blocks,
+)
+from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
+from jpgm.factor_graph.gibbs import States, Sweep, plan_sweep
+from jpgm.factor_graph.graph import FactorGraph, Scope
+from jpgm.factor_graph.ordering import is_within
+from jpgm.factor_graph.recipes import OverBudgetError
+from jpgm.networks.ancestral import Ancestral, ancestral
+from jpgm.networks.methods import Gibbs
+from jpgm.networks.structure import Structure
+
+# Chains cross entries this small too rarely, so they join blocks too while the blocks stay cheap.
+_NEAR_ZEROS = (1e-3, 1e-5, 1e-8)
+_CHEAP_BLOCK = 50_000
+# A log weight so low that a state which breaks a constraint is never drawn while another exists.
+_BROKEN_CONSTRAINT = -10_000.0
+_START_ATTEMPTS = 64
+
+
+class Setup(NamedTuple):
+    """`reducible` is true when the blocks split variables that zeros tie together."""
+
+    sweep: Callable[[PRNGKeyArray, States], States]
+    start: Callable[[PRNGKeyArray, int], States]
+    blocks: list[Scope]
+    reducible: bool
+
+
+def set_up(structure: Structure, log_entries: Array, evidence: Evidence, method: Gibbs) -> Setup:
+    graph, entries = _with_soft_evidence(structure.graph, np.asarray(log_entries), evidence)
+    observed = np.where(np.array(graph.sizes) == 1, 0, evidence.states).astype(np.int32)
+    tied = tied_blocks(graph, entries, observed)
+    blocks = _choose_blocks(structure, graph, entries, observed, tied, method)
+    block_of = {variable: index for index, block in enumerate(blocks) for variable in block}
+    reducible = any(len({block_of[variable] for variable in block}) > 1 for block in tied)
+    if not blocks:
+        return Setup(Partial(_stay), lambda key, num_chains: jnp.tile(observed, (num_chains, 1)), [], False)
+
+    try:
+        sweep = plan_sweep(colour_classes(graph, blocks), entries, method.num_chains, method.max_bytes)
+    except OverBudgetError as error:
+        kind = "that zeros tie together" if method.blocks == "auto" else "in the blocks given"
+        raise TooLargeError(
+            f"Gibbs must redraw up to {max(map(len, blocks))} variables {kind} as one block. For {method.num_chains} chains "
+            f"that {error}. Use fewer chains, a larger max_bytes, or jpgm.LikelihoodWeighting()."
+        ) from None
+
+    if reducible:
+        return Setup(
+            sweep,
+            functools.partial(_forward_starts, ancestral(structure, log_entries), evidence),
+            blocks,
+            True,
+        )
+    flat = dataclasses.replace(
+        sweep, log_entries=_BROKEN_CONSTRAINT * count_broken_constraints(graph, entries, observed)
+    )
+    return Setup(sweep, functools.partial(_uniform_starts, flat, observed), blocks, False)
+
+
+def check_possible(
+    structure: Structure,
+    log_entries: Array,
+    evidence: Evidence,
+    start: Int[np.ndarray, " variable"],
+    reducible: bool,
+) -> None:
+    """Starts are possible states whenever any was found, so an impossible one condemns the evidence."""
+    graph, entries = _with_soft_evidence(structure.graph, np.asarray(log_entries), evidence)
+    if any(np.isneginf(entry) for _, entry in observed_slices(graph, entries, start)):
+        cause = (
+            "it is impossible, or too rare to start these blocks from"
+            if reducible
+            else "it has probability zero"
+        )
+        raise ImpossibleEvidenceError(f"evidence: Gibbs found no state that agrees with it; {cause}.")
+
+
+def _with_soft_evidence(
+    graph: FactorGraph, entries: np.ndarray, evidence: Evidence
+) -> tuple[FactorGraph, Float[np.ndarray, " entry"]]:
+    if evidence.log_likelihoods is None:
+        return graph, entries
+    scopes = (*graph.scopes, *((variable,) for variable in range(len(graph.sizes))))
+    return FactorGraph(graph.sizes, scopes), np.concatenate(
+        [entries, evidence.log_likelihoods], dtype=entries.dtype
+    )
+
+
+def _choose_blocks(
+    structure: Structure,
+    graph: FactorGraph,
+    entries: np.ndarray,
+    observed: np.ndarray,
+    tied: list[Scope],
+    method: Gibbs,
+) -> list[Scope]:
+    if method.blocks == "auto":
+        for ratio in _NEAR_ZEROS:
+            blocks = tied_blocks(graph, entries, observed, math.log(ratio))
+            if all(is_within(conditional(graph, block), _CHEAP_BLOCK) for block in set(blocks) - set(tied)):
+                return blocks
+        return tied
+    named = (
+        []
+        if method.blocks == "single"
+        else [structure.variables.positions(block, "blocks") for block in method.blocks]
+    )
+    alone = set(range(len(graph.sizes))).difference(*named)
+    blocks = [
+        tuple(v for v in block if observed[v] == UNOBSERVED)
+        for block in (*named, *((v,) for v in sorted(alone)))
+    ]
+    return [block for block in blocks if block]
+
+
+def _stay(key: PRNGKeyArray, states: States) -> States:
+    return states
+
+
+@functools.partial(jax.jit, static_argnames="num_chains")
+def _uniform_starts(flat: Sweep, observed: Array, key: PRNGKeyArray, num_chains: int) -> States:
+    """Spread the chains over everything possible, so that chains which cannot mix will disagree."""
+    return flat(key, jnp.tile(jnp.maximum(observed, 0), (num_chains, 1)))
+
+
+@functools.partial(jax.jit, static_argnames="num_chains")
+def _forward_starts(sampler: Ancestral, evidence: Evidence, key: PRNGKeyArray, num_chains: int) -> States:
+    """Pick among forward draws that agree with the evidence, for blocks too small to find such states."""
+    draw_key, pick_key = jax.random.split(key)
+    factors = sampler.evidence_factors(evidence)
+
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        drawn, log_sums = sampler.draw(jax.random.fold_in(draw_key, carry[0]), factors)
+        return carry[0] + 1, drawn, (log_sums > -jnp.inf).all(axis=0)
+
+    nothing = (
+        jnp.int32(0),
+        jnp.zeros((sampler.num_variables, sampler.count), jnp.int32),
+        jnp.zeros(sampler.count, bool),
+    )
+    _, drawn, possible = lax.while_loop(
+        lambda carry: (carry[0] < _START_ATTEMPTS) & ~carry[2].any(), attempt, nothing
+    )
+    picked = drawn.T[jax.random.categorical(pick_key, jnp.where(possible, 0, -jnp.inf), shape=(num_chains,))]
+    return jnp.where(evidence.states[None] == UNOBSERVED, picked, evidence.states[None])

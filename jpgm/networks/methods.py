@@ -1,0 +1,88 @@
+"""The inference methods a query can name, with their settings."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from jpgm.core.checks import check_count
+from jpgm.core.errors import JpgmError
+from jpgm.core.variables import as_names
+from jpgm.factor_graph.recipes import DEFAULT_MAX_BYTES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exact:
+    max_bytes: int = DEFAULT_MAX_BYTES
+
+    def __post_init__(self) -> None:
+        check_count("max_bytes", self.max_bytes)
+
+
+class JunctionTree(Exact):
+    """One pass up and one pass down answer for every variable. This is the default.
+
+    A query that needs more than `max_bytes` of working memory is refused.
+    """
+
+
+class VariableElimination(Exact):
+    """A separate elimination for each variable asked about.
+
+    A query that needs more than `max_bytes` of working memory is refused.
+    """
+
+
+@dataclass(frozen=True)
+class Importance:
+    num_samples: int = 100_000
+
+    def __post_init__(self) -> None:
+        check_count("num_samples", self.num_samples)
+
+
+class ForwardSampling(Importance):
+    """Draw `num_samples` cases, parents first, and reject those that disagree with the evidence."""
+
+
+class LikelihoodWeighting(Importance):
+    """Draw `num_samples` cases with the evidence held fixed, and weight each by its likelihood."""
+
+
+@dataclass(frozen=True)
+class Gibbs:
+    """Redraw each block of variables given all the others, in `num_chains` chains at once.
+
+    num_samples: draws kept, over all chains. None goes on until the chains agree and every
+        standard error is below 0.005, or until 2 million draws are kept.
+    num_warmup: sweeps that each chain discards first. None takes half as many as it keeps,
+        and at least 50.
+    blocks: "auto" joins the variables that zeros or near zeros tie together, "single" joins none,
+        and lists of names are blocks, with every other variable alone.
+    max_bytes: the most working memory the blocks may take.
+    """
+
+    num_samples: int | None = None
+    _: KW_ONLY
+    num_chains: int = 32
+    num_warmup: int | None = None
+    blocks: Literal["auto", "single"] | Sequence[Sequence[str]] = "auto"
+    max_bytes: int = DEFAULT_MAX_BYTES
+
+    def __post_init__(self) -> None:
+        if self.num_samples is not None:
+            check_count("num_samples", self.num_samples)
+        if self.num_warmup is not None:
+            check_count("num_warmup", self.num_warmup, least=0)
+        check_count("num_chains", self.num_chains, least=2)
+        check_count("max_bytes", self.max_bytes)
+        if isinstance(self.blocks, list | tuple):
+            object.__setattr__(self, "blocks", tuple(as_names("blocks", block) for block in self.blocks))
+            as_names("blocks", [name for block in self.blocks for name in block], allow_none=True)
+        elif self.blocks not in ("auto", "single"):
+            raise JpgmError(
+                f"blocks: expected 'auto', 'single' or lists of variable names, got {self.blocks!r}."
+            )
+
+
+Sampler = ForwardSampling | LikelihoodWeighting | Gibbs
+Method = JunctionTree | VariableElimination | Sampler

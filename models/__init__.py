@@ -1,0 +1,1 @@
+"""Ready-made models, opened by `jpgm.example`."""
