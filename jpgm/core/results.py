@@ -94,9 +94,12 @@ class SampledMarginals(Marginals):
             name: values.array for name, values in extra.items() if values is not None
         }
 
+    def summary(self) -> str:
+        """Say in a line how far the estimate can be trusted."""
+        verdict = "converged" if np.all(self.converged) else "NOT converged"
+        largest = np.fmax.reduce(np.asarray(self.stderr.array), axis=None, initial=0)
+        kept, drawn = np.sum(self.num_kept), np.sum(self.num_samples)
+        return f"{verdict}: kept {kept:,} of {drawn:,} draws; largest stderr {largest:.2g}"
+
     def __repr__(self) -> str:
-        if has_tracers(self) or np.ndim(self.array) != 1:
-            return super().__repr__()
-        verdict = "converged" if self.converged else "NOT converged"
-        largest = np.max(np.asarray(self.stderr.array))
-        return f"{super().__repr__()}\n{verdict}: kept {self.num_kept:,} of {self.num_samples:,} draws; largest stderr {largest:.2g}"
+        return super().__repr__() if has_tracers(self) else f"{super().__repr__()}\n{self.summary()}"

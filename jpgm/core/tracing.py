@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# Plans are built on the host, then moved to the device or traced.
+AnyArray = jax.Array | np.ndarray
+
 
 def has_tracers(*trees: Any) -> bool:
     """Whether any value is hidden behind a transformation."""

@@ -39,7 +39,7 @@ class Variables(Digested):
     def state_position(self, name: str, state: Any, where: str) -> int:
         states = self._states[name]
         if not isinstance(state, str):
-            problem = f"give the state of {name} by its name, as a string, not as the {type(state).__name__} {state}."
+            problem = f"name the state of {name} with a string, not the {type(state).__name__} {state}."
         elif state not in states:
             problem = f"{name} has no state {str(state)!r}{suggestion(state, states)}"
         else:

@@ -29,6 +29,30 @@ def tied_blocks(
     return connected_groups(np.flatnonzero(observed == UNOBSERVED).tolist(), links)
 
 
+def grow_blocks(
+    graph: FactorGraph,
+    log_entries: Float[np.ndarray, " entry"],
+    observed: Int[np.ndarray, " variable"],
+    blocks: Sequence[Scope],
+    log_ratio: float,
+    most_variables: int,
+) -> list[Scope]:
+    """Join blocks across tables with entries `log_ratio` below their largest, as long as they stay small.
+
+    The most nearly deterministic tables go first, since chains cross them most slowly.
+    """
+    block_of = {variable: block for block in blocks for variable in block}
+    slices = observed_slices(graph, log_entries, observed)
+    for free, table in sorted(slices, key=lambda pair: -np.mean(pair[1] <= pair[1].max() + log_ratio)):
+        support = table > table.max() + log_ratio
+        tied = [variable for axis, variable in enumerate(free) if _is_tied(support, axis)]
+        for variable in reversed(tied[:-1]):
+            joined = tuple(sorted({*block_of[variable], *block_of[tied[-1]]}))
+            if len(joined) <= most_variables:
+                block_of |= dict.fromkeys(joined, joined)
+    return sorted(set(block_of.values()))
+
+
 def count_broken_constraints(
     graph: FactorGraph, log_entries: Float[np.ndarray, " entry"], observed: Int[np.ndarray, " variable"]
 ) -> Float[np.ndarray, " entry"]:

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,8 @@ from jaxtyping import Float, Int
 
 from jpgm.core import wide
 from jpgm.core.pytree import Pytree, static
-from jpgm.factor_graph.circuit import ONE, Table
+from jpgm.core.tracing import AnyArray
+from jpgm.factor_graph.circuit import ONE
 from jpgm.factor_graph.elimination import Choice
 from jpgm.factor_graph.graph import FactorGraph
 from jpgm.factor_graph.workspace import Workspace, take
@@ -20,12 +21,12 @@ from jpgm.factor_graph.workspace import Workspace, take
 class Wave(NamedTuple):
     """Choices that do not depend on each other. The axis of two is for the tables a and b."""
 
-    variable: Int[np.ndarray, "*wave slot"]
-    size: Int[np.ndarray, "*wave slot"]
-    base: Int[np.ndarray, "*wave 2 slot"]
-    stride: Int[np.ndarray, "*wave 2 slot"]
-    others: Int[np.ndarray, "*wave other slot"]
-    other_strides: Int[np.ndarray, "*wave other 2 slot"]
+    variable: Int[AnyArray, "*wave slot"]
+    size: Int[AnyArray, "*wave slot"]
+    base: Int[AnyArray, "*wave 2 slot"]
+    stride: Int[AnyArray, "*wave 2 slot"]
+    others: Int[AnyArray, "*wave other slot"]
+    other_strides: Int[AnyArray, "*wave other 2 slot"]
 
 
 class Waves(Pytree):
@@ -50,8 +51,8 @@ def arrange(
     levels = group_into_levels(choices)
     slots = slots or max(len(choices) // len(levels), 1)
     groups = [level[start : start + slots] for level in levels for start in range(0, len(level), slots)]
-    most_others = max(len(_others(choice)) for choice in choices)
-    waves = Wave(
+    most_others = max(1, *(len(_others(choice)) for choice in choices))
+    waves: Any = Wave(
         # Empty slots choose for a variable past the end, and that write is dropped.
         variable=np.full((len(groups), slots), len(graph.sizes), np.int32),
         size=np.ones((len(groups), slots), np.int32),
@@ -66,7 +67,6 @@ def arrange(
             waves.variable[index, slot] = choice.variable
             waves.size[index, slot] = graph.sizes[choice.variable]
             waves.others[index, : len(others), slot] = others
-            table: Table
             for side, table in enumerate((choice.a, choice.b)):
                 strides = graph.strides(table.scope)
                 waves.base[index, side, slot] = address[table.id]
@@ -78,9 +78,9 @@ def arrange(
 def choose(
     plan: Waves,
     workspace: Workspace,
-    states: Int[Array, "variable draw"],
+    states: Int[AnyArray, "variable draw"],
     uniforms: Float[Array, "variable draw"] | None,
-    num_waves: Int[Array, ""] | None = None,
+    num_waves: Int[AnyArray, ""] | None = None,
 ) -> tuple[Int[Array, "variable draw"], Float[Array, "variable draw"]]:
     """Draw each variable's state in proportion to a * b; without `uniforms`, take the largest.
 
@@ -94,9 +94,8 @@ def choose(
     def run_wave(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         states, log_sums = carry
         wave = Wave(*(jnp.asarray(field)[index] for field in plan.waves))
-        first = wave.base[:, :, None]
-        for others, strides in zip(wave.others, wave.other_strides, strict=True):
-            first = first + strides[:, :, None] * take(states, others)[None]
+        shifts = wave.other_strides[..., None] * take(states, wave.others)[:, None]
+        first = wave.base[:, :, None] + shifts.sum(axis=0, dtype=jnp.int32)
         rows = first[:, None] + state[None] * wave.stride[:, None, :, None]
         rows = jnp.where(state[None] < wave.size[None, None, :, None], rows, 0)
         values = workspace.at[rows, :, lane].get(mode="clip", wrap_negative_indices=False)

@@ -23,7 +23,7 @@ class Eliminator:
         self.circuit = circuit
         self.order = order
         self._position = {variable: position for position, variable in enumerate(order)}
-        self._messages: dict[tuple[int | Table, ...], tuple[Choice, Table]] = {}
+        self._messages: dict[tuple[int, tuple[Table, ...]], tuple[Choice, Table]] = {}
 
     def eliminate(self, keep: Scope = ()) -> tuple[Table, list[Choice]]:
         """Return the table over `keep`, and each other variable's choice, the last eliminated first.
@@ -48,7 +48,7 @@ class Eliminator:
         return self.circuit.contract(*self._multiply_down_to_two(finished), keep), choices[::-1]
 
     def _message(self, variable: int, bucket: list[Table]) -> tuple[Choice, Table]:
-        key = (variable, *bucket)
+        key = (variable, tuple(bucket))
         if key not in self._messages:
             a, b = self._multiply_down_to_two(bucket)
             others = tuple(other for other in self._union(a, b) if other != variable)

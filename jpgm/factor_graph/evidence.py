@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from jpgm.core.tracing import AnyArray
 from jpgm.factor_graph.graph import FactorGraph
 from jpgm.factor_graph.workspace import take
 
@@ -17,8 +18,8 @@ UNOBSERVED = -1
 class Evidence(NamedTuple):
     """Observed states, and for soft evidence a log likelihood for every state of every variable."""
 
-    states: Int[Array | np.ndarray, "*row variable"]
-    log_likelihoods: Float[Array | np.ndarray, "*row state"] | None = None
+    states: Int[AnyArray, "*row variable"]
+    log_likelihoods: Float[AnyArray, "*row state"] | None = None
 
 
 class StateList(NamedTuple):

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core import wide
 from jpgm.core.batching import ChunkFunction, map_chunks, round_up_to_power_of_two
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import to_device
+from jpgm.core.tracing import AnyArray, to_device
 from jpgm.factor_graph import choices, recipes, stages, tiling, workspace
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
 from jpgm.factor_graph.graph import Part, Scope
@@ -39,9 +39,9 @@ class Program(Pytree):
     slices: workspace.Slices
     states: StateList
     tiles: tiling.Tiles
-    total: Int[Array, " 1"]
-    answers: Int[Array, " answer"]
-    answer_totals: Int[Array, " answer"]
+    total: Int[AnyArray, " 1"]
+    answers: Int[AnyArray, " answer"]
+    answer_totals: Int[AnyArray, " answer"]
     waves: choices.Waves | None
     num_rows: int = static()
 

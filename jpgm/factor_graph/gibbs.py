@@ -11,7 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import wide
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import to_device
+from jpgm.core.tracing import AnyArray, to_device
 from jpgm.factor_graph import choices, recipes, stages, tiling, workspace
 from jpgm.factor_graph.circuit import Circuit, Table
 from jpgm.factor_graph.elimination import Choice, Eliminator
@@ -24,15 +24,15 @@ States = Int[Array, "chain variable"]
 class _Colour(Pytree):
     slices: workspace.Slices
     tiles: tiling.Tiles
-    num_steps: Int[Array, ""]
+    num_steps: Int[AnyArray, ""]
     waves: choices.Wave
-    num_waves: Int[Array, ""]
+    num_waves: Int[AnyArray, ""]
 
 
 class Sweep(Pytree):
     """A pure step, `sweep(key, states)`. The colours are padded to one shape so that a scan runs them."""
 
-    log_entries: Float[Array, " entry"]
+    log_entries: Float[AnyArray, " entry"]
     colours: _Colour
     num_rows: int = static()
     most_states: int = static()
@@ -75,9 +75,9 @@ def plan_sweep(
             _Colour(
                 workspace.locate_slices(part),
                 tiles,
-                np.int32(len(tiles.steps)),
+                np.array(len(tiles.steps)),
                 waves,
-                np.int32(len(waves.variable)),
+                np.array(len(waves.variable)),
             )
         )
         num_rows = max(num_rows, its_rows)
@@ -99,5 +99,5 @@ def _pad_and_stack(*arrays: Any) -> np.ndarray:
         (len(arrays), *np.max([array.shape for array in arrays], axis=0).astype(int)), np.int32
     )
     for index, array in enumerate(arrays):
-        stacked[(index, *map(slice, array.shape))] = array
+        stacked[index, ...][tuple(slice(size) for size in array.shape)] = array
     return stacked

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core import wide
+from jpgm.core.tracing import AnyArray
 from jpgm.factor_graph.graph import Part
 from jpgm.factor_graph.stages import Axis
 from jpgm.factor_graph.tiling import Tiles, offsets
@@ -43,14 +44,11 @@ def locate_slices(part: Part) -> Slices:
 
 
 def slice_factors(
-    slices: Slices, log_entries: Float[Array, " entry"], states: Int[Array, "variable lane"]
+    slices: Slices, log_entries: Float[AnyArray, " entry"], states: Int[AnyArray, "variable lane"]
 ) -> Float[Array, "row #lane"]:
     index = jnp.asarray(slices.entry)[:, None]
     if slices.given.shape[1]:
-        shifts = sum(
-            take(states, given) * strides[:, None]
-            for given, strides in zip(slices.given.T, slices.strides.T, strict=True)
-        )
+        shifts = (take(states, slices.given) * slices.strides[:, :, None]).sum(axis=1, dtype=jnp.int32)
         index = index + take(shifts, slices.factor)
     return take(log_entries, index)
 
@@ -61,7 +59,7 @@ def load(inputs: list[wide.Wide], num_rows: int, lanes: int) -> Workspace:
     constants = jnp.array([[[0], [-jnp.inf]], [[1], [0]]], dtype)
     workspace = jnp.zeros((num_rows, 2, lanes), dtype)
     start = 0
-    for block in (constants, *(jnp.stack(block, axis=1) for block in inputs)):
+    for block in (constants, *(_interleave(block) for block in inputs)):
         workspace = lax.dynamic_update_slice(
             workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), (start, 0, 0)
         )
@@ -73,9 +71,12 @@ def run_tiles(
     tiles: Tiles,
     workspace: Workspace,
     operation: Callable[[Array, Array], Array] = jnp.add,
-    num_steps: Int[Array, ""] | None = None,
+    num_steps: Int[AnyArray, ""] | None = None,
 ) -> Workspace:
-    """For each tile in turn, workspace[out + i] = sum (or max) over k of workspace[a[k, i]] * workspace[b[k, i]]."""
+    """Run the tiles in turn.
+
+    workspace[out + i] = sum (or max) over k of workspace[a[k, i]] * workspace[b[k, i]]
+    """
     if len(tiles.steps) == 0:
         return workspace
     _, _, width, height = tiles.patterns.shape
@@ -88,21 +89,28 @@ def run_tiles(
         a, b = ([wide.Wide(term[:, 0], term[:, 1]) for term in operand] for operand in operands)
         tile = wide.combine(list(map(wide.multiply, a, b)), operation)
         return lax.dynamic_update_slice_in_dim(
-            workspace, jnp.stack(tile, axis=1), step[3], 0, allow_negative_indices=False
+            workspace, _interleave(tile), step[3], 0, allow_negative_indices=False
         )
 
     return lax.fori_loop(0, len(tiles.steps) if num_steps is None else num_steps, run_tile, workspace)
 
 
-def read(workspace: Workspace, rows: Int[Array | np.ndarray, " index"]) -> wide.Wide:
+def read(workspace: Workspace, rows: Int[AnyArray, " index"]) -> wide.Wide:
     values = take(workspace, rows)
     return wide.Wide(values[:, 0], values[:, 1])
 
 
-def take(array: Array, index: Int[Array | np.ndarray, "..."]) -> Array:
+def take(array: AnyArray, index: Int[AnyArray, "..."]) -> Array:
     """Gather along the first axis, clipping the index."""
     return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
-def _row(array: Array | np.ndarray, index: Array) -> Array:
+def _interleave(values: wide.Wide) -> Workspace:
+    # XLA vectorises a select on a CPU, but not a fused concatenation.
+    return jnp.where(
+        np.array([True, False])[None, :, None], values.mantissa[:, None], values.exponent[:, None]
+    )
+
+
+def _row(array: AnyArray, index: Array) -> Array:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)

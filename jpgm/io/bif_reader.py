@@ -68,7 +68,8 @@ def _table(tokens: Tokens, structure: Structure, name: str, block: Probability) 
         if positions[span].max() != _UNSET:
             row = first + int(positions[span].argmax())
             tokens.fail(
-                f"{structure.describe_row(name, row)} was already given on line {tokens.line(positions[row])}.",
+                f"{structure.describe_row(name, row)} was already given on line "
+                f"{tokens.line(positions[row])}.",
                 entry.position,
             )
         rows[span], positions[span] = values, entry.position

@@ -16,7 +16,8 @@ def bif_lines(net: BayesNet) -> Iterator[str]:
     states = {name: [quote(state) for state in names] for name, names in net.states.items()}
     yield "network unknown {\n}\n"
     for name in net.variables:
-        yield f"variable {quote(name)} {{\n  type discrete [ {len(states[name])} ] {{ {', '.join(states[name])} }};\n}}\n"
+        yield f"variable {quote(name)} {{\n"
+        yield f"  type discrete [ {len(states[name])} ] {{ {', '.join(states[name])} }};\n}}\n"
     for name, parents in net.parents.items():
         # A leaf changed by a gradient step would give a file that cannot be read back.
         if not (np.abs(net.tables[name].sum(axis=-1) - 1) <= ROW_SUM_TOLERANCE).all():

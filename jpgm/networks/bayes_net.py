@@ -19,7 +19,7 @@ from jpgm.factor_graph import exact
 from jpgm.networks import ancestral, frames
 from jpgm.networks.cases import Cases, merge_hidden, parse_cases, parse_states
 from jpgm.networks.exact_queries import exact_method, solve
-from jpgm.networks.methods import Exact, JunctionTree, Method, Sampler
+from jpgm.networks.methods import JunctionTree, Method, Sampler
 from jpgm.networks.sampled_queries import sampled_marginals
 from jpgm.networks.structure import Structure
 from jpgm.networks.tables import TableView, flatten_tables
@@ -103,10 +103,8 @@ class BayesNet(Pytree):
         targets = self._everything if variables is None else names.positions(variables, "variables")
         if isinstance(method, Sampler):
             return sampled_marginals(self.structure, self.log_entries, cases, targets, method, key)
-        method = exact_method(method)
-        query = functools.partial(
-            exact.tables, targets=tuple(zip(targets)), two_pass=isinstance(method, JunctionTree)
-        )
+        two_pass = isinstance(exact_method(method), JunctionTree)
+        query = functools.partial(exact.tables, targets=tuple(zip(targets)), two_pass=two_pass)
         return Marginals(
             cases.unflatten(self._solve(query, cases, targets, method)[0]), names.subset(targets)
         )
@@ -174,7 +172,7 @@ class BayesNet(Pytree):
         likelihoods: Likelihoods = None,
         method: Method | None = None,
     ) -> Int[Array, "*row_and_draw variable"]:
-        """Exact, independent draws given the evidence: [rows, num_samples, variables], less any axis not asked for."""
+        """Exact, independent draws: [rows, num_samples, variables], less any axis not asked for."""
         cases = self._cases(x, likelihoods)
         count, index = _count_and_index(num_samples)
         query = functools.partial(exact.sample, key=check_key(key), num_samples=count)
@@ -192,7 +190,7 @@ class BayesNet(Pytree):
         return parse_cases(self.structure.variables, x, likelihoods)
 
     def _solve(
-        self, query: Any, cases: Cases, targets: Sequence[int], method: Method | Exact | None
+        self, query: Any, cases: Cases, targets: Sequence[int], method: Method | None
     ) -> tuple[Any, Any]:
         return solve(query, self.structure, self.log_entries, cases, targets, exact_method(method))
 

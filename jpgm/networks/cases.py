@@ -44,8 +44,8 @@ class Cases(NamedTuple):
             return
         if not self.batch_shape:
             raise ImpossibleEvidenceError(f"evidence: it {reason}, so there is no posterior.")
-        rows = listing(np.flatnonzero(impossible))
-        message = f"evidence: it {reason} in row{'s' * int(impossible.sum() > 1)} {rows}; the result there is NaN or -1."
+        rows = f"row{'s' * int(impossible.sum() > 1)} {listing(np.flatnonzero(impossible))}"
+        message = f"evidence: it {reason} in {rows}; the result there is NaN or -1."
         warnings.warn(message, JpgmWarning, stacklevel=_first_frame_outside_jpgm())
 
 
@@ -103,11 +103,13 @@ def parse_states(variables: Variables, x: Any, where: str) -> Int[Array | np.nda
     if not isinstance(x, np.ndarray | jax.Array) or not jnp.issubdtype(x.dtype, jnp.integer):
         found = f"{x.dtype} values" if isinstance(x, np.ndarray | jax.Array) else f"a {type(x).__name__}"
         raise JpgmError(
-            f"{where}: expected a dict of state names, a DataFrame, or an integer array from net.encode; got {found}."
+            f"{where}: expected a dict of state names, a DataFrame, or an integer array from net.encode; "
+            f"got {found}."
         )
     if x.shape[-1:] != (len(variables.names),):
         raise JpgmError(
-            f"{where}: expected one column for each of the {len(variables.names)} variables, got the shape {x.shape}."
+            f"{where}: expected one column for each of the {len(variables.names)} variables, "
+            f"got the shape {x.shape}."
         )
     if has_tracers(x):
         # Clipping first keeps a huge id from wrapping round to a valid one.

@@ -53,6 +53,7 @@ def solve(
             cases.report_impossible(np.isneginf(np.asarray(log_mass)))
         return result, log_mass
     raise TooLargeError(
-        f"Exact inference {refusal}. Ask about fewer variables, raise the limit with jpgm.JunctionTree(max_bytes=...), "
+        f"Exact inference {refusal}. Ask about fewer variables, "
+        "raise the limit with jpgm.JunctionTree(max_bytes=...), "
         "or estimate marginals with jpgm.LikelihoodWeighting() or jpgm.Gibbs()."
     )

@@ -18,6 +18,7 @@ from jpgm.factor_graph.blocks import (
     colour_classes,
     conditional,
     count_broken_constraints,
+    grow_blocks,
     observed_slices,
     tied_blocks,
 )
@@ -32,6 +33,9 @@ from jpgm.networks.structure import Structure
 
 # Chains cross entries this small too rarely, so they join blocks too while the blocks stay cheap.
 _NEAR_ZEROS = (1e-3, 1e-5, 1e-8)
+# Entries this small only slow the chains down, so they join blocks of a limited number of variables.
+_STRONG_TIE = 0.02
+_GROWN_SIZES = (12, 4)
 _CHEAP_BLOCK = 50_000
 # A log weight so low that a state which breaks a constraint is never drawn while another exists.
 _BROKEN_CONSTRAINT = -10_000.0
@@ -60,9 +64,10 @@ def set_up(structure: Structure, log_entries: Array, evidence: Evidence, method:
     try:
         sweep = plan_sweep(colour_classes(graph, blocks), entries, method.num_chains, method.max_bytes)
     except OverBudgetError as error:
-        kind = "that zeros tie together" if method.blocks == "auto" else "in the blocks given"
+        kind = "that zeros tie together" if isinstance(method.blocks, str) else "in the blocks given"
         raise TooLargeError(
-            f"Gibbs must redraw up to {max(map(len, blocks))} variables {kind} as one block. For {method.num_chains} chains "
+            f"Gibbs must redraw up to {max(map(len, blocks))} variables {kind} as one block. "
+            f"For {method.num_chains} chains "
             f"that {error}. Use fewer chains, a larger max_bytes, or jpgm.LikelihoodWeighting()."
         ) from None
 
@@ -116,12 +121,22 @@ def _choose_blocks(
     tied: list[Scope],
     method: Gibbs,
 ) -> list[Scope]:
-    if method.blocks == "auto":
-        for ratio in _NEAR_ZEROS:
-            blocks = tied_blocks(graph, entries, observed, math.log(ratio))
-            if all(is_within(conditional(graph, block), _CHEAP_BLOCK) for block in set(blocks) - set(tied)):
-                return blocks
+    if method.blocks == "zeros":
         return tied
+    if method.blocks == "auto":
+
+        def cheap(blocks: list[Scope]) -> bool:
+            return all(
+                is_within(conditional(graph, block), _CHEAP_BLOCK) for block in set(blocks) - set(tied)
+            )
+
+        candidates = (tied_blocks(graph, entries, observed, math.log(ratio)) for ratio in _NEAR_ZEROS)
+        blocks = next(filter(cheap, candidates), tied)
+        candidates = (
+            grow_blocks(graph, entries, observed, blocks, math.log(_STRONG_TIE), size)
+            for size in _GROWN_SIZES
+        )
+        return next(filter(cheap, candidates), blocks)
     named = (
         []
         if method.blocks == "single"

@@ -56,8 +56,8 @@ class Gibbs:
         standard error is below 0.005, or until 2 million draws are kept.
     num_warmup: sweeps that each chain discards first. None takes half as many as it keeps,
         and at least 50.
-    blocks: "auto" joins the variables that zeros or near zeros tie together, "single" joins none,
-        and lists of names are blocks, with every other variable alone.
+    blocks: "zeros" joins the variables that zeros tie together; "auto" also joins strongly tied ones
+        where that is cheap; "single" joins none; lists of names are blocks, and the rest stay alone.
     max_bytes: the most working memory the blocks may take.
     """
 
@@ -65,7 +65,7 @@ class Gibbs:
     _: KW_ONLY
     num_chains: int = 32
     num_warmup: int | None = None
-    blocks: Literal["auto", "single"] | Sequence[Sequence[str]] = "auto"
+    blocks: Literal["auto", "zeros", "single"] | Sequence[Sequence[str]] = "auto"
     max_bytes: int = DEFAULT_MAX_BYTES
 
     def __post_init__(self) -> None:
@@ -78,9 +78,9 @@ class Gibbs:
         if isinstance(self.blocks, list | tuple):
             object.__setattr__(self, "blocks", tuple(as_names("blocks", block) for block in self.blocks))
             as_names("blocks", [name for block in self.blocks for name in block], allow_none=True)
-        elif self.blocks not in ("auto", "single"):
+        elif self.blocks not in ("auto", "zeros", "single"):
             raise JpgmError(
-                f"blocks: expected 'auto', 'single' or lists of variable names, got {self.blocks!r}."
+                f"blocks: expected 'auto', 'zeros', 'single' or lists of variable names, got {self.blocks!r}."
             )
 
 

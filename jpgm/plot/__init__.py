@@ -1,1 +1,5 @@
-"""Pictures. Needs the extra `plot`."""
+"""Pictures. They need matplotlib, from the extra `plot`."""
+
+from jpgm.plot.sampling import convergence
+
+__all__ = ["convergence"]

@@ -1,0 +1,5 @@
+"""`python -m jpgm` is the same as `jpgm`."""
+
+from jpgm.cli.app import main
+
+raise SystemExit(main())

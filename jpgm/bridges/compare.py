@@ -1,0 +1,161 @@
+"""Exact marginals beside approximate ones."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, PRNGKeyArray
+
+from jpgm.bridges.comparison import Comparison, Score
+from jpgm.core.checks import check_key
+from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, TooLargeError, listing
+from jpgm.core.results import Marginals, SampledMarginals
+from jpgm.factor_graph.evidence import UNOBSERVED
+from jpgm.networks.bayes_net import BayesNet
+from jpgm.networks.cases import parse_cases
+from jpgm.networks.methods import ForwardSampling, Gibbs, JunctionTree, LikelihoodWeighting, Method, Sampler
+
+# The exact values are themselves rounded to float32.
+_ROUNDING = 1e-5
+_EXACT = "exact"
+_FEWEST_SAMPLES = 100
+
+Outcome = tuple[Marginals | JpgmError, float]
+
+
+def compare(
+    net: BayesNet,
+    x: Any = None,
+    *,
+    key: PRNGKeyArray,
+    methods: Sequence[Method] | Mapping[str, Method] | None = None,
+    variables: Sequence[str] | None = None,
+) -> Comparison:
+    """Run the junction tree and each of `methods` on one case, and score them against it.
+
+    A dict of methods gives them labels. A method that cannot answer gets a note, not an error.
+    """
+    if not isinstance(net, BayesNet):
+        raise JpgmError(f"net: expected a BayesNet, got a {type(net).__name__}.")
+    cases = parse_cases(net.structure.variables, x)
+    if cases.batch_shape:
+        raise JpgmError("evidence: compare takes one case, not a batch.")
+    key, labelled, runs = check_key(key), _label(methods), itertools.count()
+
+    def run(method: Method) -> Outcome:
+        its_key = jax.random.fold_in(key, next(runs))
+        return _timed(functools.partial(net.marginals, x, variables=variables, method=method, key=its_key))
+
+    exact, cold = run(JunctionTree())
+    if isinstance(exact, JpgmError):
+        raise exact
+    unobserved = (
+        cases.evidence.states[0, list(net.structure.variables.positions(list(exact), "variables"))]
+        == UNOBSERVED
+    )
+    score = functools.partial(_score, exact, np.repeat(unobserved, exact.variables.sizes))
+    outcome = run(JunctionTree())
+    comparison = Comparison(exact, {}, [score(_EXACT, JunctionTree(), outcome, cold - outcome[1])], [], {})
+
+    for label, method in labelled.items():
+        # The first of two equal, tiny runs is slower by the time it takes to plan and compile.
+        compile_seconds = run(_resized(method, 1))[1] - run(_resized(method, 1))[1]
+        result, _ = outcome = run(method)
+        final = score(label, method, outcome, compile_seconds)
+        comparison.scores.append(final)
+        if note := _note(result):
+            comparison.notes[label] = note
+        if not isinstance(result, JpgmError):
+            comparison.results[label] = result
+        if isinstance(result, SampledMarginals):
+            smaller = [
+                _resized(method, n)
+                for n in (final.samples // 4**k for k in (4, 3, 2, 1))
+                if n >= _FEWEST_SAMPLES
+            ]
+            comparison.curve.extend([*(score(label, less, run(less), 0.0) for less in smaller), final])
+    return comparison
+
+
+def _label(methods: Sequence[Method] | Mapping[str, Method] | None) -> dict[str, Method]:
+    if methods is None:
+        methods = [ForwardSampling(), LikelihoodWeighting(), Gibbs()]
+    listed = list(methods.values()) if isinstance(methods, Mapping) else methods
+    if not isinstance(listed, list | tuple) or not all(isinstance(method, Method) for method in listed):
+        raise JpgmError(f"methods: expected a list or dict of methods such as jpgm.Gibbs(), got {methods!r}.")
+    if isinstance(methods, Mapping):
+        return {str(label): method for label, method in methods.items()}
+    seen: collections.Counter[str] = collections.Counter()
+    labelled = {}
+    for method in listed:
+        name = type(method).__name__
+        seen[name] += 1
+        labelled[name if seen[name] == 1 else f"{name} {seen[name]}"] = method
+    return labelled
+
+
+def _resized(method: Method, num_samples: int) -> Method:
+    if isinstance(method, Gibbs) and num_samples == 1:
+        return dataclasses.replace(method, num_samples=1, num_warmup=0)
+    return dataclasses.replace(method, num_samples=num_samples) if isinstance(method, Sampler) else method
+
+
+def _timed(query: Callable[[], Marginals]) -> Outcome:
+    start = time.perf_counter()
+    result: Marginals | JpgmError
+    try:
+        result = jax.block_until_ready(query())
+    except (ImpossibleEvidenceError, TooLargeError) as error:
+        result = error
+    return result, time.perf_counter() - start
+
+
+def _score(
+    exact: Marginals,
+    scored: Bool[np.ndarray, " state"],
+    label: str,
+    method: Method,
+    outcome: Outcome,
+    compile_seconds: float,
+) -> Score:
+    result, seconds = outcome
+    timing = (seconds, max(compile_seconds, 0.0))
+    if isinstance(result, JpgmError):
+        return Score(
+            label, getattr(method, "num_samples", 0) or 0, math.nan, math.nan, math.nan, False, *timing
+        )
+    scored = scored if scored.any() else ~scored
+    error = np.abs(np.asarray(result.array, np.float64) - np.asarray(exact.array))[scored]
+    if not isinstance(result, SampledMarginals):
+        return Score(label, 0, float(error.max()), float(error.mean()), math.nan, True, *timing)
+    coverage = float(np.mean(error <= 1.96 * np.asarray(result.stderr.array)[scored] + _ROUNDING))
+    return Score(
+        label,
+        int(result.num_samples),
+        float(error.max()),
+        float(error.mean()),
+        coverage,
+        bool(result.converged),
+        *timing,
+    )
+
+
+def _note(result: Marginals | JpgmError) -> str:
+    if isinstance(result, JpgmError):
+        return str(result)
+    if not isinstance(result, SampledMarginals):
+        return ""
+    if result.block_sizes:
+        return f"blocks of {listing(result.block_sizes)} variables"
+    return (
+        f"kept {result.num_kept:,} of {result.num_samples:,} draws"
+        if result.num_kept < result.num_samples
+        else ""
+    )

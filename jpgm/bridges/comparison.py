@@ -1,0 +1,110 @@
+"""The result of `jpgm.compare`, and how it prints."""
+
+import html
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from jpgm.core.results import Marginals
+from jpgm.core.text_table import text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Score(NamedTuple):
+    """Errors are absolute, over the states of the unobserved variables. NaN means no answer."""
+
+    method: str
+    samples: int
+    max_error: float
+    mean_error: float
+    coverage: float
+    converged: bool
+    seconds: float
+    compile_seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`results` holds each method's marginals, and `notes` its block sizes, kept draws or failure."""
+
+    exact: Marginals
+    results: dict[str, Marginals]
+    scores: list[Score]
+    curve: list[Score]
+    notes: dict[str, str]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row a method."""
+        import pandas as pd
+
+        return pd.DataFrame(self.scores, columns=list(Score._fields)).set_index("method")
+
+    @property
+    def convergence(self) -> "pd.DataFrame":
+        """Error against number of samples, from a separate run for each row."""
+        import pandas as pd
+
+        return pd.DataFrame(self.curve, columns=list(Score._fields)).drop(columns="compile_seconds")
+
+    def __repr__(self) -> str:
+        curves = "\n".join(self._curve_lines())
+        parts = [
+            text_table(self._cells()),
+            curves and f"largest error by number of samples\n{curves}",
+            "\n".join(self._note_lines()),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for row, tag in zip(self._cells(), ["th", *["td"] * len(self.scores)], strict=True)
+        )
+        return f"<table>{rows}</table>" + "".join(
+            f"<p>{html.escape(line)}</p>" for line in self._note_lines()
+        )
+
+    def _cells(self) -> list[list[str]]:
+        header = [
+            "method",
+            "samples",
+            "max error",
+            "mean error",
+            "in 95%",
+            "converged",
+            "seconds",
+            "compile s",
+        ]
+        return [header] + [
+            [
+                score.method,
+                f"{score.samples:,}" if score.samples else "-",
+                _number(score.max_error, ".5f"),
+                _number(score.mean_error, ".5f"),
+                _number(score.coverage, ".0%"),
+                "yes" if score.converged else "NO",
+                _number(score.seconds, ".3f"),
+                _number(score.compile_seconds, ".2f"),
+            ]
+            for score in self.scores
+        ]
+
+    def _curve_lines(self) -> list[str]:
+        points: dict[str, list[str]] = {}
+        for score in self.curve:
+            points.setdefault(score.method, []).append(
+                f"{score.samples:,}: {_number(score.max_error, '.4f')}"
+            )
+        longest = max(map(len, points.values()), default=0)
+        return text_table(
+            [[label, *[""] * (longest - len(row)), *row] for label, row in points.items()]
+        ).splitlines()
+
+    def _note_lines(self) -> list[str]:
+        return [f"{label}: {note}" for label, note in self.notes.items()]
+
+
+def _number(value: float, style: str) -> str:
+    return "-" if math.isnan(value) else format(value, style)

@@ -1,0 +1,119 @@
+"""The command's options and its errors. Nothing here imports JAX, so `--help` is quick."""
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jpgm.core.errors import JpgmError
+
+app = typer.Typer(
+    help="Exact and sampled inference on Bayesian networks.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class MethodName(enum.StrEnum):
+    EXACT = "exact"
+    FORWARD = "forward"
+    WEIGHTING = "weighting"
+    GIBBS = "gibbs"
+
+
+Network = Annotated[
+    str, typer.Argument(metavar="NETWORK", help="A .bif or .bif.gz file, or an example: sprinkler, burglar.")
+]
+Observations = Annotated[
+    list[str] | None,
+    typer.Option("-e", "--observe", metavar="VARIABLE=STATE", help="Evidence; repeat for more."),
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("-t", "--target", metavar="VARIABLE", help="Report only this; repeat for more."),
+]
+Samples = Annotated[int | None, typer.Option(min=1, help="How many draws each sampler makes.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
+
+
+@app.command()
+def query(
+    network: Network,
+    observations: Observations = None,
+    targets: Targets = None,
+    evidence: Annotated[Path | None, typer.Option(help="A CSV file with one case a row.")] = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write a CSV file here.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Option("--id", metavar="COLUMN", help="Copy this column to the output.")
+    ] = None,
+    method: Annotated[
+        MethodName, typer.Option(case_sensitive=False, help="How to find the marginals.")
+    ] = MethodName.EXACT,
+    samples: Samples = None,
+    seed: Seed = 0,
+) -> None:
+    """Print the marginals for one case, or write them for a file of cases."""
+    if evidence and observations:
+        raise JpgmError("give evidence with -e or with --evidence, not both.")
+    if ids and not evidence:
+        raise JpgmError("--id names a column of the --evidence file, and there is none.")
+    if samples and method == MethodName.EXACT:
+        raise JpgmError("--samples needs a sampler; choose one with --method.")
+    for source in (evidence, Path(network)):
+        if output and source and output.exists() and source.exists() and output.samefile(source):
+            raise JpgmError(f"--output would overwrite the input file {source}.")
+    from jpgm.cli.query import Query
+
+    job = Query(network, targets or [], method, samples, seed)
+    if evidence:
+        job.answer_file(evidence, ids or [], output)
+    else:
+        job.answer_one(observations or [], output)
+
+
+@app.command()
+def compare(
+    network: Network,
+    observations: Observations = None,
+    targets: Targets = None,
+    samples: Samples = None,
+    seed: Seed = 0,
+) -> None:
+    """Score each sampler against the exact marginals."""
+    from jpgm.cli.reports import comparison
+
+    print(comparison(network, observations or [], targets or [], samples, seed))
+
+
+@app.command()
+def info(network: Network) -> None:
+    """List the variables, and the memory that exact inference needs."""
+    from jpgm.cli.reports import description
+
+    print(description(network))
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        return (
+            app(
+                (sys.argv[1:] if arguments is None else arguments) or ["--help"],
+                "jpgm",
+                standalone_mode=False,
+            )
+            or 0
+        )
+    except JpgmError as error:
+        return _fail(str(error), 1)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), 2)
+    except typer.Abort:
+        return _fail("interrupted.", 130)
+
+
+def _fail(message: str, status: int) -> int:
+    print("jpgm: error:", " ".join(message.splitlines()), file=sys.stderr)
+    return status

@@ -1,0 +1,58 @@
+"""From the command line's words to networks, evidence and methods."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.io.loose_names import LooseNames
+from jpgm.io.models import example, example_names, load
+from jpgm.networks.bayes_net import BayesNet
+from jpgm.networks.methods import ForwardSampling, Gibbs, LikelihoodWeighting, Sampler
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    "forward": ForwardSampling,
+    "weighting": LikelihoodWeighting,
+    "gibbs": Gibbs,
+}
+
+
+def open_network(name: str) -> BayesNet:
+    examples = example_names()
+    if name.lower() in examples:
+        return example(name.lower())
+    if not Path(name).suffix and not Path(name).exists():
+        raise JpgmError(
+            f"there is no file or example {name!r}{suggestion(name, examples)} The examples are "
+            f"{listing(examples)}."
+        )
+    return load(name)
+
+
+def parse_observations(net: BayesNet, observations: Sequence[str]) -> dict[str, str]:
+    names, evidence = LooseNames(net.variables), dict[str, str]()
+    for text in observations:
+        # Names may hold '=' themselves, as in CO2Report=>=7.5.
+        splits = [(text[:at], text[at + 1 :]) for at, character in enumerate(text) if character == "="]
+        if not splits:
+            raise JpgmError(
+                f"-e: expected VARIABLE=STATE, got {text!r}; a file of cases goes after --evidence."
+            )
+        name, state = next((split for split in splits if split[0] in names), splits[0])
+        name = names.resolve(name, "-e")
+        net.structure.variables.position(name, "-e")
+        state = LooseNames(net.states[name]).resolve(state, "-e")
+        net.structure.variables.state_position(name, state, "-e")
+        if evidence.setdefault(name, state) != state:
+            raise JpgmError(f"-e: {name} is given as both {evidence[name]} and {state}.")
+    return evidence
+
+
+def parse_targets(net: BayesNet, targets: Sequence[str]) -> list[str]:
+    names = LooseNames(net.variables)
+    resolved = list(dict.fromkeys(names.resolve(target, "--target") for target in targets or net.variables))
+    net.structure.variables.positions(resolved, "--target")
+    return resolved
+
+
+def make_sampler(name: str, num_samples: int | None) -> Sampler:
+    return SAMPLERS[name]() if num_samples is None else SAMPLERS[name](num_samples)

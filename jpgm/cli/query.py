@@ -1,0 +1,103 @@
+"""`jpgm query`: marginals for one case or a file of them."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jpgm.cli.arguments import make_sampler, open_network, parse_observations, parse_targets
+from jpgm.cli.reports import marginals_table
+from jpgm.core.errors import JpgmWarning, TooLargeError, listing
+from jpgm.core.progress import progress
+from jpgm.core.results import Marginals, SampledMarginals
+from jpgm.io.case_reader import CaseChunk, CaseReader
+from jpgm.io.files import write_whole
+from jpgm.io.result_writer import write_header, write_rows
+
+
+class Query:
+    def __init__(
+        self, network: str, targets: Sequence[str], method: str, num_samples: int | None, seed: int
+    ) -> None:
+        self._net = open_network(network)
+        self._targets = parse_targets(self._net, targets)
+        self._sampler = None if method == "exact" else make_sampler(method, num_samples)
+        self._seed = seed
+
+    def answer_one(self, observations: Sequence[str], output: Path | None) -> None:
+        evidence = parse_observations(self._net, observations)
+        result = self._marginals(evidence, 0)
+        if output is not None:
+            self._write([([[]], self._numbers(evidence, result))], [], output)
+            return
+        print(marginals_table(result))
+        if isinstance(result, SampledMarginals):
+            print(f"\n{result.summary()}")
+        else:
+            print(f"\nlog P(evidence) = {float(self._net.log_prob(evidence)) if evidence else 0:.6f}")
+
+    def answer_file(self, path: Path, id_columns: Sequence[str], output: Path | None) -> None:
+        reader = CaseReader(path, self._net.structure.variables, id_columns)
+        unanswered: list[int] = []
+
+        def answer(number: int, chunk: CaseChunk) -> tuple[list[list[str]], np.ndarray]:
+            # The library's warning would count rows from the start of the chunk.
+            with warnings.catch_warnings(action="ignore", category=JpgmWarning):
+                numbers = self._numbers(chunk.states, self._marginals(chunk.states, number))
+            unanswered.extend(np.array(chunk.rows)[np.isnan(numbers[:, 0])])
+            return chunk.ids, numbers
+
+        self._write(
+            (answer(*numbered) for numbered in enumerate(progress(reader, "chunks"))), reader.id_names, output
+        )
+        if unanswered:
+            cause = "impossible" if self._sampler is None else "impossible, or too rare for the sampler,"
+            _warn(
+                f"{path}: the evidence is {cause} in row {listing(unanswered)}; the results there are blank."
+            )
+        if reader.blank_rows:
+            _warn(
+                f"{path}: skipped the empty row {listing(reader.blank_rows)}; "
+                "a case with nothing observed needs an id."
+            )
+
+    def _marginals(self, x: Any, number: int) -> Marginals:
+        key = None if self._sampler is None else jax.random.fold_in(jax.random.key(self._seed), number)
+        try:
+            return self._net.marginals(x, variables=self._targets, method=self._sampler, key=key)
+        except TooLargeError as error:
+            raise TooLargeError(f"{error} On the command line, use --target or --method.") from None
+
+    def _numbers(self, x: Any, result: Marginals) -> np.ndarray:
+        extra = (
+            [result.stderr.array, result.converged]
+            if isinstance(result, SampledMarginals)
+            else [self._net.log_prob(x)]
+        )
+        rows = len(np.atleast_2d(result.array))
+        return np.hstack(
+            [np.reshape(np.asarray(part, np.float64), (rows, -1)) for part in (result.array, *extra)]
+        )
+
+    def _write(
+        self, chunks: Iterable[tuple[list[list[str]], np.ndarray]], id_names: list[str], output: Path | None
+    ) -> None:
+        states = [f"{name}={state}" for name in self._targets for state in self._net.states[name]]
+        extra = (
+            ["log_prob"]
+            if self._sampler is None
+            else [*(f"stderr({state})" for state in states), "converged"]
+        )
+        with contextlib.nullcontext(sys.stdout) if output is None else write_whole(output) as file:
+            write_header(file, [*id_names, *states, *extra])
+            for ids, numbers in chunks:
+                write_rows(file, ids, numbers)
+
+
+def _warn(message: str) -> None:
+    print("jpgm: warning:", message, file=sys.stderr)
