@@ -31,11 +31,11 @@ def choose_order(part: Part, keep: Scope = ()) -> Ordering:
     heuristics = (_weighted_fill, _fill, _clique_size)
     best = Ordering(None, HOPELESS)
     for attempt in range(96):
-        noise = 0.0 if attempt < len(heuristics) else (0.05, 0.5)[attempt % 2]
+        noise = 0.0 if attempt < len(heuristics) else (0.5, 2.0)[attempt % 2]
         found = _greedy(part, keep, heuristics[attempt % 3], noise, attempt, min(best.entries, HOPELESS))
         if attempt == 0 or found.entries < best.entries:
             best = found
-        affordable = 6 + best.entries // (400 * len(part.variables) + 1) if best.order is not None else 3
+        affordable = 9 + best.entries // (400 * len(part.variables) + 1) if best.order is not None else 3
         if attempt + 1 >= affordable:
             break
     return best

@@ -57,12 +57,11 @@ def load(inputs: list[wide.Wide], num_rows: int, lanes: int) -> Workspace:
     """Start a workspace: zero, one, the inputs, then room for the rest."""
     dtype = inputs[0].mantissa.dtype
     constants = jnp.array([[[0], [-jnp.inf]], [[1], [0]]], dtype)
-    workspace = jnp.zeros((num_rows, 2, lanes), dtype)
-    start = 0
-    for block in (constants, *(_interleave(block) for block in inputs)):
-        workspace = lax.dynamic_update_slice(
-            workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), (start, 0, 0)
-        )
+    # A constant zero would be hoisted out of the loop over chunks and copied in it, doubling the memory.
+    zero = (inputs[-1].mantissa[0, 0] < 0).astype(dtype)
+    workspace, start = jnp.full((num_rows, 2, lanes), zero), 0
+    for block in (constants, *map(_interleave, inputs)):
+        workspace = lax.dynamic_update_slice_in_dim(workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), start, 0)
         start += len(block)
     return workspace
 
@@ -85,9 +84,9 @@ def run_tiles(
         step = _row(tiles.steps, index)
         reads = _row(tiles.patterns, step[0]) + step[1:3, None, None]
         # One flat gather and static slices run twice as fast on a CPU as a gather per term or a reduction.
-        operands = take(workspace, reads.reshape(-1)).reshape(2, width, height, 2, -1)
-        a, b = ([wide.Wide(term[:, 0], term[:, 1]) for term in operand] for operand in operands)
-        tile = wide.combine(list(map(wide.multiply, a, b)), operation)
+        operands = take(workspace, reads.reshape(-1)).reshape(2 * width, height, 2, -1)
+        factors = [wide.Wide(operands[k, :, 0], operands[k, :, 1]) for k in range(2 * width)]
+        tile = wide.combine(list(map(wide.multiply, factors[:width], factors[width:])), operation)
         return lax.dynamic_update_slice_in_dim(
             workspace, _interleave(tile), step[3], 0, allow_negative_indices=False
         )

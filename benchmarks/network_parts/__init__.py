@@ -1,0 +1,1 @@
+"""The measurements behind `benchmarks/networks.py`, one a file."""
