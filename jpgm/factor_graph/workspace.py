@@ -61,7 +61,9 @@ def load(inputs: list[wide.Wide], num_rows: int, lanes: int) -> Workspace:
     zero = (inputs[-1].mantissa[0, 0] < 0).astype(dtype)
     workspace, start = jnp.full((num_rows, 2, lanes), zero), 0
     for block in (constants, *map(_interleave, inputs)):
-        workspace = lax.dynamic_update_slice_in_dim(workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), start, 0)
+        workspace = lax.dynamic_update_slice_in_dim(
+            workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), start, 0
+        )
         start += len(block)
     return workspace
 

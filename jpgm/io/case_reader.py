@@ -64,14 +64,17 @@ class CaseReader:
 
     def _records(self, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
         lines = (match[0] for match in _LINE.finditer(self._text))
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        row = 0
+        # The extra line is an empty record, unless a quotation still open swallows it.
+        reader = csv.reader(itertools.chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
+        row, cells = 0, list[str]()
         try:
             for row, cells in enumerate(reader, start=1):
                 yield row, cells
         except csv.Error as error:
             if strict:
                 raise JpgmError(f"{self._where(row + 1)}: {error}; is a quotation mark left open?") from None
+        if cells and strict:
+            raise JpgmError(f"{self._where(row)}: a quotation mark is left open.")
 
     def _find_header(self, id_columns: Sequence[str]) -> tuple[str, int, list[str]]:
         """Take the row and separator that give the most known names, then the most cells."""
