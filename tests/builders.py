@@ -1,0 +1,48 @@
+"""Networks for tests, as the three dicts that `BayesNet.from_tables` takes."""
+
+import numpy as np
+
+BINARY = ("f", "t")
+
+
+def random_network(seed, num_variables=6, sizes=(1, 2, 2, 3, 3, 5), zeros=0.25):
+    """Declared in an order unrelated to the arcs, with zeros and one-state variables."""
+    rng = np.random.default_rng(seed)
+    names = [f"v{i}" for i in range(num_variables)]
+    states = {name: [f"s{i}" for i in range(rng.choice(sizes))] for name in rng.permutation(names).tolist()}
+    parents = {
+        name: rng.permutation(names[:i])[: rng.integers(0, 4)].tolist() for i, name in enumerate(names)
+    }
+    tables = {}
+    for name in names:
+        table = rng.random([len(states[v]) for v in (*parents[name], name)]) + 0.05
+        table *= (rng.random(table.shape) > zeros) | (table == table.max(axis=-1, keepdims=True))
+        tables[name] = table / table.sum(axis=-1, keepdims=True)
+    return states, parents, tables
+
+
+def possible_rows(joint, count, seed, observed=0.4):
+    rng = np.random.default_rng(seed)
+    rows = np.stack(np.unravel_index(rng.choice(joint.size, count, p=joint.ravel()), joint.shape), axis=1)
+    return np.where(rng.random(rows.shape) < observed, rows, -1)
+
+
+def binary_network(parents, chance_true):
+    """`chance_true[name]` has an axis for each parent."""
+    tables = {name: np.stack([1 - np.asarray(p), np.asarray(p)], axis=-1) for name, p in chance_true.items()}
+    return dict.fromkeys(chance_true, BINARY), parents, tables
+
+
+def grid(side, deterministic=False):
+    """Each variable depends on those above and to the left, so cliques grow with `side`."""
+    parents = {
+        f"g{i}_{j}": [f"g{a}_{b}" for a, b in ((i - 1, j), (i, j - 1)) if min(a, b) >= 0]
+        for i in range(side)
+        for j in range(side)
+    }
+    by_parents = [0.3, [0.2, 0.7], [[0.0 if deterministic else 0.1, 0.4], [0.6, 0.8]]]
+    return binary_network(parents, {name: by_parents[len(above)] for name, above in parents.items()})
+
+
+def xor():
+    return binary_network({"c": ["a", "b"]}, {"a": 0.3, "b": 0.5, "c": [[0, 1], [1, 0]]})

@@ -1,0 +1,125 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import jpgm
+
+CLEAN = "id,sprinkler,grass\n007,,wet\nb,on,wet\nc,,\n"
+
+
+@pytest.fixture
+def answer(run):
+    def answer(content, *options, network="sprinkler"):
+        Path("cases.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return run("query", network, "--evidence", "cases.csv", *options)
+
+    return answer
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text), dtype={"id": str}, skip_blank_lines=False)
+
+
+def test_cases_are_answered_in_order_with_their_ids(answer):
+    assert answer(CLEAN, "--output", "out.csv", "--target", "rain") == (0, "", "")
+    result = table(Path("out.csv").read_text())
+    assert list(result) == ["id", "rain=yes", "rain=no", "log_prob"]
+    assert list(result["id"]) == ["007", "b", "c"]
+    assert_allclose(result["rain=yes"], [0.357688, 0.006828, 0.2], atol=1e-6)
+    assert_allclose(np.exp(result["log_prob"]), [0.44838, 0.28998, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("wet", "WET").replace("grass", "Grass"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("wet", '"wet"').rstrip(),
+        "Garden, by grass\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        ("Gärten;;\n" + CLEAN.replace(",", ";")).encode("cp1252"),
+    ],
+)
+def test_files_as_spreadsheets_save_them(answer, content):
+    assert answer(content)[:2] == answer(CLEAN)[:2]
+
+
+def test_states_stay_the_strings_they_are(answer):
+    states = ["None", "NA", "TRUE", "01", "1.0", "1", "nan"]
+    jpgm.save(jpgm.BayesNet.from_tables({"a": states}, {}, {"a": np.full(7, 1 / 7)}), "net.bif")
+    assert_allclose(table(answer("\n".join(["a", *states]), network="net.bif").out).iloc[:, :7], np.eye(7))
+
+
+def test_letter_case_that_matters_is_not_guessed(answer):
+    jpgm.save(
+        jpgm.BayesNet.from_tables({"gene": ["AA", "Aa", "aa"]}, {}, {"gene": [0.25, 0.5, 0.25]}), "net.bif"
+    )
+    assert table(answer("gene\nAa\n", network="net.bif").out)["gene=Aa"][0] == 1
+    assert "could be any of AA, Aa, aa" in answer("gene\naA\n", network="net.bif").err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("grass", "gras"), "row 1: there is no variable 'gras'; did you mean 'grass'?"),
+        ("Title\ngras;rian\nwet;no\n", "row 2: there is no variable 'gras'; did you mean 'grass'?"),
+        (CLEAN.replace("on,wet", "on,wte"), "row 3: grass has no state 'wte'; did you mean 'wet'?"),
+        (CLEAN.replace("on,wet", "NA,wet"), "row 3: sprinkler has no state 'NA'"),
+        (CLEAN.replace("on,wet", "wet"), "row 3: it has 2 cells, but the header has 3"),
+        (CLEAN.replace("on,wet", "on,wet,no"), "row 3: 'no' is in a column that has no heading"),
+        (CLEAN.replace("sprinkler", "GRASS"), "two columns for grass"),
+        ('grass,id\nwet,"a\ndry,b\n', "quotation mark"),
+        ("\n\n", "the file is empty"),
+    ],
+)
+def test_mistakes_name_the_row_and_leave_the_output_alone(answer, content, message):
+    Path("out.csv").write_text("precious")
+    outcome = answer(content, "--output", "out.csv")
+    assert outcome.status == 1
+    assert message in outcome.err
+    assert Path("out.csv").read_text() == "precious"
+    assert sorted(file.name for file in Path().iterdir()) == ["cases.csv", "out.csv"]
+
+
+def test_the_input_is_never_overwritten(answer):
+    assert answer(CLEAN, "--output", "./cases.csv").status == 1
+    assert Path("cases.csv").read_text() == CLEAN
+
+
+def test_an_impossible_row_is_blank_and_named(answer):
+    outcome = answer("rain,sprinkler,grass\n\nno,off,wet\nyes,,\n")
+    assert outcome.status == 0
+    assert "impossible in row 3" in outcome.err
+    assert_allclose(table(outcome.out)["rain=yes"], [np.nan, 1])
+
+
+def test_nothing_becomes_a_formula(answer):
+    jpgm.save(jpgm.BayesNet.from_tables({"=a": ["x", "y"]}, {}, {"=a": [0.5, 0.5]}), "net.bif")
+    outcome = answer("@case,=a\n=1+1,x\n-2+3,x\n-5,y\n", "--id", "@case", network="net.bif")
+    rows = list(csv.reader(io.StringIO(outcome.out)))
+    assert rows[0][:2] == ["'@case", "'=a=x"]
+    assert [row[0] for row in rows[1:]] == ["'=1+1", "'-2+3", "-5"]
+
+
+def test_a_long_file_with_pandas_row_labels(answer):
+    cases = pd.DataFrame({"grass": ["wet", None, None] * 30_000})
+    result = table(answer(cases.to_csv(), "--target", "rain").out)
+    assert list(result.iloc[:, 0]) == list(range(90_000))
+    assert_allclose(result["rain=yes"], [0.357688, 0.2, 0.2] * 30_000, atol=1e-6)
+
+
+def test_sampled_rows_carry_their_errors(answer):
+    result = table(answer(CLEAN, "--method", "weighting", "--target", "rain").out)
+    assert (abs(result["rain=yes"] - [0.357688, 0.006828, 0.2]) < 4 * result["stderr(rain=yes)"]).all()
+    assert list(result["converged"]) == [1, 1, 1]

@@ -1,0 +1,18 @@
+import jpgm
+from jpgm.factor_graph.graph import FactorGraph
+from jpgm.factor_graph.ordering import choose_order, is_within
+from tests.builders import grid
+
+
+def test_a_tree_needs_no_clique_larger_than_an_edge():
+    graph = FactorGraph([3] * 200, [(child // 3, child) for child in range(1, 200)])
+    assert choose_order(graph.whole()).entries == 199 * 9 + 3 + 1
+
+
+def test_several_tries_beat_the_first(published):
+    part = published("andes").structure.graph.whole()
+    assert not is_within(part, int(1.2 * choose_order(part).entries))
+
+
+def test_a_hopeless_search_is_abandoned():
+    assert choose_order(jpgm.BayesNet.from_tables(*grid(40)).structure.graph.whole()).order is None

@@ -1,0 +1,99 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from numpyro.infer import MCMC
+
+import jpgm
+from tests.builders import BINARY, binary_network, possible_rows, random_network, xor
+from tests.oracles import enumeration
+
+
+def near_copy():
+    return jpgm.BayesNet.from_tables(*binary_network({"b": ["a"]}, {"a": 0.3, "b": [1e-9, 1 - 1e-9]}))
+
+
+def assert_within_errors(result, name, state, exact):
+    assert result.converged
+    assert abs(result[name][state] - exact) < 4 * result.stderr[name][state] <= 0.02
+
+
+def test_asia_crosses_its_deterministic_table(published, key):
+    result = published("asia").marginals(
+        {"xray": "yes", "dysp": "yes"}, method=jpgm.Gibbs(blocks="zeros"), key=key
+    )
+    assert result.block_sizes == (3, 1, 1, 1)
+    for name, exact in {"either": 0.728725, "lung": 0.621253, "tub": 0.113933, "bronc": 0.681869}.items():
+        assert_within_errors(result, name, 0, exact)
+
+
+@pytest.mark.parametrize("blocks", ["auto", [["a", "b"]]])
+def test_xor_as_a_block(key, blocks):
+    assert_within_errors(
+        jpgm.BayesNet.from_tables(*xor()).marginals({"c": "t"}, method=jpgm.Gibbs(blocks=blocks), key=key),
+        "a",
+        1,
+        0.3,
+    )
+
+
+def test_xor_by_single_sites_is_not_converged(key):
+    result = jpgm.BayesNet.from_tables(*xor()).marginals(
+        {"c": "t"}, method=jpgm.Gibbs(blocks="single"), key=key
+    )
+    assert result.converged is False
+    assert result.block_sizes == (1, 1)
+    assert result.r_hat["a"][0] > 2
+
+
+def test_single_sites_still_refuse_impossible_evidence(key):
+    states, parents, tables = xor()
+    net = jpgm.BayesNet.from_tables(
+        states | {"d": BINARY}, parents | {"d": ["a", "b"]}, tables | {"d": tables["c"]}
+    )
+    with pytest.raises(jpgm.ImpossibleEvidenceError):
+        net.marginals({"c": "t", "d": "f"}, method=jpgm.Gibbs(blocks="single"), key=key)
+
+
+def test_a_near_copy_is_joined_or_flagged(key):
+    assert_within_errors(near_copy().marginals({}, method=jpgm.Gibbs(), key=key), "a", 1, 0.3)
+    assert not near_copy().marginals({}, method=jpgm.Gibbs(10_000, blocks="single"), key=key).converged
+
+
+def test_chains_start_where_separate_blocks_each_have_one_possible_state(key):
+    net = jpgm.BayesNet.from_tables(
+        *binary_network({"both": ["a", "b"]}, {"a": 0.1, "b": 0.1, "both": [[0, 0], [0, 1]]})
+    )
+    result = net.marginals({"both": "t"}, method=jpgm.Gibbs(1000, num_warmup=0), key=key)
+    assert result.block_sizes == (1, 1)
+    assert_allclose(result.array, [0, 1, 0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_several_blocks_of_several_sizes_match_enumeration(seed, key):
+    definition = random_network(seed, 8, sizes=(1, 2, 2, 3, 4), zeros=0.04)
+    joint = enumeration.joint_table(*definition)
+    row = possible_rows(joint, 1, seed, observed=0.2)[0]
+    result = jpgm.BayesNet.from_tables(*definition).marginals(row, method=jpgm.Gibbs(blocks="zeros"), key=key)
+    assert result.converged
+    error = np.abs(result.array - enumeration.all_marginals(enumeration.with_evidence(joint, row)))
+    assert (error <= 4.5 * result.stderr.array + 1e-6).all()
+
+
+@pytest.mark.parametrize(
+    ("num_chains", "chain_method"), [(1, "sequential"), (4, "vectorized"), (4, jax.vmap)]
+)
+def test_the_kernel_runs_in_numpyro(sprinkler, key, num_chains, chain_method):
+    kernel = jpgm.GibbsKernel(sprinkler, {"grass": "wet"})
+    mcmc = MCMC(
+        kernel,
+        num_warmup=10,
+        num_samples=4000,
+        num_chains=num_chains,
+        chain_method=chain_method,
+        progress_bar=False,
+    )
+    mcmc.run(key)
+    rain = np.asarray(mcmc.get_samples(group_by_chain=True)["rain"])
+    assert len(np.unique(rain, axis=0)) == num_chains
+    assert_allclose(np.mean(rain == 0, axis=1), 0.357688, atol=0.035)

@@ -1,0 +1,136 @@
+"""What every model class promises. A new class needs only an entry in `SUBJECTS`."""
+
+import dataclasses
+import pickle
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jpgm
+from tests.builders import random_network
+
+
+class Subject(NamedTuple):
+    """`batch` holds possible observations, one a row; `bad_id` is one with an id out of range."""
+
+    build: Callable
+    batch: np.ndarray
+    bad_id: np.ndarray
+    bad_inputs: list
+
+
+SUBJECTS = {
+    "BayesNet": Subject(
+        build=lambda: jpgm.BayesNet.from_tables(*random_network(3, 5, sizes=(2, 3), zeros=0.3)),
+        batch=np.array([[-1, -1, -1, -1, -1], [0, -1, -1, -1, -1], [-1, -1, 1, -1, -1]]),
+        bad_id=np.array([-1, 7, -1, -1, -1]),
+        bad_inputs=[np.zeros(4, int), np.zeros(5), np.full(5, -2), "v0", {"v9": "s0"}],
+    ),
+}
+VERBS = ["log_prob", "marginals", "mode"]
+
+
+@pytest.fixture(params=SUBJECTS)
+def subject(request):
+    return SUBJECTS[request.param]
+
+
+def call(verb):
+    return lambda model, x: getattr(model, verb)(x)
+
+
+def assert_trees_close(actual, expected, **tolerance):
+    jax.tree.map(lambda a, b: assert_allclose(a, b, **tolerance), actual, expected)
+
+
+def test_every_model_class_is_a_subject():
+    assert {name for name in jpgm.__all__ if hasattr(getattr(jpgm, name), "mode")} == SUBJECTS.keys()
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_bare_jit_and_vmap_agree(subject, verb):
+    model, query = subject.build(), call(verb)
+    bare = query(model, subject.batch)
+    assert_trees_close(jax.jit(query)(model, subject.batch), bare, atol=1e-6)
+    assert_trees_close(jax.jit(lambda: query(model, subject.batch))(), bare, atol=1e-6)
+    assert_trees_close(jax.vmap(query, (None, 0))(model, subject.batch), bare, atol=1e-6)
+    assert_trees_close(query(model, subject.batch[1]), jax.tree.map(lambda x: x[1], bare), atol=1e-6)
+
+
+def test_models_stack_under_vmap(subject):
+    model = subject.build()
+    stacked = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), model)
+    assert_allclose(
+        jax.vmap(call("log_prob"), (0, None))(stacked, subject.batch)[1],
+        model.log_prob(subject.batch),
+        atol=1e-6,
+    )
+
+
+def test_draws_follow_the_key_and_compile(subject):
+    model, x = subject.build(), subject.batch[1]
+    for draw in (lambda m, key: m.sample(key, 50), lambda m, key: m.sample_posterior(key, x, 50)):
+        keys = jax.random.split(jax.random.key(1))
+        assert_array_equal(jax.jit(draw)(model, keys[0]), draw(model, keys[0]))
+        assert_array_equal(jax.vmap(draw, (None, 0))(model, keys)[1], draw(model, keys[1]))
+        assert not np.array_equal(draw(model, keys[0]), draw(model, keys[1]))
+
+
+@pytest.mark.parametrize("verb", ["log_prob", "marginals"])
+def test_gradients_match_finite_differences_and_vanish_at_zeros(subject, verb):
+    with jax.enable_x64():
+        model, rng = subject.build(), np.random.default_rng(0)
+
+        def loss(model):
+            return sum(jnp.sin(3 * leaf).sum() for leaf in jax.tree.leaves(call(verb)(model, subject.batch)))
+
+        gradient = jax.grad(loss)(model)
+        direction = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), model)
+        ahead, behind = (jax.tree.map(lambda x, d, h=h: x + h * d, model, direction) for h in (1e-6, -1e-6))
+        slope = sum(jax.tree.leaves(jax.tree.map(jnp.vdot, gradient, direction)))
+        assert_allclose(slope, (loss(ahead) - loss(behind)) / 2e-6, rtol=1e-6)
+        leaves, slopes = (
+            np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]) for tree in (model, gradient)
+        )
+        assert np.isneginf(leaves).any()
+        assert not slopes[np.isneginf(leaves)].any()
+
+
+def test_models_are_immutable_and_survive_round_trips(subject):
+    model = subject.build()
+    leaves, structure = jax.tree.flatten(model)
+    assert structure == jax.tree.structure(subject.build())
+    for copy in (jax.tree.unflatten(structure, leaves), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(copy.log_prob(subject.batch), model.log_prob(subject.batch))
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        setattr(model, dataclasses.fields(model)[0].name, None)
+
+
+@pytest.mark.parametrize("verb", ["log_prob", "marginals"])
+def test_float32_agrees_with_float64(subject, verb):
+    (single,) = jax.tree.leaves(call(verb)(subject.build(), subject.batch))
+    with jax.enable_x64():
+        (double,) = jax.tree.leaves(call(verb)(subject.build(), subject.batch))
+    assert (single.dtype, double.dtype) == (np.float32, np.float64)
+    assert_allclose(single, double, atol=1e-5)
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_bad_input_is_refused(subject, verb):
+    for bad in (subject.bad_id, *subject.bad_inputs):
+        with pytest.raises(jpgm.JpgmError):
+            call(verb)(subject.build(), bad)
+
+
+@pytest.mark.parametrize("verb", ["log_prob", "marginals"])
+def test_a_bad_id_under_a_trace_gives_nan_in_its_own_row(subject, verb):
+    (result,) = jax.tree.leaves(
+        jax.jit(call(verb))(subject.build(), np.stack([subject.bad_id, *subject.batch[1:]]))
+    )
+    assert np.isnan(result[0]).all()
+    assert np.isfinite(result[1:]).all()
