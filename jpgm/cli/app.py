@@ -1,6 +1,7 @@
 """The command's options and its errors. Nothing here imports JAX, so `--help` is quick."""
 
 import enum
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -97,6 +98,8 @@ def info(network: Network) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         return (
             app(

@@ -26,9 +26,9 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise TooLargeError(
             f"{path}: it holds more than {format_bytes(most_bytes)}, the limit for this kind of file."
         )
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"], threshold=1
-    ).best()
+    # Whatever is valid Unicode is taken as such: judged by looks, a few symbols can pass for Windows-1252.
+    readings = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
+    match = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if match is None:
         raise JpgmError(f"{path}: it is not text; save it as UTF-8.")
     return str(match)

@@ -55,6 +55,13 @@ def test_files_as_spreadsheets_save_them(answer, content):
     assert answer(content)[:2] == answer(CLEAN)[:2]
 
 
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("kräftig雨", "utf-8"), ("éé", "utf-8"), ("Zoë§§§", "cp1252")]
+)
+def test_short_files_keep_their_accents(answer, label, encoding):
+    assert table(answer(f"id,rain\n{label},no\n".encode(encoding)).out)["id"][0] == label
+
+
 def test_states_stay_the_strings_they_are(answer):
     states = ["None", "NA", "TRUE", "01", "1.0", "1", "nan"]
     jpgm.save(jpgm.BayesNet.from_tables({"a": states}, {}, {"a": np.full(7, 1 / 7)}), "net.bif")
