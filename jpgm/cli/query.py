@@ -1,6 +1,7 @@
 """`jpgm query`: marginals for one case or a file of them."""
 
 import contextlib
+import itertools
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -44,12 +45,16 @@ class Query:
     def answer_file(self, path: Path, id_columns: Sequence[str], output: Path | None) -> None:
         reader = CaseReader(path, self._net.structure.variables, id_columns)
         unanswered: list[int] = []
+        unconverged: list[int] = []
 
         def answer(number: int, chunk: CaseChunk) -> tuple[list[list[str]], np.ndarray]:
             # The library's warning would count rows from the start of the chunk.
             with warnings.catch_warnings(action="ignore", category=JpgmWarning):
                 numbers = self._numbers(chunk.states, self._marginals(chunk.states, number))
-            unanswered.extend(np.array(chunk.rows)[np.isnan(numbers[:, 0])])
+            rows, lost = np.array(chunk.rows), np.isnan(numbers[:, 0])
+            unanswered.extend(rows[lost])
+            if self._sampler is not None:
+                unconverged.extend(rows[~lost & (numbers[:, -1] == 0)])
             return chunk.ids, numbers
 
         self._write(
@@ -60,6 +65,8 @@ class Query:
             _warn(
                 f"{path}: the evidence is {cause} in row {listing(unanswered)}; the results there are blank."
             )
+        if unconverged:
+            _warn(f"{path}: the sampler did not converge in row {listing(unconverged)}.")
         if reader.blank_rows:
             _warn(
                 f"{path}: skipped the empty row {listing(reader.blank_rows)}; "
@@ -93,9 +100,12 @@ class Query:
             if self._sampler is None
             else [*(f"stderr({state})" for state in states), "converged"]
         )
+        # Taking the first chunk now keeps the header off the screen when a file is wrong from the start.
+        remaining = iter(chunks)
+        first = list(itertools.islice(remaining, 1))
         with contextlib.nullcontext(sys.stdout) if output is None else write_whole(output) as file:
             write_header(file, [*id_names, *states, *extra])
-            for ids, numbers in chunks:
+            for ids, numbers in itertools.chain(first, remaining):
                 write_rows(file, ids, numbers)
 
 

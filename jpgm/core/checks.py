@@ -34,6 +34,9 @@ def check_key(key: Any) -> PRNGKeyArray:
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
+    """Whole floats pass, since people write 1e6."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise JpgmError(f"{name}: expected a whole number of at least {least}, got {value!r}.")
     return int(value)
@@ -45,7 +48,8 @@ def as_real_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
     except ValueError:
         raise JpgmError(f"{name}: its rows have different lengths.") from None
     if array.dtype.kind not in "biuf":
-        raise JpgmError(f"{name}: expected numbers, got {array.dtype.name} values.")
+        found = "text" if array.dtype.kind in "US" else array.dtype.name
+        raise JpgmError(f"{name}: expected numbers, got {found} values.")
     return array.astype(np.float64)
 
 

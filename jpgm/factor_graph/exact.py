@@ -24,6 +24,9 @@ LogMass = Float[Array, " row"]
 # Bounds on what one compiled call draws and returns, in numbers.
 _DRAWN_AT_ONCE = 2**20
 _RETURNED_AT_ONCE = 2**20
+# A short batch is padded to a whole call, so a call also has few rows and little work.
+_ROWS_AT_ONCE = 1024
+_COMPUTED_AT_ONCE = 2**30
 
 
 class Problem(NamedTuple):
@@ -98,8 +101,8 @@ def _run(
     lanes = 1 if count == 1 or lanes < 8 else lanes
     chunks_per_call = min(
         max(_RETURNED_AT_ONCE // (lanes * (outputs + 1)), 1),
-        max(1024 // lanes, 1),
-        max(2**30 // (lanes * recipe.rows), 1),
+        max(_ROWS_AT_ONCE // lanes, 1),
+        max(_COMPUTED_AT_ONCE // (lanes * recipe.rows), 1),
     )
     shared = (_program(query, lanes, row_bytes, problem.max_bytes), problem.log_entries, draws)
     return map_chunks(function, shared, rows, lanes, 1 if count == 1 else chunks_per_call)

@@ -11,7 +11,11 @@ _WORD = r'(?:[^\s{}()\[\],;|"/]|/(?![/*]))++'
 _TOKEN = re.compile(rf'{_SKIPPED}("(?:[^"\r\n]|"")*+"|{_WORD}|.|\Z)', re.DOTALL)
 _PLAIN_NUMBERS = re.compile(r"[\d\s,.eE+-]*+;", re.ASCII)
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
-_PROPERTY = re.compile(r'(?:"[^"]*"|[^;}"])*+;?')
+# A property that lacks its semicolon ends at the brace, or at the next line that starts an entry.
+_NEXT_ENTRY = r"[\r\n][ \t]*+(?:\(|(?:table|default|type|property)\b)"
+_PROPERTY = re.compile(
+    rf'(?:"[^"]*"|/\*.*?\*/|\{{[^{{}};]*\}}|(?!{_NEXT_ENTRY})[^;}}"])*+;?', re.DOTALL | re.IGNORECASE
+)
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 

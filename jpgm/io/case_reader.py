@@ -1,6 +1,7 @@
 """Reading cases from a CSV file, as spreadsheets save it."""
 
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -42,6 +43,7 @@ class CaseReader:
         self._id_positions: list[int] = []
         self._columns: dict[int, str] = {}
         self._assign_columns(id_columns)
+        self._refuse_cases_above_header()
         self.id_names = [self._header[position].strip() for position in self._id_positions]
         self.blank_rows: list[int] = []
 
@@ -63,18 +65,30 @@ class CaseReader:
             )
 
     def _records(self, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-        lines = (match[0] for match in _LINE.finditer(self._text))
-        # The extra line is an empty record, unless a quotation still open swallows it.
-        reader = csv.reader(itertools.chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
-        row, cells = 0, list[str]()
+        read: list[str] = []
+
+        def lines() -> Iterator[str]:
+            for match in _LINE.finditer(self._text):
+                read.append(match[0])
+                yield match[0]
+            # The extra line is an empty record, unless a quotation still open swallows it.
+            yield "\n"
+
+        reader = functools.partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        row, cells = 1, list[str]()
         try:
-            for row, cells in enumerate(reader, start=1):
+            for cells in reader(lines()):
+                # A stray quotation mark merges rows, so a record of several lines must be well formed.
+                if strict and len(read) > 1:
+                    next(reader(read, strict=True))
+                read.clear()
                 yield row, cells
+                row += 1
         except csv.Error as error:
             if strict:
-                raise JpgmError(f"{self._where(row + 1)}: {error}; is a quotation mark left open?") from None
+                raise JpgmError(f"{self._where(row)}: {error}; is a quotation mark left open?") from None
         if cells and strict:
-            raise JpgmError(f"{self._where(row)}: a quotation mark is left open.")
+            raise JpgmError(f"{self._where(row - 1)}: a quotation mark is left open.")
 
     def _find_header(self, id_columns: Sequence[str]) -> tuple[str, int, list[str]]:
         """Take the row and separator that give the most known names, then the most cells."""
@@ -96,6 +110,18 @@ class CaseReader:
             return known, 0 if known else sum(bool(cell.strip()) for cell in cells), -row
 
         return max(candidates, key=rank)
+
+    def _refuse_cases_above_header(self) -> None:
+        """Titles are skipped, but what looks like another table must not be lost."""
+        states = LooseNames([state for names in self._variables.states.values() for state in names])
+        above = itertools.islice(self._records(self._separator, strict=False), self._header_row - 1)
+        filled = [(row, cells) for row, cells in above if "".join(cells).strip()]
+        for (row, upper), (_, lower) in itertools.pairwise(filled):
+            if any(cell in self._names for cell in upper) or any(cell in states for cell in lower):
+                raise JpgmError(
+                    f"{self._where(row)}: it looks like a header with cases below it, but row "
+                    f"{self._header_row} is a header too. A file can hold only one table."
+                )
 
     def _assign_columns(self, id_columns: Sequence[str]) -> None:
         where, wanted = self._where(self._header_row), LooseNames(id_columns)
@@ -128,13 +154,15 @@ class CaseReader:
     def _cases(self) -> Iterator[tuple[int, list[str]]]:
         used = {*self._columns, *self._id_positions}
         width = max(used) + 1
+        last = self._header_row
         gaps = [position for position in range(width) if position not in used]
         for row, cells in itertools.islice(
             self._records(self._separator, strict=True), self._header_row, None
         ):
             joined = "".join(cells)
             if not joined.strip():
-                self.blank_rows += [row] * (len(cells) >= width)
+                if len(cells) >= width or (width == 1 and not cells):
+                    self.blank_rows.append(row)
                 continue
             if len(cells) < width:
                 hint = "; is a quotation mark left open?" if "\n" in joined else "."
@@ -145,7 +173,11 @@ class CaseReader:
                 stray := "".join([*(cells[gap] for gap in gaps), *cells[width:]]).strip()
             ):
                 raise JpgmError(f"{self._where(row)}: {stray[:60]!r} is in a column that has no heading.")
+            last = row
             yield row, cells
+        # Empty lines at the end of a file are no cases.
+        if width == 1:
+            self.blank_rows = [row for row in self.blank_rows if row < last]
 
     def _state_ids(self, name: str, cells: Sequence[str], rows: list[int]) -> list[int]:
         states, ids = LooseNames(self._variables.states[name]), {}

@@ -24,7 +24,7 @@ class Chains:
         site: Int[np.ndarray, " indicator"],
         value: Int[np.ndarray, " indicator"],
     ) -> None:
-        self._step, self._key, self._positions = step, key, positions
+        self.step, self._key, self._positions = step, key, positions
         self._indicators = jax.device_put((site, value))
 
     def count(self, num_steps: int) -> Int[np.ndarray, "chain indicator"]:
@@ -33,7 +33,7 @@ class Chains:
         for done in progress(range(0, num_steps, SEGMENT), "sampling"):
             wanted = np.int32(min(SEGMENT, num_steps - done))
             self._key, self._positions, seen = _segment(
-                self._step, self._key, self._positions, self._indicators, wanted
+                self.step, self._key, self._positions, self._indicators, wanted
             )
             counts += np.asarray(seen)
         return counts

@@ -20,6 +20,8 @@ from jpgm.networks.structure import Structure
 def exact_method(method: Any) -> Exact:
     if method is None:
         return JunctionTree()
+    if isinstance(method, str | type):
+        raise JpgmError(f"method: expected an object such as jpgm.JunctionTree(), got {method!r}.")
     if not isinstance(method, Exact):
         raise JpgmError(
             f"method: this query takes jpgm.JunctionTree() or jpgm.VariableElimination(), not {method!r}."

@@ -14,6 +14,7 @@ from jpgm.networks.methods import Gibbs
 from jpgm.networks.structure import Structure
 
 _LARGEST_R_HAT = 1.05
+_STUCK_R_HAT = 1.5
 _WANTED_STDERR = 0.005
 _MOST_SAMPLES = 2_000_000
 _LEAST_WARMUP = 50
@@ -37,6 +38,7 @@ def estimate(
         else max(-(-method.num_samples // (2 * method.num_chains)), 2)
     )
     chains.count(max(half, _LEAST_WARMUP) if method.num_warmup is None else method.num_warmup)
+    stuck: set[int] = set()
     while True:
         found = summarise(np.stack([chains.count(half), chains.count(half)]), half)
         kept = 2 * half * method.num_chains
@@ -48,6 +50,12 @@ def estimate(
             return CaseEstimate(
                 found.mean, stderr, ess, found.r_hat, bool(mixed and not setup.reducible), kept, kept, sizes
             )
+        stuck.update(np.asarray(states.variable)[found.r_hat > _STUCK_R_HAT].tolist())
+        wider = set_up(structure, log_entries, evidence, method, stuck) if stuck else setup
+        if len(wider.blocks) < len(setup.blocks):
+            setup, chains.step = wider, wider.sweep
+            chains.count(half)
+            continue
         # A round that fell short may not have forgotten its start, so it becomes warm-up for the next.
         growth = np.clip(1.3 * (stderr.max() / _WANTED_STDERR) ** 2, 2, 8)
         half = min(int(half * growth), -(-_MOST_SAMPLES // (2 * method.num_chains)))

@@ -1,15 +1,14 @@
-"""Blocks, a sweep and starting points for Gibbs sampling on a network."""
+"""Blocks and a sweep for Gibbs sampling on a network."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Float, Int, PRNGKeyArray
 
@@ -23,11 +22,11 @@ from jpgm.factor_graph.blocks import (
     tied_blocks,
 )
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
-from jpgm.factor_graph.gibbs import States, Sweep, plan_sweep
-from jpgm.factor_graph.graph import FactorGraph, Scope
+from jpgm.factor_graph.gibbs import States, plan_sweep
+from jpgm.factor_graph.graph import FactorGraph, Scope, connected_groups
 from jpgm.factor_graph.ordering import is_within
 from jpgm.factor_graph.recipes import OverBudgetError
-from jpgm.networks.ancestral import Ancestral, ancestral
+from jpgm.networks.gibbs_starts import forward_starts, spread_starts
 from jpgm.networks.methods import Gibbs
 from jpgm.networks.structure import Structure
 
@@ -39,7 +38,6 @@ _GROWN_SIZES = (12, 4)
 _CHEAP_BLOCK = 50_000
 # A log weight so low that a state which breaks a constraint is never drawn while another exists.
 _BROKEN_CONSTRAINT = -10_000.0
-_START_ATTEMPTS = 64
 
 
 class Setup(NamedTuple):
@@ -51,11 +49,14 @@ class Setup(NamedTuple):
     reducible: bool
 
 
-def set_up(structure: Structure, log_entries: Array, evidence: Evidence, method: Gibbs) -> Setup:
+def set_up(
+    structure: Structure, log_entries: Array, evidence: Evidence, method: Gibbs, stuck: Set[int] = frozenset()
+) -> Setup:
+    """Automatic blocks also join each `stuck` variable to its neighbours, if that is cheap."""
     graph, entries = _with_soft_evidence(structure.graph, np.asarray(log_entries), evidence)
     observed = np.where(np.array(graph.sizes) == 1, 0, evidence.states).astype(np.int32)
     tied = tied_blocks(graph, entries, observed)
-    blocks = _choose_blocks(structure, graph, entries, observed, tied, method)
+    blocks = _choose_blocks(structure, graph, entries, observed, tied, method, stuck)
     block_of = {variable: index for index, block in enumerate(blocks) for variable in block}
     reducible = any(len({block_of[variable] for variable in block}) > 1 for block in tied)
     if not blocks:
@@ -72,16 +73,12 @@ def set_up(structure: Structure, log_entries: Array, evidence: Evidence, method:
         ) from None
 
     if reducible:
-        return Setup(
-            sweep,
-            functools.partial(_forward_starts, ancestral(structure, log_entries), evidence),
-            blocks,
-            True,
-        )
+        return Setup(sweep, functools.partial(forward_starts, structure, log_entries, evidence), blocks, True)
     flat = dataclasses.replace(
         sweep, log_entries=_BROKEN_CONSTRAINT * count_broken_constraints(graph, entries, observed)
     )
-    return Setup(sweep, functools.partial(_uniform_starts, flat, observed), blocks, False)
+    start = functools.partial(spread_starts, structure, log_entries, evidence, flat)
+    return Setup(sweep, start, blocks, False)
 
 
 def check_possible(
@@ -120,6 +117,7 @@ def _choose_blocks(
     observed: np.ndarray,
     tied: list[Scope],
     method: Gibbs,
+    stuck: Set[int],
 ) -> list[Scope]:
     if method.blocks == "zeros":
         return tied
@@ -136,7 +134,10 @@ def _choose_blocks(
             grow_blocks(graph, entries, observed, blocks, math.log(_STRONG_TIE), size)
             for size in _GROWN_SIZES
         )
-        return next(filter(cheap, candidates), blocks)
+        blocks = next(filter(cheap, candidates), blocks)
+        around = [free for free, _ in observed_slices(graph, entries, observed) if not stuck.isdisjoint(free)]
+        joined = connected_groups(np.flatnonzero(observed == UNOBSERVED).tolist(), [*blocks, *around])
+        return joined if around and cheap(joined) else blocks
     named = (
         []
         if method.blocks == "single"
@@ -152,31 +153,3 @@ def _choose_blocks(
 
 def _stay(key: PRNGKeyArray, states: States) -> States:
     return states
-
-
-@functools.partial(jax.jit, static_argnames="num_chains")
-def _uniform_starts(flat: Sweep, observed: Array, key: PRNGKeyArray, num_chains: int) -> States:
-    """Spread the chains over everything possible, so that chains which cannot mix will disagree."""
-    return flat(key, jnp.tile(jnp.maximum(observed, 0), (num_chains, 1)))
-
-
-@functools.partial(jax.jit, static_argnames="num_chains")
-def _forward_starts(sampler: Ancestral, evidence: Evidence, key: PRNGKeyArray, num_chains: int) -> States:
-    """Pick among forward draws that agree with the evidence, for blocks too small to find such states."""
-    draw_key, pick_key = jax.random.split(key)
-    factors = sampler.evidence_factors(evidence)
-
-    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        drawn, log_sums = sampler.draw(jax.random.fold_in(draw_key, carry[0]), factors)
-        return carry[0] + 1, drawn, (log_sums > -jnp.inf).all(axis=0)
-
-    nothing = (
-        jnp.int32(0),
-        jnp.zeros((sampler.num_variables, sampler.count), jnp.int32),
-        jnp.zeros(sampler.count, bool),
-    )
-    _, drawn, possible = lax.while_loop(
-        lambda carry: (carry[0] < _START_ATTEMPTS) & ~carry[2].any(), attempt, nothing
-    )
-    picked = drawn.T[jax.random.categorical(pick_key, jnp.where(possible, 0, -jnp.inf), shape=(num_chains,))]
-    return jnp.where(evidence.states[None] == UNOBSERVED, picked, evidence.states[None])

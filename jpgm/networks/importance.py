@@ -18,6 +18,7 @@ from jpgm.networks.ancestral import Ancestral, ancestral
 from jpgm.networks.estimates import ENOUGH_DRAWS, CaseEstimate
 from jpgm.networks.methods import ForwardSampling, Importance
 from jpgm.networks.structure import Structure
+from jpgm.networks.weight_bound import log_mean_square_bound
 
 
 class _Sums(NamedTuple):
@@ -26,7 +27,6 @@ class _Sums(NamedTuple):
     log_unit: Float[Array, ""]
     by_state: Float[Array, "2 state"]
     kept: Int[Array, ""]
-    largest_log_factor: Float[Array, " variable"]
 
 
 def estimate(
@@ -40,7 +40,6 @@ def estimate(
     reject = isinstance(method, ForwardSampling)
     factors = sampler.evidence_factors(evidence)
     unit, by_state, kept = -np.inf, np.zeros((2, len(factors))), 0
-    largest = np.full(sampler.num_variables, -np.inf)
     for done in progress(range(0, method.num_samples, sampler.count), "sampling"):
         wanted = min(sampler.count, method.num_samples - done)
         sums = jax.device_get(
@@ -52,7 +51,7 @@ def estimate(
             by_state = by_state * np.exp(powers * (previous - unit)) + sums.by_state * np.exp(
                 powers * (sums.log_unit - unit)
             )
-            kept, largest = kept + int(sums.kept), np.maximum(largest, sums.largest_log_factor)
+            kept += int(sums.kept)
     if not kept:
         advice = "jpgm.LikelihoodWeighting() or jpgm.Gibbs()" if reject else "jpgm.Gibbs()"
         raise ImpossibleEvidenceError(
@@ -67,29 +66,14 @@ def estimate(
     mean = by_state[0] / total
     spread = by_state[1] * (1 - mean) ** 2 + (total_squares - by_state[1]) * mean**2
     ess = total**2 / total_squares
-    trusted = (
-        ess[0]
-        if reject
-        else ess[0] * _share_of_weight_range_seen(structure, log_entries, np.asarray(factors), largest)
-    )
+    trusted = ess[0]
+    if not reject:
+        tables, soft = np.asarray(log_entries, np.float64), np.asarray(factors, np.float64)
+        log_mean_square = log_mean_square_bound(structure, tables, np.asarray(evidence.states), soft)
+        log_ess = 2 * (np.log(total[0]) + unit) - np.log(method.num_samples) - log_mean_square
+        trusted = np.exp(min(np.log(trusted), log_ess))
     stderr = with_room_for_the_unseen(np.sqrt(spread) / total, max(trusted, 1.0))
     return CaseEstimate(mean, stderr, ess, None, bool(trusted >= ENOUGH_DRAWS), method.num_samples, kept)
-
-
-def _share_of_weight_range_seen(
-    structure: Structure, log_entries: Array, factors: np.ndarray, largest_seen: np.ndarray
-) -> float:
-    """Compare the largest weight factors that the draws met with the largest that the tables hold.
-
-    Equal weights look ideal even when a cause too rare to be drawn would outweigh them all.
-    """
-    graph, entries = structure.graph, np.asarray(log_entries, np.float64)
-    shortfall = 0.0
-    for variable, size in enumerate(graph.sizes):
-        if (factor := factors[graph.states(variable)]).any():
-            rows = entries[graph.entries(variable)].reshape(-1, size) + factor
-            shortfall += min(largest_seen[variable] - np.logaddexp.reduce(rows, axis=1).max(), 0)
-    return float(np.exp(shortfall))
 
 
 @functools.partial(jax.jit, static_argnames="reject")
@@ -111,5 +95,4 @@ def _sums(
     log_unit = jnp.where(kept.any(), log_weights.max(), 0)
     weights = jnp.exp(log_weights - log_unit).astype(factors.dtype)
     by_state = jnp.matmul(jnp.stack([weights, weights**2]), held.T.astype(weights.dtype), precision="highest")
-    largest = jnp.where(kept[None], log_sums, -jnp.inf).max(axis=1)
-    return _Sums(log_unit if reject else log_unit + tops.sum(), by_state, kept.sum(), largest)
+    return _Sums(log_unit if reject else log_unit + tops.sum(), by_state, kept.sum())

@@ -15,7 +15,7 @@ class Exact:
     max_bytes: int = DEFAULT_MAX_BYTES
 
     def __post_init__(self) -> None:
-        check_count("max_bytes", self.max_bytes)
+        _check_counts(self, max_bytes=1)
 
 
 class JunctionTree(Exact):
@@ -37,7 +37,7 @@ class Importance:
     num_samples: int = 100_000
 
     def __post_init__(self) -> None:
-        check_count("num_samples", self.num_samples)
+        _check_counts(self, num_samples=1)
 
 
 class ForwardSampling(Importance):
@@ -70,11 +70,10 @@ class Gibbs:
 
     def __post_init__(self) -> None:
         if self.num_samples is not None:
-            check_count("num_samples", self.num_samples)
+            _check_counts(self, num_samples=1)
         if self.num_warmup is not None:
-            check_count("num_warmup", self.num_warmup, least=0)
-        check_count("num_chains", self.num_chains, least=2)
-        check_count("max_bytes", self.max_bytes)
+            _check_counts(self, num_warmup=0)
+        _check_counts(self, num_chains=2, max_bytes=1)
         if isinstance(self.blocks, list | tuple):
             object.__setattr__(self, "blocks", tuple(as_names("blocks", block) for block in self.blocks))
             as_names("blocks", [name for block in self.blocks for name in block], allow_none=True)
@@ -82,6 +81,11 @@ class Gibbs:
             raise JpgmError(
                 f"blocks: expected 'auto', 'zeros', 'single' or lists of variable names, got {self.blocks!r}."
             )
+
+
+def _check_counts(method: object, **least: int) -> None:
+    for name, bound in least.items():
+        object.__setattr__(method, name, check_count(name, getattr(method, name), bound))
 
 
 Sampler = ForwardSampling | LikelihoodWeighting | Gibbs

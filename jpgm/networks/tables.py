@@ -58,6 +58,7 @@ def safe_log(values: Float[Array, "..."]) -> Float[Array, "..."]:
 def _log_table(structure: Structure, position: int, table: Any) -> Any:
     name = structure.variables.names[position]
     traced = has_tracers(table)
+    _check_labels(structure, name, table)
     table = jnp.asarray(table, float_dtype()) if traced else as_real_array(f"tables: {name}", table)
     shape = structure.graph.shape(structure.graph.scopes[position])
     if table.shape != shape:
@@ -69,3 +70,14 @@ def _log_table(structure: Structure, position: int, table: Any) -> Any:
     if improper := first_improper_row(rows):
         raise JpgmError(f"tables: {structure.describe_row(name, improper[0])} {improper[1]}.")
     return log_on_host(rows / rows.sum(axis=1, keepdims=True)).astype(float_dtype()).ravel()
+
+
+def _check_labels(structure: Structure, name: str, table: Any) -> None:
+    """A table is read by position, so a pandas table's labels must not say otherwise."""
+    for variable, labels in zip((*structure.parents[name], name), getattr(table, "axes", ()), strict=False):
+        states = structure.variables.states[variable]
+        if [str(label) for label in labels] != list(states) and type(labels).__name__ != "RangeIndex":
+            raise JpgmError(
+                f"tables: {name} labels an axis {listing(list(labels))}, "
+                f"but the states of {variable} are {listing(states)}, in that order."
+            )

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -130,3 +131,31 @@ def test_sampled_rows_carry_their_errors(answer):
     result = table(answer(CLEAN, "--method", "weighting", "--target", "rain").out)
     assert (abs(result["rain=yes"] - [0.357688, 0.006828, 0.2]) < 4 * result["stderr(rain=yes)"]).all()
     assert list(result["converged"]) == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("grass\nwet\ndry\nsprinkler,grass\non,wet\n", "row 1: it looks like a header"),
+        ("lawn\nwet\n\nsprinkler,grass\non,wet\n", "row 1: it looks like a header"),
+        ('id,grass\n"big,wet\nb,dry\n"c d",dry\n', "row 2: .* is a quotation mark left open"),
+    ],
+)
+def test_cases_are_never_dropped_or_merged(answer, content, message):
+    status, out, err = answer(content)
+    assert (status, out) == (1, "")
+    assert re.search(message, err)
+
+
+def test_an_id_may_span_lines(answer):
+    assert list(table(answer('id,grass\n"two\nlines",wet\nb,dry\n').out)["id"]) == ["two\nlines", "b"]
+
+
+def test_an_empty_line_in_one_column_is_reported_unless_it_ends_the_file(answer):
+    assert "skipped the empty row 3;" in answer("grass\nwet\n\ndry\n\n").err
+    assert answer("grass\nwet\ndry\n\n").err == ""
+
+
+def test_rows_that_did_not_converge_are_named(answer):
+    outcome = answer("grass\nwet\n", "--method", "weighting", "--samples", "20")
+    assert "did not converge in row 2" in outcome.err

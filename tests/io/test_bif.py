@@ -57,6 +57,8 @@ def assert_same(actual, expected, rtol=0.0):
         CLEAN.replace("0.00001", "1e-05").replace("0.5", ".5"),
         CLEAN.replace("variable", "VARIABLE").replace("table", "Table"),
         CLEAN.replace("\n}", '\n property "note = a; b }" ;\n}'),
+        CLEAN.replace(FIRST, "  default 0.2, 0.2, 0.6;\n  property no semicolon\n" + FIRST),
+        CLEAN.replace(FIRST, "  property range = {1,2} /* a; b */ ;\n" + FIRST),
         CLEAN.replace("\n", " "),
         CLEAN[CLEAN.index("probability") :] + CLEAN[: CLEAN.index("probability")],
     ],

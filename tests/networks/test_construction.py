@@ -88,3 +88,12 @@ def test_frames_encode_by_name_and_decode_back():
 def test_bad_frames_are_refused(columns, message):
     with pytest.raises(jpgm.JpgmError, match=message):
         build().encode(pd.DataFrame(columns))
+
+
+def test_a_labelled_table_must_be_in_the_order_of_the_states():
+    frame = pd.DataFrame(TABLES["b"], index=STATES["a"], columns=STATES["b"])
+    for table in (frame, pd.DataFrame(TABLES["b"])):
+        assert_array_equal(build(tables={"b": table}).log_entries, build().log_entries)
+    for tables in ({"b": frame[::-1]}, {"b": frame[["v", "u", "w"]]}, {"a": pd.Series({"y": 0.6, "x": 0.4})}):
+        with pytest.raises(jpgm.JpgmError, match="in that order"):
+            build(tables=tables)

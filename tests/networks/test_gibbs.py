@@ -97,3 +97,15 @@ def test_the_kernel_runs_in_numpyro(sprinkler, key, num_chains, chain_method):
     rain = np.asarray(mcmc.get_samples(group_by_chain=True)["rain"])
     assert len(np.unique(rain, axis=0)) == num_chains
     assert_allclose(np.mean(rain == 0, axis=1), 0.357688, atol=0.035)
+
+
+@pytest.mark.parametrize(
+    ("prior", "child", "count"), [(0.99, [0.5, 0.95], 80), (0.5, [0.95, 0.5], 100), (0.3, [0.05, 0.9], 40)]
+)
+def test_many_children_cannot_hold_their_parent_in_one_state(key, prior, child, count):
+    children = [f"c{i}" for i in range(count)]
+    net = jpgm.BayesNet.from_tables(
+        *binary_network({name: ["hub"] for name in children}, {"hub": prior} | dict.fromkeys(children, child))
+    )
+    assert_within_errors(net.marginals({}, method=jpgm.Gibbs(), key=key), "hub", 1, prior)
+    assert not net.marginals({}, method=jpgm.Gibbs(10_000, blocks="zeros"), key=key).converged

@@ -94,11 +94,29 @@ def test_weighting_notices_a_cause_too_rare_to_draw(key):
     assert result.stderr["cause"][1] > 0.4
 
 
+def test_weighting_notices_a_rare_cause_whose_effects_it_draws_one_by_one(key):
+    parents = {f"{kind}{i}": [f"s{i}" if kind == "t" else "d"] for kind in "st" for i in range(8)}
+    chances = {name: [0.005, 0.95] if name[0] == "s" else [0.15, 0.9] for name in parents}
+    net = jpgm.BayesNet.from_tables(*binary_network(parents, {"d": 1e-6} | chances))
+    result = net.marginals({f"t{i}": "t" for i in range(8)}, method=jpgm.LikelihoodWeighting(), key=key)
+    assert not result.converged
+    assert abs(result["d"][1] - 0.4951) < 1.96 * result.stderr["d"][1]
+
+
+def test_weighting_converges_with_many_observed_children(key):
+    parents = {f"c{i}": ["hub"] for i in range(60)}
+    net = jpgm.BayesNet.from_tables(*binary_network(parents, {"hub": 0.3} | {c: [0.2, 0.8] for c in parents}))
+    evidence = {name: "ft"[i % 2] for i, name in enumerate(parents)}
+    result = net.marginals(evidence, method=jpgm.LikelihoodWeighting(1e4), key=key)
+    assert result.converged
+    assert abs(result["hub"][1] - 0.3) < 4 * result.stderr["hub"][1] < 0.02
+
+
 def test_misuse_is_explained(sprinkler, key):
     for call, message in [
         (lambda: sprinkler.marginals({}, method=jpgm.Gibbs()), "pass key="),
         (lambda: sprinkler.marginals({}, method=jpgm.Gibbs(), key=0), "expected a random key"),
-        (lambda: sprinkler.marginals({}, method="gibbs"), "method:"),
+        (lambda: sprinkler.marginals({}, method="gibbs"), "method: expected an object"),
         (lambda: sprinkler.mode({}, method=jpgm.Gibbs()), "JunctionTree"),
         (jax.jit(lambda: sprinkler.marginals({}, method=jpgm.Gibbs(), key=key)), "cannot run under jit"),
         (lambda: jpgm.LikelihoodWeighting(0), "num_samples"),

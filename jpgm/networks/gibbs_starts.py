@@ -1,0 +1,96 @@
+"""Where Gibbs chains start. No diagnostic can see a mode that no chain found, so the starts differ widely."""
+
+import collections
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float, PRNGKeyArray
+
+from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
+from jpgm.factor_graph.gibbs import States, Sweep
+from jpgm.networks.ancestral import Ancestral, ancestral
+from jpgm.networks.structure import Structure
+
+_ATTEMPTS = 64
+# So many children that agree with a variable can hold it in one state.
+_HUB_CHILDREN = 4
+
+
+def spread_starts(
+    structure: Structure,
+    log_entries: Float[Array, " entry"],
+    evidence: Evidence,
+    flat: Sweep,
+    key: PRNGKeyArray,
+    num_chains: int,
+) -> States:
+    """Half the chains start uniformly, a quarter in likely states, and a quarter with hubs in any state.
+
+    `flat` is a sweep that gives all possible states the same weight.
+    """
+    uniform_key, likely_key, hub_key = jax.random.split(key, 3)
+    starts = _uniform(flat, evidence.states, uniform_key, num_chains)
+    sampler = ancestral(structure, log_entries)
+    level = ancestral(structure, _with_level_hubs(structure, log_entries))
+    starts = _overwrite(starts, 1, *_forward(sampler, evidence, likely_key, np.True_, num_chains))
+    return _overwrite(starts, 3, *_forward(level, evidence, hub_key, np.False_, num_chains))
+
+
+def forward_starts(
+    structure: Structure,
+    log_entries: Float[Array, " entry"],
+    evidence: Evidence,
+    key: PRNGKeyArray,
+    num_chains: int,
+) -> States:
+    """For blocks too small to find a possible state by themselves."""
+    return _forward(ancestral(structure, log_entries), evidence, key, np.False_, num_chains)[0]
+
+
+def _with_level_hubs(structure: Structure, log_entries: Float[Array, " entry"]) -> Float[Array, " entry"]:
+    graph, entries = structure.graph, np.array(log_entries)
+    children = collections.Counter(parent for scope in graph.scopes for parent in scope[:-1])
+    for hub in (variable for variable, count in children.items() if count >= _HUB_CHILDREN):
+        table = entries[graph.entries(hub)]
+        table[table > -np.inf] = 0
+    return jax.device_put(entries)
+
+
+@functools.partial(jax.jit, static_argnames="num_chains")
+def _uniform(flat: Sweep, observed: Array, key: PRNGKeyArray, num_chains: int) -> States:
+    return flat(key, jnp.tile(jnp.maximum(observed, 0), (num_chains, 1)))
+
+
+@functools.partial(jax.jit, static_argnames="num_chains")
+def _forward(
+    sampler: Ancestral, evidence: Evidence, key: PRNGKeyArray, by_weight: Bool[Array, ""], num_chains: int
+) -> tuple[States, Bool[Array, ""]]:
+    """Pick among forward draws that agree with the evidence, and say whether there were any."""
+    draw_key, pick_key = jax.random.split(key)
+    factors = sampler.evidence_factors(evidence)
+
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        drawn, log_sums = sampler.draw(jax.random.fold_in(draw_key, carry[0]), factors)
+        return carry[0] + 1, drawn, log_sums.sum(axis=0)
+
+    nothing = (
+        jnp.int32(0),
+        jnp.zeros((sampler.num_variables, sampler.count), jnp.int32),
+        jnp.full(sampler.count, -jnp.inf, factors.dtype),
+    )
+    _, drawn, log_weights = lax.while_loop(
+        lambda carry: (carry[0] < _ATTEMPTS) & (carry[2].max() == -jnp.inf), attempt, nothing
+    )
+    possible = log_weights > -jnp.inf
+    logits = jnp.where(possible & ~by_weight, 0, log_weights)
+    picked = drawn.T[jax.random.categorical(pick_key, logits, shape=(num_chains,))]
+    return jnp.where(evidence.states[None] == UNOBSERVED, picked, evidence.states[None]), possible.any()
+
+
+@jax.jit
+def _overwrite(starts: States, first: Array, others: States, found: Bool[Array, ""]) -> States:
+    """Take every fourth chain from `others`."""
+    return jnp.where((found & (jnp.arange(len(starts)) % 4 == first))[:, None], others, starts)
