@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jpgm.core.progress import progress
+from jpgm.core.parallel import in_parallel
 from jpgm.core.tracing import is_traced
 
 ChunkFunction = Callable[[Any, Any], Any]
@@ -23,12 +23,15 @@ def round_down_to_power_of_two(count: int) -> int:
     return 1 << (max(count, 1).bit_length() - 1)
 
 
-def map_chunks(function: ChunkFunction, shared: Any, rows: Any, lanes: int, chunks_per_call: int) -> Any:
+def map_chunks(
+    function: ChunkFunction, shared: Any, rows: Any, lanes: int, chunks_per_call: int, workers: int = 1
+) -> Any:
     """Apply `function(shared, chunk)` to `lanes` rows at a time and join the results.
 
     Rows lie along the first axis of every leaf of `rows` and of the result. A bare call compiles
     one program whatever the number of rows. That program loops over up to `chunks_per_call`
-    chunks, so that its working memory is allocated once for all of them.
+    chunks, so that its working memory is allocated once for all of them. Up to `workers` calls
+    run at the same time.
     """
     count = len(jax.tree.leaves(rows)[0])
     if count == 0:
@@ -41,17 +44,22 @@ def map_chunks(function: ChunkFunction, shared: Any, rows: Any, lanes: int, chun
         return jax.tree.map(lambda x: _join(x)[:count], results)
 
     rows = jax.tree.map(np.asarray, rows)
-    capacity = lanes * chunks_per_call
-    joined = None
-    for start in progress(range(0, count, capacity), "rows"):
-        stop = min(start + capacity, count)
-        chunks = _cut(rows, start, stop, chunks_per_call, lanes)
-        leaves, structure = jax.tree.flatten(
-            _run(function, shared, chunks, np.int32(-((start - stop) // lanes)))
-        )
-        joined = joined or [np.empty((count, *leaf.shape[2:]), leaf.dtype) for leaf in leaves]
+    # Calls of equal size, as many for each worker.
+    rounds = -(-count // (lanes * chunks_per_call * workers))
+    size = lanes * -(-count // (lanes * rounds * workers))
+
+    def call(start: int) -> Any:
+        used = min(size, count - start)
+        chunks = _cut(rows, start, start + used, chunks_per_call, lanes)
+        results = _run(function, shared, chunks, np.int32(-(-used // lanes)))
+        return jax.tree.map(lambda leaf: _join(np.asarray(leaf))[:used], results)
+
+    starts, joined = range(0, count, size), None
+    for start, results in zip(starts, in_parallel(call, starts, workers, "rows"), strict=True):
+        leaves, structure = jax.tree.flatten(results)
+        joined = joined or [np.empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         for whole, leaf in zip(joined, leaves, strict=True):
-            whole[start:stop] = _join(np.asarray(leaf))[: stop - start]
+            whole[start : start + size] = leaf
     return jax.tree.unflatten(structure, joined or [])
 
 

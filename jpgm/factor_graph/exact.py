@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import wide
 from jpgm.core.batching import ChunkFunction, map_chunks, round_up_to_power_of_two
+from jpgm.core.parallel import count_workers
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, to_device
 from jpgm.factor_graph import choices, recipes, stages, tiling, workspace
@@ -27,6 +28,7 @@ _RETURNED_AT_ONCE = 2**20
 # A short batch is padded to a whole call, so a call also has few rows and little work.
 _ROWS_AT_ONCE = 1024
 _COMPUTED_AT_ONCE = 2**30
+_WORTH_A_THREAD = 2**22
 
 
 class Problem(NamedTuple):
@@ -105,7 +107,9 @@ def _run(
         max(_COMPUTED_AT_ONCE // (lanes * recipe.rows), 1),
     )
     shared = (_program(query, lanes, row_bytes, problem.max_bytes), problem.log_entries, draws)
-    return map_chunks(function, shared, rows, lanes, 1 if count == 1 else chunks_per_call)
+    affordable = problem.max_bytes // (2 * lanes * recipe.rows * row_bytes)
+    workers = max(min(count_workers(), affordable, count * recipe.rows // _WORTH_A_THREAD), 1)
+    return map_chunks(function, shared, rows, lanes, 1 if count == 1 else chunks_per_call, workers)
 
 
 @functools.lru_cache(maxsize=32)

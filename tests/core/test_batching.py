@@ -12,8 +12,11 @@ def scale(factor, chunk):
 
 @pytest.mark.parametrize("count", [0, 1, 4, 5, 12, 13, 30])
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
-def test_every_row_is_answered_once(count, transform):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_every_row_is_answered_once(count, transform, workers):
     rows = np.arange(2 * count).reshape(count, 2)
-    result = transform(lambda rows: map_chunks(scale, 3, rows, lanes=4, chunks_per_call=3))(rows)
+    result = transform(lambda rows: map_chunks(scale, 3, rows, lanes=4, chunks_per_call=3, workers=workers))(
+        rows
+    )
     assert_array_equal(result["scaled"], 3 * rows)
     assert_array_equal(result["sum"], rows.sum(axis=1))
