@@ -19,12 +19,13 @@ COLUMNS = (
     "largest block",
 )
 NETWORKS = ("asia", "insurance", "win95pts", "hepar2", "alarm")
-_CASES = 20
+# A share of 95% cannot be told from one of 90% on much fewer than a thousand probabilities.
+_LEAST_CASES, _LEAST_VARIABLES = 20, 1000
 
 
 def measure(path: Path) -> Iterator[list[str]]:
     net = jpgm.load(path)
-    rows = make_cases(net, _CASES)
+    rows = make_cases(net, max(_LEAST_CASES, _LEAST_VARIABLES // len(net.variables)))
     exact = np.asarray(net.marginals(rows).array)
     drawn = net.marginals(rows, method=jpgm.Gibbs(), key=jax.random.key(0))
     scored = (exact > 0.01) & (exact < 0.99)
@@ -34,6 +35,6 @@ def measure(path: Path) -> Iterator[list[str]]:
         f"{np.mean(error <= 1.96 * stderr + 1e-5):.1%}",
         f"{np.sqrt(np.mean((error / stderr) ** 2)):.2f}",
         f"{np.median(stderr):.4f}",
-        f"{drawn.converged.sum()} of {_CASES}",
+        f"{drawn.converged.sum()} of {len(rows)}",
         f"{max(map(max, drawn.block_sizes))} of {len(net.variables)}",
     ]

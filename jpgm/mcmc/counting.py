@@ -1,5 +1,7 @@
 """Running chains in compiled segments, keeping only how often each visited each state."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from jax import Array
 from jaxtyping import Int, PRNGKeyArray
 from numpyro.infer import MCMC
 
+from jpgm.core.parallel import count_workers, in_parallel
 from jpgm.core.progress import progress
 from jpgm.mcmc.kernel import Step, StepKernel
 
@@ -24,19 +27,25 @@ class Chains:
         site: Int[np.ndarray, " indicator"],
         value: Int[np.ndarray, " indicator"],
     ) -> None:
-        self.step, self._key, self._positions = step, key, positions
+        # Each group can have a core. Their number is fixed, so that the draws do not depend on the cores.
+        count = 2 if jax.default_backend() == "cpu" and len(positions) % 2 == 0 else 1
+        parts = jax.device_put(np.split(np.asarray(positions), count))
+        self.step, self._groups = step, list(zip(jax.random.split(key, count), parts, strict=True))
         self._indicators = jax.device_put((site, value))
+        self._shape = (len(positions), len(site))
 
     def count(self, num_steps: int) -> Int[np.ndarray, "chain indicator"]:
         """Take `num_steps` steps, and count the steps after which each indicator held."""
-        counts = np.zeros((len(self._positions), len(self._indicators[0])), np.int64)
+        counts = np.zeros(self._shape, np.int64)
         for done in progress(range(0, num_steps, SEGMENT), "sampling"):
-            wanted = np.int32(min(SEGMENT, num_steps - done))
-            self._key, self._positions, seen = _segment(
-                self.step, self._key, self._positions, self._indicators, wanted
-            )
-            counts += np.asarray(seen)
+            advance = functools.partial(self._advance, np.int32(min(SEGMENT, num_steps - done)))
+            counts += np.concatenate(list(in_parallel(advance, range(len(self._groups)), count_workers())))
         return counts
+
+    def _advance(self, num_steps: np.int32, group: int) -> Int[np.ndarray, "chain indicator"]:
+        key, positions, seen = _segment(self.step, *self._groups[group], self._indicators, num_steps)
+        self._groups[group] = key, positions
+        return np.asarray(seen)
 
 
 # `MCMC.run` compiles afresh on every call, unless it is itself inside a compiled function.
