@@ -14,6 +14,11 @@ Result = TypeVar("Result")
 
 # Each call in flight has working memory of its own.
 _MOST_WORKERS = 8
+# Compiler options for calls that each get a core: splitting their small loops as well only costs time.
+ONE_CORE: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 def count_workers() -> int:
@@ -36,7 +41,7 @@ def in_parallel(
         running: collections.deque[Future[Result]] = collections.deque()
         for item in shown:
             running.append(pool.submit(function, item))
-            if len(running) > workers:
+            if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -2,7 +2,8 @@
 
 import dataclasses
 import hashlib
-from typing import Any, dataclass_transform
+import inspect
+from typing import Any, Self, dataclass_transform
 
 import jax
 
@@ -17,7 +18,36 @@ class Pytree:
     """Subclasses are frozen dataclasses that pass through `jit`, `vmap` and `grad`."""
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+        # A subclass that adds no field keeps its parent's constructor, and so its checks.
+        init = bool(inspect.get_annotations(cls))
+        as_dataclass: Any = dataclasses.dataclass(init=init, frozen=True, eq=False, repr=False)
+        fields = dataclasses.fields(as_dataclass(cls))
+        statics = [field.name for field in fields if field.metadata.get("static")]
+        leaves = [field.name for field in fields if field.name not in statics]
+        keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
+
+        def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            return [getattr(tree, name) for name in leaves], tuple(getattr(tree, name) for name in statics)
+
+        def flatten_with_keys(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            children, structure = flatten(tree)
+            return list(zip(keys, children, strict=True)), structure
+
+        def unflatten(structure: tuple[Any, ...], children: Any) -> Any:
+            return cls.from_fields(**dict(zip(leaves + statics, (*children, *structure), strict=True)))
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    @classmethod
+    def from_fields(cls, **fields: Any) -> Self:
+        """Build from the stored fields, without the constructor's checks and conversions."""
+        tree = object.__new__(cls)
+        vars(tree).update(fields)
+        return tree
+
+    def replace(self, **fields: Any) -> Self:
+        """Copy, with some of the stored fields changed."""
+        return self.from_fields(**(vars(self) | fields))
 
 
 class Digested:

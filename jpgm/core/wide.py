@@ -28,7 +28,9 @@ def from_log(log: Float[Array, "..."]) -> Wide:
     zero = log == -jnp.inf
     finite = jnp.where(zero, 0, log)
     exponent = jnp.floor(lax.stop_gradient(finite) / math.log(2))
-    mantissa = jnp.exp(finite - exponent * _LN2_HIGH - exponent * _LN2_LOW)
+    rest = finite - exponent * _LN2_HIGH - exponent * _LN2_LOW
+    # For a log as large as 1e30, the rest is all rounding error and would overflow.
+    mantissa = jnp.exp(rest + lax.stop_gradient(jnp.clip(rest, -0.01, 0.8) - rest))
     return Wide(jnp.where(zero, 0, mantissa), jnp.where(zero, -jnp.inf, exponent))
 
 
@@ -59,6 +61,16 @@ def combine(terms: Sequence[Wide], operation: Callable[[Array, Array], Array]) -
         functools.reduce(lambda a, b: jnp.where(a > b, a, b), [t.exponent for t in terms])
     )
     total = functools.reduce(operation, [in_units(term, top) for term in terms])
+    return _carried(total, top)
+
+
+def add_along(x: Wide, axis: int | tuple[int, ...]) -> Wide:
+    """Sum along axes, and keep them."""
+    top = lax.stop_gradient(x.exponent).max(axis, keepdims=True)
+    return _carried(in_units(x, top).sum(axis, keepdims=True), top)
+
+
+def _carried(total: Float[Array, "..."], top: Float[Array, "..."]) -> Wide:
     info = jnp.finfo(total.dtype)
     biased = lax.bitcast_convert_type(lax.stop_gradient(total), f"int{info.bits}") >> info.nmant
     carry = jnp.maximum(biased - (info.maxexp - 1), 0).astype(total.dtype)
@@ -72,3 +84,8 @@ def _power_of_two(exponent: Float[Array, "..."]) -> Float[Array, "..."]:
     # Adding 2 ** nmant leaves the integer in the low bits, one shift away from the exponent field.
     bits = lax.bitcast_convert_type(exponent + float(2**info.nmant + bias), f"int{info.bits}")
     return jnp.where(exponent > -bias, lax.bitcast_convert_type(bits << info.nmant, exponent.dtype), 0)
+
+
+def tidy(x: Wide) -> Wide:
+    """Bring a mantissa of at least 2 ** -8 back between 1 and 2."""
+    return _carried(x.mantissa * 256, x.exponent - 8)

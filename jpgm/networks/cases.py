@@ -1,7 +1,5 @@
 """Evidence as users give it, checked and turned into arrays."""
 
-import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,12 +10,14 @@ from jax import Array
 from jaxtyping import Bool, Int
 
 from jpgm.core.checks import as_real_array, log_on_host
-from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, JpgmWarning, listing
+from jpgm.core.errors import JpgmError, listing
+from jpgm.core.impossible import report_impossible
+from jpgm.core.probabilities import safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, reshaped
 from jpgm.core.variables import Variables
+from jpgm.core.vocabulary import narrow_ids
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
 from jpgm.networks import frames
-from jpgm.networks.tables import safe_log
 
 
 class Cases(NamedTuple):
@@ -39,14 +39,7 @@ class Cases(NamedTuple):
     def report_impossible(
         self, impossible: Bool[np.ndarray, " row"], reason: str = "has probability zero"
     ) -> None:
-        """Raise for a single case. In a batch the other rows are still worth having, so warn."""
-        if not impossible.any():
-            return
-        if not self.batch_shape:
-            raise ImpossibleEvidenceError(f"evidence: it {reason}, so there is no posterior.")
-        rows = f"row{'s' * int(impossible.sum() > 1)} {listing(np.flatnonzero(impossible))}"
-        message = f"evidence: it {reason} in {rows}; the result there is NaN or -1."
-        warnings.warn(message, JpgmWarning, stacklevel=_first_frame_outside_jpgm())
+        report_impossible(impossible, bool(self.batch_shape), reason)
 
 
 def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | None = None) -> Cases:
@@ -112,10 +105,7 @@ def parse_states(variables: Variables, x: Any, where: str) -> Int[Array | np.nda
             f"got the shape {x.shape}."
         )
     if has_tracers(x):
-        # Clipping first keeps a huge id from wrapping round to a valid one.
-        return (x if x.dtype.itemsize < 4 else jnp.clip(x, -2 if x.dtype.kind == "i" else 0, 2**30)).astype(
-            jnp.int32
-        )
+        return narrow_ids(x)
     ids = np.asarray(x)
     rows = ids.reshape(-1, ids.shape[-1])
     bad = (rows < UNOBSERVED) | (rows >= np.array(variables.sizes))
@@ -181,10 +171,3 @@ def _log_likelihood(variables: Variables, name: str, values: Any) -> Any:
     if not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=-1).all():
         raise JpgmError(f"{where}: they must be finite, not negative, and not all zero.")
     return log_on_host(values)
-
-
-def _first_frame_outside_jpgm() -> int:
-    level = 1
-    while sys._getframe(level).f_globals.get("__name__", "").startswith("jpgm."):
-        level += 1
-    return level

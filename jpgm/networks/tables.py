@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
+from jpgm.core.probabilities import from_log_table, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, to_device
 from jpgm.networks.structure import Structure
 
@@ -33,12 +34,9 @@ class TableView(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         graph, factor = self._structure.graph, self._structure.variables.position(name, "tables")
-        traced = has_tracers(self._log_entries)
-        entries = self._log_entries if traced else np.asarray(self._log_entries)
+        entries = self._log_entries if has_tracers(self._log_entries) else np.asarray(self._log_entries)
         table = entries[graph.entries(factor)].reshape(graph.shape(graph.scopes[factor]))
-        if not self._exponentiate:
-            return table
-        return jnp.exp(table) if traced else np.exp(table.astype(np.float64))
+        return from_log_table(table) if self._exponentiate else table
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._structure.variables.names)
@@ -48,11 +46,6 @@ class TableView(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
-
-
-def safe_log(values: Float[Array, "..."]) -> Float[Array, "..."]:
-    """A logarithm whose gradient at zero is zero, not NaN."""
-    return jnp.where(values == 0, -jnp.inf, jnp.log(jnp.where(values == 0, 1, values)))
 
 
 def _log_table(structure: Structure, position: int, table: Any) -> Any:
