@@ -1,0 +1,141 @@
+"""Each query on a chain, for any scorer, shaped for one sequence or a batch."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.chain import best_paths, blocks, forward_backward
+from jpgm.chain.running import Algorithm, Outcome, Scorer, run
+from jpgm.core.checks import check_count, check_key
+from jpgm.core.errors import JpgmError
+from jpgm.core.impossible import report_impossible
+from jpgm.core.ragged import Layout, Ragged
+from jpgm.core.tracing import has_tracers
+
+
+class BestPaths(NamedTuple):
+    paths: Int[Array, "rank time"]
+    scores: Float[Array, " rank"]
+
+
+class Chains(NamedTuple):
+    """Steps for a scorer. Unless `batched`, they are one sequence and results lose the batch."""
+
+    scorer: Scorer
+    x: Ragged
+    batched: bool
+    num_states: int
+
+    def log_partition(self) -> Array:
+        return self._per_sequence(self._run(forward_backward.log_partition).totals)
+
+    def filtered(self) -> Any:
+        return self._per_step(self._posterior(forward_backward.filtered).steps)
+
+    def marginals(self) -> Any:
+        return self._per_step(self._posterior(forward_backward.marginals).steps)
+
+    def pair_marginals(self) -> Any:
+        pairs, layout = self._posterior(forward_backward.pair_marginals, self.num_states).steps, self.x.layout
+        later = np.delete(np.arange(layout.total), layout.starts[layout.lengths > 0])
+        return self._per_step(pairs[later], Layout(np.maximum(layout.lengths - 1, 0)))
+
+    def entropy(self) -> Array:
+        return self._per_sequence(
+            self.x.layout.sums(self._posterior(forward_backward.entropy, self.num_states).steps)
+        )
+
+    def viterbi(self) -> Any:
+        return self._per_step(self._posterior(best_paths.viterbi).steps)
+
+    def posterior_decode(self) -> Any:
+        marginals = self._posterior(forward_backward.marginals).steps
+        xp = _numpy_for(marginals)
+        return self._per_step(
+            xp.where(xp.isnan(marginals[:, 0]), -1, marginals.argmax(axis=-1)).astype(np.int32)
+        )
+
+    def n_best(self, count: int) -> Any:
+        """Outside a trace, only the paths that exist. A batch gets a list, one entry a sequence."""
+        count = min(check_count("n", count), self.num_states ** min(int(self.x.lengths.max(initial=0)), 64))
+        paths, _, scores = self._posterior(best_paths.n_best, count, np.zeros(count))
+        found = []
+        for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
+            if has_tracers(paths):
+                found.append(BestPaths(jnp.where(its_scores[:, None] > -jnp.inf, steps.T, -1), its_scores))
+            else:
+                exist = int((its_scores > -np.inf).sum()) if len(steps) else 1
+                found.append(BestPaths(*jax.device_put((steps.T[:exist], its_scores[:exist]))))
+        return found if self.batched else found[0]
+
+    def sample(self, key: PRNGKeyArray, num_samples: int | None) -> Any:
+        """One sequence gives [draws, time]. A batch keeps time first: [time, draws]."""
+        count = 1 if num_samples is None else check_count("num_samples", num_samples)
+        paths = self._posterior(
+            forward_backward.sample_paths, 1 + count // self.num_states, np.zeros(count), key=check_key(key)
+        ).steps
+        return self._per_step(paths[:, 0] if num_samples is None else paths if self.batched else paths.T)
+
+    def log_alpha(self) -> Any:
+        steps, terms, _ = self._run(forward_backward.forward_messages)
+        return self._per_step(steps + self._running_sums(terms))
+
+    def log_beta(self) -> Any:
+        steps, terms, _ = self._run(forward_backward.backward_messages)
+        return self._per_step(steps + self._running_sums(terms, later=True))
+
+    def log_delta_and_psi(self) -> tuple[Any, Any]:
+        (delta, psi), terms, _ = self._run(best_paths.trellis, self.num_states)
+        return self._per_step(delta + self._running_sums(terms)), self._per_step(psi)
+
+    def single(self, query: str) -> "Chains":
+        if self.batched:
+            raise JpgmError(f"x: {query} takes one sequence, not a batch.")
+        return self
+
+    def _run(self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None) -> Outcome:
+        if blocks.pays(algorithm, self.scorer, self.x):
+            return blocks.run(algorithm, self.scorer, self.x)
+        width = self.num_states * max(factor, self.num_states if self.scorer.fixed_transition is None else 1)
+        return run(algorithm, self.scorer, self.x, width, *extra, key=key)
+
+    def _posterior(
+        self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None
+    ) -> Outcome:
+        """Run, and blank the sequences that are impossible or hold a bad id."""
+        steps, terms, totals = self._run(algorithm, factor, *extra, key=key)
+        best = totals if totals.ndim == 1 else totals[:, 0]
+        failed, lengths = ~(best > -np.inf), self.x.lengths
+        if not has_tracers(totals):
+            report_impossible(failed, self.batched, unit="sequence")
+            if not failed.any():
+                return Outcome(steps, terms, totals)
+        blank = failed[np.repeat(np.arange(len(lengths)), lengths)].reshape(-1, *[1] * (steps.ndim - 1))
+        return Outcome(
+            _numpy_for(totals).where(blank, -1 if steps.dtype.kind == "i" else np.nan, steps), terms, totals
+        )
+
+    def _running_sums(self, terms: Any, later: bool = False) -> Any:
+        """Sum each sequence's terms up to each step, or else after it."""
+        xp = _numpy_for(terms)
+        parts = [part if xp is jnp else part.astype(np.float64) for part in Ragged(terms, self.x.layout)]
+        if later:
+            sums = [xp.append(xp.cumsum(part[:0:-1])[::-1], 0)[: len(part)] for part in parts]
+        else:
+            sums = [xp.cumsum(part) for part in parts]
+        return xp.concatenate([terms[:0], *sums]).astype(terms.dtype)[:, None]
+
+    def _per_step(self, values: Any, layout: Layout | None = None) -> Any:
+        values = jax.device_put(values)
+        return Ragged(values, layout or self.x.layout) if self.batched else values
+
+    def _per_sequence(self, values: Any) -> Array:
+        return jax.device_put(values if self.batched else values[0])
+
+
+def _numpy_for(values: Any) -> Any:
+    return jnp if has_tracers(values) else np

@@ -1,0 +1,72 @@
+"""The scores of chains packed end to end into lanes."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jpgm.core.pytree import Pytree, static
+
+PerStep = Float[Array, "time lane"]
+PerState = Float[Array, "time lane state"]
+LanesLast = Float[Array, "time state lane"]
+
+
+class Scores(Pytree):
+    """A path scores initial[z_0] + sum of transition[z_(t-1), z_t] + sum of evidence[t, z_t].
+
+    A new sequence begins wherever `restart` is true. A transition that varies has its own time
+    and lane axes, and transition[t] leads into step t. `scalable` says whether the scaled recursion
+    is safe, where the host knows; then only one recursion is compiled.
+    """
+
+    initial: Float[Array, " state"]
+    transition: Float[Array, "*time_and_lane state state"]
+    evidence: PerState
+    restart: Bool[Array, "time lane"]
+    scalable: bool | None = static(default=None)
+
+    @property
+    def varies(self) -> bool:
+        return self.transition.ndim == 4
+
+    @property
+    def last(self) -> Bool[Array, "time lane"]:
+        """Where a sequence ends. Every lane begins with a restart, which wraps round to its end."""
+        return jnp.roll(self.restart, -1, axis=0)
+
+    def entering(self) -> tuple[PerState, PerStep]:
+        """Each step's evidence with `initial` folded in and its largest taken out, and that largest."""
+        evidence = self.evidence + jnp.where(self.restart[..., None], self.initial[None, None], 0)
+        return shift_max_to_zero(evidence)
+
+
+def shift_max_to_zero(scores: Float[Array, "..."], axis: int | tuple[int, ...] = -1) -> tuple[Array, Array]:
+    top = lax.stop_gradient(scores).max(axis, keepdims=True)
+    top = jnp.where(top == -jnp.inf, 0, top)
+    return scores - top, top.squeeze(axis)
+
+
+def scan_chain(
+    step: Any, carry: Any, transition: Any, varies: bool, inputs: Any, reverse: bool = False
+) -> Any:
+    """Scan `step(carry, transition, inputs)` over time, and return what it emits."""
+    if varies:
+        return lax.scan(lambda carry, pair: step(carry, *pair), carry, (transition, inputs), reverse=reverse)[
+            1
+        ]
+    return lax.scan(lambda carry, now: step(carry, transition, now), carry, inputs, reverse=reverse)[1]
+
+
+def previous(values: Array) -> Array:
+    """Each step's predecessor. It means nothing at a restart."""
+    return jnp.roll(values, 1, axis=0)
+
+
+def per_lane(transition: Array) -> Float[Array, "#lane state state"]:
+    return transition if transition.ndim == 3 else transition[None]
+
+
+def with_lanes_last(transition: Array) -> Float[Array, "..."]:
+    return jnp.moveaxis(transition, 1, -1) if transition.ndim == 4 else transition
