@@ -1,0 +1,1 @@
+"""Families of observations, each with a density for every state."""

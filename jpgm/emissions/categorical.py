@@ -1,0 +1,112 @@
+"""Symbols from a finite alphabet."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core import probabilities
+from jpgm.core.pytree import static
+from jpgm.core.ragged import Ragged
+from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids
+from jpgm.emissions.base import Emission, Weights
+
+_EMBEDDING = 16
+
+
+class Categorical(Emission):
+    """P(symbol | state) = probs[state, symbol].
+
+    With `unseen_is_missing`, as after learning, a name it does not know and a symbol that no state
+    emits count as missing steps. Otherwise the first is an error and the second impossible.
+    """
+
+    log_probs: Float[Array, "state symbol"]
+    vocabulary: Vocabulary | None = static()
+    unseen_is_missing: bool = static()
+
+    prior_follows_data: ClassVar[bool] = False
+
+    def __init__(
+        self, probs: Any, symbols: Iterable[str] | None = None, *, unseen_is_missing: bool = False
+    ) -> None:
+        log_probs = probabilities.to_log_table("probs", probs, ("states", "symbols"))
+        vocabulary = optional_vocabulary("symbols", symbols, log_probs.shape[1])
+        vars(self).update(
+            log_probs=log_probs, vocabulary=vocabulary, unseen_is_missing=bool(unseen_is_missing)
+        )
+
+    @classmethod
+    def blank(cls, x: Ragged, num_states: int, num_symbols: int | None = None) -> Self:
+        names, count = survey("x", x, num_symbols)
+        return cls(np.full((num_states, count), 1 / count), names)
+
+    @property
+    def probs(self) -> Any:
+        return probabilities.from_log_table(self.log_probs)
+
+    @property
+    def symbols(self) -> tuple[str, ...] | None:
+        return self.vocabulary.names if self.vocabulary else None
+
+    @property
+    def num_parameters(self) -> int:
+        return probabilities.count_free(self.log_probs)
+
+    def encode(self, x: Ragged) -> Any:
+        return to_ids("x", x, self.vocabulary, self.log_probs.shape[-1], self.unseen_is_missing)
+
+    def log_prob(self, x: Int[Array, " step"]) -> Float[Array, "step state"]:
+        table = self.log_probs.T
+        if self.unseen_is_missing:
+            table = jnp.where((table == -jnp.inf).all(axis=1, keepdims=True), 0, table)
+        return table.at[x].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
+
+    def statistics(self, x: Int[Array, " step"], weights: Weights) -> Float[Array, "state symbol"]:
+        symbols = self.log_probs.shape[1]
+        # Added one by one, float32 counts drift; separate partial sums keep each one short.
+        parts = max(min(len(x) // 1024, 2**20 // self.log_probs.size), 1)
+        return (
+            jnp.zeros((parts, symbols, weights.shape[1]), weights.dtype)
+            .at[jnp.arange(len(x)) % parts, x]
+            .add(weights)
+            .sum(axis=0)
+            .T
+        )
+
+    def update(self, statistics: Float[Array, "state symbol"]) -> Self:
+        return self.replace(log_probs=probabilities.refit(self.log_probs, statistics, 0))
+
+    def with_pseudocounts(self, statistics: Any, pseudocount: Any) -> Any:
+        return statistics + pseudocount
+
+    def log_prior(self, pseudocount: Any) -> Any:
+        return probabilities.log_dirichlet(self.log_probs, pseudocount)
+
+    def sample(self, key: PRNGKeyArray, states: Int[Array, " step"]) -> Int[Array, " step"]:
+        return probabilities.draw_from_rows(key, self.log_probs, states)
+
+    def forecast(self, weights: Float[Array, "*time state"]) -> Float[Array, "*time symbol"]:
+        return jnp.matmul(weights, jnp.exp(self.log_probs), precision="highest")
+
+    def features(self, x: np.ndarray) -> Float[np.ndarray, "step feature"]:
+        symbols = self.log_probs.shape[1]
+        # A fixed random projection keeps a large alphabet's distances nearly as they were.
+        points = (
+            np.eye(symbols)
+            if symbols <= _EMBEDDING
+            else np.random.default_rng(0).normal(size=(symbols, _EMBEDDING))
+        )
+        return points[x]
+
+    def moved(self, step: Self) -> Self:
+        return self.replace(log_probs=probabilities.moved(self.log_probs, step.log_probs))
+
+    def learnt(self) -> Self:
+        return self.replace(unseen_is_missing=True)
+
+    def __repr__(self) -> str:
+        return f"Categorical({np.shape(self.log_probs)[-1]:,} symbols)"

@@ -1,0 +1,189 @@
+"""Gaussian densities and updates, for axis-aligned scales and for Cholesky factors.
+
+Statistics are taken in each state's own standard units, so that second moments do not cancel in
+float32 and nothing depends on the units of the data.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
+
+from jpgm.emissions.base import Weights
+
+Points = Float[Array, "step dim"]
+Means = Float[Array, "state dim"]
+Factors = Float[Array, "state dim dim"]
+
+# No standard deviation is fitted below this share of the data's own.
+FLOOR = 1e-5
+# Nor does one update shrink a variance by more than float32 can resolve; the next update goes on from there.
+_MOST_SHRINKING = 1e-5
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Sums(NamedTuple):
+    """Weighted sums of 1, z and z^2 (or z z'), where z is in a state's standard units."""
+
+    weight: Array
+    first: Array
+    second: Array
+
+
+def aligned_log_prob(x: Points, mean: Means, scale: Means) -> Float[Array, "step state"]:
+    def term(x: Array, mean: Array, scale: Array) -> Array:
+        seen = ~jnp.isnan(x)[:, None]
+        z = (jnp.where(seen, x[:, None], 0) - mean[None]) * (1 / scale)[None]
+        return jnp.where(seen, -0.5 * z**2 - (jnp.log(scale) + _HALF_LOG_TWO_PI)[None], 0)
+
+    return _sum_over_dims(term, x.T, mean.T, scale.T)
+
+
+def aligned_sums(x: Points, weights: Weights, mean: Means, scale: Means) -> Sums:
+    def one_block(block: tuple[Points, Weights]) -> Sums:
+        x, weights = block[0][:, :, None], block[1][:, None]
+        z = jnp.where(jnp.isnan(x), 0, (x - mean.T[None]) * (1 / scale).T[None])
+        terms = jnp.where(jnp.isnan(x), 0, weights), weights * z, weights * z * z
+        return Sums(*(term.sum(axis=0) for term in terms))
+
+    # A block's [step, dim, state] arrays stay in the cache.
+    size = min(max(2**15 // mean.size, 16), len(x))
+    blocks = [jnp.pad(a, [(0, -len(x) % size), (0, 0)]).reshape(-1, size, a.shape[1]) for a in (x, weights)]
+    return jax.tree.map(lambda sums: sums.sum(axis=0).T, lax.map(one_block, tuple(blocks)))
+
+
+def aligned_update(sums: Sums, mean: Means, scale: Means, spherical: bool) -> tuple[Means, Means]:
+    weight = jnp.where(sums.weight > 0, sums.weight, 1)
+    shift, second = sums.first / weight, sums.second / weight
+    new_mean = mean + scale * shift
+    variance = jnp.maximum(second - shift**2, _MOST_SHRINKING * second)
+    spread = _spread(sums.weight, new_mean, scale * jnp.sqrt(variance))
+    has_data = sums.weight > 0
+    if spherical:
+        total = sums.weight.sum(axis=1, keepdims=True)
+        variance, has_data, spread = (
+            (sums.weight * variance).sum(axis=1, keepdims=True) / total,
+            total > 0,
+            spread.max(keepdims=True),
+        )
+    new_scale = jnp.maximum(scale * jnp.sqrt(variance), jnp.minimum(FLOOR * spread[None], scale))
+    return new_mean, jnp.where(has_data & (spread > 0)[None], new_scale, scale)
+
+
+def full_log_prob(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state"]:
+    def complete() -> Array:
+        z = _standardise(jnp.nan_to_num(x), mean, factor)
+        return -0.5 * (z**2).sum(axis=1).T - (_log_determinant(factor) + x.shape[1] * _HALF_LOG_TWO_PI)[None]
+
+    def one_step(point: Array) -> Array:
+        seen = ~jnp.isnan(point)
+        own, z = _given_seen(point, mean, factor)
+        return -0.5 * (z**2).sum(axis=1) - _log_determinant(own) - seen.sum() * _HALF_LOG_TWO_PI
+
+    return lax.cond(jnp.isnan(x).any(), lambda: lax.map(one_step, x, batch_size=_batch(factor)), complete)
+
+
+def full_sums(x: Points, weights: Weights, mean: Means, factor: Factors) -> Sums:
+    def sums(z: Float[Array, "state dim step"], unexplained: Any) -> Sums:
+        weighted = z * weights.T[:, None]
+        return Sums(
+            weights.sum(axis=0),
+            weighted.sum(axis=2),
+            jnp.matmul(weighted, z.mT, precision="highest") + unexplained,
+        )
+
+    def one_step(step: tuple[Array, Array]) -> tuple[Array, Array]:
+        """z given the components seen has the mean B' w and the covariance I - B' B, with w standard."""
+        point, weight = step
+        own, w = _given_seen(point, mean, factor)
+        b = solve_triangular(own, jnp.where(jnp.isnan(point)[None, :, None], 0, factor), lower=True)
+        left = jnp.eye(len(point))[None] - jnp.matmul(b.mT, b, precision="highest")
+        return (b * w[:, :, None]).sum(axis=1), weight[:, None, None] * left
+
+    def partial() -> Sums:
+        z, left = lax.map(one_step, (x, weights), batch_size=_batch(factor))
+        return sums(z.transpose(1, 2, 0), left.sum(axis=0))
+
+    return lax.cond(jnp.isnan(x).any(), partial, lambda: sums(_standardise(x, mean, factor), 0))
+
+
+def full_update(sums: Sums, mean: Means, factor: Factors, tied: bool) -> tuple[Means, Factors]:
+    has_data = sums.weight > 0
+    weight = jnp.where(has_data, sums.weight, 1)
+    shift, second = sums.first / weight[:, None], sums.second / weight[:, None, None]
+    new_mean = mean + (factor * shift[:, None]).sum(axis=2)
+    covariance = second - shift[:, :, None] * shift[:, None]
+    if tied:
+        shares = (weight * has_data / (weight * has_data).sum())[:, None, None]
+        covariance, second = (
+            jnp.broadcast_to((shares * m).sum(axis=0, keepdims=True), m.shape) for m in (covariance, second)
+        )
+        has_data = jnp.broadcast_to(has_data.any(), has_data.shape)
+    values, vectors = jnp.linalg.eigh(
+        jnp.where(has_data[:, None, None], covariance, jnp.eye(mean.shape[1])[None])
+    )
+    least = _MOST_SHRINKING * jnp.clip(
+        jnp.trace(second, axis1=1, axis2=2), _MOST_SHRINKING, 1 / _MOST_SHRINKING
+    )
+    root = jnp.matmul(
+        factor, vectors * jnp.sqrt(jnp.maximum(values, least[:, None]))[:, None], precision="highest"
+    )
+
+    spread = _spread(sums.weight[:, None], new_mean, jnp.linalg.norm(root, axis=2))
+    unit = jnp.where(spread > 0, spread, 1)[None, :, None]
+    axes, lengths, _ = jnp.linalg.svd(root / unit)
+    # The R of a QR decomposition is a Cholesky factor, found without squaring the condition number.
+    lower = unit * jnp.linalg.qr((axes * jnp.maximum(lengths, FLOOR)[:, None]).mT, mode="r").mT
+    lower = lower * jnp.sign(jnp.diagonal(lower, axis1=1, axis2=2))[:, None]
+    return new_mean, jnp.where(has_data[:, None, None], lower, factor)
+
+
+def _spread(weight: Float[Array, "state #dim"], mean: Means, scale: Means) -> Float[Array, " dim"]:
+    """The standard deviation of all the data, from that of each state."""
+    shares = weight / jnp.where(weight.sum(axis=0) > 0, weight.sum(axis=0), 1)[None]
+    gap = mean - (shares * mean).sum(axis=0)[None]
+    size = jnp.where(shares > 0, jnp.hypot(gap, scale), 0)
+    top = size.max(axis=0)
+    return top * jnp.sqrt((shares * (size / jnp.where(top > 0, top, 1)[None]) ** 2).sum(axis=0))
+
+
+def _standardise(x: Points, mean: Means, factor: Factors) -> Float[Array, "state dim step"]:
+    inverse = solve_triangular(
+        factor, jnp.broadcast_to(jnp.eye(x.shape[1], dtype=x.dtype), factor.shape), lower=True
+    )
+    return jnp.matmul(inverse, x.T[None] - mean[:, :, None], precision="highest")
+
+
+def _given_seen(point: Float[Array, " dim"], mean: Means, factor: Factors) -> tuple[Factors, Means]:
+    """The factor for the components seen, with the identity for the rest; and the point in its units."""
+    seen = ~jnp.isnan(point)
+    size = jnp.where(seen[None], jnp.linalg.norm(factor, axis=2), 1)[:, :, None]
+    rows = jnp.where(seen[None, :, None], factor / size, 0)
+    stacked = jnp.concatenate(
+        [rows, jnp.broadcast_to(jnp.diag(~seen).astype(rows.dtype), rows.shape)], axis=2
+    )
+    own = size * jnp.linalg.qr(stacked.mT)[1].mT
+    gap = jnp.where(seen[None], jnp.where(seen, point, 0)[None] - mean, 0)
+    return own, solve_triangular(own, gap[:, :, None], lower=True)[:, :, 0]
+
+
+def _log_determinant(factor: Factors) -> Float[Array, " state"]:
+    return jnp.log(jnp.abs(jnp.diagonal(factor, axis1=1, axis2=2))).sum(axis=1)
+
+
+def _sum_over_dims(term: Any, *columns: Array) -> Array:
+    """Add a [step, state] term for each dimension, without an array that has all three axes."""
+    if len(columns[0]) <= 16:
+        return sum(map(term, *columns))
+    first = term(*(column[0] for column in columns))
+    return lax.scan(
+        lambda total, now: (total + term(*now), None), first, [column[1:] for column in columns], unroll=8
+    )[0]
+
+
+def _batch(factor: Factors) -> int:
+    return max(2**18 // factor.size, 1)

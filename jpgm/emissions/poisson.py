@@ -1,0 +1,101 @@
+"""Counts."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import gammaln
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
+from jpgm.core.ragged import Ragged
+from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.emissions.base import Emission, Weights, numeric_values
+from jpgm.emissions.moments import Moments, mix
+
+
+class Poisson(Emission):
+    """P(k | state) = rate^k exp(-rate) / k!, with one rate for each state."""
+
+    rate: Float[Array, " state"]
+
+    def __init__(self, rate: Any) -> None:
+        rate = as_numbers("rate", rate)
+        if rate.ndim != 1 or not rate.size:
+            raise JpgmError(f"rate: expected the shape [states], got {list(rate.shape)}.")
+        if not has_tracers(rate) and not (np.isfinite(rate) & (rate >= 0)).all():
+            raise JpgmError("rate: every rate must be finite and not negative.")
+        vars(self).update(rate=as_leaf(rate))
+
+    @classmethod
+    def blank(cls, x: Ragged, num_states: int) -> Self:
+        return cls(np.ones(num_states))
+
+    def encode(self, x: Ragged) -> Any:
+        values = numeric_values(x)
+        if values.ndim != 1:
+            raise JpgmError(
+                f"x: expected one count a step, got the shape {values.shape}; a batch is a jpgm.Ragged."
+            )
+        if has_tracers(values):
+            return jnp.where(values == -1, jnp.nan, values.astype(float_dtype()))
+        counts = np.where(values == -1, np.nan, values)
+        if (bad := (counts < 0) | (counts % 1 > 0)).any():
+            step = int(bad.argmax())
+            raise JpgmError(
+                f"x: {x.layout.describe(step)} is {values[step]}, which is not a count; "
+                "-1 or NaN marks a missing step."
+            )
+        return counts.astype(float_dtype())
+
+    def log_prob(self, x: Float[Array, " step"]) -> Float[Array, "step state"]:
+        """log P(k | rate) = log P(k | k) - k (u - log(1 + u)), with u = rate / k - 1.
+
+        The textbook formula subtracts terms near k log k, and loses every digit when k is large.
+        """
+        count, rate = jnp.where(x == 0, 1, x)[:, None], self.rate[None]
+        u = (rate - count) / count
+        near = jnp.abs(u) < 0.1
+        small = jnp.where(near, u, 0)
+        series = small**2 * jnp.polyval(
+            np.array([(-1) ** n / n for n in range(17, 1, -1)], small.dtype), small
+        )
+        deviance = count * jnp.where(near, series, u - safe_log(rate / count))
+        log_prob = jnp.where(x[:, None] == 0, -rate, _log_prob_at_own_rate(count) - deviance)
+        return jnp.where(((x >= 0) & (x % 1 == 0))[:, None], log_prob, jnp.nan)
+
+    def statistics(self, x: Float[Array, " step"], weights: Weights) -> tuple[Array, Array]:
+        return weights.sum(axis=0), (weights * x[:, None]).sum(axis=0)
+
+    def update(self, statistics: tuple[Array, Array]) -> Self:
+        weight, total = statistics
+        return self.replace(rate=jnp.where(weight > 0, total / weight, self.rate))
+
+    def sample(self, key: PRNGKeyArray, states: Int[Array, " step"]) -> Int[Array, " step"]:
+        return jax.random.poisson(key, self.rate[states])
+
+    def forecast(self, weights: Float[Array, "*time state"]) -> Moments:
+        mean, covariance = mix(weights, self.rate[:, None], self.rate[:, None, None])
+        return Moments(mean[..., 0], covariance[..., 0, 0])
+
+    def features(self, x: np.ndarray) -> Float[np.ndarray, "step 1"]:
+        return np.sqrt(x)[:, None]
+
+    def moved(self, step: Self) -> Self:
+        return self.replace(rate=self.rate * jnp.exp(step.rate))
+
+    def __repr__(self) -> str:
+        return f"Poisson({self.rate})"
+
+
+def _log_prob_at_own_rate(k: Array) -> Array:
+    stirling = (
+        -0.5 * jnp.log(2 * math.pi * k)
+        - (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / k**2) / k**2) / k**2) / k
+    )
+    few = jnp.minimum(k, 16)
+    return jnp.where(k < 16, few * jnp.log(few) - few - gammaln(few + 1), stirling)
