@@ -1,0 +1,1 @@
+"""Drivers that fit any model: expectation maximisation, gradients, and start values."""

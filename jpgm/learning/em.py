@@ -1,0 +1,84 @@
+"""Expectation maximisation, for one start or several at once."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jpgm.core.checks import check_count
+from jpgm.core.errors import ImpossibleEvidenceError
+from jpgm.core.progress import progress
+from jpgm.learning.fit import Fit, FitInterrupted, Model, Prior, Record, check_not_negative
+from jpgm.learning.task import Task, task_for
+
+MAX_ITERATIONS = 1000
+TOLERANCE = 1e-8
+_WINDOW = 10
+# Rounding moves the objective by less than this share; a larger fall means a wrong update.
+_ROUNDING = 1e-4
+
+
+def fit_em(
+    model: Model,
+    x: Any,
+    *,
+    hidden: Any = None,
+    prior: Prior | None = None,
+    frozen: Collection[str] = (),
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float = TOLERANCE,
+) -> Fit[Model]:
+    """Improve a model by expectation maximisation, which for a chain is Baum-Welch.
+
+    It has converged when ten iterations gain less than `tolerance` each, for each observation.
+    """
+    task = task_for(model, "em_task", x, hidden=hidden, prior=prior, frozen=frozen)
+    return run_em(task, [model], max_iterations, tolerance)[0]
+
+
+def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: float) -> list[Fit[Any]]:
+    """Run every start in one batch, until each has converged or failed."""
+    max_iterations = check_count("max_iterations", max_iterations, least=0)
+    check_not_negative("tolerance", tolerance)
+    records = [Record(task.size) for _ in starts]
+    converged: dict[int, bool] = {}
+    models = stack(starts)
+
+    def fit(index: int) -> Fit[Any]:
+        record = records[index]
+        return Fit(
+            task.finish(unstack(record.best, index)), np.array(record.history), converged.get(index, False)
+        )
+
+    try:
+        for iteration in progress(range(max_iterations + 1), "fitting"):
+            objectives, statistics = task.expect(models)
+            if iteration == 0 and not np.isfinite(objectives).any():
+                raise ImpossibleEvidenceError(
+                    "x: it has probability zero under the starting model; `log_prob` shows which sequences."
+                )
+            for index, (record, objective) in enumerate(zip(records, objectives.tolist(), strict=True)):
+                if index in converged:
+                    continue
+                record.add(objective if np.isfinite(objective) else -np.inf, models)
+                if not objective > record.history[-1] - _ROUNDING * (abs(record.history[-1]) + task.size):
+                    converged[index] = False
+                elif record.has_stalled(_WINDOW, tolerance):
+                    converged[index] = True
+            if len(converged) == len(records) or iteration == max_iterations:
+                break
+            models = task.maximise(models, statistics)
+    except KeyboardInterrupt:
+        if not all(record.history for record in records):
+            raise
+        raise FitInterrupted(max(map(fit, range(len(records))), key=lambda one: one.history[-1])) from None
+    return list(map(fit, range(len(records))))
+
+
+def stack(models: Sequence[Any]) -> Any:
+    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *models))
+
+
+def unstack(models: Any, index: int) -> Any:
+    return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[index], models))

@@ -1,0 +1,86 @@
+"""What fitting returns, and the record of the best model so far."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.tracing import float_dtype
+
+Model = TypeVar("Model")
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Generic[Model]):
+    """`history` is the best objective at the start and after each iteration. The last is `model`'s."""
+
+    model: Model
+    history: Float[np.ndarray, " iteration"]
+    converged: bool
+
+    def __repr__(self) -> str:
+        verdict = "converged" if self.converged else "NOT converged"
+        ending = f"{verdict} after {len(self.history) - 1} iterations"
+        return f"Fit({self.model!r}, objective {self.history[-1]:.3f}, {ending})"
+
+
+class FitInterrupted(KeyboardInterrupt):
+    """Ctrl-C during fitting. `fit` holds the best model so far."""
+
+    def __init__(self, fit: Fit[Any]) -> None:
+        super().__init__(
+            "the best model so far is this exception's `fit.model`; at a prompt, sys.last_value.fit.model"
+        )
+        self.fit = fit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prior:
+    """Pseudocounts, added to each count that is not a structural zero."""
+
+    initial: float = 0.0
+    transition: float = 0.0
+    emission: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_not_negative(f"prior: {name}", value)
+
+
+def check_not_negative(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise JpgmError(f"{name}: expected a number that is not negative, got {value!r}.")
+
+
+def rounding(objective: float, size: float) -> float:
+    """How far rounding may move a sum over `size` observations."""
+    return float(np.finfo(float_dtype()).eps) * (abs(objective) + size)
+
+
+class Record:
+    """One run's best model and its history.
+
+    Near an optimum, float32 rounding is as large as the gain of one iteration. So the run goes on
+    from its latest model, keeps the latest that is as good as any up to rounding, and judges
+    progress over several iterations.
+    """
+
+    def __init__(self, size: float) -> None:
+        self.size = size
+        self.history: list[float] = []
+        self.best: Any = None
+
+    def add(self, objective: float, model: Any) -> None:
+        top = max([objective, *self.history[-1:]])
+        as_good = objective == top or objective >= top - rounding(top, self.size)
+        # One assignment, so that an interrupt cannot part the two.
+        self.best, self.history = model if as_good else self.best, [*self.history, top]
+
+    def has_stalled(self, iterations: int, tolerance: float) -> bool:
+        """Whether the last iterations gained less than `tolerance` each, for each observation."""
+        recent = self.history[-1 - iterations :]
+        return len(recent) > iterations and recent[-1] - recent[0] < iterations * tolerance * self.size
