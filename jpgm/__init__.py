@@ -10,11 +10,21 @@ if TYPE_CHECKING:
     from jpgm.core.errors import JpgmError as JpgmError
     from jpgm.core.errors import JpgmWarning as JpgmWarning
     from jpgm.core.errors import TooLargeError as TooLargeError
+    from jpgm.core.ragged import Ragged as Ragged
     from jpgm.core.results import Marginals as Marginals
     from jpgm.core.results import SampledMarginals as SampledMarginals
-    from jpgm.io.models import example as example
+    from jpgm.emissions.base import Emission as Emission
+    from jpgm.emissions.categorical import Categorical as Categorical
+    from jpgm.emissions.gaussian import Gaussian as Gaussian
+    from jpgm.emissions.poisson import Poisson as Poisson
+    from jpgm.io.examples import example as example
     from jpgm.io.models import load as load
     from jpgm.io.models import save as save
+    from jpgm.learning.em import fit_em as fit_em
+    from jpgm.learning.fit import Fit as Fit
+    from jpgm.learning.fit import FitInterrupted as FitInterrupted
+    from jpgm.learning.fit import Prior as Prior
+    from jpgm.learning.gradient import fit_gradient as fit_gradient
     from jpgm.networks.bayes_net import BayesNet as BayesNet
     from jpgm.networks.gibbs_kernel import GibbsKernel as GibbsKernel
     from jpgm.networks.methods import ForwardSampling as ForwardSampling
@@ -22,14 +32,26 @@ if TYPE_CHECKING:
     from jpgm.networks.methods import JunctionTree as JunctionTree
     from jpgm.networks.methods import LikelihoodWeighting as LikelihoodWeighting
     from jpgm.networks.methods import VariableElimination as VariableElimination
+    from jpgm.sequences.arc_hmm import ArcHMM as ArcHMM
+    from jpgm.sequences.hmm import HMM as HMM
+    from jpgm.sequences.markov_chain import MarkovChain as MarkovChain
 
 # Each name is imported on first use, so that `jpgm --help` does not wait for JAX.
 _PUBLIC = {
     "bridges.compare": ["compare"],
     "bridges.comparison": ["Comparison"],
     "core.errors": ["ImpossibleEvidenceError", "JpgmError", "JpgmWarning", "TooLargeError"],
+    "core.ragged": ["Ragged"],
     "core.results": ["Marginals", "SampledMarginals"],
-    "io.models": ["example", "load", "save"],
+    "emissions.base": ["Emission"],
+    "emissions.categorical": ["Categorical"],
+    "emissions.gaussian": ["Gaussian"],
+    "emissions.poisson": ["Poisson"],
+    "io.examples": ["example"],
+    "io.models": ["load", "save"],
+    "learning.em": ["fit_em"],
+    "learning.fit": ["Fit", "FitInterrupted", "Prior"],
+    "learning.gradient": ["fit_gradient"],
     "networks.bayes_net": ["BayesNet"],
     "networks.gibbs_kernel": ["GibbsKernel"],
     "networks.methods": [
@@ -39,6 +61,9 @@ _PUBLIC = {
         "LikelihoodWeighting",
         "VariableElimination",
     ],
+    "sequences.arc_hmm": ["ArcHMM"],
+    "sequences.hmm": ["HMM"],
+    "sequences.markov_chain": ["MarkovChain"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 
@@ -46,6 +71,8 @@ __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("chain", "plot"):
+        return importlib.import_module(f"jpgm.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'jpgm' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"jpgm.{_MODULE_OF[name]}"), name)

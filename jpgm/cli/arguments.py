@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.io.examples import example, example_names
 from jpgm.io.loose_names import LooseNames
-from jpgm.io.models import example, example_names, load
+from jpgm.io.models import load
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.methods import ForwardSampling, Gibbs, LikelihoodWeighting, Sampler
 
@@ -17,7 +18,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 
 
 def open_network(name: str) -> BayesNet:
-    examples = example_names()
+    examples = example_names(".bif")
     if name.lower() in examples:
         return example(name.lower())
     if not Path(name).suffix and not Path(name).exists():
@@ -25,7 +26,10 @@ def open_network(name: str) -> BayesNet:
             f"there is no file or example {name!r}{suggestion(name, examples)} The examples are "
             f"{listing(examples)}."
         )
-    return load(name)
+    model = load(name)
+    if not isinstance(model, BayesNet):
+        raise JpgmError(f"{name}: it holds {model!r}, and this command takes a Bayesian network.")
+    return model
 
 
 def parse_observations(net: BayesNet, observations: Sequence[str]) -> dict[str, str]:

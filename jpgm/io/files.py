@@ -1,31 +1,41 @@
-"""Reading and writing text files, plain or gzipped."""
+"""Reading and writing files, plain or gzipped."""
 
 import contextlib
 import gzip
 import io
+import itertools
 import os
 import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 import charset_normalizer
 
 from jpgm.core.errors import JpgmError, TooLargeError, format_bytes
 
+_BLOCK = 2**20
 
-def read_text(path: Path, most_bytes: int) -> str:
+
+def read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
         with gzip.open(path) if _is_gzip(path) else path.open("rb") as file:
-            data = file.read(most_bytes + 1)
+            # In blocks, because asking for the limit outright would reserve that much memory.
+            blocks = iter(lambda: file.read(_BLOCK), b"")
+            data = b"".join(itertools.islice(blocks, most_bytes // _BLOCK + 1))
     except (OSError, EOFError, zlib.error) as error:
         raise JpgmError(f"{path}: cannot read it: {getattr(error, 'strerror', None) or error}.") from None
     if len(data) > most_bytes:
         raise TooLargeError(
             f"{path}: it holds more than {format_bytes(most_bytes)}, the limit for this kind of file."
         )
+    return data
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    data = read_bytes(path, most_bytes)
     # Whatever is valid Unicode is taken as such: judged by looks, a few symbols can pass for Windows-1252.
     readings = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
     match = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
@@ -36,6 +46,14 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 @contextlib.contextmanager
 def write_whole(path: Path) -> Iterator[TextIO]:
+    with write_whole_bytes(path) as raw:
+        stream = gzip.GzipFile("", "wb", 6, raw, mtime=0) if _is_gzip(path) else raw
+        with io.TextIOWrapper(stream, encoding="utf-8", newline="") as file:
+            yield file
+
+
+@contextlib.contextmanager
+def write_whole_bytes(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, and move the file into place only once it is complete."""
     target = path.resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
@@ -45,9 +63,7 @@ def write_whole(path: Path) -> Iterator[TextIO]:
         with draft.open("xb") as raw:
             if target.exists():
                 shutil.copymode(target, draft)
-            stream = gzip.GzipFile("", "wb", 6, raw, mtime=0) if _is_gzip(path) else raw
-            with io.TextIOWrapper(stream, encoding="utf-8", newline="") as file:
-                yield file
+            yield raw
         os.replace(draft, target)
     except OSError as error:
         raise JpgmError(f"{path}: cannot write it: {error.strerror}.") from None

@@ -1,52 +1,51 @@
-"""Opening and saving models, by file extension, and the ready-made examples."""
+"""Opening and saving models, by file extension."""
 
 import os
-from importlib import resources
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.core.errors import JpgmError
+from jpgm.core.pytree import Pytree
+from jpgm.io import archive
 from jpgm.io.bif_reader import read_bif
 from jpgm.io.bif_writer import bif_lines
-from jpgm.io.files import read_text, write_whole
+from jpgm.io.files import read_bytes, read_text, write_whole, write_whole_bytes
 from jpgm.networks.bayes_net import BayesNet
 
-_MOST_BYTES = 256 * 2**20
+_MOST_TEXT_BYTES = 256 * 2**20
+_MOST_ARCHIVE_BYTES = 16 * 2**30
+_ARCHIVE = ".safetensors"
 
 
-def load(path: str | os.PathLike[str]) -> BayesNet:
-    """Read a model from a `.bif` or `.bif.gz` file."""
+def load(path: str | os.PathLike[str], *, classes: Iterable[type[Pytree]] = ()) -> Any:
+    """Read a `.safetensors`, `.bif` or `.bif.gz` file. `classes` are your own that the model uses."""
     file = _model_path(path)
-    return read_bif(read_text(file, _MOST_BYTES), str(file))
+    if file.suffix.lower() == _ARCHIVE:
+        return archive.from_bytes(read_bytes(file, _MOST_ARCHIVE_BYTES), str(file), classes)
+    return read_bif(read_text(file, _MOST_TEXT_BYTES), str(file))
 
 
-def save(model: BayesNet, path: str | os.PathLike[str]) -> None:
-    """Write a model to a `.bif` or `.bif.gz` file, whole or not at all."""
-    if not isinstance(model, BayesNet):
+def save(model: Pytree, path: str | os.PathLike[str]) -> None:
+    """Write any model to `.safetensors`, or a network to `.bif` or `.bif.gz`; whole or not at all."""
+    if not isinstance(model, archive.MODELS):
         raise JpgmError(
             f"model: expected a jpgm model, got a {type(model).__name__}; the order is save(model, path)."
         )
-    with write_whole(_model_path(path)) as file:
-        file.writelines(bif_lines(model))
-
-
-def example(name: str) -> BayesNet:
-    """Open a ready-made model: "sprinkler" or "burglar"."""
-    names = example_names()
-    if name not in names:
-        raise JpgmError(
-            f"there is no example {name!r}{suggestion(name, names)} The examples are {listing(names)}."
-        )
-    return read_bif((resources.files("jpgm.examples") / f"{name}.bif").read_text("utf-8"), name)
-
-
-def example_names() -> list[str]:
-    files = resources.files("jpgm.examples").iterdir()
-    return sorted(file.name.removesuffix(".bif") for file in files if file.name.endswith(".bif"))
+    file = _model_path(path)
+    if file.suffix.lower() == _ARCHIVE:
+        with write_whole_bytes(file) as binary:
+            binary.write(archive.to_bytes(model))
+    elif isinstance(model, BayesNet):
+        with write_whole(file) as text:
+            text.writelines(bif_lines(model))
+    else:
+        raise JpgmError(f"{path}: BIF holds only Bayesian networks; use a name that ends in {_ARCHIVE}.")
 
 
 def _model_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise JpgmError(f"path: expected a file name, got a {type(path).__name__}.")
-    if not os.fspath(path).lower().endswith((".bif", ".bif.gz")):
-        raise JpgmError(f"{path}: the name must end in .bif or .bif.gz.")
+    if not os.fspath(path).lower().endswith((_ARCHIVE, ".bif", ".bif.gz")):
+        raise JpgmError(f"{path}: the name must end in {_ARCHIVE}, .bif or .bif.gz.")
     return Path(path).expanduser()

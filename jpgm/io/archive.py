@@ -1,0 +1,129 @@
+"""Any model as a safetensors file, through its declared fields. Opening one runs no code from it.
+
+The tensor "manifest" is UTF-8 JSON that describes the model and names the tensors of its arrays.
+The metadata holds the format's version and a SHA-256 of all tensors.
+"""
+
+import dataclasses
+import hashlib
+import json
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.pytree import Pytree
+from jpgm.core.variables import Variables
+from jpgm.core.vocabulary import Vocabulary
+from jpgm.emissions.categorical import Categorical
+from jpgm.emissions.gaussian import Gaussian
+from jpgm.emissions.poisson import Poisson
+from jpgm.networks.bayes_net import BayesNet
+from jpgm.networks.structure import Structure
+from jpgm.sequences.arc_hmm import ArcHMM
+from jpgm.sequences.hmm import HMM
+from jpgm.sequences.markov_chain import MarkovChain
+
+VERSION = 1
+MODELS = (ArcHMM, BayesNet, HMM, MarkovChain)
+_BUILT_IN = (*MODELS, Categorical, Gaussian, Poisson)
+
+Tensors = dict[str, np.ndarray]
+
+
+def to_bytes(model: Pytree) -> bytes:
+    tensors: Tensors = {}
+    manifest = json.dumps(_describe(model, "model", tensors))
+    tensors["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
+    return safetensors.numpy.save(
+        tensors, {"format": "jpgm", "version": str(VERSION), "sha256": _checksum(tensors)}
+    )
+
+
+def from_bytes(data: bytes, source: str, classes: Iterable[type[Pytree]]) -> Any:
+    try:
+        tensors = safetensors.numpy.load(data)
+    except (SafetensorError, KeyError):
+        raise JpgmError(f"{source}: it is cut short, damaged, or not a safetensors file.") from None
+    metadata = json.loads(data[8 : 8 + struct.unpack("<Q", data[:8])[0]]).get("__metadata__") or {}
+    if metadata.get("format") != "jpgm":
+        raise JpgmError(f"{source}: it is a safetensors file, but jpgm did not save it.")
+    if metadata.get("version") != str(VERSION):
+        raise JpgmError(
+            f"{source}: it has format version {metadata.get('version')}, "
+            f"and this jpgm reads {VERSION}; upgrade jpgm."
+        )
+    if metadata.get("sha256") != _checksum(tensors):
+        raise JpgmError(f"{source}: it has been altered since it was saved; its checksum does not match.")
+    known = {_name_of(cls): cls for cls in (*_BUILT_IN, *classes)}
+    try:
+        return _rebuild(json.loads(tensors["manifest"].tobytes()), tensors, known)
+    except JpgmError as error:
+        raise JpgmError(f"{source}: {error}") from None
+
+
+def _describe(value: Any, path: str, tensors: Tensors) -> Any:
+    if isinstance(value, Pytree):
+        fields = {
+            name: _describe(getattr(value, name), f"{path}.{name}", tensors)
+            for name in _fields_of(type(value))
+        }
+        return {"class": _name_of(type(value)), "fields": fields}
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        # safetensors writes memory as it lies, whatever the strides.
+        tensors[path] = np.array(value, order="C")
+        return {"tensor": path}
+    if isinstance(value, Vocabulary):
+        return {"vocabulary": value.names}
+    if isinstance(value, Structure):
+        return {"states": dict(value.variables.states), "parents": value.parents}
+    if isinstance(value, tuple):
+        return [_describe(item, f"{path}.{index}", tensors) for index, item in enumerate(value)]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise JpgmError(
+        f"{path}: a {type(value).__name__} cannot be saved; use arrays, numbers, strings and tuples."
+    )
+
+
+def _rebuild(entry: Any, tensors: Tensors, known: dict[str, type[Pytree]]) -> Any:
+    match entry:
+        case {"class": name, "fields": fields}:
+            if name not in known:
+                raise JpgmError(f"it needs the class {name}; pass it as jpgm.load(path, classes=[...]).")
+            if set(fields) != set(_fields_of(known[name])):
+                raise JpgmError(f"its {name} has the fields {sorted(fields)}, and the class now has others.")
+            return known[name].from_fields(
+                **{field: _rebuild(value, tensors, known) for field, value in fields.items()}
+            )
+        case {"tensor": name}:
+            return jax.device_put(tensors[name])
+        case {"vocabulary": names}:
+            return Vocabulary(names)
+        case {"states": states, "parents": parents}:
+            return Structure(Variables(states), parents)
+        case list():
+            return tuple(_rebuild(item, tensors, known) for item in entry)
+    return entry
+
+
+def _name_of(cls: type) -> str:
+    """A user's class never passes for one of jpgm's with the same name."""
+    return f"jpgm.{cls.__name__}" if cls in _BUILT_IN else cls.__name__
+
+
+def _fields_of(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
+
+
+def _checksum(tensors: Tensors) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, tensor.dtype.name, tensor.shape]).encode())
+        digest.update(tensor.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,34 @@
+"""The ready-made models."""
+
+import json
+from importlib import resources
+from typing import Any
+
+from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.emissions.categorical import Categorical
+from jpgm.io.bif_reader import read_bif
+from jpgm.sequences.arc_hmm import ArcHMM
+from jpgm.sequences.hmm import HMM
+
+
+def example(name: str) -> Any:
+    """Open the network "sprinkler" or "burglar", the HMM "boxes", or the ArcHMM "soft-drinks"."""
+    networks = example_names(".bif")
+    names = sorted(networks + example_names(".json"))
+    if name not in names:
+        raise JpgmError(
+            f"there is no example {name!r}{suggestion(name, names)} The examples are {listing(names)}."
+        )
+    folder = resources.files("jpgm.examples")
+    if name in networks:
+        return read_bif((folder / f"{name}.bif").read_text("utf-8"), name)
+    parts = json.loads((folder / f"{name}.json").read_text("utf-8"))
+    chain = parts["initial"], parts["transition"]
+    if parts["model"] == "ArcHMM":
+        return ArcHMM(*chain, parts["probs"], parts["states"], parts["symbols"])
+    return HMM(*chain, Categorical(parts["probs"], parts["symbols"]), parts["states"])
+
+
+def example_names(suffix: str) -> list[str]:
+    files = resources.files("jpgm.examples").iterdir()
+    return sorted(file.name.removesuffix(suffix) for file in files if file.name.endswith(suffix))

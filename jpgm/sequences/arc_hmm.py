@@ -1,0 +1,87 @@
+"""The hidden Markov model that emits on its transitions."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, PRNGKeyArray
+
+from jpgm.chain import safe
+from jpgm.chain.scores import Scores
+from jpgm.core.checks import check_count
+from jpgm.core.probabilities import to_log_table
+from jpgm.core.ragged import Layout, Ragged
+from jpgm.core.tracing import has_tracers
+from jpgm.core.vocabulary import MISSING, optional_vocabulary
+from jpgm.emissions.categorical import Categorical
+from jpgm.sequences.drawing import draw
+from jpgm.sequences.emitting import Draw, EmittingModel
+
+
+class ArcHMM(EmittingModel):
+    """The move from state i to state j emits a symbol by probs[i, j]. T symbols have T + 1 states.
+
+    Its `emission` is a `Categorical` with a row for each arc, i * states + j.
+    """
+
+    transition_varies: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        initial: Any,
+        transition: Any,
+        probs: Any,
+        states: Iterable[str] | None = None,
+        symbols: Iterable[str] | None = None,
+    ) -> None:
+        self._set_chain(initial, transition, states)
+        log_probs = to_log_table("probs", probs, (self.num_states, self.num_states, "symbols"))
+        vocabulary = optional_vocabulary("symbols", symbols, log_probs.shape[-1])
+        emission = Categorical.from_fields(
+            log_probs=lax.collapse(log_probs, 0, 2), vocabulary=vocabulary, unseen_is_missing=False
+        )
+        vars(self).update(emission=emission)
+
+    @property
+    def probs(self) -> Any:
+        assert isinstance(self.emission, Categorical)
+        return self.emission.probs.reshape(self.num_states, self.num_states, -1)
+
+    def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
+        """`length` symbol ids, and one more state id."""
+        return Draw(*draw(_emit, self, key, length, num_samples, (1, 0)))
+
+    def predict_observations(self, x: Any, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
+        """The symbols' probabilities for each of the next steps."""
+        leaving = self._look_ahead(x, check_count("steps", steps))[..., :-1, :]
+        arcs = leaving[..., None] * jnp.exp(
+            jnp.expand_dims(self.log_transition, tuple(range(leaving.ndim - 1)))
+        )
+        return self.emission.forecast(arcs.reshape(*leaving.shape[:-1], -1))
+
+    def encode_steps(self, x: Ragged) -> Ragged:
+        # No symbol leads into the first state.
+        symbols = self.emission.encode(x)
+        source = np.insert(np.arange(len(symbols)), x.layout.starts, len(symbols))
+        padded = (jnp if has_tracers(symbols) else np).append(symbols, np.int32(MISSING))
+        return Ragged((padded[source], None), Layout(x.lengths + 1))
+
+    def score_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        arcs = self._log_emissions(observed).reshape(*shape, self.num_states, self.num_states)
+        return self.log_transition[None, None] + arcs, jnp.zeros(arcs.shape[:-1], arcs.dtype)
+
+    def expected_counts(
+        self, scores: Scores, observed: Array, real: Array, share: Array | None
+    ) -> tuple[Array, Array, Any, Array]:
+        pairs, marginals, terms = safe.pair_marginals(scores)
+        return marginals, pairs.sum(axis=(0, 1)), self._statistics(observed, real, pairs, share), terms
+
+    def __repr__(self) -> str:
+        return f"ArcHMM({self.num_states} states)"
+
+
+def _emit(model: ArcHMM, key: PRNGKeyArray, paths: Array) -> tuple[Array, Array]:
+    arcs = paths[:, :-1] * model.num_states + paths[:, 1:]
+    return paths, model.emission.sample(key, arcs.ravel()).reshape(arcs.shape)

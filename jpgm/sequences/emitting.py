@@ -1,0 +1,80 @@
+"""What the chain models with emissions share."""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jpgm.core.impossible import report_impossible
+from jpgm.core.ragged import Ragged, as_ragged
+from jpgm.core.tracing import has_tracers
+from jpgm.emissions.base import Emission, fill_missing, find_missing
+from jpgm.sequences import stream
+from jpgm.sequences.base import ChainModel, Steps
+
+
+class Draw(NamedTuple):
+    states: Array
+    observations: Any
+
+
+class EmittingModel(ChainModel):
+    emission: Emission
+
+    emission_field: ClassVar[str | None] = "emission"
+
+    @property
+    def num_parameters(self) -> int:
+        return super().num_parameters + self.emission.num_parameters
+
+    def encode(self, x: Any) -> Any:
+        """Turn symbols' names into ids, which can pass through `jit`."""
+        values = self.emission.decode(self.emission.encode(as_ragged("x", x)))
+        return Ragged(values, x.layout) if isinstance(x, Ragged) else values
+
+    def start_stream(self) -> stream.Stream:
+        """The state of a filter that has seen nothing."""
+        return stream.start(self)
+
+    def advance(self, state: stream.Stream, observation: Any) -> stream.Stream:
+        """Filter one more observation."""
+        state = stream.advance(self, state, self.emission.encode(as_ragged("observation", [observation])))
+        if not has_tracers(state):
+            report_impossible(np.isneginf(np.atleast_1d(state.log_prob)), batched=False)
+        return state
+
+    def count_observed(self, values: Steps) -> int:
+        return int(np.sum(~find_missing(values[0])))
+
+    def with_emission_updated(self, statistics: Any, pseudocount: Array) -> Self:
+        return self.replace(
+            emission=self.emission.update(self.emission.with_pseudocounts(statistics, pseudocount))
+        )
+
+    def with_emission_moved(self, step: Self) -> Self:
+        return self.replace(emission=self.emission.moved(step.emission))
+
+    def emission_log_prior(self, pseudocount: Array) -> Any:
+        return self.emission.log_prior(pseudocount)
+
+    def prior_terms(self, observed: Array, shape: tuple[int, ...]) -> Any:
+        return (
+            self.score_observations(observed, shape)[1].sum(axis=-1)
+            if self.emission.prior_follows_data
+            else 0.0
+        )
+
+    def learnt(self) -> Self:
+        return self.replace(emission=self.emission.learnt())
+
+    def _log_emissions(self, observed: Array) -> Array:
+        x, missing = fill_missing(lax.collapse(observed, 0, 2))
+        return jnp.where(missing[:, None], 0, self.emission.log_prob(x))
+
+    def _statistics(self, observed: Array, real: Array, weights: Array, share: Array | None) -> Any:
+        x, missing = fill_missing(lax.collapse(observed, 0, 2))
+        weights = weights.reshape(len(x), -1)
+        if share is not None and self.emission.prior_follows_data:
+            weights = weights + share
+        return self.emission.statistics(x, jnp.where((real.ravel() & ~missing)[:, None], weights, 0))

@@ -1,0 +1,52 @@
+"""Filtering one observation at a time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jpgm.chain import safe
+from jpgm.core import wide
+from jpgm.core.pytree import Pytree
+
+
+class Stream(Pytree):
+    """`filtered` is P(state now | everything so far), and `log_prob` is log P(everything so far)."""
+
+    filtered: Float[Array, " state"]
+    log_prob: Float[Array, ""]
+    alpha: wide.Wide
+    started: Bool[Array, ""]
+    rounding: Float[Array, ""]
+
+
+@jax.jit
+def start(model: Any) -> Stream:
+    zero = jnp.zeros((), model.log_initial.dtype)
+    return Stream(
+        jnp.exp(model.log_initial), zero, wide.from_log(model.log_initial[None]), jnp.array(False), zero
+    )
+
+
+@jax.jit
+def advance(model: Any, stream: Stream, observed: Array) -> Stream:
+    transition, evidence = model.score_observations(observed[None], (1, 1))
+    # In an HMM the first symbol comes before any move; in an ArcHMM it comes with one.
+    move = (
+        transition[0, 0]
+        if model.transition_varies
+        else jnp.where(stream.started, transition, jnp.log(jnp.eye(model.num_states)))
+    )
+    alpha, filtered, log_sum = safe.advance(stream.alpha, move, evidence[0])
+    # Kahan's summation: a plain float32 total would drift over a long stream.
+    term = log_sum[0] - stream.rounding
+    total = stream.log_prob + term
+    return Stream(
+        filtered[0],
+        total,
+        alpha,
+        jnp.array(True),
+        jnp.where(jnp.isfinite(total), (total - stream.log_prob) - term, 0),
+    )
