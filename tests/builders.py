@@ -1,6 +1,8 @@
-"""Networks for tests, as the three dicts that `BayesNet.from_tables` takes."""
+"""Models for tests. A network is the three dicts that `BayesNet.from_tables` takes."""
 
 import numpy as np
+
+import jpgm
 
 BINARY = ("f", "t")
 
@@ -46,3 +48,18 @@ def grid(side, deterministic=False):
 
 def xor():
     return binary_network({"c": ["a", "b"]}, {"a": 0.3, "b": 0.5, "c": [[0, 1], [1, 0]]})
+
+
+def random_gaussian(kind, shift=0.0):
+    """Two states in three dimensions: the emission, its means, and its covariances as full matrices."""
+    rng = np.random.default_rng(0)
+    mean, roots = shift + rng.normal(size=(2, 3)), rng.normal(size=(2, 3, 5)) / 2
+    full = roots @ roots.mT
+    variances = np.einsum("sii->si", full)
+    given, matrices = {
+        "full": (full, full),
+        "diagonal": (variances, full * np.eye(3)),
+        "spherical": (variances[:, 0], variances[:, :1, None] * np.eye(3)),
+        "tied": (full[0], full[[0, 0]]),
+    }[kind]
+    return jpgm.Gaussian(mean, given, kind), mean, matrices

@@ -15,13 +15,16 @@ settings.load_profile("jpgm")
 
 
 @pytest.fixture(scope="session")
-def networks_folder():
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data" / "networks"
+def data_folder():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "needs the published networks in ../shared/data/networks"
-        )
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the published data in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def networks_folder(data_folder):
+    return data_folder / "networks"
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +35,11 @@ def published(networks_folder):
 @pytest.fixture
 def sprinkler():
     return jpgm.example("sprinkler")
+
+
+@pytest.fixture
+def boxes():
+    return jpgm.example("boxes")
 
 
 @pytest.fixture

@@ -22,8 +22,17 @@ class Subject(NamedTuple):
     batch: np.ndarray
     bad_id: np.ndarray
     bad_inputs: list
+    as_batch: Callable = lambda rows: rows
 
 
+def chain_subject(build):
+    batch = np.array([[-1, -1, -1, 2], [0, -1, 1, -1], [-1, 1, 2, 2]])
+    bad_inputs = [np.zeros(4), np.full(4, -2), np.zeros((2, 4), int), "ab", 1, {"a": 1}]
+    return Subject(build, batch, np.array([0, 7, -1, -1]), bad_inputs, jpgm.Ragged.from_list)
+
+
+CHAIN = [0.55, 0.45, 0], [[0.63, 0.37, 0], [0.11, 0.68, 0.21], [0.26, 0.17, 0.57]]
+PROBS = np.random.default_rng(0).dirichlet(np.ones(3), (3, 3))
 SUBJECTS = {
     "BayesNet": Subject(
         build=lambda: jpgm.BayesNet.from_tables(*random_network(3, 5, sizes=(2, 3), zeros=0.3)),
@@ -31,6 +40,9 @@ SUBJECTS = {
         bad_id=np.array([-1, 7, -1, -1, -1]),
         bad_inputs=[np.zeros(4, int), np.zeros(5), np.full(5, -2), "v0", {"v9": "s0"}],
     ),
+    "MarkovChain": chain_subject(lambda: jpgm.MarkovChain(*CHAIN)),
+    "HMM": chain_subject(lambda: jpgm.HMM(*CHAIN, jpgm.Categorical(PROBS[0]))),
+    "ArcHMM": chain_subject(lambda: jpgm.ArcHMM(*CHAIN, PROBS)),
 }
 VERBS = ["log_prob", "marginals", "mode"]
 
@@ -40,12 +52,19 @@ def subject(request):
     return SUBJECTS[request.param]
 
 
-def call(verb):
-    return lambda model, x: getattr(model, verb)(x)
+def on_batch(subject, verb):
+    """A query on rows, whose result is one array with the rows first."""
+
+    def query(model, rows):
+        result = getattr(model, verb)(subject.as_batch(rows))
+        (array,) = jax.tree.leaves(result)
+        return array.reshape(len(rows), -1, *array.shape[1:]) if isinstance(result, jpgm.Ragged) else array
+
+    return query
 
 
-def assert_trees_close(actual, expected, **tolerance):
-    jax.tree.map(lambda a, b: assert_allclose(a, b, **tolerance), actual, expected)
+def on_one(verb):
+    return lambda model, x: jax.tree.leaves(getattr(model, verb)(x))[0]
 
 
 def test_every_model_class_is_a_subject():
@@ -54,27 +73,30 @@ def test_every_model_class_is_a_subject():
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_bare_jit_and_vmap_agree(subject, verb):
-    model, query = subject.build(), call(verb)
+    model, query = subject.build(), on_batch(subject, verb)
     bare = query(model, subject.batch)
-    assert_trees_close(jax.jit(query)(model, subject.batch), bare, atol=1e-6)
-    assert_trees_close(jax.jit(lambda: query(model, subject.batch))(), bare, atol=1e-6)
-    assert_trees_close(jax.vmap(query, (None, 0))(model, subject.batch), bare, atol=1e-6)
-    assert_trees_close(query(model, subject.batch[1]), jax.tree.map(lambda x: x[1], bare), atol=1e-6)
+    assert_allclose(jax.jit(query)(model, subject.batch), bare, atol=1e-6)
+    assert_allclose(jax.jit(lambda: query(model, subject.batch))(), bare, atol=1e-6)
+    assert_allclose(jax.vmap(on_one(verb), (None, 0))(model, subject.batch), bare, atol=1e-6)
+    assert_allclose(on_one(verb)(model, subject.batch[1]), bare[1], atol=1e-6)
 
 
 def test_models_stack_under_vmap(subject):
-    model = subject.build()
+    model, query = subject.build(), on_batch(subject, "log_prob")
     stacked = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), model)
     assert_allclose(
-        jax.vmap(call("log_prob"), (0, None))(stacked, subject.batch)[1],
-        model.log_prob(subject.batch),
+        jax.vmap(query, (0, None))(stacked, subject.batch)[1],
+        query(model, subject.batch),
         atol=1e-6,
     )
 
 
 def test_draws_follow_the_key_and_compile(subject):
     model, x = subject.build(), subject.batch[1]
-    for draw in (lambda m, key: m.sample(key, 50), lambda m, key: m.sample_posterior(key, x, 50)):
+    for draw in (
+        lambda m, key: jax.tree.leaves(m.sample(key, 50))[-1],
+        lambda m, key: m.sample_posterior(key, x, 50),
+    ):
         keys = jax.random.split(jax.random.key(1))
         assert_array_equal(jax.jit(draw)(model, keys[0]), draw(model, keys[0]))
         assert_array_equal(jax.vmap(draw, (None, 0))(model, keys)[1], draw(model, keys[1]))
@@ -87,9 +109,9 @@ def test_gradients_match_finite_differences_and_vanish_at_zeros(subject, verb):
         model, rng = subject.build(), np.random.default_rng(0)
 
         def loss(model):
-            return sum(jnp.sin(3 * leaf).sum() for leaf in jax.tree.leaves(call(verb)(model, subject.batch)))
+            return jnp.sin(3 * on_batch(subject, verb)(model, subject.batch)).sum()
 
-        gradient = jax.grad(loss)(model)
+        gradient = jax.jit(jax.grad(loss))(model)
         direction = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), model)
         ahead, behind = (jax.tree.map(lambda x, d, h=h: x + h * d, model, direction) for h in (1e-6, -1e-6))
         slope = sum(jax.tree.leaves(jax.tree.map(jnp.vdot, gradient, direction)))
@@ -106,16 +128,16 @@ def test_models_are_immutable_and_survive_round_trips(subject):
     leaves, structure = jax.tree.flatten(model)
     assert structure == jax.tree.structure(subject.build())
     for copy in (jax.tree.unflatten(structure, leaves), pickle.loads(pickle.dumps(model))):
-        assert_array_equal(copy.log_prob(subject.batch), model.log_prob(subject.batch))
+        assert_array_equal(copy.log_prob(subject.batch[1]), model.log_prob(subject.batch[1]))
     with pytest.raises(dataclasses.FrozenInstanceError):
         setattr(model, dataclasses.fields(model)[0].name, None)
 
 
 @pytest.mark.parametrize("verb", ["log_prob", "marginals"])
 def test_float32_agrees_with_float64(subject, verb):
-    (single,) = jax.tree.leaves(call(verb)(subject.build(), subject.batch))
+    single = on_batch(subject, verb)(subject.build(), subject.batch)
     with jax.enable_x64():
-        (double,) = jax.tree.leaves(call(verb)(subject.build(), subject.batch))
+        double = on_batch(subject, verb)(subject.build(), subject.batch)
     assert (single.dtype, double.dtype) == (np.float32, np.float64)
     assert_allclose(single, double, atol=1e-5)
 
@@ -124,13 +146,11 @@ def test_float32_agrees_with_float64(subject, verb):
 def test_bad_input_is_refused(subject, verb):
     for bad in (subject.bad_id, *subject.bad_inputs):
         with pytest.raises(jpgm.JpgmError):
-            call(verb)(subject.build(), bad)
+            on_one(verb)(subject.build(), bad)
 
 
 @pytest.mark.parametrize("verb", ["log_prob", "marginals"])
 def test_a_bad_id_under_a_trace_gives_nan_in_its_own_row(subject, verb):
-    (result,) = jax.tree.leaves(
-        jax.jit(call(verb))(subject.build(), np.stack([subject.bad_id, *subject.batch[1:]]))
-    )
+    result = jax.jit(on_batch(subject, verb))(subject.build(), np.stack([subject.bad_id, *subject.batch[1:]]))
     assert np.isnan(result[0]).all()
     assert np.isfinite(result[1:]).all()

@@ -17,12 +17,13 @@ def name_of(path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=name_of
 )
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     script = tmp_path / "examples.py"
     script.write_text(
         "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), "utf-8"
     )
-    assert "net" in runpy.run_path(str(script))
+    assert "jpgm" in runpy.run_path(str(script))
 
 
 def test_links_lead_somewhere():

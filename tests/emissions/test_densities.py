@@ -1,0 +1,76 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import jpgm
+from tests.builders import random_gaussian
+
+KINDS = ["full", "diagonal", "spherical", "tied"]
+
+
+def alone(emission):
+    return jpgm.HMM([1], [[1]], emission)
+
+
+def test_a_large_count():
+    assert_allclose(alone(jpgm.Poisson([1_000_500])).log_prob([1_000_000]), -7.951652, rtol=1e-6)
+
+
+def test_poisson_matches_scipy_at_every_size():
+    counts = np.array([0, 1, 2, 15, 16, 17, 90, 100, 111, 5000, 10**6, 10**7])
+    rates = np.array([0, 2.0**-40, 0.5, 16, 100, 5050, 1_003_000])
+    found = jpgm.Poisson(rates).log_prob(counts.astype(np.float32))
+    assert_allclose(found, stats.poisson.logpmf(counts[:, None], rates), rtol=1e-5, atol=1e-5)
+
+
+def test_a_missing_component():
+    hmm = alone(jpgm.Gaussian([[0, 0]], [[[2, 1], [1, 2]]]))
+    assert_allclose(hmm.log_prob([[1, np.nan]]), -1.515512, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gaussians_match_scipy_far_from_the_origin_and_with_gaps(kind):
+    emission, mean, covariance = random_gaussian(kind, shift=1e9)
+    complete = 1e9 + np.random.default_rng(1).normal(size=(12, 3))
+    gappy = np.where(np.arange(12)[:, None] % 7 >> np.arange(3) & 1, np.nan, complete)
+    for x in (complete, gappy):
+        expected = [
+            [
+                stats.multivariate_normal(m[seen], c[np.ix_(seen, seen)]).logpdf(point[seen])
+                for m, c in zip(mean, covariance, strict=True)
+            ]
+            for point, seen in zip(x, ~np.isnan(x), strict=True)
+        ]
+        encoded = emission.encode(jpgm.Ragged.from_list([x]))
+        assert_allclose(jax.jit(jpgm.Gaussian.log_prob)(emission, encoded), expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["full", "diagonal"])
+def test_draws_have_the_predicted_moments(kind, key):
+    emission, mean, covariance = random_gaussian(kind, shift=1e9)
+    hmm = jpgm.HMM([0.3, 0.7], np.eye(2), emission)
+    centre = np.array([0.3, 0.7]) @ mean
+    spread = np.einsum("s,sij->ij", hmm.initial, covariance + np.einsum("si,sj->sij", *[mean - centre] * 2))
+    predicted = hmm.predict_observations([])
+    assert_allclose(predicted.mean[0] - centre, 0, atol=1e-4)
+    drawn = hmm.sample(key, 1, 60_000).observations[:, 0]
+    assert_allclose(drawn.mean(axis=0) - predicted.mean[0], 0, atol=0.04)
+    assert_allclose(np.cov(drawn.T), predicted.covariance[0], atol=0.1)
+    assert_allclose(predicted.covariance[0], spread, atol=1e-4)
+
+
+def test_bad_parameters_and_values_are_named():
+    for call, message in [
+        (lambda: jpgm.Gaussian([0, 1], [1, 0]), "must be positive"),
+        (lambda: jpgm.Gaussian([[0, 0]], [[[1, 2], [2, 1]]]), "not positive definite"),
+        (lambda: jpgm.Gaussian([[0, 0]], [[[1, 0.5], [0, 1]]]), "not symmetric"),
+        (lambda: jpgm.Gaussian(np.zeros((2, 2)), [[2, 1], [1, 2]]), "diagonal or tied"),
+        (lambda: jpgm.Poisson([-1]), "not negative"),
+        (lambda: alone(jpgm.Poisson([1])).log_prob([1, 2.5]), "step 1 is 2.5, which is not a count"),
+        (lambda: alone(jpgm.Gaussian([0], [1])).log_prob([1, np.inf]), "step 1 is infinite"),
+        (lambda: alone(jpgm.Gaussian([0], [1])).log_prob(np.zeros((4, 2))), r"expected the shape \[steps\]"),
+    ]:
+        with pytest.raises(jpgm.JpgmError, match=message):
+            call()

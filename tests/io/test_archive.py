@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jpgm
+from jpgm.io import archive
+
+SAVED = Path(__file__).parent / "saved"
+# Files that a release wrote. They are never rewritten, as every later release must open them.
+KNOWN = {
+    "v1-sprinkler": ({"grass": "wet"}, np.log(0.44838)),
+    "v1-weather": (["rain", "sun", "sun"], np.log(0.8 * 0.5 * 0.9)),
+    "v1-boxes": (["red", "white", "red"], np.log(0.130218)),
+    "v1-gaussian": ([[1e9 + 1, np.nan]], -1.515512),
+    "v1-poisson": ([1_000_000], -7.951652),
+    "v1-soft-drinks": (["lemonade", "iced tea", "cola"], np.log(0.0315)),
+}
+
+
+class Exponential(jpgm.Emission):
+    rate: jax.Array
+
+    def log_prob(self, x):
+        return jax.numpy.log(self.rate)[None] - x[:, None] * self.rate[None]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_released_files_open_and_survive_another_round(name, path):
+    model, (x, expected) = jpgm.load(SAVED / f"{name}.safetensors"), KNOWN[name]
+    assert_allclose(model.log_prob(x), expected, rtol=1e-5)
+    jpgm.save(model, path)
+    jax.tree.map(assert_array_equal, jpgm.load(path), model)
+
+
+def test_every_model_class_has_a_saved_file():
+    saved = {type(jpgm.load(SAVED / f"{name}.safetensors")).__name__ for name in KNOWN}
+    assert saved == {name for name in jpgm.__all__ if hasattr(getattr(jpgm, name), "mode")}
+
+
+def test_any_names_and_tiny_probabilities_are_kept(path):
+    names = ["词", 'a "b"\n', "\udc80", *map(str, range(50_000))]
+    probs = np.append(1, np.full(len(names) - 1, 1e-60))[None]
+    jpgm.save(jpgm.HMM([1], [[1]], jpgm.Categorical(probs, names)), path)
+    emission = jpgm.load(path).emission
+    assert list(emission.symbols) == names
+    assert_allclose(emission.probs, probs, rtol=1e-5)
+
+
+def test_a_class_of_your_own_must_be_passed_in(path):
+    jpgm.save(jpgm.HMM([1], [[1]], Exponential(np.array([2.0]))), path)
+    with pytest.raises(jpgm.JpgmError, match="needs the class Exponential"):
+        jpgm.load(path)
+    assert_allclose(jpgm.load(path, classes=[Exponential]).log_prob([1.0]), np.log(2) - 2, rtol=1e-6)
+
+
+def test_no_cut_or_altered_file_opens_as_another_model(boxes, path):
+    whole = archive.to_bytes(boxes)
+    for at in range(0, len(whole), 3):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(jpgm.JpgmError, match=path.name):
+                jpgm.load(path)
+
+
+def test_newer_and_foreign_files_are_named_as_such(boxes, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "VERSION", 99)
+        jpgm.save(boxes, path)
+    with pytest.raises(jpgm.JpgmError, match=r"version 99.*upgrade jpgm"):
+        jpgm.load(path)
+    safetensors.numpy.save_file({"weights": np.zeros(2)}, path)
+    with pytest.raises(jpgm.JpgmError, match="jpgm did not save it"):
+        jpgm.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(boxes, path):
+    jpgm.save(boxes, path)
+    before = path.read_bytes()
+    with pytest.raises(jpgm.JpgmError, match="cannot be saved"):
+        jpgm.save(boxes.replace(emission=Exponential(print)), path)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
