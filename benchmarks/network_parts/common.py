@@ -2,8 +2,6 @@
 
 import gzip
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +23,6 @@ def by_name(net: jpgm.BayesNet, row: np.ndarray) -> dict[str, str]:
     return {
         name: net.states[name][state] for name, state in zip(net.variables, row, strict=True) if state >= 0
     }
-
-
-def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(work(*arguments, **options))
-    return result, time.perf_counter() - start
 
 
 def unzip(path: Path, folder: str) -> Path:

@@ -13,7 +13,8 @@ import numpy as np
 import pyagrum
 
 import jpgm
-from benchmarks.network_parts.common import load_in_pyagrum, make_cases, pyagrum_marginals, timed
+from benchmarks.network_parts.common import load_in_pyagrum, make_cases, pyagrum_marginals
+from benchmarks.timing import timed
 
 COLUMNS = ("network", "blocks", "jpgm s", "compile s", "pyAgrum s", "pyAgrum's error", "ratio")
 NETWORKS = ("alarm", "hepar2")

@@ -1,6 +1,5 @@
 """Peak memory for a million cases through the command line."""
 
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -11,18 +10,12 @@ import numpy as np
 import pandas as pd
 
 import jpgm
-from benchmarks.network_parts.common import make_cases, timed
+from benchmarks.network_parts.common import make_cases
+from benchmarks.timing import timed, with_peak_megabytes
 
 COLUMNS = ("network", "observed", "input MB", "peak MB", "seconds")
 NETWORKS = ("alarm",)
 _CASES = 1_000_000
-
-# A child's peak starts at its parent's size, so the parent that asks for it has to be small.
-_PEAK_KILOBYTES = """
-import resource, subprocess, sys
-subprocess.check_call(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def measure(path: Path) -> Iterator[list[str]]:
@@ -32,12 +25,12 @@ def measure(path: Path) -> Iterator[list[str]]:
             cases, output = Path(folder, "cases.csv"), Path(folder, "out.csv")
             net.decode(rows).to_csv(cases, index_label="id")
             command = [sys.executable, "-m", "jpgm", "query", path, "--evidence", cases, "--output", output]
-            peak, seconds = timed(subprocess.check_output, [sys.executable, "-c", _PEAK_KILOBYTES, *command])
+            (_, peak), seconds = timed(with_peak_megabytes, command)
             last = pd.read_csv(output, skiprows=range(1, _CASES - 999)).to_numpy()[:, 1:-1]
             np.testing.assert_allclose(last, net.marginals(np.asarray(rows)[-1000:]).array, atol=1e-5)
             yield [
                 label,
                 f"{cases.stat().st_size / 1e6:.0f}",
-                f"{int(peak) * 1024 / 1e6:,.0f}",
+                f"{peak:,.0f}",
                 f"{seconds:.0f}",
             ]

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import jpgm
-from benchmarks.network_parts.common import by_name, make_cases, timed, unzip
+from benchmarks.network_parts.common import by_name, make_cases, unzip
+from benchmarks.timing import timed
 
 COLUMNS = ("network", "jpgm s", "of which XLA compiling s", "pgmpy s", "ratio", "pgmpy, one marginal only s")
 NETWORKS = ("alarm", "andes", "pigs")
