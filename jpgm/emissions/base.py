@@ -5,13 +5,15 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
+from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree
 from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.vocabulary import fill_gaps
 
 Observations = Array
 Weights = Float[Array, "step state"]
@@ -21,11 +23,18 @@ class Emission(Pytree):
     """A distribution for each state. Annotated attributes are its parameters, with states first.
 
     Inference needs only `log_prob`. Baum-Welch adds `statistics` and `update`, learning from
-    scratch adds `blank`, and drawing adds `sample`. None of them is ever shown a missing step.
+    scratch adds `blank`, and drawing adds `sample`. A missing step is shown to them as an
+    observed one, whose score and weight are then ignored.
     """
 
     # Whether pseudocounts are observations spread like the data, or are left to `with_pseudocounts`.
     prior_follows_data: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        # A list would be a pytree of single numbers.
+        for name, value in vars(self).items():
+            if isinstance(value, list):
+                vars(self)[name] = as_leaf(as_numbers(name, value))
 
     def log_prob(self, x: Observations) -> Float[Array, "step state"]:
         raise self._lacks("log_prob")
@@ -85,6 +94,10 @@ class Emission(Pytree):
         """Whether a state owes its likelihood to having shrunk onto a few points."""
         return False
 
+    def for_data(self, x: Ragged) -> Self:
+        """The emission as fitting to this data takes it over."""
+        return self
+
     def learnt(self) -> Self:
         """The emission as fitting hands it over."""
         return self
@@ -101,13 +114,16 @@ def find_missing(x: Any) -> Bool[Array, " step"]:
 
 
 def fill_missing(x: Observations) -> tuple[Observations, Bool[Array, " step"]]:
-    """Put a harmless value in the missing steps, so that no NaN reaches a gradient."""
+    """Put an observed value in the missing steps, so that no NaN reaches a gradient."""
     missing = find_missing(x)
-    return jnp.where(missing.reshape(-1, *[1] * (x.ndim - 1)), int(x.dtype.kind == "f"), x), missing
+    filler = jnp.where(missing.all(), int(x.dtype.kind == "f"), lax.stop_gradient(x[jnp.argmin(missing)]))
+    return jnp.where(missing.reshape(-1, *[1] * (x.ndim - 1)), filler[None], x), missing
 
 
 def numeric_values(x: Ragged) -> Any:
     values = x.values
+    if values.dtype.kind == "O":
+        values = fill_gaps(values, np.nan)
     if values.dtype.kind in "OUSc":
         raise JpgmError(f"x: expected numbers, with NaN for missing; got {values.dtype} values.")
     if has_tracers(values):

@@ -9,9 +9,10 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
+from jpgm.core.errors import warn
 from jpgm.core.pytree import static
 from jpgm.core.ragged import Ragged
-from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids
+from jpgm.core.vocabulary import Vocabulary, check_order, find_gaps, optional_vocabulary, survey, to_ids
 from jpgm.emissions.base import Emission, Weights
 
 _EMBEDDING = 16
@@ -35,13 +36,14 @@ class Categorical(Emission):
     ) -> None:
         log_probs = probabilities.to_log_table("probs", probs, ("states", "symbols"))
         vocabulary = optional_vocabulary("symbols", symbols, log_probs.shape[1])
+        check_order("probs", probs, None, vocabulary)
         vars(self).update(
             log_probs=log_probs, vocabulary=vocabulary, unseen_is_missing=bool(unseen_is_missing)
         )
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int, num_symbols: int | None = None) -> Self:
-        names, count = survey("x", x, num_symbols)
+        names, count = survey("x", x, num_symbols, "num_symbols")
         return cls(np.full((num_states, count), 1 / count), names)
 
     @property
@@ -104,6 +106,14 @@ class Categorical(Emission):
 
     def moved(self, step: Self) -> Self:
         return self.replace(log_probs=probabilities.moved(self.log_probs, step.log_probs))
+
+    def for_data(self, x: Ragged) -> Self:
+        if self.unseen_is_missing:
+            ids, given = self.encode(x), ~find_gaps(x.values)
+            never = np.append(np.isneginf(self.log_probs).all(axis=0), True)
+            if count := int(np.sum(never[ids] & given)):
+                warn(f"x: {count:,} steps hold symbols that the model never emits, so they count as missing.")
+        return self
 
     def learnt(self) -> Self:
         return self.replace(unseen_is_missing=True)

@@ -15,13 +15,14 @@ from jaxtyping import Float
 
 from jpgm.emissions.base import Weights
 
-Points = Float[Array, "step dim"]
-Means = Float[Array, "state dim"]
+# Steps and means have two parts, [high, low], whose sum keeps the digits of data far from zero.
+Points = Float[Array, "step 2 dim"]
+Means = Float[Array, "state 2 dim"]
+Scales = Float[Array, "state dim"]
 Factors = Float[Array, "state dim dim"]
+Floor = Float[Array, " dim"]
 
-# No standard deviation is fitted below this share of the data's own.
-FLOOR = 1e-5
-# Nor does one update shrink a variance by more than float32 can resolve; the next update goes on from there.
+# One update shrinks no variance by more than float32 can resolve; the next goes on from there.
 _MOST_SHRINKING = 1e-5
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -34,53 +35,60 @@ class Sums(NamedTuple):
     second: Array
 
 
-def aligned_log_prob(x: Points, mean: Means, scale: Means) -> Float[Array, "step state"]:
+def shifted(mean: Means, shift: Scales) -> Means:
+    """Add to a mean, and keep in its low part what rounding takes from the high one."""
+    high, low = mean[:, 0], mean[:, 1] + shift
+    total = lax.optimization_barrier(high + low)
+    return jnp.stack([total, low - (total - high)], axis=1)
+
+
+def aligned_log_prob(x: Points, mean: Means, scale: Scales) -> Float[Array, "step state"]:
     def term(x: Array, mean: Array, scale: Array) -> Array:
-        seen = ~jnp.isnan(x)[:, None]
-        z = (jnp.where(seen, x[:, None], 0) - mean[None]) * (1 / scale)[None]
+        seen = ~jnp.isnan(x[0])[:, None]
+        z = _gap(jnp.where(seen[None], x[:, :, None], 0), mean[:, None]) * (1 / scale)[None]
         return jnp.where(seen, -0.5 * z**2 - (jnp.log(scale) + _HALF_LOG_TWO_PI)[None], 0)
 
     return _sum_over_dims(term, x.T, mean.T, scale.T)
 
 
-def aligned_sums(x: Points, weights: Weights, mean: Means, scale: Means) -> Sums:
+def aligned_sums(x: Points, weights: Weights, mean: Means, scale: Scales) -> Sums:
     def one_block(block: tuple[Points, Weights]) -> Sums:
-        x, weights = block[0][:, :, None], block[1][:, None]
-        z = jnp.where(jnp.isnan(x), 0, (x - mean.T[None]) * (1 / scale).T[None])
-        terms = jnp.where(jnp.isnan(x), 0, weights), weights * z, weights * z * z
+        x, weights = block[0].swapaxes(0, 1)[..., None], block[1][:, None]
+        missing = jnp.isnan(x[0])
+        z = jnp.where(missing, 0, _gap(x, mean.transpose(1, 2, 0)[:, None]) * (1 / scale).T[None])
+        terms = jnp.where(missing, 0, weights), weights * z, weights * z * z
         return Sums(*(term.sum(axis=0) for term in terms))
 
     # A block's [step, dim, state] arrays stay in the cache.
-    size = min(max(2**15 // mean.size, 16), len(x))
-    blocks = [jnp.pad(a, [(0, -len(x) % size), (0, 0)]).reshape(-1, size, a.shape[1]) for a in (x, weights)]
-    return jax.tree.map(lambda sums: sums.sum(axis=0).T, lax.map(one_block, tuple(blocks)))
+    size = min(max(2**15 // scale.size, 16), len(x))
+    blocks = tuple(
+        jnp.pad(a, [(0, -len(x) % size)] + [(0, 0)] * (a.ndim - 1)).reshape(-1, size, *a.shape[1:])
+        for a in (x, weights)
+    )
+    return jax.tree.map(lambda sums: sums.sum(axis=0).T, lax.map(one_block, blocks))
 
 
-def aligned_update(sums: Sums, mean: Means, scale: Means, spherical: bool) -> tuple[Means, Means]:
-    weight = jnp.where(sums.weight > 0, sums.weight, 1)
-    shift, second = sums.first / weight, sums.second / weight
-    new_mean = mean + scale * shift
-    variance = jnp.maximum(second - shift**2, _MOST_SHRINKING * second)
-    spread = _spread(sums.weight, new_mean, scale * jnp.sqrt(variance))
+def aligned_update(
+    sums: Sums, mean: Means, scale: Scales, floor: Floor, spherical: bool
+) -> tuple[Means, Scales]:
     has_data = sums.weight > 0
+    weight = jnp.where(has_data, sums.weight, 1)
+    shift, second = sums.first / weight, sums.second / weight
+    variance = jnp.maximum(second - shift**2, _MOST_SHRINKING * second)
     if spherical:
         total = sums.weight.sum(axis=1, keepdims=True)
-        variance, has_data, spread = (
-            (sums.weight * variance).sum(axis=1, keepdims=True) / total,
-            total > 0,
-            spread.max(keepdims=True),
-        )
-    new_scale = jnp.maximum(scale * jnp.sqrt(variance), jnp.minimum(FLOOR * spread[None], scale))
-    return new_mean, jnp.where(has_data & (spread > 0)[None], new_scale, scale)
+        variance, has_data = (sums.weight * variance).sum(axis=1, keepdims=True) / total, total > 0
+    new_scale = jnp.maximum(scale * jnp.sqrt(variance), jnp.minimum(floor[None], scale))
+    return shifted(mean, scale * shift), jnp.where(has_data, new_scale, scale)
 
 
 def full_log_prob(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state"]:
     def complete() -> Array:
         z = _standardise(jnp.nan_to_num(x), mean, factor)
-        return -0.5 * (z**2).sum(axis=1).T - (_log_determinant(factor) + x.shape[1] * _HALF_LOG_TWO_PI)[None]
+        return -0.5 * (z**2).sum(axis=1).T - (_log_determinant(factor) + x.shape[2] * _HALF_LOG_TWO_PI)[None]
 
     def one_step(point: Array) -> Array:
-        seen = ~jnp.isnan(point)
+        seen = ~jnp.isnan(point[0])
         own, z = _given_seen(point, mean, factor)
         return -0.5 * (z**2).sum(axis=1) - _log_determinant(own) - seen.sum() * _HALF_LOG_TWO_PI
 
@@ -100,8 +108,8 @@ def full_sums(x: Points, weights: Weights, mean: Means, factor: Factors) -> Sums
         """z given the components seen has the mean B' w and the covariance I - B' B, with w standard."""
         point, weight = step
         own, w = _given_seen(point, mean, factor)
-        b = solve_triangular(own, jnp.where(jnp.isnan(point)[None, :, None], 0, factor), lower=True)
-        left = jnp.eye(len(point))[None] - jnp.matmul(b.mT, b, precision="highest")
+        b = solve_triangular(own, jnp.where(jnp.isnan(point[0])[None, :, None], 0, factor), lower=True)
+        left = jnp.eye(point.shape[1])[None] - jnp.matmul(b.mT, b, precision="highest")
         return (b * w[:, :, None]).sum(axis=1), weight[:, None, None] * left
 
     def partial() -> Sums:
@@ -111,11 +119,11 @@ def full_sums(x: Points, weights: Weights, mean: Means, factor: Factors) -> Sums
     return lax.cond(jnp.isnan(x).any(), partial, lambda: sums(_standardise(x, mean, factor), 0))
 
 
-def full_update(sums: Sums, mean: Means, factor: Factors, tied: bool) -> tuple[Means, Factors]:
+def full_update(sums: Sums, mean: Means, factor: Factors, floor: Floor, tied: bool) -> tuple[Means, Factors]:
     has_data = sums.weight > 0
     weight = jnp.where(has_data, sums.weight, 1)
     shift, second = sums.first / weight[:, None], sums.second / weight[:, None, None]
-    new_mean = mean + (factor * shift[:, None]).sum(axis=2)
+    new_mean = shifted(mean, (factor * shift[:, None]).sum(axis=2))
     covariance = second - shift[:, :, None] * shift[:, None]
     if tied:
         shares = (weight * has_data / (weight * has_data).sum())[:, None, None]
@@ -124,7 +132,7 @@ def full_update(sums: Sums, mean: Means, factor: Factors, tied: bool) -> tuple[M
         )
         has_data = jnp.broadcast_to(has_data.any(), has_data.shape)
     values, vectors = jnp.linalg.eigh(
-        jnp.where(has_data[:, None, None], covariance, jnp.eye(mean.shape[1])[None])
+        jnp.where(has_data[:, None, None], covariance, jnp.eye(len(floor))[None])
     )
     least = _MOST_SHRINKING * jnp.clip(
         jnp.trace(second, axis1=1, axis2=2), _MOST_SHRINKING, 1 / _MOST_SHRINKING
@@ -132,42 +140,37 @@ def full_update(sums: Sums, mean: Means, factor: Factors, tied: bool) -> tuple[M
     root = jnp.matmul(
         factor, vectors * jnp.sqrt(jnp.maximum(values, least[:, None]))[:, None], precision="highest"
     )
-
-    spread = _spread(sums.weight[:, None], new_mean, jnp.linalg.norm(root, axis=2))
-    unit = jnp.where(spread > 0, spread, 1)[None, :, None]
+    unit = floor[None, :, None]
     axes, lengths, _ = jnp.linalg.svd(root / unit)
     # The R of a QR decomposition is a Cholesky factor, found without squaring the condition number.
-    lower = unit * jnp.linalg.qr((axes * jnp.maximum(lengths, FLOOR)[:, None]).mT, mode="r").mT
+    lower = unit * jnp.linalg.qr((axes * jnp.maximum(lengths, 1)[:, None]).mT, mode="r").mT
     lower = lower * jnp.sign(jnp.diagonal(lower, axis1=1, axis2=2))[:, None]
     return new_mean, jnp.where(has_data[:, None, None], lower, factor)
 
 
-def _spread(weight: Float[Array, "state #dim"], mean: Means, scale: Means) -> Float[Array, " dim"]:
-    """The standard deviation of all the data, from that of each state."""
-    shares = weight / jnp.where(weight.sum(axis=0) > 0, weight.sum(axis=0), 1)[None]
-    gap = mean - (shares * mean).sum(axis=0)[None]
-    size = jnp.where(shares > 0, jnp.hypot(gap, scale), 0)
-    top = size.max(axis=0)
-    return top * jnp.sqrt((shares * (size / jnp.where(top > 0, top, 1)[None]) ** 2).sum(axis=0))
+def _gap(x: Float[Array, "2 ..."], mean: Float[Array, "2 ..."]) -> Array:
+    return (x[0] - mean[0]) + (x[1] - mean[1])
 
 
 def _standardise(x: Points, mean: Means, factor: Factors) -> Float[Array, "state dim step"]:
     inverse = solve_triangular(
-        factor, jnp.broadcast_to(jnp.eye(x.shape[1], dtype=x.dtype), factor.shape), lower=True
+        factor, jnp.broadcast_to(jnp.eye(x.shape[2], dtype=x.dtype), factor.shape), lower=True
     )
-    return jnp.matmul(inverse, x.T[None] - mean[:, :, None], precision="highest")
+    return jnp.matmul(
+        inverse, _gap(x.transpose(1, 2, 0)[:, None], mean.swapaxes(0, 1)[..., None]), precision="highest"
+    )
 
 
-def _given_seen(point: Float[Array, " dim"], mean: Means, factor: Factors) -> tuple[Factors, Means]:
+def _given_seen(point: Float[Array, "2 dim"], mean: Means, factor: Factors) -> tuple[Factors, Scales]:
     """The factor for the components seen, with the identity for the rest; and the point in its units."""
-    seen = ~jnp.isnan(point)
+    seen = ~jnp.isnan(point[0])
     size = jnp.where(seen[None], jnp.linalg.norm(factor, axis=2), 1)[:, :, None]
     rows = jnp.where(seen[None, :, None], factor / size, 0)
     stacked = jnp.concatenate(
         [rows, jnp.broadcast_to(jnp.diag(~seen).astype(rows.dtype), rows.shape)], axis=2
     )
     own = size * jnp.linalg.qr(stacked.mT)[1].mT
-    gap = jnp.where(seen[None], jnp.where(seen, point, 0)[None] - mean, 0)
+    gap = jnp.where(seen[None], _gap(jnp.where(seen[None], point, 0)[:, None], mean.swapaxes(0, 1)), 0)
     return own, solve_triangular(own, gap[:, :, None], lower=True)[:, :, 0]
 
 

@@ -33,7 +33,9 @@ class Poisson(Emission):
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
-        return cls(np.ones(num_states))
+        counts = cls([1]).encode(x)
+        counts = counts[counts >= 0]
+        return cls(np.full(num_states, np.mean(counts) if counts.any() else 1))
 
     def encode(self, x: Ragged) -> Any:
         values = numeric_values(x)
