@@ -1,6 +1,8 @@
 """The errors jpgm raises, and the wording they share."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable, Sequence
 
 
@@ -24,7 +26,15 @@ class TooLargeError(JpgmError):
 
 
 class JpgmWarning(UserWarning):
-    """Some rows of a batch have no answer."""
+    """Part of the data has no answer, or was not used."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the caller's own code."""
+    level = 0
+    while sys._getframe(level).f_globals.get("__name__", "").startswith("jpgm."):
+        level += 1
+    warnings.warn(message, JpgmWarning, stacklevel=level + 1)
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

@@ -1,12 +1,9 @@
 """Reporting evidence that has no posterior."""
 
-import sys
-import warnings
-
 import numpy as np
 from jaxtyping import Bool
 
-from jpgm.core.errors import ImpossibleEvidenceError, JpgmWarning, listing
+from jpgm.core.errors import ImpossibleEvidenceError, listing, warn
 
 
 def report_impossible(
@@ -21,9 +18,4 @@ def report_impossible(
     if not batched:
         raise ImpossibleEvidenceError(f"evidence: it {reason}, so there is no posterior.")
     rows = f"{unit}{'s' * int(impossible.sum() > 1)} {listing(np.flatnonzero(impossible))}"
-    level = 0
-    while sys._getframe(level).f_globals.get("__name__", "").startswith("jpgm."):
-        level += 1
-    warnings.warn(
-        f"evidence: it {reason} in {rows}; the result there is NaN or -1.", JpgmWarning, stacklevel=level + 1
-    )
+    warn(f"evidence: it {reason} in {rows}; the result there is NaN or -1.")

@@ -1,12 +1,14 @@
 """Names for symbols or states, and their ids."""
 
+import numbers
 from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
+from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Digested
 from jpgm.core.ragged import Ragged
@@ -17,28 +19,69 @@ MISSING = -1
 
 
 class Vocabulary(Digested):
-    def __init__(self, names: Iterable[str], where: str = "names") -> None:
-        self.names = as_names(where, names)
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = tuple(names)
         super().__init__(self.names)
         self.ids = {name: index for index, name in enumerate(self.names)}
 
 
 def optional_vocabulary(where: str, names: Iterable[str] | None, size: int) -> Vocabulary | None:
-    vocabulary = None if names is None else Vocabulary(names, where)
+    vocabulary = None if names is None else Vocabulary(as_names(where, names))
     if vocabulary is not None and len(vocabulary.names) != size:
         raise JpgmError(f"{where}: expected {size} names, got {len(vocabulary.names)}.")
     return vocabulary
 
 
+def check_order(where: str, table: Any, *axes: Vocabulary | None) -> None:
+    """Tables are read by position, so pandas labels in another order would be misread."""
+    for labels, vocabulary in zip(getattr(table, "axes", ()), axes, strict=False):
+        if vocabulary and set(labels) == set(vocabulary.names) and tuple(labels) != vocabulary.names:
+            raise JpgmError(
+                f"{where}: its labels run {listing(labels)}; expected {listing(vocabulary.names)}."
+            )
+
+
 def holds_names(values: Any) -> bool:
-    return values.dtype.kind in "OU"
+    """Numbers with None among them are objects too, but no names."""
+    if values.dtype.kind != "O":
+        return bool(values.dtype.kind == "U")
+    if values.size and isinstance(values.flat[0], str):
+        return True
+    kinds = set(map(type, values.flat))
+    return any(issubclass(kind, str) for kind in kinds) or not any(
+        issubclass(kind, numbers.Real) for kind in kinds
+    )
 
 
-def survey(where: str, x: Ragged, size: int | None = None) -> tuple[list[str] | None, int]:
-    """Return the names in the data, sorted, or None for ids; and how many there are."""
+def find_gaps(values: Any) -> Bool[np.ndarray, "..."]:
+    """Missing ids or names: -1, None, NaN and the empty string."""
+    import pandas as pd
+
+    if values.dtype.kind not in "OU":
+        return np.asarray(values) == MISSING
+    filled = np.where(pd.isna(values), "", values.astype(object))
+    return (filled == "") | (filled == MISSING)
+
+
+def fill_gaps(values: np.ndarray, filler: float) -> np.ndarray:
+    """Turn objects that are numbers or None into a numeric array, if they can be."""
+    import pandas as pd
+
+    return np.array(np.where(pd.isna(values), filler, values).tolist())
+
+
+def survey(
+    where: str, x: Ragged, size: Any = None, option: str = "num_states"
+) -> tuple[list[str] | None, int]:
+    """The names in the data, sorted, or None for ids; and their number, which `option` may give."""
+    size = None if size is None else check_count(option, size)
     if holds_names(x.values):
         found = sorted(name for name in set(x.values.ravel().tolist()) if isinstance(name, str) and name)
         names, count = found, len(found)
+        if count and size not in (None, count):
+            raise JpgmError(
+                f"{option}: it is {size}, but `{where}` has {count} names; give ids to add unnamed ones."
+            )
     else:
         names, count = None, size or int(to_ids(where, x, None, 2**31 - 1).max(initial=MISSING)) + 1
     if not count:
@@ -59,6 +102,8 @@ def to_ids(
         )
     if holds_names(values):
         return _look_up(where, x, vocabulary, unseen_is_missing)
+    if values.dtype.kind == "O":
+        values = fill_gaps(values, MISSING)
     if values.dtype.kind not in "iu":
         raise JpgmError(
             f"{where}: expected whole-number ids or names, got {values.dtype} values; -1 marks a gap."
@@ -82,7 +127,10 @@ def narrow_ids(ids: Any) -> Any:
 
 
 def to_names(ids: Any, vocabulary: Vocabulary) -> np.ndarray:
-    return np.array([*vocabulary.names, None], object)[np.asarray(ids)]
+    ids, size = np.asarray(ids), len(vocabulary.names)
+    if ids.size and (ids.dtype.kind not in "iu" or ids.min() < MISSING or ids.max() >= size):
+        raise JpgmError(f"paths: expected ids from 0 to {size - 1}, or -1.")
+    return np.array([*vocabulary.names, None], object)[ids.astype(int)]
 
 
 def _look_up(where: str, x: Ragged, vocabulary: Vocabulary | None, unseen_is_missing: bool) -> np.ndarray:
@@ -91,7 +139,7 @@ def _look_up(where: str, x: Ragged, vocabulary: Vocabulary | None, unseen_is_mis
     codes, distinct = pd.factorize(x.values)
     known = vocabulary.ids if vocabulary else {}
     for code, name in enumerate(distinct.tolist()):
-        if name == "" or name in known or (unseen_is_missing and known and isinstance(name, str)):
+        if name in ("", MISSING) or name in known or (unseen_is_missing and known and isinstance(name, str)):
             continue
         place = f"{where}: {x.layout.describe(int(np.argmax(codes == code)))} is {name!r}"
         if not known:

@@ -1,0 +1,131 @@
+"""Features times weights, for dense and sparse features."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jpgm.core.batching import map_chunks, round_down_to_power_of_two
+from jpgm.core.layout import Layout
+from jpgm.core.parallel import count_workers
+from jpgm.core.sparse import Sparse
+from jpgm.core.tracing import AnyArray, is_traced
+
+Weights = Float[Array, "feature *output"]
+
+_MOST_SLOTS = 32
+_NUMBERS_AT_ONCE = 2**16
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+class Slotted(NamedTuple):
+    """Sparse rows as pieces of equal width, with the value 0 in empty slots.
+
+    Each row has one piece, in order. Further pieces follow for longer rows, and `owner` names those.
+    Without `values`, all are 1.
+    """
+
+    ids: Int[AnyArray, "slot piece"]
+    values: Float[AnyArray, "slot piece"] | None
+    owner: Int[AnyArray, " extra"]
+
+
+def count_slots(rows: Layout) -> int:
+    typical = min(rows.lengths.max(initial=1), 1.5 * rows.total / max(len(rows.lengths), 1), _MOST_SLOTS)
+    return 4 * max(math.ceil(typical / 4), 1)
+
+
+def count_extra_pieces(rows: Layout, slots: int) -> Int[np.ndarray, " row"]:
+    return np.maximum(rows.lengths - 1, 0) // slots
+
+
+def to_slots(x: Sparse, slots: int, xp: Any = np) -> Slotted:
+    """The id -1 is an empty slot."""
+    extra = Layout(count_extra_pieces(x.rows, slots))
+    owner = np.repeat(np.arange(len(x)), extra.lengths)
+    starts = x.rows.starts[owner] + slots * (1 + np.arange(extra.total) - extra.starts[owner])
+    entry = np.append(x.rows.starts, starts)[None] + np.arange(slots)[:, None]
+    entry[entry >= np.append(x.rows.ends, x.rows.ends[owner])[None]] = x.rows.total
+    ids = xp.append(x.ids.astype(np.int32), np.int32(-1))[entry]
+    values = xp.append(x.values, np.zeros(1, x.values.dtype))[entry]
+    return Slotted(xp.maximum(ids, 0), xp.where(ids == -1, 0, values), owner.astype(np.int32))
+
+
+def times(x: Any, weights: Weights) -> Any:
+    """Multiply any number of checked rows. A bare call reuses a few programs, and gives a NumPy array."""
+    if not isinstance(x, Sparse):
+        return product(x, weights) if is_traced(x, weights) else _in_chunks(_dense, weights, x)
+    if is_traced(x, weights):
+        valid = (x.ids >= -1) & (x.ids < len(weights))
+        ids, values, owner = to_slots(
+            x.replace(values=jnp.where(valid, x.values, jnp.nan)), count_slots(x.rows), jnp
+        )
+        # One gather, not one a slot, so that the gradient is one scatter.
+        pieces = (_flat(weights).at[ids].get(mode="clip") * jnp.asarray(values)[..., None]).sum(axis=0)
+        return _join(pieces, owner).reshape(len(x), *weights.shape[1:])
+    ids, values, owner = to_slots(x, count_slots(x.rows))
+    found = np.asarray(_in_chunks(_pieces_from_rows, weights, (ids.T, np.asarray(values).T)))
+    if len(owner):
+        np.add.at(found, owner, found[len(x) :].copy())
+    return found[: len(x)].reshape(len(x), *weights.shape[1:])
+
+
+def product(x: Slotted | AnyArray, weights: Weights) -> Array:
+    if not isinstance(x, Slotted):
+        return jnp.tensordot(x, weights, 1, precision="highest")
+    return _join(_pieces(weights, x.ids, x.values), x.owner).reshape(-1, *weights.shape[1:])
+
+
+def transposed_product(x: Slotted | AnyArray, outputs: Array, shape: tuple[int, ...]) -> Weights:
+    """The gradient with respect to weights of this shape, given that with respect to the product."""
+    if not isinstance(x, Slotted):
+        axes = tuple(range(x.ndim - 1))
+        return jnp.tensordot(x, outputs, (axes, axes), precision="highest")
+    pieces = jnp.concatenate([_flat(outputs), _flat(outputs)[x.owner]])
+
+    def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
+        return total.at[slot[0]].add(_scaled(pieces, slot[1]), **_IN_BOUNDS), None
+
+    zeros = jnp.zeros((shape[0], pieces.shape[1]), pieces.dtype)
+    return lax.scan(add_slot, zeros, (x.ids, x.values))[0].reshape(shape)
+
+
+def _pieces(weights: Weights, ids: AnyArray, values: AnyArray | None) -> Float[Array, "piece output"]:
+    table = _flat(weights)
+
+    def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
+        return total + _scaled(table.at[slot[0]].get(**_IN_BOUNDS), slot[1]), None
+
+    zeros = jnp.zeros((ids.shape[1], table.shape[1]), table.dtype)
+    return lax.scan(add_slot, zeros, (ids, values), unroll=4)[0]
+
+
+def _scaled(rows: Array, values: Array | None) -> Array:
+    return rows if values is None else rows * values[:, None]
+
+
+def _pieces_from_rows(weights: Weights, rows: tuple[Array, Array]) -> Array:
+    return _pieces(weights, rows[0].T, rows[1].T)
+
+
+def _dense(weights: Weights, rows: Array) -> Array:
+    return product(rows, weights)
+
+
+def _in_chunks(function: Any, weights: Weights, rows: Any) -> Any:
+    first = rows[0] if isinstance(rows, tuple) else rows
+    width = max(math.prod(first.shape[1:]), math.prod(weights.shape[1:]), 1)
+    lanes = max(min(round_down_to_power_of_two(_NUMBERS_AT_ONCE // width), 512), 16)
+    return map_chunks(function, weights, rows, lanes, 1 if len(first) <= 4 * lanes else 16, count_workers())
+
+
+def _join(pieces: Array, owner: AnyArray) -> Array:
+    rows = len(pieces) - len(owner)
+    return pieces[:rows].at[owner].add(pieces[rows:])
+
+
+def _flat(array: Array) -> Array:
+    return array.reshape(len(array), math.prod(array.shape[1:]))

@@ -1,0 +1,99 @@
+"""Rows that each hold a few of many features."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.layout import Layout
+from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import AnyArray, float_dtype, has_tracers
+
+
+class Sparse(Pytree):
+    """Feature ids for each row, and their values, which are 1 unless given.
+
+    Each is a list of lists, or an array [rows, slots] with the id -1 in empty slots. An id that
+    occurs twice in a row counts twice. `width` is the number of features, where the source tells it.
+    """
+
+    ids: Int[AnyArray, " entry"]
+    values: Float[AnyArray, " entry"]
+    rows: Layout = static()
+    width: int | None = static()
+
+    def __init__(self, ids: Any, values: Any = None) -> None:
+        ids, rows = _flatten("ids", ids)
+        if len(ids) and ids.dtype.kind not in "iu":
+            raise JpgmError(f"ids: expected whole numbers, got {ids.dtype} values.")
+        values, same = (np.ones(len(ids)), rows) if values is None else _flatten("values", values)
+        if same != rows or values.dtype.kind not in "biuf":
+            raise JpgmError("values: expected one number for each id.")
+        ids = ids if len(ids) else ids.astype(np.int32)
+        vars(self).update(ids=ids, values=values.astype(float_dtype()), rows=rows, width=None)
+
+    @classmethod
+    def join(cls, parts: Sequence[Any]) -> "Sparse":
+        if not all(isinstance(part, Sparse) for part in parts):
+            raise JpgmError("sequences: some are sparse and some are not.")
+        if len(widths := {part.width for part in parts} - {None}) > 1:
+            raise JpgmError(f"sequences: they have different numbers of features, {sorted(widths)}.")
+        xp = jnp if has_tracers(parts) else np
+        return cls.from_fields(
+            ids=xp.concatenate([part.ids for part in parts]),
+            values=xp.concatenate([part.values for part in parts]),
+            rows=Layout(np.concatenate([part.rows.lengths for part in parts])),
+            width=min(widths, default=None),
+        )
+
+    @property
+    def shape(self) -> tuple[int, int | None]:
+        return len(self), self.width
+
+    def __len__(self) -> int:
+        return len(self.rows.lengths)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Sparse":
+        chosen = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        entries = self.rows.steps_of(chosen)
+        return self.replace(
+            ids=self.ids[entries], values=self.values[entries], rows=Layout(self.rows.lengths[chosen])
+        )
+
+    def keeping(self, entries: AnyArray) -> "Sparse":
+        """Drop the entries that a mask does not mark."""
+        before = np.append(0, np.cumsum(entries))
+        rows = Layout(before[self.rows.ends] - before[self.rows.starts])
+        return self.replace(ids=self.ids[entries], values=self.values[entries], rows=rows)
+
+    def __repr__(self) -> str:
+        return f"Sparse({len(self):,} rows, {self.rows.total:,} entries)"
+
+
+def as_sparse(x: Any) -> Sparse | None:
+    """Convert a SciPy matrix. Whatever is not sparse gives None."""
+    if not hasattr(x, "tocsr"):
+        return x if isinstance(x, Sparse) else None
+    matrix = x.reshape(-1, x.shape[-1]).tocsr()
+    return Sparse.from_fields(
+        ids=matrix.indices,
+        values=matrix.data.astype(float_dtype()),
+        rows=Layout(np.diff(matrix.indptr)),
+        width=matrix.shape[1],
+    )
+
+
+def _flatten(name: str, rows: Any) -> tuple[Any, Layout]:
+    if has_tracers(rows) or hasattr(rows, "shape"):
+        array = jnp.asarray(rows) if has_tracers(rows) else np.asarray(rows)
+        if array.ndim == 2:
+            return array.ravel(), Layout(np.full(len(array), array.shape[1]))
+    elif isinstance(rows, Sequence) and all(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        array = np.array(list(itertools.chain.from_iterable(rows)))
+        if array.ndim == 1:
+            return array, Layout([len(row) for row in rows])
+    raise JpgmError(f"{name}: expected a list for each row, or an array [rows, slots].")
