@@ -14,7 +14,7 @@ from jpgm.chain.scores import (
     per_lane,
     previous,
     scan_chain,
-    shift_max_to_zero,
+    shifted_sum,
     with_lanes_last,
 )
 
@@ -31,7 +31,7 @@ def best_scores(scores: Scores) -> tuple[LanesLast, PerStep]:
         evidence, restart = now
         arriving = jnp.where(restart[None], scores.initial[:, None], best_arrivals(delta, transition))
         # Float32 stops telling paths apart once their scores grow large.
-        delta, top = shift_max_to_zero(arriving + evidence, 0)
+        delta, top = shifted_sum(evidence, arriving, 0)
         return delta, (delta, top)
 
     evidence, transition = scores.evidence.mT, with_lanes_last(scores.transition)
@@ -55,7 +55,7 @@ def viterbi(scores: Scores) -> tuple[Int[Array, "time lane"], PerStep]:
     path = scan_chain(
         step, jnp.zeros_like(delta[0]), scores.transition.mT, scores.varies, inputs, reverse=True
     )
-    # At a last step the best delta is 0, or -inf if the sequence is impossible.
+    # At a last step the best delta is about 0, or -inf if the sequence is impossible.
     return path, tops + jnp.where(scores.last, delta.max(axis=1), 0)
 
 
@@ -72,15 +72,14 @@ def n_best(
     scores: Scores, ranks: Array
 ) -> tuple[Int[Array, "time lane rank"], Float[Array, "time lane rank"]]:
     """Keep the len(ranks) best paths into each state. Paths that do not exist score -inf."""
-    scores = lax.stop_gradient(scores)
     (_, lanes, states), count = scores.evidence.shape, len(ranks)
     first = jnp.where(jnp.arange(count)[None] == 0, scores.initial[:, None], -jnp.inf)
 
     def extend(delta: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
         evidence, restart = now
         arriving, sources = lax.top_k(delta[:, None] + per_lane(transition).mT.repeat(count, axis=-1), count)
-        delta = jnp.where(restart[:, None, None], first[None], arriving) + evidence[..., None]
-        delta, top = shift_max_to_zero(delta.reshape(lanes, -1))
+        arriving = jnp.where(restart[:, None, None], first[None], arriving).reshape(lanes, -1)
+        delta, top = shifted_sum(evidence.repeat(count, axis=-1), arriving, -1)
         return delta, (sources.reshape(lanes, -1), top, *lax.top_k(delta, count))
 
     start = jnp.zeros((lanes, states * count), scores.evidence.dtype)

@@ -10,11 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import entr
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from jpgm.chain import safe, scaled
-from jpgm.chain.scores import PerState, PerStep, Scores, per_lane, previous, scan_chain
+from jpgm.chain.scores import PerState, PerStep, Scores, per_lane, scan_chain
 from jpgm.core import wide
 
 
@@ -67,9 +66,7 @@ def backward_messages(scores: Scores) -> tuple[PerState, PerStep]:
 def entropy(scores: Scores) -> tuple[PerStep, PerStep]:
     """H(path) = H(z_0) + sum of H(z_t | z_(t-1))."""
     pairs, singles, log_sums = safe.pair_marginals(scores)
-    before = previous(singles)[..., None]
-    given = pairs / jnp.where(before > 0, before, 1)
-    later = (before * _surprise(given)).sum(axis=(-2, -1))
+    later = (_surprise(pairs).sum(axis=-1) - _surprise(pairs.sum(axis=-1))).sum(axis=-1)
     return jnp.where(scores.restart, _surprise(singles).sum(axis=-1), later), log_sums
 
 
@@ -95,8 +92,9 @@ def sample_paths(
 
 
 def _surprise(p: Array) -> Array:
-    # At zero, `entr` itself has an infinite slope.
-    return entr(jnp.where(p > 0, p, 1))
+    """-p log p, with a slope that is finite at zero and never divides by p."""
+    log = jnp.log(jnp.where(p > 0, lax.stop_gradient(p), 1))
+    return -p * log - (p - lax.stop_gradient(p))
 
 
 def _pick(scores: Scores, run: Callable[[Any], Any]) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jpgm.core.batching import round_down_to_power_of_two
-from jpgm.core.ragged import Layout
+from jpgm.core.layout import Layout
 
 # Below this many steps, compiling for another shape costs more than padding does.
 _SMALL = 2**15

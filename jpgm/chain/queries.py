@@ -13,7 +13,8 @@ from jpgm.chain.running import Algorithm, Outcome, Scorer, run
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
-from jpgm.core.ragged import Layout, Ragged
+from jpgm.core.layout import Layout
+from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers
 
 
@@ -32,6 +33,10 @@ class Chains(NamedTuple):
 
     def log_partition(self) -> Array:
         return self._per_sequence(self._run(forward_backward.log_partition).totals)
+
+    def log_normalisers(self) -> Any:
+        """Terms for each step that add up over a sequence to its log partition."""
+        return self._run(forward_backward.log_partition).terms
 
     def filtered(self) -> Any:
         return self._per_step(self._posterior(forward_backward.filtered).steps)
@@ -111,7 +116,8 @@ class Chains(NamedTuple):
         best = totals if totals.ndim == 1 else totals[:, 0]
         failed, lengths = ~(best > -np.inf), self.x.lengths
         if not has_tracers(totals):
-            report_impossible(failed, self.batched, unit="sequence")
+            reason = "has a score that is NaN" if np.isnan(best).any() else "has probability zero"
+            report_impossible(failed, self.batched, reason, "sequence")
             if not failed.any():
                 return Outcome(steps, terms, totals)
         blank = failed[np.repeat(np.arange(len(lengths)), lengths)].reshape(-1, *[1] * (steps.ndim - 1))

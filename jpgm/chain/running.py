@@ -13,8 +13,9 @@ from jaxtyping import Bool, Float
 from jpgm.chain.packing import Chunk, pack
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.chain.scores import Scores
+from jpgm.core.layout import Layout
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
-from jpgm.core.ragged import Layout, Ragged
+from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import is_traced
 
 Algorithm = Callable[..., tuple[Any, Array]]

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jpgm.core.pytree import Pytree, static
 
@@ -36,16 +36,29 @@ class Scores(Pytree):
         """Where a sequence ends. Every lane begins with a restart, which wraps round to its end."""
         return jnp.roll(self.restart, -1, axis=0)
 
+    def given(self, known: Int[Array, "time lane"] | None) -> "Scores":
+        """Rule out all but the known state, wherever that is not -1."""
+        if known is None:
+            return self
+        state, size = known[..., None], len(self.initial)
+        evidence = jnp.where((state == -1) | (state == jnp.arange(size)[None, None]), self.evidence, -jnp.inf)
+        return self.replace(evidence=jnp.where((state >= -1) & (state < size), evidence, jnp.nan))
+
     def entering(self) -> tuple[PerState, PerStep]:
         """Each step's evidence with `initial` folded in and its largest taken out, and that largest."""
-        evidence = self.evidence + jnp.where(self.restart[..., None], self.initial[None, None], 0)
-        return shift_max_to_zero(evidence)
+        return shifted_sum(self.evidence, jnp.where(self.restart[..., None], self.initial[None, None], 0), -1)
 
 
 def shift_max_to_zero(scores: Float[Array, "..."], axis: int | tuple[int, ...] = -1) -> tuple[Array, Array]:
     top = lax.stop_gradient(scores).max(axis, keepdims=True)
     top = jnp.where(top == -jnp.inf, 0, top)
     return scores - top, top.squeeze(axis)
+
+
+def shifted_sum(large: Array, small: Array, axis: int) -> tuple[Array, Array]:
+    """Add, less the largest sum. That comes out of the large scores first, lest they swamp the small."""
+    top = shift_max_to_zero(large + small, axis)[1]
+    return (large - jnp.expand_dims(top, axis)) + small, top
 
 
 def scan_chain(

@@ -11,8 +11,9 @@ from jaxtyping import Float, PRNGKeyArray
 from jpgm.chain import safe
 from jpgm.chain.scores import Scores
 from jpgm.core.checks import check_count
+from jpgm.core.layout import Layout
 from jpgm.core.probabilities import to_log_table
-from jpgm.core.ragged import Layout, Ragged
+from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers
 from jpgm.core.vocabulary import MISSING, optional_vocabulary
 from jpgm.emissions.categorical import Categorical

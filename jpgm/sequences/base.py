@@ -1,26 +1,29 @@
 """What Markov chains and hidden Markov models share: a model only says what its scores are."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int
 
 from jpgm.chain import forward_backward
-from jpgm.chain.queries import BestPaths, Chains
+from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
-from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged, as_ragged
-from jpgm.core.vocabulary import MISSING, Vocabulary, holds_names, optional_vocabulary, to_ids, to_names
+from jpgm.core.tracing import is_traced
+from jpgm.core.vocabulary import Vocabulary, check_order, holds_names, optional_vocabulary, to_ids
+from jpgm.emissions.base import find_missing
+from jpgm.learning.fit import Prior
 from jpgm.sequences.baum_welch import ChainTask
 from jpgm.sequences.gradients import ChainProblem
+from jpgm.sequences.path_queries import PathQueries, aligned
 from jpgm.sequences.training import Training
 from jpgm.sequences.trellis import Trellis
 
@@ -28,12 +31,9 @@ from jpgm.sequences.trellis import Trellis
 Steps = tuple[Any, Int[Array, "..."] | None]
 
 
-class ChainModel(Pytree):
-    """`x` is one sequence or a `Ragged` batch. `hidden` gives any known states, -1 or None elsewhere."""
-
+class ChainModel(PathQueries):
     log_initial: Float[Array, " state"]
     log_transition: Float[Array, "state state"]
-    state_names: Vocabulary | None = static()
 
     transition_varies: ClassVar[bool] = False
     emission_field: ClassVar[str | None] = None
@@ -60,41 +60,20 @@ class ChainModel(Pytree):
 
     def log_prob(self, x: Any, *, hidden: Any = None) -> Array:
         """log P(x), or with `hidden`, log P(x and hidden)."""
-        return self.chains(x, hidden).log_partition()
-
-    def marginals(self, x: Any, *, hidden: Any = None) -> Any:
-        """P(state at t | all of x), as [time, states]."""
-        return self.chains(x, hidden).marginals()
-
-    def pair_marginals(self, x: Any, *, hidden: Any = None) -> Any:
-        """P(state at t, state at t + 1 | all of x), as [time - 1, states, states]."""
-        return self.chains(x, hidden).pair_marginals()
+        chains = self.chains(x, hidden)
+        terms, xp = chains.log_normalisers(), jnp if is_traced(self, chains.x) else np
+        # An unobserved step adds exactly 0. Its rounding is biased, and would build up over a long gap.
+        noise = xp.abs(terms) < 8 * np.finfo(terms.dtype).eps
+        for values in jax.tree.leaves(chains.x):
+            noise &= find_missing(values)
+        totals = chains.x.layout.sums(
+            terms - xp.where(noise, terms if xp is np else lax.stop_gradient(terms), 0)
+        )
+        return jax.device_put(totals if chains.batched else totals[0])
 
     def filter(self, x: Any, *, hidden: Any = None) -> Any:
         """P(state at t | x up to t), as [time, states]."""
         return self.chains(x, hidden).filtered()
-
-    def mode(self, x: Any, *, hidden: Any = None) -> Any:
-        """The most probable state path (Viterbi). Names in give names out, if the states have any."""
-        return self._named_like(x, self.chains(x, hidden).viterbi())
-
-    def posterior_decode(self, x: Any, *, hidden: Any = None) -> Any:
-        """The most probable state at each step. Together they may be an impossible path."""
-        return self._named_like(x, self.chains(x, hidden).posterior_decode())
-
-    def n_best(self, x: Any, n: int, *, hidden: Any = None) -> BestPaths | list[BestPaths]:
-        """The n most probable paths as ids, with log P(x and path) as their scores."""
-        return self.chains(x, hidden).n_best(n)
-
-    def entropy(self, x: Any, *, hidden: Any = None) -> Array:
-        """The entropy of the posterior over paths, in nats."""
-        return self.chains(x, hidden).entropy()
-
-    def sample_posterior(
-        self, key: PRNGKeyArray, x: Any, num_samples: int | None = None, *, hidden: Any = None
-    ) -> Any:
-        """Paths of state ids given x: [time], or [num_samples, time]. In a batch, time comes first."""
-        return self.chains(x, hidden).sample(key, num_samples)
 
     def trellis(self, x: Any) -> Trellis:
         """The textbook tables for one sequence."""
@@ -120,24 +99,10 @@ class ChainModel(Pytree):
         observed = max(self.count_observed(self.chains(x).x.values), 1)
         return self._penalised_deviance(x, num_parameters, math.log(observed))
 
-    def decode(self, paths: Any) -> Any:
-        """Turn state ids into names."""
-        if self.state_names is None:
-            raise JpgmError("paths: this model's states have no names.")
-        if isinstance(paths, Ragged):
-            return Ragged(to_names(paths.values, self.state_names), paths.layout)
-        return to_names(paths, self.state_names).tolist()
-
     def chains(self, x: Any, hidden: Any = None) -> Chains:
-        """Check and encode the data for the engine."""
         steps = self.encode_steps(as_ragged("x", x))
         if hidden is not None:
-            known = as_ragged("hidden", hidden)
-            if known.layout != steps.layout:
-                raise JpgmError(
-                    f"hidden: expected a state for each step, in lengths {steps.lengths}; "
-                    f"got {known.lengths}."
-                )
+            known = aligned(hidden, steps.layout)
             if steps.values[1] is not None:
                 raise JpgmError("hidden: a Markov chain's states are x itself.")
             steps = Ragged(
@@ -152,15 +117,7 @@ class ChainModel(Pytree):
     def scores(self, values: Steps, restart: Bool[Array, "time lane"]) -> Scores:
         observed, known = values
         transition, evidence = self.score_observations(observed, restart.shape)
-        if known is not None:
-            state = known[..., None]
-            allowed = (state == MISSING) | (state == jnp.arange(self.num_states)[None, None])
-            evidence = jnp.where(
-                (state >= MISSING) & (state < self.num_states),
-                jnp.where(allowed, evidence, -jnp.inf),
-                jnp.nan,
-            )
-        return Scores(self.log_initial, transition, evidence, restart)
+        return Scores(self.log_initial, transition, evidence, restart).given(known)
 
     def encode_steps(self, x: Ragged) -> Ragged:
         """Return `Steps`, one for each state in the path."""
@@ -175,11 +132,13 @@ class ChainModel(Pytree):
 
     # Fitting calls the rest. As they stand here, they suit a model with no emissions.
 
-    def em_task(self, x: Any, **options: Any) -> ChainTask:
-        return ChainTask(Training(self, x, **options))
+    def em_task(self, x: Any, hidden: Any, prior: Prior | None, frozen: Collection[str]) -> ChainTask:
+        return ChainTask(Training(self, x, hidden, prior, frozen))
 
-    def gradient_problem(self, x: Any, **options: Any) -> ChainProblem:
-        return ChainProblem(self, Training(self, x, **options))
+    def gradient_problem(
+        self, x: Any, hidden: Any, prior: Prior | None = None, frozen: Collection[str] = ()
+    ) -> ChainProblem:
+        return ChainProblem(self, Training(self, x, hidden, prior, frozen))
 
     @property
     def numbers_per_step(self) -> int:
@@ -205,6 +164,9 @@ class ChainModel(Pytree):
         """What each step adds to the log prior, for each unit of pseudocount that it carries."""
         return 0.0
 
+    def for_data(self, x: Ragged) -> Self:
+        return self
+
     def learnt(self) -> Self:
         return self
 
@@ -212,11 +174,11 @@ class ChainModel(Pytree):
         log_initial = probabilities.to_log_table("initial", initial, ("states",))
         size = len(log_initial)
         log_transition = probabilities.to_log_table("transition", transition, (size, size))
-        vars(self).update(
-            log_initial=log_initial,
-            log_transition=log_transition,
-            state_names=optional_vocabulary("states", states, size),
-        )
+        names = optional_vocabulary("states", states, size)
+        order = names or Vocabulary(transition.index if hasattr(transition, "axes") else ())
+        check_order("initial", initial, order)
+        check_order("transition", transition, order, order)
+        vars(self).update(log_initial=log_initial, log_transition=log_transition, state_names=names)
 
     def _penalised_deviance(self, x: Any, count: int | None, cost: float) -> float:
         count = self.num_parameters if count is None else check_count("num_parameters", count, least=0)

@@ -48,6 +48,9 @@ class ChainTask:
     def maximise(self, models: Any, statistics: Any) -> Any:
         return _each(self._training.objective, models, _maximise, statistics, None)
 
+    def begin(self, model: Any) -> Any:
+        return self._training.begin(model)
+
     def finish(self, model: Any) -> Any:
         return self._training.finish(model)
 

@@ -3,7 +3,6 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.ragged import Ragged
 from jpgm.core.vocabulary import MISSING, Vocabulary, survey, to_ids
@@ -17,7 +16,7 @@ def estimate_chain(
 ) -> tuple[np.ndarray, np.ndarray, list[str] | None, Int[np.ndarray, " step"]]:
     """Return the initial and transition probabilities, the states' names if they have any, and their ids."""
     prior = check_prior(prior)
-    names, size = survey(where, states, None if num_states is None else check_count("num_states", num_states))
+    names, size = survey(where, states, num_states)
     if size > MOST_STATES:
         raise TooLargeError(f"{where}: it would make {size:,} states; the limit is {MOST_STATES:,}.")
     ids, layout = to_ids(where, states, Vocabulary(names) if names else None, size), states.layout

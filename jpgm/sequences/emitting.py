@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.tracing import has_tracers
@@ -59,22 +60,31 @@ class EmittingModel(ChainModel):
         return self.emission.log_prior(pseudocount)
 
     def prior_terms(self, observed: Array, shape: tuple[int, ...]) -> Any:
-        return (
-            self.score_observations(observed, shape)[1].sum(axis=-1)
-            if self.emission.prior_follows_data
-            else 0.0
-        )
+        if not self.emission.prior_follows_data:
+            return 0.0
+        scores = self.score_observations(observed, shape)[1]
+        return jnp.where(scores > -jnp.inf, scores, 0).sum(axis=-1)
+
+    def for_data(self, x: Ragged) -> Self:
+        return self.replace(emission=self.emission.for_data(x))
 
     def learnt(self) -> Self:
         return self.replace(emission=self.emission.learnt())
 
     def _log_emissions(self, observed: Array) -> Array:
         x, missing = fill_missing(lax.collapse(observed, 0, 2))
-        return jnp.where(missing[:, None], 0, self.emission.log_prob(x))
+        scores, wanted = self.emission.log_prob(x), (len(x), self.emission.num_states)
+        if scores.shape != wanted:
+            raise JpgmError(
+                f"emission: for x of the shape {list(x.shape)}, its log_prob gave {list(scores.shape)}, "
+                f"not [steps, states], {list(wanted)}."
+            )
+        return jnp.where(missing[:, None], 0, scores)
 
     def _statistics(self, observed: Array, real: Array, weights: Array, share: Array | None) -> Any:
         x, missing = fill_missing(lax.collapse(observed, 0, 2))
         weights = weights.reshape(len(x), -1)
         if share is not None and self.emission.prior_follows_data:
-            weights = weights + share
+            # What a state cannot emit is a structural zero.
+            weights = weights + jnp.where(self.emission.log_prob(x) > -jnp.inf, share, 0)
         return self.emission.statistics(x, jnp.where((real.ravel() & ~missing)[:, None], weights, 0))

@@ -12,15 +12,18 @@ from jaxtyping import Float
 from jpgm.chain import forward_backward
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.core import probabilities
+from jpgm.core.errors import JpgmError
 from jpgm.core.parallel import count_workers, in_parallel
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.learning.task import Problem, Vector
 from jpgm.sequences.training import Batch, Objective, Training, add_up
 
-Vector = Float[Array, " parameter"]
 
-
-class ChainProblem:
+class ChainProblem(Problem):
     def __init__(self, origin: Any, training: Training) -> None:
+        origin = training.begin(origin)
+        if any(jnp.result_type(leaf).kind != "f" for leaf in jax.tree.leaves(origin)):
+            raise JpgmError("emission: gradients need its parameters to be floats, not whole numbers.")
         self._origin, self._training, self.size = origin, training, float(training.size)
         self.start = jax.device_put(np.zeros(sum(map(np.size, jax.tree.leaves(origin))), float_dtype()))
 

@@ -16,14 +16,16 @@ from jpgm.emissions.base import Emission
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.learning.em import run_em
-from jpgm.learning.fit import Fit, Prior
+from jpgm.learning.fit import Fit, FitInterrupted, Prior
 from jpgm.sequences.baum_welch import ChainTask
 from jpgm.sequences.counting import check_prior, estimate_chain
+from jpgm.sequences.path_queries import aligned
 from jpgm.sequences.starts import fit_to_labels, start_values
 from jpgm.sequences.training import Training
 
 _TRIAL_ITERATIONS = 40
 _FINALISTS = 3
+_MOST_ROUNDS = 20_000
 
 Family = type[Emission] | None
 
@@ -37,14 +39,20 @@ def estimate(
     prior: Prior | None,
     options: dict[str, Any],
 ) -> Any:
+    steps = as_ragged("x", x)
     initial, transition, names, labels = estimate_chain(
-        "hidden", as_ragged("hidden", hidden), num_states, prior
+        "hidden", aligned(hidden, steps.layout), num_states, prior
     )
-    model = cls(initial, transition, _blank(as_ragged("x", x), family, len(initial), options), names)
-    observed = model.chains(x, hidden).x.values[0]
-    return model.replace(
-        emission=fit_to_labels(model.emission, observed, labels, check_prior(prior).emission)
-    ).learnt()
+    model = cls(initial, transition, _blank(steps, family, len(initial), options), names)
+    observed, pseudocount = model.chains(x, hidden).x.values[0], check_prior(prior).emission
+    emission, settled = fit_to_labels(
+        model.emission.for_data(steps), observed, labels, pseudocount, _MOST_ROUNDS
+    )
+    if not settled:
+        raise JpgmError(
+            "x: so many components are missing that no estimate settles; add a prior on the emission."
+        )
+    return model.replace(emission=emission).learnt()
 
 
 def starts(
@@ -59,13 +67,7 @@ def starts(
 ) -> list[Any]:
     names = None
     if hidden is not None:
-        names, found = survey("hidden", as_ragged("hidden", hidden), num_states)
-        if num_states not in (None, found):
-            raise JpgmError(
-                f"num_states: it is {num_states}, but `hidden` names {found} states; "
-                "give ids to add unnamed ones."
-            )
-        num_states = found
+        names, num_states = survey("hidden", aligned(hidden, as_ragged("x", x).layout), num_states)
     size = check_count("num_states", num_states)
     uniform = np.full((size, size), 1 / size)
     model = cls(uniform[0], uniform, _blank(as_ragged("x", x), family, size, options), names)
@@ -74,10 +76,9 @@ def starts(
         raise JpgmError("x: it has no observed step to learn from.")
     rng = np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
     count = check_count("restarts", restarts) if size > 1 else 1
-    return [
-        cls(*values, names)
-        for values in start_values(rng, model.emission, steps.values[0], steps.layout, steps.values[1], count)
-    ]
+    emission = model.emission.for_data(as_ragged("x", x))
+    guesses = start_values(rng, emission, steps.values[0], steps.layout, steps.values[1], count)
+    return [cls(*values, names) for values in guesses]
 
 
 def best_fit(
@@ -99,8 +100,15 @@ def best_fit(
     )
     if max_iterations <= _TRIAL_ITERATIONS or all(trial.converged for trial in trials[:_FINALISTS]):
         return trials[0]
-    finals = run([trial.model for trial in trials[:_FINALISTS]], max_iterations - _TRIAL_ITERATIONS)
-    trial, final = max(zip(trials, finals, strict=False), key=lambda pair: merit(pair[1]))
+    try:
+        finals = run([trial.model for trial in trials[:_FINALISTS]], max_iterations - _TRIAL_ITERATIONS)
+    except KeyboardInterrupt as interrupt:
+        later = interrupt.fit if isinstance(interrupt, FitInterrupted) else None
+        raise FitInterrupted(trials[0] if later is None else _joined(trials[0], later)) from None
+    return _joined(*max(zip(trials, finals, strict=False), key=lambda pair: merit(pair[1])))
+
+
+def _joined(trial: Fit[Any], final: Fit[Any]) -> Fit[Any]:
     # The two rounds pack the data differently, so their sums may differ in the last digit.
     earlier = np.minimum(trial.history[:-1], final.history[0])
     return dataclasses.replace(final, history=np.concatenate([earlier, final.history]))

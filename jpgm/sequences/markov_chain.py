@@ -43,7 +43,7 @@ class MarkovChain(ChainModel):
         chains = self.chains(x, hidden)
         ids, layout = chains.x.values[1], chains.x.layout
         if has_tracers(ids) or (ids == MISSING).any():
-            return chains.log_partition()
+            return super().log_prob(x)
         # With nothing to sum over, a step costs one lookup and not states x states.
         before = np.roll(ids, 1)
         before[layout.starts[layout.lengths > 0]] = self.num_states

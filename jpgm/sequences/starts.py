@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jpgm.core.ragged import Layout
+from jpgm.core.layout import Layout
 from jpgm.emissions.base import Emission, fill_missing, find_missing
 from jpgm.learning.kmeans import cluster
+from jpgm.sequences.training import add_up
 
 # Guesses are made on at most this many steps, in stretches spread over the data.
 _STRETCHES, _STRETCH = 20, 5000
 # The share of each step given to all states alike, so that no start rules anything out.
 _DOUBT = 0.05
+_ROUNDS = 20
 _STEPS_AT_ONCE = 2**22
 
 
@@ -59,43 +62,46 @@ def start_values(
             np.bincount((labels[:-1] * size + labels[1:])[within], minlength=size**2).reshape(size, size)
             + 1.0
         )
-        emission = fit_to_labels(blank, x, labels, 0.0, _DOUBT * rng.uniform(0.2, 1.8, size) / size)
+        emission = fit_to_labels(blank, x, labels, 0.0, _ROUNDS, _DOUBT * rng.uniform(0.2, 1.8, size) / size)[
+            0
+        ]
         yield np.full(size, 1 / size), moves / moves.sum(axis=1, keepdims=True), emission
 
 
 def fit_to_labels(
-    emission: Emission, x: np.ndarray, labels: Int[np.ndarray, " step"], pseudocount: float, doubt: Any = 0.0
-) -> Emission:
-    """Fit each state to the steps with its label, and to every step with the weight `doubt`."""
+    emission: Emission,
+    x: np.ndarray,
+    labels: Int[np.ndarray, " step"],
+    pseudocount: float,
+    rounds: int,
+    doubt: Any = 0.0,
+) -> tuple[Emission, bool]:
+    """Fit each state to its own steps, and to all with the weight `doubt`. Say whether that settled."""
     size, observed = emission.num_states, int(np.sum(~find_missing(x)))
     doubt = np.zeros(size) + doubt + emission.prior_follows_data * pseudocount / max(observed, 1)
-    at_once = max(_STEPS_AT_ONCE // (size * x[0].size), 1)
-    before = None
-    # Statistics are exact only near the parameters they are taken at, and gaps in vectors need rounds.
-    for _ in range(100):
-        parts = [
+    at_once, scores = max(_STEPS_AT_ONCE // (size * x[0].size), 1), []
+    # Statistics are exact only near the parameters they are taken at, and gaps in vectors need many rounds.
+    for done in range(rounds):
+        score, statistics = add_up(
             _statistics(emission, x[i : i + at_once], labels[i : i + at_once], doubt)
             for i in range(0, len(x), at_once)
-        ]
-        emission = _update(
-            emission,
-            jax.tree.map(lambda *leaves: np.sum(leaves, axis=0, dtype=np.float64), *parts),
-            pseudocount,
         )
-        leaves = jax.device_get(jax.tree.leaves(emission))
-        if before is not None and all(
-            np.allclose(a, b, rtol=1e-5, atol=1e-6 * np.abs(a[np.isfinite(a)]).max())
-            for a, b in zip(leaves, before, strict=True)
-        ):
-            break
-        before = leaves
-    return emission
+        emission = _update(emission, statistics, pseudocount)
+        scores.append(float(score))
+        # Float32 hides the last gains, so the whole second half of the rounds must show none.
+        if done > 1 and scores[-1] - scores[(done + 1) // 2] <= 1e-8 * observed:
+            return emission, True
+    return emission, False
 
 
 @jax.jit
 def _statistics(emission: Emission, x: Array, labels: Array, doubt: Array) -> Any:
     x, missing = fill_missing(x)
-    return emission.statistics(x, (jax.nn.one_hot(labels, len(doubt)) + doubt[None]) * ~missing[:, None])
+    weights, scores = (
+        (jax.nn.one_hot(labels, len(doubt)) + doubt[None]) * ~missing[:, None],
+        emission.log_prob(x),
+    )
+    return (weights * jnp.where(scores > -jnp.inf, scores, 0)).sum(), emission.statistics(x, weights)
 
 
 @jax.jit

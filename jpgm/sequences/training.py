@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
@@ -16,8 +15,9 @@ from jpgm.chain.scores import PerStep, Scores
 from jpgm.core import probabilities
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.ragged import as_ragged
 from jpgm.core.tracing import AnyArray, is_traced
-from jpgm.learning.fit import Prior
+from jpgm.learning.fit import Prior, partial_sums
 from jpgm.sequences.counting import check_prior
 
 PARTS = ("initial", "transition", "emission")
@@ -41,11 +41,9 @@ class Objective(Pytree):
         return model.scores(batch.values, batch.restart).replace(scalable=self.scalable)
 
     def terms(self, model: Any, batch: Batch, log_sums: PerStep) -> Float[Array, " part"]:
-        """Partial sums short enough for float32; the host adds them up in float64."""
         if self.share is not None:
             log_sums = log_sums + self.share * model.prior_terms(batch.values[0], log_sums.shape)
-        terms = jnp.where(batch.real, log_sums, 0).ravel()
-        return jnp.pad(terms, (0, -len(terms) % 32)).reshape(32, -1).sum(axis=0)
+        return partial_sums(log_sums, batch.real)
 
     def log_prior(self, model: Any) -> Array:
         initial = probabilities.log_dirichlet(model.log_initial, self.prior["initial"])
@@ -70,9 +68,10 @@ class Training:
             raise JpgmError(
                 "model: fitting checks its progress on the host, so it cannot run under jit, vmap or grad."
             )
-        frozen = frozenset([frozen] if isinstance(frozen, str) else frozen)
+        frozen = frozenset([frozen] if isinstance(frozen, str) else frozen or ())
         if unknown := sorted(frozen - set(PARTS)):
             raise JpgmError(f"frozen: expected any of {listing(PARTS)}; got {listing(unknown)}.")
+        self._x = as_ragged("x", x)
         self.size = model.count_observed(steps.values)
         if not self.size:
             raise JpgmError("x: it has no observed step to learn from.")
@@ -87,6 +86,9 @@ class Training:
             )
             for chunk in pack(steps.layout, self.width)
         ]
+
+    def begin(self, model: Any) -> Any:
+        return model if "emission" in self.objective.frozen else model.for_data(self._x)
 
     def finish(self, model: Any) -> Any:
         return model if "emission" in self.objective.frozen else model.learnt()

@@ -131,3 +131,25 @@ def test_bad_scores_are_refused():
     ]:
         with pytest.raises(jpgm.JpgmError, match=message):
             chain.marginals(*scores)
+
+
+def test_a_large_score_shared_by_all_states_changes_nothing():
+    scores = np.log([0.3, 0.7]), np.log([[0.45, 0.55]] * 2), np.full((3, 2), -1e7)
+    assert_allclose(chain.marginals(*scores)[:, 0], [0.3, 0.45, 0.45], atol=1e-6)
+    assert_array_equal(chain.viterbi(*scores), [1, 1, 1])
+    assert_array_equal(chain.n_best(*scores, 1).paths, [[1, 1, 1]])
+
+
+@pytest.mark.parametrize("gap", [1, 50, 80])
+def test_the_gradient_of_the_entropy_is_minus_the_covariance_with_the_score(gap):
+    scores = np.zeros(2), np.eye(2), np.array([[0.0, -gap], [0, 0.5]])
+    truth = enumerate_paths(*scores)
+    centred = truth.probabilities * (truth.scores - truth.probabilities @ truth.scores)
+    expected = -np.einsum("p,pts->ts", centred, np.eye(2)[truth.paths])
+    assert_allclose(jax.jit(jax.grad(chain.entropy, 2))(*scores), expected, atol=1e-5)
+
+
+def test_the_gradient_of_a_best_score_marks_its_path():
+    scores = random_scores(3, 4, zeros=0.2)
+    slope = jax.jit(jax.grad(lambda evidence: chain.n_best(*scores[:2], evidence, 2).scores[1]))(scores[2])
+    assert_array_equal(slope, np.eye(SIZE)[enumerate_paths(*scores).paths[1]])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jpgm.chain.packing import pack
-from jpgm.core.ragged import Layout
+from jpgm.core.layout import Layout
 
 RNG = np.random.default_rng(0)
 
