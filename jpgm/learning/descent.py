@@ -2,41 +2,33 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jaxtyping import Float
 
 from jpgm.learning.fit import rounding
+from jpgm.learning.task import Point, Problem, Vector
 
-Vector = Float[Array, " parameter"]
-
-_LBFGS = optax.scale_by_lbfgs(memory_size=8)
+_LBFGS = optax.scale_by_lbfgs(memory_size=6)
 _MOST_TRIALS = 25
 # Wolfe's conditions: the share of the promised fall that a step must deliver, and of the slope it may leave.
 _ENOUGH_FALL, _ENOUGH_CURVE = 1e-4, 0.9
 
 
-class Point(NamedTuple):
-    position: Vector
-    loss: float
-    slope: Vector
-
-
-def quasi_newton(visit: Callable[[Vector], Point], start: Vector, size: float) -> Iterator[Point]:
+def quasi_newton(problem: Problem) -> Iterator[Point]:
     """Optax gives each direction. The line search is on the host, where the loss is a float64 sum."""
-    point, fresh = visit(start), True
+    point, fresh = _visit(problem, problem.start), True
     yield point
     while True:
         if fresh:
-            state = _fresh_state(start)
+            state = _fresh_state(point.position)
         direction, state = _direction(state, point.position, point.slope)
-        found = _search_line(visit, point, direction, rounding(point.loss, size))
+        found = _search_line(problem, point, direction)
         if found is None and fresh:
             return
         fresh = found is None
@@ -45,11 +37,9 @@ def quasi_newton(visit: Callable[[Vector], Point], start: Vector, size: float) -
             yield point
 
 
-def by_optimizer(
-    evaluate: Callable[[Vector], tuple[Any, Vector]], start: Vector, size: float, optimizer: Any
-) -> Iterator[Point]:
+def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
     """The optimiser sees the loss for each observation, so its step size does not depend on their number."""
-    optimizer = optax.with_extra_args_support(optimizer)
+    optimizer, evaluate, size = optax.with_extra_args_support(optimizer), problem.evaluate, problem.size
 
     @jax.custom_jvp
     def mean_loss(position: Vector) -> Array:
@@ -61,31 +51,42 @@ def by_optimizer(
         return loss / size, _dot(slope, *tangents) / size
 
     @jax.jit
-    def advance(point: Point, state: Any) -> tuple[Vector, Any]:
+    def advance(point: Point, state: Any, kinked: Array | None) -> tuple[Vector, Any]:
         loss, slope = point.loss / size, point.slope / size
         step, state = optimizer.update(
             slope, state, point.position, value=loss, grad=slope, value_fn=mean_loss
         )
-        return point.position + step, state
+        return _moved(point.position, step, point.slope, kinked), state
 
     # Weakly typed scalars in a fresh state would make the second iteration compile again.
-    position, state = start, jax.tree.map(np.asarray, optimizer.init(start))
+    position, state = problem.start, jax.tree.map(np.asarray, optimizer.init(problem.start))
     while True:
-        point = Point(position, *evaluate(position))
+        point = _visit(problem, position)
         yield point
-        position, state = advance(point, state)
+        if problem.minibatches is None:
+            position, state = advance(point, state, problem.kinked)
+        else:
+            for estimate in problem.minibatches():
+                position, state = advance(Point(position, *estimate(position)), state, problem.kinked)
 
 
-def _search_line(
-    visit: Callable[[Vector], Point], point: Point, direction: Vector, noise: float
-) -> Point | None:
+def _visit(problem: Problem, position: Vector) -> Point:
+    return Point(position, *problem.evaluate(position))
+
+
+def _search_line(problem: Problem, point: Point, direction: Vector) -> Point | None:
     """Bisect for a step that meets Wolfe's conditions, or settle for the best one seen."""
     length, short, long, best = 1.0, 0.0, math.inf, None
+    noise = rounding(point.loss, problem.size)
     for _ in range(_MOST_TRIALS):
-        position, promised = _trial(point.position, direction, point.slope, length)
+        position, promised = _trial(point.position, direction, point.slope, length, problem.kinked)
         if not float(promised) < 0:
-            break
-        trial = visit(position)
+            # Stopping at the kinks can turn a long step uphill.
+            if problem.kinked is None or short:
+                break
+            long, length = length, length / 3
+            continue
+        trial = _visit(problem, position)
         left = float(_slope_along(trial.slope, position, point.position)) / float(promised)
         # Where rounding hides the fall, the slope still shows whether the step went too far.
         fell = trial.loss < point.loss + _ENOUGH_FALL * float(promised) - noise
@@ -109,9 +110,19 @@ def _direction(state: Any, position: Vector, slope: Vector) -> tuple[Vector, Any
 
 
 @jax.jit
-def _trial(position: Vector, direction: Vector, slope: Vector, length: float) -> tuple[Vector, Array]:
-    moved = position + length * direction
+def _trial(
+    position: Vector, direction: Vector, slope: Vector, length: float, kinked: Array | None
+) -> tuple[Vector, Array]:
+    moved = _moved(position, length * direction, slope, kinked)
     return moved, _slope_along(slope, moved, position)
+
+
+def _moved(position: Vector, step: Vector, slope: Vector, kinked: Array | None) -> Vector:
+    """Where the loss is kinked, stop at zero, and leave zero only downhill."""
+    if kinked is None:
+        return position + step
+    side = jnp.sign(jnp.where(position == 0, -slope, position))
+    return jnp.where(kinked & (jnp.sign(position + step) != side), 0, position + step)
 
 
 @jax.jit

@@ -43,7 +43,7 @@ def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: fl
     check_not_negative("tolerance", tolerance)
     records = [Record(task.size) for _ in starts]
     converged: dict[int, bool] = {}
-    models = stack(starts)
+    models = stack([task.begin(start) for start in starts])
 
     def fit(index: int) -> Fit[Any]:
         record = records[index]
@@ -64,7 +64,7 @@ def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: fl
                 record.add(objective if np.isfinite(objective) else -np.inf, models)
                 if not objective > record.history[-1] - _ROUNDING * (abs(record.history[-1]) + task.size):
                     converged[index] = False
-                elif record.has_stalled(_WINDOW, tolerance):
+                elif record.has_stalled(_WINDOW, tolerance * task.size):
                     converged[index] = True
             if len(converged) == len(records) or iteration == max_iterations:
                 break

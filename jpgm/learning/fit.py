@@ -5,25 +5,37 @@ import numbers
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import float_dtype
+from jpgm.core.tracing import AnyArray, float_dtype
 
 Model = TypeVar("Model")
 
 
 @dataclass(frozen=True, repr=False)
 class Fit(Generic[Model]):
-    """`history` is the best objective at the start and after each iteration. The last is `model`'s."""
+    """`history` is the best objective at the start and after each iteration. The last is `model`'s.
+
+    With early stopping, `held_out` is the held-out log-likelihood at every iteration that was run.
+    """
 
     model: Model
     history: Float[np.ndarray, " iteration"]
     converged: bool
+    held_out: Float[np.ndarray, " tried"] | None = None
 
     def __repr__(self) -> str:
-        verdict = "converged" if self.converged else "NOT converged"
+        verdict = (
+            "converged"
+            if self.converged
+            else "NOT converged"
+            if self.held_out is None
+            else "best on held-out data"
+        )
         ending = f"{verdict} after {len(self.history) - 1} iterations"
         return f"Fit({self.model!r}, objective {self.history[-1]:.3f}, {ending})"
 
@@ -56,6 +68,12 @@ def check_not_negative(name: str, value: Any) -> None:
         raise JpgmError(f"{name}: expected a number that is not negative, got {value!r}.")
 
 
+def partial_sums(terms: Array, real: AnyArray) -> Float[Array, " part"]:
+    """Sums of the real terms that are short enough for float32; the host adds them up in float64."""
+    terms = jnp.where(real, terms, 0).ravel()
+    return jnp.pad(terms, (0, -len(terms) % 32)).reshape(32, -1).sum(axis=0)
+
+
 def rounding(objective: float, size: float) -> float:
     """How far rounding may move a sum over `size` observations."""
     return float(np.finfo(float_dtype()).eps) * (abs(objective) + size)
@@ -80,7 +98,7 @@ class Record:
         # One assignment, so that an interrupt cannot part the two.
         self.best, self.history = model if as_good else self.best, [*self.history, top]
 
-    def has_stalled(self, iterations: int, tolerance: float) -> bool:
-        """Whether the last iterations gained less than `tolerance` each, for each observation."""
+    def has_stalled(self, iterations: int, least_gain: float) -> bool:
+        """Whether the last iterations gained less than that, on average."""
         recent = self.history[-1 - iterations :]
-        return len(recent) > iterations and recent[-1] - recent[0] < iterations * tolerance * self.size
+        return len(recent) > iterations and recent[-1] - recent[0] < iterations * least_gain

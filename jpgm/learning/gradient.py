@@ -1,6 +1,6 @@
 """Fitting by gradients, with any Optax optimiser."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from jpgm.core.checks import check_count
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.progress import progress
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
-from jpgm.learning.fit import Fit, FitInterrupted, Model, Prior, Record, check_not_negative
-from jpgm.learning.task import Problem, task_for
+from jpgm.learning.fit import Fit, FitInterrupted, Model, Record, check_not_negative
+from jpgm.learning.task import Point, Problem, Vector, task_for
 
 _WINDOW = 10
 _PATIENCE = 100
@@ -21,40 +21,52 @@ _FLAT = 1e-3
 def fit_gradient(
     model: Model,
     x: Any,
-    *,
     hidden: Any = None,
-    prior: Prior | None = None,
-    frozen: Collection[str] = (),
+    *,
     optimizer: Any = None,
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float = TOLERANCE,
+    **options: Any,
 ) -> Fit[Model]:
-    """Improve a model along the gradient of its objective, by L-BFGS or by an Optax `optimizer`."""
-    problem = task_for(model, "gradient_problem", x, hidden=hidden, prior=prior, frozen=frozen)
-    return descend(problem, optimizer, max_iterations, tolerance)
+    """Improve a model along the gradient of its objective, by L-BFGS or by an Optax `optimizer`.
 
-
-def descend(problem: Problem, optimizer: Any, max_iterations: int, tolerance: float) -> Fit[Any]:
+    A generative model's `options` are `prior` and `frozen`. Those of a CRF, Tagger or MaxEnt are `l1`, `l2`,
+    `pairs`, `sample_weight`, `held_out`, `patience`, `batch_size` and `key`.
+    """
     # Optax is slow to import, and inference never needs it.
     from jpgm.learning import descent
 
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
+    problem = task_for(model, "gradient_problem", x, hidden=hidden, **options)
+    if optimizer is None and problem.minibatches:
+        raise JpgmError(
+            "batch_size: L-BFGS needs all the data; also pass an optimizer such as optax.adam(0.01)."
+        )
+    points = descent.quasi_newton(problem) if optimizer is None else descent.by_optimizer(problem, optimizer)
+    return follow(problem, points, max_iterations, tolerance)
+
+
+def follow(
+    problem: Problem, points: Iterator[Point], max_iterations: int, tolerance: float, flat: float = _FLAT
+) -> Fit[Any]:
+    """Take points until they stop getting better, and if it can be had, the slope is below `flat`."""
     max_iterations = check_count("max_iterations", max_iterations, least=0)
     check_not_negative("tolerance", tolerance)
-    if optimizer is None:
-        points = descent.quasi_newton(
-            lambda position: descent.Point(position, *problem.evaluate(position)), problem.start, problem.size
-        )
-    elif hasattr(optimizer, "update"):
-        points = descent.by_optimizer(problem.evaluate, problem.start, problem.size, optimizer)
-    else:
-        raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
-    record = Record(problem.size)
+    record, early = Record(problem.size), _EarlyStopping(problem)
 
-    def is_flat() -> bool:
-        return bool(np.abs(np.asarray(record.best.slope)).max(initial=0) < _FLAT * problem.size)
+    def is_flat(limit: float = _FLAT) -> bool:
+        return bool(np.abs(np.asarray(record.best.slope)).max(initial=0) < limit * problem.size)
+
+    def least_gain() -> float:
+        return tolerance * problem.scale(-record.history[-1])
 
     def fit(converged: bool) -> Fit[Any]:
-        return Fit(problem.model(record.best.position), np.array(record.history), converged)
+        if not early.scores:
+            return Fit(problem.model(record.best.position), np.array(record.history), converged)
+        history = np.array(record.history[: early.iteration + 1])
+        converged = converged and record.history[-1] - history[-1] < _WINDOW * least_gain()
+        return Fit(problem.model(early.position), history, converged, np.array(early.scores))
 
     try:
         for _ in progress(range(max_iterations + 1), "fitting"):
@@ -66,12 +78,33 @@ def descend(problem: Problem, optimizer: Any, max_iterations: int, tolerance: fl
                     raise ImpossibleEvidenceError("x: it has probability zero under the starting model.")
                 break
             record.add(-point.loss, point)
-            if record.has_stalled(_WINDOW, tolerance) and is_flat():
+            out_of_patience = early.add(record.best.position)
+            if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat):
                 return fit(True)
-            if record.has_stalled(_PATIENCE, tolerance):
+            if record.has_stalled(_PATIENCE, least_gain()):
+                return fit(is_flat())
+            if out_of_patience:
                 break
     except KeyboardInterrupt:
         if not record.history:
             raise
         raise FitInterrupted(fit(False)) from None
     return fit(False)
+
+
+class _EarlyStopping:
+    """The held-out log-likelihood at each iteration, and the position that did best on it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self.iteration, self.position = problem, 0, problem.start
+        self.scores: list[float] = []
+
+    def add(self, position: Vector) -> bool:
+        """Return whether to stop."""
+        if self._problem.held_out_loss is None:
+            return False
+        self.scores.append(-self._problem.held_out_loss(position))
+        latest = len(self.scores) - 1
+        if self.scores[latest] > self.scores[self.iteration]:
+            self.iteration, self.position = latest, position
+        return latest - self.iteration >= self._problem.patience

@@ -1,12 +1,17 @@
 """What a model hands to the drivers."""
 
-from typing import Any, Protocol
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jpgm.core.errors import JpgmError
+
+Vector = Float[Array, " parameter"]
+Evaluate = Callable[[Vector], tuple[Any, Vector]]
 
 
 class Task(Protocol):
@@ -19,22 +24,48 @@ class Task(Protocol):
 
     def maximise(self, models: Any, statistics: Any) -> Any: ...
 
+    def begin(self, model: Any) -> Any: ...
+
     def finish(self, model: Any) -> Any: ...
 
 
-class Problem(Protocol):
+class Point(NamedTuple):
+    position: Vector
+    loss: float
+    slope: Vector
+
+
+class Problem:
     """A loss to minimise over one vector, on data with `size` observations."""
 
     size: float
-    start: Float[Array, " parameter"]
+    start: Vector
+    # Where the loss has a kink at zero, at which a step must stop.
+    kinked: Bool[Array, " parameter"] | None = None
+    # Estimates of the loss that together make one pass over the data.
+    minibatches: Callable[[], Iterator[Evaluate]] | None = None
+    # Fitting stops once this has not fallen for `patience` iterations.
+    held_out_loss: Callable[[Vector], float] | None = None
+    patience: int = 10
 
-    def evaluate(self, position: Float[Array, " parameter"]) -> tuple[Any, Float[Array, " parameter"]]:
+    def evaluate(self, position: Vector) -> tuple[Any, Vector]:
         """The loss and its gradient. Outside a trace the loss is a float64."""
+        raise NotImplementedError
 
-    def model(self, position: Float[Array, " parameter"]) -> Any: ...
+    def scale(self, loss: float) -> float:
+        """What a tolerance is a share of."""
+        return self.size
+
+    def model(self, position: Vector) -> Any:
+        raise NotImplementedError
 
 
 def task_for(model: Any, hook: str, x: Any, **options: Any) -> Any:
     if not hasattr(model, hook):
         raise JpgmError(f"model: a {type(model).__name__} cannot be fitted this way.")
-    return getattr(model, hook)(x, **options)
+    try:
+        return getattr(model, hook)(x, **options)
+    except TypeError as error:
+        if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            raise JpgmError(f"{unknown[1]}: fitting a {type(model).__name__} has no such option.") from error
+        raise

@@ -1,0 +1,218 @@
+"""Fitting a conditional log-linear model: the negative log-likelihood + l1 |w| + l2 |w|^2."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, Self, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core.checks import check_count, check_key
+from jpgm.core.errors import JpgmError
+from jpgm.core.sparse import Sparse
+from jpgm.core.tracing import has_tracers, is_traced
+from jpgm.learning.fit import Fit, Model, check_not_negative
+from jpgm.learning.gradient import fit_gradient
+from jpgm.learning.parts import GRADIENT, Chunk, Head, Mix, Part, add_up, build_parts
+from jpgm.learning.task import Evaluate, Problem, Vector
+from jpgm.learning.weights import FreeWeights, Tables, seen_pairs, typical_sizes
+
+UNPENALISED = "bias"
+
+
+class Examples(Protocol):
+    """`count` labelled sequences or rows, with `size` labels in all. `features` is by table."""
+
+    count: int
+    size: float
+    features: dict[str, Any]
+
+    def outputs(self, table: str) -> Int[np.ndarray, " row"]:
+        """The column of the table that each row's labels pick, or -1 where they are not known."""
+
+    def chunks(self, chosen: Int[np.ndarray, " example"]) -> Iterable[Chunk]: ...
+
+    def head(self, shared: Tables) -> Head:
+        """`shared` holds the tables that have no features."""
+
+    def total_counts(self, ones: Any) -> Float[np.ndarray, "example *label"]:
+        """For iterative scaling: the sum of all features, given a model whose weights are 1."""
+
+    def chunks_where(self, chosen: np.ndarray) -> Iterable[Chunk]:
+        """Chunks that count expectations only where a mask over the total counts is true."""
+
+
+class LogLinear:
+    """What makes a model fit by `fit_gradient` and `fit_iis`."""
+
+    @property
+    def tables(self) -> Tables:
+        raise NotImplementedError
+
+    def with_tables(self, tables: Tables) -> Self:
+        return cast(Any, self).replace(**tables)
+
+    def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> Examples:
+        raise NotImplementedError
+
+    def held_out_examples(self, x: Any, hidden: Any) -> Examples:
+        return self.examples(x, hidden)
+
+    def gradient_problem(self, x: Any, **options: Any) -> "LogLinearProblem":
+        return LogLinearProblem(self, x, **options)
+
+    def scaling_problem(self, x: Any, **options: Any) -> "LogLinearProblem":
+        return LogLinearProblem(self, x, **options)
+
+
+def fit_from_zero(model: Model, x: Any, hidden: Any, options: dict[str, Any]) -> Fit[Model]:
+    options.setdefault("l2", 1.0)
+    return fit_gradient(model, x, hidden, **options)
+
+
+class _Penalty(NamedTuple):
+    """A weight is its position times `unit`, so that features in any units are equally easy to fit."""
+
+    unit: Vector
+    l1: Vector | None
+    l2: Vector
+
+
+class LogLinearProblem(Problem):
+    def __init__(
+        self,
+        model: LogLinear,
+        x: Any,
+        hidden: Any,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        pairs: str = "all",
+        sample_weight: Any = None,
+        held_out: tuple[Any, Any] | None = None,
+        patience: int = 10,
+        batch_size: int | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> None:
+        check_not_negative("l1", l1)
+        check_not_negative("l2", l2)
+        if is_traced(model):
+            raise JpgmError(
+                "model: fitting runs on the host, not under jit, vmap or grad; use `log_prob` there."
+            )
+        if hidden is None:
+            raise JpgmError("hidden: fitting this model needs the labels.")
+        self._origin, self.examples = model, _labelled("labels", model.examples(x, hidden, sample_weight))
+        self.size, self.patience = self.examples.size, check_count("patience", patience)
+        self.features = _without_empty_slots(self.examples.features)
+        self.weights = FreeWeights(model.tables, self._free(pairs))
+        penalised = self.weights.by_feature(lambda name: name != UNPENALISED)
+        unit = 1 / np.maximum(self.weights.by_feature(self._typical_size), min(l2, 1) ** 0.5 * penalised)
+        self.penalty = jax.device_put(_Penalty(unit, l1 * penalised if l1 else None, l2 * penalised))
+        self.start = jax.device_put(self.weights.to_vector(model.tables).astype(unit.dtype) / unit)
+        self.kinked = jax.device_put(penalised > 0) if l1 else None
+        groups = [np.arange(self.examples.count)]
+        if batch_size is not None:
+            rng = np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
+            count = -(-self.examples.count // check_count("batch_size", batch_size))
+            groups = np.array_split(rng.permutation(self.examples.count), count)
+        batches = build_parts(self.weights, self.features, map(self.examples.chunks, groups))
+        self.parts = [part for batch in batches for part in batch]
+        if batch_size is not None:
+            self.minibatches = functools.partial(self._shuffled, rng, batches)
+        if held_out is not None:
+            self.held_out_loss = self._loss_on(held_out)
+
+    def evaluate(self, position: Vector) -> tuple[Any, Vector]:
+        return self._evaluate(self.parts, 1.0, position)
+
+    def scale(self, loss: float) -> float:
+        # On separable data the loss tends to zero.
+        return max(loss, 1e-4 * self.size)
+
+    def model(self, position: Vector) -> Any:
+        weights = np.asarray(position) * np.asarray(self.penalty.unit)
+        return self._origin.with_tables(jax.device_put(self.weights.to_tables(weights)))
+
+    def counts(
+        self, position: Vector, parts: Sequence[Part], mix: Mix, examples: Examples | None = None
+    ) -> tuple[Any, Vector]:
+        weights, shared = (
+            _to_weights(position, self.penalty),
+            self.weights.shapes.keys() - self.features.keys(),
+        )
+        known = weights if has_tracers(weights) else np.asarray(weights)
+        tables = {name: known[self.weights.spans[name]].reshape(self.weights.shapes[name]) for name in shared}
+        return add_up((examples or self.examples).head(tables), weights, parts, mix)
+
+    def _evaluate(self, parts: Sequence[Part], scale: float, position: Vector) -> tuple[Any, Vector]:
+        loss, slope = self.counts(position, parts, GRADIENT)
+        penalty, slope = _penalise(position, slope, scale, self.penalty)
+        return scale * loss + (penalty if has_tracers(penalty) else float(penalty)), slope
+
+    def _shuffled(self, rng: np.random.Generator, batches: list[list[Part]]) -> Iterator[Evaluate]:
+        for index in rng.permutation(len(batches)):
+            yield functools.partial(self._evaluate, batches[index], float(len(batches)))
+
+    def _loss_on(self, held_out: Any) -> Callable[[Vector], float]:
+        if not isinstance(held_out, tuple | list) or len(held_out) != 2:
+            raise JpgmError("held_out: expected a pair (x, labels).")
+        try:
+            examples = _labelled("labels", self._origin.held_out_examples(*held_out))
+        except JpgmError as error:
+            raise JpgmError(f"held_out: {error}") from None
+        chunks = examples.chunks(np.arange(examples.count))
+        (parts,) = build_parts(self.weights, _without_empty_slots(examples.features), [chunks])
+        return lambda position: float(self.counts(position, parts, GRADIENT, examples)[0])
+
+    def _free(self, pairs: str) -> dict[str, np.ndarray]:
+        if pairs not in ("all", "seen"):
+            raise JpgmError(f"pairs: expected 'all' or 'seen', got {pairs!r}.")
+        tables = {name: np.asarray(table) for name, table in self._origin.tables.items()}
+        return {
+            name: seen_pairs(x, self.examples.outputs(name), tables[name].shape).ravel()
+            | (tables[name].ravel() != 0)
+            for name, x in self.features.items()
+            if pairs == "seen" and isinstance(x, Sparse)
+        }
+
+    def _typical_size(self, name: str) -> Any:
+        return (
+            typical_sizes(self.features[name], self.weights.shapes[name][0]) if name in self.features else 1
+        )
+
+
+def _labelled(where: str, examples: Examples) -> Examples:
+    if not examples.size:
+        raise JpgmError(f"{where}: there is no known label.")
+    return examples
+
+
+def _without_empty_slots(features: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: x.keeping(used)
+        if isinstance(x, Sparse) and not (used := (x.ids >= 0) & (x.values != 0)).all()
+        else x
+        for name, x in features.items()
+    }
+
+
+@jax.jit
+def _to_weights(position: Vector, penalty: _Penalty) -> Vector:
+    return position * penalty.unit
+
+
+@functools.partial(jax.jit, donate_argnums=1)
+def _penalise(position: Vector, slope: Vector, scale: float, penalty: _Penalty) -> tuple[Array, Vector]:
+    weights = position * penalty.unit
+    cost, slope = penalty.l2 * weights**2, scale * slope + 2 * penalty.l2 * weights
+    if penalty.l1 is not None:
+        # At zero, the slope of the better side, or none if both sides are worse (Andrew and Gao, 2007).
+        pull = jnp.where(
+            weights == 0, -jnp.clip(slope, -penalty.l1, penalty.l1), penalty.l1 * jnp.sign(weights)
+        )
+        cost, slope = cost + penalty.l1 * jnp.abs(weights), slope + pull
+    return cost.sum(), slope * penalty.unit

@@ -1,0 +1,67 @@
+"""The weights of a log-linear model that fitting may change, as one vector."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jpgm.core.sparse import Sparse
+from jpgm.core.tracing import float_dtype
+
+Tables = Mapping[str, Any]
+
+
+class FreeWeights:
+    """`free` marks the weights of tables with sparse features; the rest of those stay 0. Others are whole."""
+
+    def __init__(self, tables: Tables, free: Mapping[str, Bool[np.ndarray, "feature output"]]) -> None:
+        self.shapes = {name: table.shape for name, table in tables.items()}
+        self.places = {
+            name: np.flatnonzero(free[name]) if name in free else np.arange(table.size)
+            for name, table in tables.items()
+        }
+        ends = np.cumsum([len(places) for places in self.places.values()]).tolist()
+        self.spans = dict(zip(tables, map(slice, [0, *ends], ends), strict=False))
+        self.size = ends[-1]
+
+    def to_vector(self, tables: Tables) -> Float[np.ndarray, " weight"]:
+        return np.concatenate([np.asarray(tables[name]).ravel()[at] for name, at in self.places.items()])
+
+    def to_tables(self, vector: Any) -> dict[str, np.ndarray]:
+        tables = {name: np.zeros(shape, float_dtype()) for name, shape in self.shapes.items()}
+        for name, table in tables.items():
+            np.put(table, self.places[name], np.asarray(vector)[self.spans[name]])
+        return tables
+
+    def by_feature(self, values: Callable[[str], Any]) -> Float[np.ndarray, " weight"]:
+        """Spread a value for each table, or for each of its rows, over the weights."""
+        parts = [
+            np.broadcast_to(values(name), self.shapes[name][:1])[at // math.prod(self.shapes[name][1:])]
+            for name, at in self.places.items()
+        ]
+        return np.concatenate(parts).astype(float_dtype())
+
+
+def seen_pairs(
+    x: Sparse, outputs: Int[np.ndarray, " row"], shape: tuple[int, ...]
+) -> Bool[np.ndarray, "feature output"]:
+    """Where a feature occurs with an output. A row whose output is -1 may have any."""
+    seen, output = np.zeros((shape[0], math.prod(shape[1:])), bool), np.repeat(outputs, x.rows.lengths)
+    seen[x.ids[output >= 0], output[output >= 0]] = True
+    seen[np.unique(x.ids[output < 0])] = True
+    return seen
+
+
+def typical_sizes(x: Any, width: int) -> Float[np.ndarray, " feature"]:
+    """The root mean square of each feature where it is not zero, or else 1."""
+    if isinstance(x, Sparse):
+        squares, counts = (
+            np.bincount(x.ids, np.square(x.values, dtype=float), width),
+            np.bincount(x.ids, None, width),
+        )
+    else:
+        x = x.reshape(-1, width)
+        squares, counts = np.einsum("rf,rf->f", x, x, dtype=float), np.count_nonzero(x, axis=0)
+    return np.where(squares > 0, np.sqrt(squares / np.maximum(counts, 1)), 1)
