@@ -1,0 +1,1 @@
+"""From names, templates and functions to numeric features."""

@@ -1,0 +1,122 @@
+"""Named features, written as for python-crfsuite, and their ids."""
+
+import collections
+import contextlib
+import itertools
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jpgm.core.checks import check_count
+from jpgm.core.errors import JpgmError
+from jpgm.core.layout import Layout
+from jpgm.core.sparse import Sparse
+from jpgm.core.tracing import float_dtype
+from jpgm.core.vocabulary import Vocabulary
+from jpgm.features import name_index
+
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+class Named(NamedTuple):
+    """The attributes of all rows, end to end. `values` is None where all are 1. `describe` names a row."""
+
+    names: list[str]
+    values: list[float] | None
+    rows: Layout
+    describe: Callable[[int], str] = str
+
+
+def read_attributes(rows: Sequence[Any], describe: Callable[[int], str]) -> Named:
+    """Each row is a list of names, or a dict."""
+    if set(map(type, rows)) <= {list, tuple}:
+        return Named(list(itertools.chain.from_iterable(rows)), None, Layout(list(map(len, rows))), describe)
+    names, values, lengths = [], [], []
+    for index, row in enumerate(rows):
+        try:
+            pairs = list(_flatten(row, ""))
+        except TypeError as error:
+            raise JpgmError(f"features: {describe(index)} has {error}.") from None
+        names += [name for name, _ in pairs]
+        values += [value for _, value in pairs]
+        lengths.append(len(pairs))
+    return Named(names, values, Layout(lengths))
+
+
+def learn_attributes(named: Named, min_count: int) -> tuple[Vocabulary, Sparse]:
+    """Keep the attributes that occur at least `min_count` times, in their order of appearance."""
+    found: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+    with _names_checked(named):
+        ids = np.fromiter(map(found.__getitem__, named.names), np.int32, len(named.names))
+        names = list(map(str.__str__, found))
+    kept = np.bincount(ids, minlength=len(found)) >= min_count
+    vocabulary = Vocabulary(itertools.compress(names, kept))
+    return vocabulary, _sparse(named, np.where(kept, np.cumsum(kept) - 1, -1)[ids], vocabulary)
+
+
+def look_up(named: Named, vocabulary: Vocabulary) -> Sparse:
+    """Unknown attributes become empty slots."""
+    with _names_checked(named):
+        ids = name_index.find(named.names, vocabulary)
+    return _sparse(named, ids, vocabulary)
+
+
+def strongest(
+    weights: Any, features: Sequence[Any], labels: Sequence[Any], n: int
+) -> dict[Any, list[tuple[Any, float]]]:
+    """For each label, the n features with the largest positive weights."""
+    count = check_count("n", n)
+    return {
+        label: [
+            (features[at], float(own[at])) for at in np.argsort(-own, kind="stable")[:count] if own[at] > 0
+        ]
+        for label, own in zip(labels, np.asarray(weights).T, strict=True)
+    }
+
+
+@contextlib.contextmanager
+def _names_checked(named: Named) -> Iterator[None]:
+    """Turn a TypeError into one that says which name is no string."""
+    try:
+        yield
+    except TypeError:
+        at = next(at for at, name in enumerate(named.names) if not isinstance(name, str))
+        row = named.describe(int(np.searchsorted(named.rows.ends, at, side="right")))
+        raise JpgmError(
+            f"features: {row} lists {named.names[at]!r}, not a string; values go in a dict."
+        ) from None
+
+
+def _sparse(named: Named, ids: np.ndarray, vocabulary: Vocabulary) -> Sparse:
+    values = (
+        np.ones(len(ids), float_dtype()) if named.values is None else np.array(named.values, float_dtype())
+    )
+    return Sparse.from_fields(ids=ids, values=values, rows=named.rows, width=max(len(vocabulary.names), 1))
+
+
+def _flatten(row: Any, prefix: str) -> Iterator[tuple[str, float]]:
+    if isinstance(row, _COLLECTIONS):
+        # A set's order changes from one process to the next, and with it the rounding.
+        for name in sorted(map(_name, row)) if isinstance(row, set | frozenset) else map(_name, row):
+            yield prefix + name, 1.0
+        return
+    if not isinstance(row, Mapping):
+        raise TypeError(f"{row!r} in place of a list of names or a dict")
+    for key, value in row.items():
+        name = prefix + _name(key)
+        if isinstance(value, str):
+            yield f"{name}:{value}", 1.0
+        elif isinstance(value, (Mapping, *_COLLECTIONS)):
+            yield from _flatten(value, f"{name}:")
+        elif isinstance(value, numbers.Real | np.bool_) and abs(float(value)) < 3e38:
+            yield name, float(value)
+        else:
+            raise TypeError(f"the value {value!r} for {name!r}, which is neither text nor a finite number")
+
+
+def _name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"{name!r} as the name of a feature, which is not a string")
+    return str(name)

@@ -1,0 +1,72 @@
+"""Feature functions as a textbook writes them. They are plain Python, and run on the host."""
+
+import itertools
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jpgm.core.errors import JpgmError, listing
+from jpgm.features.numeric import as_weights
+
+Function = Callable[..., Any]
+Label = str | int
+
+
+@dataclass(frozen=True)
+class Functions:
+    """`state` functions see one label, and `edge` functions the one before it too."""
+
+    labels: tuple[Label, ...]
+    edge: tuple[Function, ...]
+    state: tuple[Function, ...]
+
+    def of_rows(self, rows: Sequence[Any]) -> Float[np.ndarray, "row label function"]:
+        calls = itertools.product(rows, self.labels)
+        return _tabulate(self.state, calls).reshape(len(rows), len(self.labels), len(self.state))
+
+    def of_steps(self, x: Any) -> Float[np.ndarray, "step label function"]:
+        calls = ((label, x, i) for i in range(len(x)) for label in self.labels)
+        return _tabulate(self.state, calls).reshape(len(x), len(self.labels), len(self.state))
+
+    def of_moves(self, x: Any) -> Float[np.ndarray, "step label label function"]:
+        """No move leads into the first step."""
+        table = np.zeros((len(x), len(self.labels), len(self.labels), len(self.edge)))
+        calls = ((*pair, x, i) for i in range(1, len(x)) for pair in itertools.product(self.labels, repeat=2))
+        table[1:] = _tabulate(self.edge, calls).reshape(table[1:].shape)
+        return table
+
+    def to_ids(self, where: str, labels: np.ndarray) -> Int[np.ndarray, " row"]:
+        """A number is a label here, never a position."""
+        ids = {None: -1} | {label: index for index, label in enumerate(self.labels)}
+        if unknown := [label for label in labels.tolist() if isinstance(label, list) or label not in ids]:
+            raise JpgmError(
+                f"{where}: {unknown[0]!r} is none of the labels {listing(map(repr, self.labels))}."
+            )
+        return np.array([ids[label] for label in labels.tolist()], np.int32)
+
+    def to_labels(self, ids: Any) -> np.ndarray:
+        return np.array([*self.labels, None], object)[np.asarray(ids)]
+
+
+def check_labels(labels: Iterable[Any]) -> tuple[Label, ...]:
+    given = tuple(int(label) if isinstance(label, numbers.Integral) else label for label in labels)
+    if not given or not all(isinstance(label, str | int) for label in given) or len(set(given)) < len(given):
+        raise JpgmError(f"labels: expected different strings or whole numbers, got {given!r}.")
+    return given
+
+
+def split_weights(where: str, terms: Iterable[Any]) -> tuple[tuple[Function, ...], Any]:
+    """Each term is (function, weight), or a function alone, whose weight is then 0."""
+    pairs = [(term, 0.0) if callable(term) else term for term in terms]
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[0]) for pair in pairs):
+        raise JpgmError(f"{where}: expected a list of (function, weight) pairs.")
+    return tuple(function for function, _ in pairs), as_weights(where, [weight for _, weight in pairs])
+
+
+def _tabulate(functions: Sequence[Function], calls: Iterable[tuple[Any, ...]]) -> np.ndarray:
+    # None becomes NaN, which the checks on features then report.
+    return np.array([[function(*arguments) for function in functions] for arguments in calls], float)
