@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jpgm.bridges.compare import compare as compare
     from jpgm.bridges.comparison import Comparison as Comparison
+    from jpgm.classifiers.maxent import MaxEnt as MaxEnt
     from jpgm.core.errors import ImpossibleEvidenceError as ImpossibleEvidenceError
     from jpgm.core.errors import JpgmError as JpgmError
     from jpgm.core.errors import JpgmWarning as JpgmWarning
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from jpgm.core.ragged import Ragged as Ragged
     from jpgm.core.results import Marginals as Marginals
     from jpgm.core.results import SampledMarginals as SampledMarginals
+    from jpgm.core.sparse import Sparse as Sparse
     from jpgm.emissions.base import Emission as Emission
     from jpgm.emissions.categorical import Categorical as Categorical
     from jpgm.emissions.gaussian import Gaussian as Gaussian
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from jpgm.learning.fit import FitInterrupted as FitInterrupted
     from jpgm.learning.fit import Prior as Prior
     from jpgm.learning.gradient import fit_gradient as fit_gradient
+    from jpgm.learning.scaling import fit_iis as fit_iis
     from jpgm.networks.bayes_net import BayesNet as BayesNet
     from jpgm.networks.gibbs_kernel import GibbsKernel as GibbsKernel
     from jpgm.networks.methods import ForwardSampling as ForwardSampling
@@ -33,16 +36,21 @@ if TYPE_CHECKING:
     from jpgm.networks.methods import LikelihoodWeighting as LikelihoodWeighting
     from jpgm.networks.methods import VariableElimination as VariableElimination
     from jpgm.sequences.arc_hmm import ArcHMM as ArcHMM
+    from jpgm.sequences.crf import CRF as CRF
+    from jpgm.sequences.crf_inputs import Features as Features
     from jpgm.sequences.hmm import HMM as HMM
     from jpgm.sequences.markov_chain import MarkovChain as MarkovChain
+    from jpgm.sequences.tagger import Tagger as Tagger
 
 # Each name is imported on first use, so that `jpgm --help` does not wait for JAX.
 _PUBLIC = {
     "bridges.compare": ["compare"],
     "bridges.comparison": ["Comparison"],
+    "classifiers.maxent": ["MaxEnt"],
     "core.errors": ["ImpossibleEvidenceError", "JpgmError", "JpgmWarning", "TooLargeError"],
     "core.ragged": ["Ragged"],
     "core.results": ["Marginals", "SampledMarginals"],
+    "core.sparse": ["Sparse"],
     "emissions.base": ["Emission"],
     "emissions.categorical": ["Categorical"],
     "emissions.gaussian": ["Gaussian"],
@@ -52,6 +60,7 @@ _PUBLIC = {
     "learning.em": ["fit_em"],
     "learning.fit": ["Fit", "FitInterrupted", "Prior"],
     "learning.gradient": ["fit_gradient"],
+    "learning.scaling": ["fit_iis"],
     "networks.bayes_net": ["BayesNet"],
     "networks.gibbs_kernel": ["GibbsKernel"],
     "networks.methods": [
@@ -62,8 +71,11 @@ _PUBLIC = {
         "VariableElimination",
     ],
     "sequences.arc_hmm": ["ArcHMM"],
+    "sequences.crf": ["CRF"],
+    "sequences.crf_inputs": ["Features"],
     "sequences.hmm": ["HMM"],
     "sequences.markov_chain": ["MarkovChain"],
+    "sequences.tagger": ["Tagger"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 

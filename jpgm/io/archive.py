@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import json
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -16,21 +16,25 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from jpgm.core.errors import JpgmError
+from jpgm.classifiers.maxent import MaxEnt
+from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree
 from jpgm.core.variables import Variables
 from jpgm.core.vocabulary import Vocabulary
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.poisson import Poisson
+from jpgm.features.functions import Function, Functions
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.structure import Structure
 from jpgm.sequences.arc_hmm import ArcHMM
+from jpgm.sequences.crf import CRF
 from jpgm.sequences.hmm import HMM
 from jpgm.sequences.markov_chain import MarkovChain
+from jpgm.sequences.tagger import Tagger
 
 VERSION = 1
-MODELS = (ArcHMM, BayesNet, HMM, MarkovChain)
+MODELS = (ArcHMM, BayesNet, CRF, HMM, MarkovChain, MaxEnt, Tagger)
 _BUILT_IN = (*MODELS, Categorical, Gaussian, Poisson)
 
 Tensors = dict[str, np.ndarray]
@@ -45,7 +49,9 @@ def to_bytes(model: Pytree) -> bytes:
     )
 
 
-def from_bytes(data: bytes, source: str, classes: Iterable[type[Pytree]]) -> Any:
+def from_bytes(
+    data: bytes, source: str, classes: Iterable[type[Pytree]], functions: Sequence[Function]
+) -> Any:
     try:
         tensors = safetensors.numpy.load(data)
     except (SafetensorError, KeyError):
@@ -62,7 +68,7 @@ def from_bytes(data: bytes, source: str, classes: Iterable[type[Pytree]]) -> Any
         raise JpgmError(f"{source}: it has been altered since it was saved; its checksum does not match.")
     known = {_name_of(cls): cls for cls in (*_BUILT_IN, *classes)}
     try:
-        return _rebuild(json.loads(tensors["manifest"].tobytes()), tensors, known)
+        return _rebuild(json.loads(tensors["manifest"].tobytes()), tensors, known, functions)
     except JpgmError as error:
         raise JpgmError(f"{source}: {error}") from None
 
@@ -80,6 +86,8 @@ def _describe(value: Any, path: str, tensors: Tensors) -> Any:
         return {"tensor": path}
     if isinstance(value, Vocabulary):
         return {"vocabulary": value.names}
+    if isinstance(value, Functions):
+        return {"labels": value.labels, "edge": _names_of(value.edge), "state": _names_of(value.state)}
     if isinstance(value, Structure):
         return {"states": dict(value.variables.states), "parents": value.parents}
     if isinstance(value, tuple):
@@ -91,7 +99,9 @@ def _describe(value: Any, path: str, tensors: Tensors) -> Any:
     )
 
 
-def _rebuild(entry: Any, tensors: Tensors, known: dict[str, type[Pytree]]) -> Any:
+def _rebuild(
+    entry: Any, tensors: Tensors, known: dict[str, type[Pytree]], functions: Sequence[Function]
+) -> Any:
     match entry:
         case {"class": name, "fields": fields}:
             if name not in known:
@@ -99,7 +109,7 @@ def _rebuild(entry: Any, tensors: Tensors, known: dict[str, type[Pytree]]) -> An
             if set(fields) != set(_fields_of(known[name])):
                 raise JpgmError(f"its {name} has the fields {sorted(fields)}, and the class now has others.")
             return known[name].from_fields(
-                **{field: _rebuild(value, tensors, known) for field, value in fields.items()}
+                **{field: _rebuild(value, tensors, known, functions) for field, value in fields.items()}
             )
         case {"tensor": name}:
             return jax.device_put(tensors[name])
@@ -107,14 +117,25 @@ def _rebuild(entry: Any, tensors: Tensors, known: dict[str, type[Pytree]]) -> An
             return Vocabulary(names)
         case {"states": states, "parents": parents}:
             return Structure(Variables(states), parents)
+        case {"labels": labels, "edge": edge, "state": state}:
+            if _names_of(functions) != edge + state:
+                raise JpgmError(
+                    f"it needs its {len(edge + state)} feature functions, in order: {listing(edge + state)}; "
+                    "pass them as jpgm.load(path, functions=[...])."
+                )
+            return Functions(tuple(labels), tuple(functions[: len(edge)]), tuple(functions[len(edge) :]))
         case list():
-            return tuple(_rebuild(item, tensors, known) for item in entry)
+            return tuple(_rebuild(item, tensors, known, functions) for item in entry)
     return entry
 
 
 def _name_of(cls: type) -> str:
     """A user's class never passes for one of jpgm's with the same name."""
     return f"jpgm.{cls.__name__}" if cls in _BUILT_IN else cls.__name__
+
+
+def _names_of(functions: Iterable[Function]) -> list[str]:
+    return [getattr(function, "__name__", type(function).__name__) for function in functions]
 
 
 def _fields_of(cls: Any) -> list[str]:

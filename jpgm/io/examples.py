@@ -12,9 +12,12 @@ from jpgm.sequences.hmm import HMM
 
 
 def example(name: str) -> Any:
-    """Open the network "sprinkler" or "burglar", the HMM "boxes", or the ArcHMM "soft-drinks"."""
-    networks = example_names(".bif")
-    names = sorted(networks + example_names(".json"))
+    """Open the network "sprinkler" or "burglar", the HMM "boxes", or the ArcHMM "soft-drinks".
+
+    "chunking" and "segmentation" give the text of a template for a `Tagger`.
+    """
+    networks, templates = example_names(".bif"), example_names(".template")
+    names = sorted(networks + templates + example_names(".json"))
     if name not in names:
         raise JpgmError(
             f"there is no example {name!r}{suggestion(name, names)} The examples are {listing(names)}."
@@ -22,6 +25,8 @@ def example(name: str) -> Any:
     folder = resources.files("jpgm.examples")
     if name in networks:
         return read_bif((folder / f"{name}.bif").read_text("utf-8"), name)
+    if name in templates:
+        return (folder / f"{name}.template").read_text("utf-8")
     parts = json.loads((folder / f"{name}.json").read_text("utf-8"))
     chain = parts["initial"], parts["transition"]
     if parts["model"] == "ArcHMM":

@@ -1,7 +1,7 @@
 """Opening and saving models, by file extension."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,21 @@ _MOST_ARCHIVE_BYTES = 16 * 2**30
 _ARCHIVE = ".safetensors"
 
 
-def load(path: str | os.PathLike[str], *, classes: Iterable[type[Pytree]] = ()) -> Any:
-    """Read a `.safetensors`, `.bif` or `.bif.gz` file. `classes` are your own that the model uses."""
+def load(
+    path: str | os.PathLike[str],
+    *,
+    classes: type[Pytree] | Iterable[type[Pytree]] = (),
+    functions: Iterable[Callable[..., Any]] = (),
+) -> Any:
+    """Read a `.safetensors`, `.bif` or `.bif.gz` file. Code is not saved, so pass any that the model uses."""
     file = _model_path(path)
     if file.suffix.lower() == _ARCHIVE:
-        return archive.from_bytes(read_bytes(file, _MOST_ARCHIVE_BYTES), str(file), classes)
+        return archive.from_bytes(
+            read_bytes(file, _MOST_ARCHIVE_BYTES),
+            str(file),
+            [classes] if isinstance(classes, type) else classes,
+            list(functions),
+        )
     return read_bif(read_text(file, _MOST_TEXT_BYTES), str(file))
 
 

@@ -1,0 +1,220 @@
+"""The conditional maximum-entropy classifier."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from jpgm.classifiers import rows
+from jpgm.classifiers.maxent_training import LabelledRows, log_softmax
+from jpgm.core.errors import JpgmError
+from jpgm.core.probabilities import as_numbers
+from jpgm.core.products import times
+from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import has_tracers
+from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
+from jpgm.features.attributes import learn_attributes, look_up, strongest
+from jpgm.features.functions import Functions, check_labels, split_weights
+from jpgm.features.numeric import as_weights, check_features, zero_weights
+from jpgm.learning.fit import Fit
+from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
+from jpgm.learning.parts import EXPECTED, OBSERVED
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class MaxEnt(Pytree, LogLinear):
+    """P(label | x) is in proportion to exp(x @ weights + bias).
+
+    Dense features far from zero are measured from `origin`, where the scores are the leaf `offset`.
+    """
+
+    weights: Float[Array, "feature *label"]
+    offset: Float[Array, " label"] | None
+    origin: tuple[float, ...] = static()
+    label_names: Vocabulary | None = static()
+    vocabulary: Vocabulary | None = static()
+    functions: Functions | None = static()
+
+    def __init__(self, weights: Any, bias: Any = None, labels: Iterable[str] | None = None) -> None:
+        weights, bias = as_weights("weights", weights), as_weights("bias", bias)
+        if np.ndim(weights) != 2 or not weights.size:
+            raise JpgmError(f"weights: expected the shape [features, labels], got {list(np.shape(weights))}.")
+        if bias is not None and bias.shape != weights.shape[1:]:
+            raise JpgmError(f"bias: expected the shape [{weights.shape[1]}], got {list(bias.shape)}.")
+        names = optional_vocabulary("labels", labels, weights.shape[1])
+        vars(self).update(
+            weights=weights, offset=bias, origin=(), label_names=names, vocabulary=None, functions=None
+        )
+
+    @classmethod
+    def from_functions(cls, labels: Iterable[Any], features: Iterable[Any]) -> Self:
+        """From functions f(x, label), or (function, weight) pairs. x is then a list of anything."""
+        functions, weights = split_weights("features", features)
+        if not functions:
+            raise JpgmError("features: expected at least one function.")
+        return cls([[0]]).replace(weights=weights, functions=Functions(check_labels(labels), (), functions))
+
+    @classmethod
+    def fit(
+        cls, x: Any, labels: Any, *, bias: bool = True, num_labels: int | None = None, **options: Any
+    ) -> Fit[Self]:
+        """Learn from zero. `options` are those of `fit_gradient`, but `l2` is 1. The bias has no penalty."""
+        names, size = survey("labels", rows.as_labels(labels), num_labels, "num_labels")
+        vocabulary, features = (
+            learn_attributes(rows.named(x), 1) if rows.are_named(x) else (None, rows.numeric(x))
+        )
+        model = cls(zero_weights(features, size), np.zeros(size) if bias else None, names)
+        model = model.replace(vocabulary=vocabulary, origin=rows.find_origin(features) if bias else ())
+        return fit_from_zero(model, features, labels, options)
+
+    @property
+    def bias(self) -> Any:
+        if not self.origin:
+            return self.offset
+        weights = as_numbers("weights", self.weights)
+        return as_numbers("bias", self.offset) - (np.array(self.origin)[:, None] * weights).sum(axis=0)
+
+    @property
+    def labels(self) -> tuple[Any, ...] | None:
+        return (
+            self.functions.labels if self.functions else self.label_names.names if self.label_names else None
+        )
+
+    @property
+    def num_labels(self) -> int:
+        return len(self.functions.labels) if self.functions else self.weights.shape[-1]
+
+    @property
+    def attributes(self) -> tuple[str, ...] | None:
+        return self.vocabulary.names if self.vocabulary else None
+
+    def log_prob(self, x: Any, hidden: Any = None) -> Array:
+        """log P(label | x) for each row."""
+        if hidden is None:
+            raise JpgmError(
+                "hidden: a MaxEnt gives the probability of labels given x, so it needs the labels."
+            )
+        logs, single = self._log_marginals(x)
+        known, xp = self._known([hidden] if single else hidden, len(logs)), _numpy_for(logs, hidden)
+        chosen = xp.take_along_axis(logs, xp.clip(known, 0, self.num_labels - 1)[:, None], axis=1)[:, 0]
+        valid = (known >= 0) & (known < self.num_labels)
+        return _result(xp.where(known == -1, 0, xp.where(valid, chosen, np.nan)), single)
+
+    def marginals(self, x: Any) -> Float[Array, "*row label"]:
+        logs, single = self._log_marginals(x)
+        return _result(_numpy_for(logs).exp(logs), single)
+
+    def mode(self, x: Any) -> Any:
+        """The most probable label of each row. Under a trace, or where labels have no names, its id."""
+        logs, single = self._log_marginals(x)
+        xp = _numpy_for(logs)
+        ids = xp.where(xp.isnan(logs[:, 0]), -1, logs.argmax(axis=1)).astype(np.int32)
+        if xp is np and self.functions:
+            return self.functions.to_labels(ids)
+        if xp is np and self.label_names:
+            return to_names(ids[0] if single else ids, self.label_names)
+        return _result(ids, single)
+
+    def entropy(self, x: Any, *, sample_weight: Any = None) -> Array:
+        """The conditional entropy H(label | x) in nats, averaged over the rows."""
+        logs = self._log_marginals(x)[0]
+        xp, shares = _numpy_for(logs), rows.check_sample_weight(sample_weight, len(logs))
+        return jax.device_put(-((xp.exp(logs) * logs).sum(axis=1) * (shares / shares.sum())).sum())
+
+    def expectations(self, x: Any, labels: Any, *, sample_weight: Any = None) -> "pd.DataFrame":
+        """Each feature's mean in the data and under the model. They match at an unpenalised optimum."""
+        import pandas as pd
+
+        model = self._from_zero()
+        problem = LogLinearProblem(model, x, labels, sample_weight=sample_weight)
+        means = {
+            name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1]) / problem.size
+            for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
+        }
+        if self.functions:
+            return pd.DataFrame(
+                means, pd.Index([getattr(f, "__name__", "") for f in self.functions.state], name="feature")
+            )
+        features = [*(self.attributes or range(len(self.weights))), *["(bias)"] * (self.offset is not None)]
+        pairs = [features, list(self.labels or range(self.num_labels))]
+        return pd.DataFrame(means, pd.MultiIndex.from_product(pairs, names=["feature", "label"]))
+
+    def top_features(self, n: int = 10) -> dict[Any, list[tuple[Any, float]]]:
+        """For each label, the n features with the largest positive weights."""
+        if self.functions:
+            raise JpgmError(
+                "top_features: a feature function has one weight, not one a label; see `weights`."
+            )
+        return strongest(
+            self.weights,
+            self.attributes or range(len(self.weights)),
+            self.labels or range(self.num_labels),
+            n,
+        )
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        return {"weights": self.weights} | ({} if self.offset is None else {"bias": self.offset})
+
+    def with_tables(self, tables: Mapping[str, Any]) -> Self:
+        return self.replace(weights=tables["weights"], offset=tables.get("bias"))
+
+    def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledRows:
+        features = self._features(x)[0]
+        known = self._known(hidden, len(features))
+        if (known < 0).any():
+            raise JpgmError(f"labels: row {known.argmin()} has none; labels are names, or ids from 0.")
+        return LabelledRows(
+            features, known, rows.check_sample_weight(sample_weight, len(known)), self.num_labels
+        )
+
+    def scaling_problem(self, x: Any, **options: Any) -> LogLinearProblem:
+        return LogLinearProblem(self._from_zero(), x, **options)
+
+    def __repr__(self) -> str:
+        return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
+
+    def _from_zero(self) -> Self:
+        return self.replace(offset=as_weights("bias", self.bias), origin=())
+
+    def _features(self, x: Any) -> tuple[Any, bool]:
+        """The checked rows, and whether x was a single one."""
+        shape: tuple[int, ...] = (len(self.weights),)
+        if self.functions:
+            x, shape = self.functions.of_rows(rows.listed(x)), (self.num_labels, *shape)
+        elif self.vocabulary and rows.are_named(x):
+            x = look_up(rows.named(x), self.vocabulary)
+        else:
+            x = rows.numeric(x)
+        single = getattr(x, "ndim", 2) == 1 and len(x) > 0
+        x = rows.measured_from(self.origin, x[None] if single else x)
+        return check_features("x", x, shape, "row {}".format), single
+
+    def _known(self, hidden: Any, count: int) -> Any:
+        known = rows.as_labels(hidden, truth_as_ids=not self.functions)
+        if known.layout.total != count:
+            raise JpgmError(f"labels: there are {known.layout.total} for {count} rows.")
+        if self.functions:
+            return self.functions.to_ids("labels", np.asarray(known.values))
+        return to_ids("labels", known, self.label_names, self.num_labels)
+
+    def _log_marginals(self, x: Any) -> tuple[Any, bool]:
+        features, single = self._features(x)
+        scores = times(features, self.weights)
+        xp = _numpy_for(scores, self.offset)
+        scores = xp.asarray(scores) + (0 if self.offset is None else xp.asarray(self.offset)[None])
+        return log_softmax(scores, xp), single
+
+
+def _numpy_for(*values: Any) -> Any:
+    return jnp if has_tracers(values) else np
+
+
+def _result(values: Any, single: bool) -> Array:
+    return jax.device_put(values[0] if single else values)

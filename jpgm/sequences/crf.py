@@ -1,0 +1,263 @@
+"""The linear-chain conditional random field."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from jpgm.chain.queries import Chains
+from jpgm.core.errors import JpgmError
+from jpgm.core.layout import Layout
+from jpgm.core.probabilities import as_numbers
+from jpgm.core.products import times
+from jpgm.core.pytree import static
+from jpgm.core.ragged import Ragged
+from jpgm.core.tracing import has_tracers
+from jpgm.core.vocabulary import optional_vocabulary, survey, to_ids
+from jpgm.features.functions import Functions, check_labels, split_weights
+from jpgm.features.numeric import as_weights, zero_weights
+from jpgm.learning.fit import Fit
+from jpgm.learning.log_linear import LogLinear, fit_from_zero
+from jpgm.sequences.crf_inputs import Inputs, by_table, read_inputs
+from jpgm.sequences.crf_training import LabelledChains
+from jpgm.sequences.path_queries import PathQueries, aligned
+from jpgm.sequences.potentials import Matrices, Potentials, log_matrices
+from jpgm.sequences.rules import Forbidden, forbidden_moves
+
+MOST_LABELS = 2000
+
+
+class CRF(PathQueries, LogLinear):
+    """P(y | x) is in proportion to the exponential of
+
+    start[y_0] + stop[y_last] + sum over t of (x_t @ state)[y_t] + (transition + e_t @ edge)[y_(t-1), y_t]
+
+    Any weights may be None. Without `state`, x holds scores [time, labels]. Forbidden moves are
+    structure, so every leaf is finite and any optimiser can train it.
+    """
+
+    state: Float[Array, "feature *label"] | None
+    transition: Float[Array, "label label"] | None
+    start: Float[Array, " label"] | None
+    stop: Float[Array, " label"] | None
+    edge: Float[Array, "feature *label_pair"] | None
+    num_labels: int = static()
+    forbidden_ids: tuple[int, ...] = static()
+    functions: Functions | None = static()
+
+    def __init__(
+        self,
+        *,
+        state: Any = None,
+        transition: Any = None,
+        start: Any = None,
+        stop: Any = None,
+        edge: Any = None,
+        labels: Iterable[str] | None = None,
+        forbidden: Any = None,
+    ) -> None:
+        given = {"transition": transition, "start": start, "stop": stop, "state": state, "edge": edge}
+        tables = {name: as_numbers(name, table) for name, table in given.items() if table is not None}
+        names = labels if labels is None or isinstance(labels, str | set) else list(labels)
+        size = _count_labels(tables, names)
+        vocabulary = optional_vocabulary("labels", names, size)
+        mask = forbidden_moves(forbidden, vocabulary.names if vocabulary else range(size))
+        for name, part in (("start", mask[-1, :-1]), ("transition", mask[:-1, :-1]), ("stop", mask[:-1, -1])):
+            if name in tables and not has_tracers(tables[name]):
+                part |= np.isneginf(tables[name])
+                tables[name] = np.where(np.isneginf(tables[name]), 0, tables[name])
+        vars(self).update(
+            {name: as_weights(name, tables.get(name)) for name in given},
+            state_names=vocabulary,
+            num_labels=size,
+            forbidden_ids=tuple(np.flatnonzero(mask).tolist()),
+            functions=None,
+        )
+
+    @classmethod
+    def from_functions(
+        cls,
+        labels: Iterable[Any],
+        transitions: Iterable[Any] = (),
+        states: Iterable[Any] = (),
+        *,
+        forbidden: Any = None,
+    ) -> Self:
+        """From (function, weight) pairs: t(previous, label, x, i) and s(label, x, i), with i from 0."""
+        names = check_labels(labels)
+        (moves, edge), (steps, state) = (
+            split_weights("transitions", transitions),
+            split_weights("states", states),
+        )
+        return cls(start=np.zeros(len(names))).replace(
+            start=None,
+            state=state,
+            edge=edge,
+            forbidden_ids=tuple(np.flatnonzero(forbidden_moves(forbidden, names)).tolist()),
+            functions=Functions(names, moves, steps),
+        )
+
+    @classmethod
+    def fit(
+        cls, x: Any, hidden: Any, *, num_labels: int | None = None, forbidden: Any = None, **options: Any
+    ) -> Fit[Self]:
+        """Learn every kind of weight from zero. `options` are those of `fit_gradient`, but `l2` is 1."""
+        features = by_table(x)
+        names, size = survey("hidden", aligned(hidden, features["state"].layout), num_labels, "num_labels")
+        check_num_labels(size)
+        tables = {
+            name: zero_weights(part.values, *[size] * (1 + (name == "edge")))
+            for name, part in features.items()
+        }
+        ends = np.zeros(size)
+        model = cls(
+            transition=np.zeros((size, size)), start=ends, stop=ends, labels=names, forbidden=forbidden
+        )
+        return fit_from_zero(model.replace(**tables), x, hidden, options)
+
+    @property
+    def labels(self) -> tuple[Any, ...] | None:
+        return (
+            self.functions.labels if self.functions else self.state_names.names if self.state_names else None
+        )
+
+    @property
+    def forbidden(self) -> Forbidden:
+        """[labels + 1, labels + 1]; the last row is the start, and the last column the stop."""
+        mask = np.zeros((self.num_labels + 1,) * 2, bool)
+        mask.flat[list(self.forbidden_ids)] = True
+        return mask
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        names = ("state", "transition", "start", "stop", "edge")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def log_prob(self, x: Any, hidden: Any = None) -> Array:
+        """log P(hidden | x). Unknown labels are summed out."""
+        if hidden is None:
+            raise JpgmError("hidden: a CRF gives the probability of labels given x, so it needs the labels.")
+        known = self.chains(x, hidden)
+        known = known._replace(scorer=self._potentials(known.x.values[1] is not None).replace(relative=True))
+        free = known._replace(x=known.x.replace(values=(*known.x.values[:2], None)))
+        # Step by step, the two nearly cancel. Their totals could be too large for float32 to subtract.
+        part, whole = known.log_normalisers(), free.log_normalisers()
+        xp = jnp if has_tracers(part, whole) else np
+        total = known.x.layout.sums(part - xp.where(whole == -np.inf, 0, whole))
+        excess = xp.maximum(total, 0)
+        total = total - (lax.stop_gradient(excess) if xp is jnp else excess)
+        return jax.device_put(total if known.batched else total[0])
+
+    def log_partition(self, x: Any, *, hidden: Any = None) -> Array:
+        """log Z(x), over the paths that agree with `hidden`. With every label known, that path's score."""
+        return self.chains(x, hidden).log_partition()
+
+    def feature_counts(self, x: Any, *, hidden: Any = None) -> dict[str, Array]:
+        """The expected count for each weight, summed over a batch. With every label known, F(y, x)."""
+        inputs = self._inputs(x)
+        known = self._known(hidden, inputs.layout)
+        if not has_tracers(self, inputs.features, known):
+            # Only to report sequences that have no path.
+            self._chains(inputs, known).viterbi()
+        return _feature_counts(self, inputs.features, known, inputs.layout)
+
+    def matrices(self, x: Any) -> Matrices:
+        """The textbook's matrix form, for one sequence."""
+        chains = self.chains(x).single("matrices")
+        if not chains.x.layout.total:
+            raise JpgmError("x: matrices takes a sequence of at least one step.")
+        evidence, edge, _ = chains.x.values
+        potentials = self._potentials(edge is not None)
+        # The engine takes the stop weights as evidence of the last step, and the textbook as part of beta.
+        alpha = chains._replace(scorer=potentials.replace(stop=jnp.zeros_like(potentials.stop))).log_alpha()
+        beta = chains.log_beta().at[-1].set(potentials.stop)
+        return Matrices(log_matrices(potentials, evidence, edge), alpha, beta, chains.log_partition())
+
+    def decode(self, paths: Any) -> Any:
+        """Turn ids into labels."""
+        if self.functions is None:
+            return super().decode(paths)
+        if isinstance(paths, Ragged):
+            return paths.replace(values=self.functions.to_labels(paths.values))
+        return self.functions.to_labels(paths).tolist()
+
+    def chains(self, x: Any, hidden: Any = None) -> Chains:
+        inputs = self._inputs(x)
+        return self._chains(inputs, self._known(hidden, inputs.layout))
+
+    def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledChains:
+        if sample_weight is not None:
+            raise JpgmError("sample_weight: a CRF takes none; repeat the sequences that should count more.")
+        inputs = self._inputs(x)
+        known = self._known(hidden, inputs.layout)
+        return LabelledChains(
+            self, inputs, known, lambda model, known: model._chains(inputs._replace(batched=True), known)
+        )
+
+    def __repr__(self) -> str:
+        return f"CRF({self.num_labels} labels, {sum(map(np.size, self.tables.values())):,} weights)"
+
+    def _inputs(self, x: Any) -> Inputs:
+        return read_inputs(x, self.tables, self.num_labels, self.functions)
+
+    def _known(self, hidden: Any, layout: Layout) -> Any:
+        if hidden is None:
+            return None
+        known = aligned(hidden, layout)
+        if self.functions:
+            return self.functions.to_ids("hidden", np.asarray(known.values))
+        return to_ids("hidden", known, self.state_names, self.num_labels)
+
+    def _potentials(self, varies: bool) -> Potentials:
+        return Potentials.of(self.tables, self.forbidden, varies)
+
+    def _chains(self, inputs: Inputs, known: Any) -> Chains:
+        tables = self.tables
+        scores = {
+            name: times(x, tables[name]) if name in tables else x for name, x in inputs.features.items()
+        }
+        steps = Ragged((scores["state"], scores.get("edge"), known), inputs.layout)
+        return Chains(self._potentials("edge" in scores), steps, inputs.batched, self.num_labels)
+
+    def _named_like(self, x: Any, paths: Any) -> Any:
+        return self.decode(paths) if self.functions and not has_tracers(paths) else paths
+
+
+@jax.jit(static_argnames="layout")
+def _feature_counts(model: CRF, features: dict[str, Any], known: Any, layout: Layout) -> dict[str, Array]:
+    def log_partition(model: CRF) -> Array:
+        totals = model._chains(Inputs(features, layout, True), known).log_partition()
+        return jnp.where(totals == -jnp.inf, 0, totals).sum()
+
+    return jax.grad(log_partition)(model).tables
+
+
+def check_num_labels(size: int) -> None:
+    if size > MOST_LABELS:
+        raise JpgmError(f"labels: there are {size:,} different ones, and the limit is {MOST_LABELS:,}.")
+
+
+def _count_labels(tables: dict[str, Any], names: Any) -> int:
+    sizes = [t.shape[-1] for name, t in tables.items() if t.ndim > (name in ("state", "edge"))]
+    size = sizes[0] if sizes else len(names or ())
+    if not size:
+        raise JpgmError(
+            "weights: give some that have an axis for the labels, such as `transition`, or `labels`."
+        )
+    wanted = {
+        "transition": (size, size),
+        "start": (size,),
+        "stop": (size,),
+        "state": (size,),
+        "edge": (size, size),
+    }
+    for name, table in tables.items():
+        by_feature = name in ("state", "edge")
+        if table.shape[by_feature:] != wanted[name] and not (by_feature and table.ndim == 1):
+            shape = ", ".join(["features"] * by_feature + list(map(str, wanted[name])))
+            raise JpgmError(f"{name}: expected the shape [{shape}], got {list(table.shape)}.")
+    return size
