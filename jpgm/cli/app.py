@@ -8,14 +8,17 @@ from typing import Annotated
 
 import typer
 
+from jpgm.cli import tagger_app
+from jpgm.cli.outputs import check_output
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(
-    help="Exact and sampled inference on Bayesian networks.",
+    help="Exact and sampled inference on Bayesian networks, and CRF taggers.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(tagger_app.app, name="tagger")
 
 
 class MethodName(enum.StrEnum):
@@ -63,9 +66,7 @@ def query(
         raise JpgmError("--id names a column of the --evidence file, and there is none.")
     if samples and method == MethodName.EXACT:
         raise JpgmError("--samples needs a sampler; choose one with --method.")
-    for source in (evidence, Path(network)):
-        if output and source and output.exists() and source.exists() and output.samefile(source):
-            raise JpgmError(f"--output would overwrite the input file {source}.")
+    check_output(output, evidence, Path(network))
     from jpgm.cli.query import Query
 
     job = Query(network, targets or [], method, samples, seed)

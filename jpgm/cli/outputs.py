@@ -1,0 +1,15 @@
+"""Checking where a command will write, before it does its work."""
+
+from pathlib import Path
+
+from jpgm.core.errors import JpgmError
+
+
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    if output is None:
+        return
+    if output.is_dir() or not output.parent.is_dir():
+        raise JpgmError(f"{output}: cannot write it: expected a file in a folder that exists.")
+    for source in inputs:
+        if source and output.exists() and source.exists() and output.samefile(source):
+            raise JpgmError(f"--output would overwrite the input file {source}.")

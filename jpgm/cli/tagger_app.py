@@ -1,0 +1,89 @@
+"""The options of `jpgm tagger`. Nothing here imports JAX."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jpgm.cli.outputs import check_output
+from jpgm.core.errors import JpgmError
+
+app = typer.Typer(help="Label sequences with a CRF, on CoNLL column files or CoNLL-U.", rich_markup_mode=None)
+
+
+class Pairs(enum.StrEnum):
+    SEEN = "seen"
+    ALL = "all"
+
+
+class Scheme(enum.StrEnum):
+    BIO = "BIO"
+    BMES = "BMES"
+
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A tagger's .safetensors file.")]
+Data = Annotated[Path, typer.Argument(metavar="FILE", help="One token a line, plain or gzipped.")]
+Label = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Where the labels are: a number from 0, or a CoNLL-U field."),
+]
+
+
+@app.command()
+def train(
+    file: Data,
+    template: Annotated[str, typer.Option(help="A CRF++ template file, or: chunking, segmentation.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", help="Save the tagger to this .safetensors file.")
+    ],
+    label: Label = None,
+    segment: Annotated[
+        bool, typer.Option("--segment", help="Learn to cut the words' characters into words.")
+    ] = False,
+    l1: Annotated[float, typer.Option(min=0, help="The L1 penalty, CRFsuite's c1.")] = 0.0,
+    l2: Annotated[float, typer.Option(min=0, help="The L2 penalty, CRFsuite's c2.")] = 1.0,
+    min_count: Annotated[int, typer.Option(min=1, help="Drop attributes that are rarer than this.")] = 1,
+    pairs: Annotated[
+        Pairs, typer.Option(case_sensitive=False, help="Which attribute-label pairs get weights.")
+    ] = Pairs.SEEN,
+    forbidden: Annotated[
+        Scheme | None, typer.Option(case_sensitive=False, help="Never break these rules.")
+    ] = None,
+    held_out: Annotated[Path | None, typer.Option(help="Stop early on this labelled file.")] = None,
+    max_iterations: Annotated[int, typer.Option(min=1, help="Stop after this many at the latest.")] = 1000,
+) -> None:
+    """Learn a tagger from a labelled file."""
+    if output.suffix.lower() != ".safetensors":
+        raise JpgmError("--output: the name must end in .safetensors.")
+    if segment and label:
+        raise JpgmError("--segment makes its own labels, so it takes no --label.")
+    check_output(output, file, Path(template), held_out)
+    from jpgm.cli import tagging
+
+    options = {"l1": l1, "l2": l2, "min_count": min_count, "pairs": pairs, "max_iterations": max_iterations}
+    tagging.train(file, template, output, label, segment, held_out, forbidden=forbidden, **options)
+
+
+@app.command()
+def tag(
+    model: Model,
+    file: Data,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Write here, and do not print.")
+    ] = None,
+    label: Label = None,
+) -> None:
+    """Print the file with its predicted labels."""
+    check_output(output, model, file)
+    from jpgm.cli import tagging
+
+    tagging.tag(model, file, output, label)
+
+
+@app.command()
+def evaluate(model: Model, file: Data, label: Label = None) -> None:
+    """Print the accuracy, and the chunks' precision, recall and F1."""
+    from jpgm.cli import tagging
+
+    tagging.evaluate(model, file, label)

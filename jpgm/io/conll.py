@@ -1,0 +1,116 @@
+"""CoNLL column files and CoNLL-U: one token a line."""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jpgm.core.errors import JpgmError
+from jpgm.io.files import read_text
+
+# CoNLL-U's fields after the ID, so that the word is column 0 in both formats.
+FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+_MOST_BYTES = 512 * 2**20
+_TOKEN_ID = re.compile(r"\d+([-.]\d+)?")
+_GAP = re.compile(r"[ \t]+")
+_FIRST_HEADINGS = {"word", "words", "token", "tokens", "form", "text", "char", "character"}
+_LAST_HEADINGS = {"label", "labels", "tag", "tags", "chunk", "ner", "pos", "upos", "entity"}
+
+
+class Token(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Corpus(NamedTuple):
+    path: Path
+    lines: list[str]
+    sentences: list[list[Token]]
+    is_conllu: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.sentences[0][0].cells)
+
+    def with_labels(self, labels: Sequence[Sequence[str]], column: int) -> Iterator[str]:
+        """The file's lines, with the labels in that column of CoNLL-U, or else in a new last column."""
+        lines = self.lines.copy()
+        for sentence, own in zip(self.sentences, labels, strict=True):
+            for (number, cells), label in zip(sentence, own, strict=True):
+                if self.is_conllu:
+                    cells = [lines[number - 1].split()[0], *cells[:column], label, *cells[column + 1 :]]
+                lines[number - 1] = "\t".join(cells if self.is_conllu else [*cells, label])
+        return (f"{line}\n" for line in lines)
+
+
+def read_corpus(path: Path) -> Corpus:
+    lines = re.split(r"\r\n?|\n", read_text(path, _MOST_BYTES))
+    if not lines[-1]:
+        lines.pop()
+    first = next((line for line in lines if line.strip(" \t") and not line.startswith("#")), "").split("\t")
+    is_conllu = ".conllu" in path.name.lower() or (len(first) == 10 and first[0] in ("1", "1-2", "1-3"))
+    sentences = [own for own in (_universal if is_conllu else _columns)(path, lines) if own]
+    if not sentences:
+        raise JpgmError(f"{path}: it holds no token.")
+    return Corpus(path, lines, sentences, is_conllu)
+
+
+def _universal(path: Path, lines: list[str]) -> Iterator[list[Token]]:
+    """Ranges such as 1-2 and empty nodes such as 1.1 are no tokens. The ids say where a sentence begins."""
+    sentence: list[Token] = []
+    for number, line in enumerate(lines, 1):
+        text = line.strip(" \t")
+        if not text or text.startswith("#"):
+            continue
+        name, *cells = (cell.strip(" ") for cell in (text.split("\t") if "\t" in text else _GAP.split(text)))
+        if len(cells) != len(FIELDS) or not all(cells) or not _TOKEN_ID.fullmatch(name):
+            raise JpgmError(
+                f"{path}, line {number}: CoNLL-U needs an id and nine more fields, separated by tabs."
+            )
+        if not name.isdecimal():
+            continue
+        if name == "1":
+            yield sentence
+            sentence = []
+        if name != str(len(sentence) + 1):
+            raise JpgmError(f"{path}, line {number}: expected the token id {len(sentence) + 1}, got {name}.")
+        sentence.append(Token(number, cells))
+    yield sentence
+
+
+def _columns(path: Path, lines: list[str]) -> Iterator[list[Token]]:
+    """A blank line ends a sentence. # is a word like any other."""
+    texts = {number: text for number, line in enumerate(lines, 1) if (text := line.strip(" \t"))}
+    texts = {number: text for number, text in texts.items() if not text.startswith("-DOCSTART-")}
+    rows = _split(path, texts)
+    heading = next(iter(rows.values()), [""])
+    if heading[0].lower() in _FIRST_HEADINGS and heading[-1].lower() in _LAST_HEADINGS:
+        del rows[min(rows)]
+    sentence: list[Token] = []
+    for number, cells in rows.items():
+        if number - 1 not in rows:
+            yield sentence
+            sentence = []
+        sentence.append(Token(number, cells))
+    yield sentence
+
+
+def _split(path: Path, texts: dict[int, str]) -> dict[int, list[str]]:
+    """Split at any blanks, unless only tabs give even rows: then words may hold spaces."""
+    rows = {number: _GAP.split(text) for number, text in texts.items()}
+    widths = collections.Counter(map(len, rows.values()))
+    if len(widths) > 1 and all("\t" in text for text in texts.values()):
+        rows = {number: [cell.strip(" ") for cell in text.split("\t")] for number, text in texts.items()}
+        widths = collections.Counter(map(len, rows.values()))
+    usual = max(widths, key=widths.__getitem__, default=0)
+    for mark in ",;|" if texts else "":
+        if usual == 1 and all(mark in text for text in texts.values()):
+            raise JpgmError(f"{path}: its columns are separated by {mark!r}; save it with tabs or spaces.")
+    for number, cells in rows.items():
+        if len(cells) != usual or not all(cells):
+            raise JpgmError(
+                f"{path}, line {number}: it has {sum(map(bool, cells))} columns, and most have {usual}; "
+                "every line must be a token or blank."
+            )
+    return rows

@@ -1,0 +1,95 @@
+from pathlib import Path
+
+import pytest
+
+import jpgm
+from jpgm.io.conll import read_corpus
+
+COLUMNS = "The DT B-NP\ncat NN I-NP\nsat VBD B-VP\n\n# # B-NP\n5 CD I-NP\nfell VBD B-VP\n. . O\n"
+UNIVERSAL = "".join(
+    line if line.startswith(("#", "\n")) else "{}\t{}\t_\t{}\t_\t_\t_\t_\t_\t_\n".format(*line.split())
+    for line in ["# text = 我喜欢图书馆\n", "1-2 我喜欢 _", "1 我 PRON", "2 喜欢 VERB", "3 图书馆 NOUN", "\n"]
+)
+
+
+def cells(text, name="data.txt", encoding="utf-8"):
+    Path(name).write_bytes(text.encode(encoding))
+    return [[token.cells for token in sentence] for sentence in read_corpus(Path(name)).sentences]
+
+
+def test_train_tag_and_evaluate(run):
+    cells(COLUMNS)
+    trained = run(
+        "tagger", "train", "data.txt", "--template", "chunking", "-o", "m.safetensors", "--forbidden", "bio"
+    )
+    assert ", converged" in trained.out
+    report = run("tagger", "evaluate", "m.safetensors", "data.txt").out
+    assert "accuracy 100.00% of 7 tokens" in report
+    assert ["all", "100.00", "100.00", "100.00", "4"] in map(str.split, report.splitlines())
+    cells("The DT\ndog NN\n\nfell VBD\n", "new.txt")
+    assert (
+        run("tagger", "tag", "m.safetensors", "new.txt").out
+        == "The\tDT\tB-NP\ndog\tNN\tI-NP\n\nfell\tVBD\tB-VP\n"
+    )
+    assert "none is left for the labels" in run("tagger", "evaluate", "m.safetensors", "new.txt").err
+    assert "overwrite" in run("tagger", "tag", "m.safetensors", "new.txt", "-o", "new.txt").err
+
+
+def test_conllu_keeps_all_but_the_labels(run):
+    cells(UNIVERSAL, "data.conllu")
+    cells(UNIVERSAL.replace("VERB", "_").replace("PRON", "X"), "new")
+    run("tagger", "train", "data.conllu", "--template", "segmentation", "-o", "m.safetensors")
+    assert run("tagger", "tag", "m.safetensors", "new").out == UNIVERSAL
+    assert "line 4: it has no label" in run("tagger", "evaluate", "m.safetensors", "new").err
+
+
+def test_segmentation(run):
+    cells(UNIVERSAL, "data.conllu")
+    cells("我喜欢图书馆\n", "raw.txt")
+    run("tagger", "train", "data.conllu", "--template", "segmentation", "--segment", "-o", "m.safetensors")
+    assert run("tagger", "tag", "m.safetensors", "raw.txt").out.split()[1::2] == list("SBEBME")
+
+
+def test_a_template_may_not_read_the_labels(run):
+    cells(COLUMNS)
+    outcome = run(
+        "tagger", "train", "data.txt", "--template", "chunking", "--label", "1", "-o", "m.safetensors"
+    )
+    assert "holds the labels" in outcome.err
+    assert not Path("m.safetensors").exists()
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (COLUMNS.replace(" ", "\t").replace("\n\n", "\n\t\t\n"), "utf-16"),
+        (COLUMNS.replace(" ", "   ").replace("\n", " \r\n"), "utf-8-sig"),
+        (f"-DOCSTART- -X- -X- O\n\n\n{COLUMNS}\n\n", "utf-8"),
+        (f"Word POS Chunk\n{COLUMNS.strip()}", "utf-8"),
+    ],
+)
+def test_files_as_people_save_them(text, encoding):
+    assert cells(text, encoding=encoding) == cells(COLUMNS)
+
+
+@pytest.mark.usefixtures("run")
+def test_between_tabs_a_word_may_hold_spaces():
+    assert cells("New York\tB\n\u3000\tO\n") == [[["New York", "B"], ["\u3000", "O"]]]
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        (COLUMNS.replace("5 CD", "5"), "a.txt", "line 6: it has 2 columns, and most have 3"),
+        (f"My corpus\n{COLUMNS}", "a.txt", "line 1"),
+        (COLUMNS.replace(" ", ";"), "a.txt", "separated by ';'"),
+        ("\n", "a.txt", "no token"),
+        (UNIVERSAL.replace("VERB\t", ""), "a.conllu", "line 4"),
+        (UNIVERSAL.replace("3\t", "4\t"), "a.conllu", "line 5: expected the token id 3"),
+    ],
+)
+def test_bad_files_are_refused_with_the_place(text, name, message):
+    with pytest.raises(jpgm.JpgmError, match=message):
+        cells(text, name)
