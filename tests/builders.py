@@ -63,3 +63,21 @@ def random_gaussian(kind, shift=0.0):
         "tied": (full[0], full[[0, 0]]),
     }[kind]
     return jpgm.Gaussian(mean, given, kind), mean, matrices
+
+
+def two_labels():
+    """Li Hang's CRF, with positions counted from 0."""
+    return jpgm.CRF.from_functions(
+        [1, 2],
+        transitions=[
+            (lambda a, b, x, i: (a, b) == (1, 2), 1),
+            (lambda a, b, x, i: (a, b) == (2, 1), 1),
+            (lambda a, b, x, i: (a, b, i) == (1, 1, 1), 0.6),
+            (lambda a, b, x, i: (a, b, i) == (2, 2, 2), 0.2),
+        ],
+        states=[
+            (lambda y, x, i: y == 1 and i == 0, 1),
+            (lambda y, x, i: y == 1 and i > 0, 0.8),
+            (lambda y, x, i: y == 2, 0.5),
+        ],
+    )

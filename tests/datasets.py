@@ -1,6 +1,7 @@
 """Readers for the published series and corpora."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -41,3 +42,39 @@ def conll2000(folder, name):
     text = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
     sentences = [[line.split() for line in block.splitlines()] for block in text.strip().split("\n\n")]
     return [[[token[column] for token in sentence] for sentence in sentences] for column in range(3)]
+
+
+def chunking(folder, name):
+    """Sentences of (word, part of speech), and their chunk labels."""
+    words, tags, labels = conll2000(folder, name)
+    return [list(zip(*columns, strict=True)) for columns in zip(words, tags, strict=True)], labels
+
+
+def chunking_template(folder):
+    return (folder / "tagging/conll2000/crfpp-chunking.template").read_text()
+
+
+def segmentation(folder, split):
+    """Ten features for each character, and its label B, M, E or S."""
+    path = folder / f"tagging/ud-chinese-gsdsimp/zh_gsdsimp-ud-{split}.conllu.gz"
+    features, labels = [], []
+    for block in gzip.decompress(path.read_bytes()).decode().strip().split("\n\n"):
+        words = [line.split("\t")[1] for line in block.split("\n") if line[0] != "#"]
+        text = ["<s>", "<s>", *"".join(words), "</s>", "</s>"]
+        windows = [text[at : at + 5] for at in range(len(text) - 4)]
+        features.append(
+            [
+                ["bias", *(f"{k}={w[k]}" for k in range(5)), *(f"{k}+={w[k]}|{w[k + 1]}" for k in range(4))]
+                for w in windows
+            ]
+        )
+        labels.append(
+            [tag for word in words for tag in ("B" + "M" * (len(word) - 2) + "E" if word[1:] else "S")]
+        )
+    return features, labels
+
+
+def sms(folder):
+    """The words of each message, and its label."""
+    rows = [line.split("\t", 1) for line in (folder / "text/sms.tsv").read_text("utf-8").strip().split("\n")]
+    return [re.findall("[a-z0-9]+", text.lower()) for _, text in rows], np.array([label for label, _ in rows])

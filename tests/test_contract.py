@@ -16,13 +16,17 @@ from tests.builders import random_network
 
 
 class Subject(NamedTuple):
-    """`batch` holds possible observations, one a row; `bad_id` is one with an id out of range."""
+    """`batch` holds possible observations, one a row; `bad_id` is one with an id out of range.
+
+    A conditional model has the `labels` of one row, and no ids or zeros.
+    """
 
     build: Callable
     batch: np.ndarray
     bad_id: np.ndarray
     bad_inputs: list
     as_batch: Callable = lambda rows: rows
+    labels: np.ndarray | None = None
 
 
 def chain_subject(build):
@@ -43,7 +47,24 @@ SUBJECTS = {
     "MarkovChain": chain_subject(lambda: jpgm.MarkovChain(*CHAIN)),
     "HMM": chain_subject(lambda: jpgm.HMM(*CHAIN, jpgm.Categorical(PROBS[0]))),
     "ArcHMM": chain_subject(lambda: jpgm.ArcHMM(*CHAIN, PROBS)),
+    "CRF": Subject(
+        build=lambda: jpgm.CRF(state=PROBS[0], transition=PROBS[1], stop=PROBS[2, 0], forbidden=[(0, 1)]),
+        batch=np.log(PROBS),
+        bad_id=np.full((3, 3), np.nan),
+        bad_inputs=[np.zeros(3), np.zeros((3, 2)), "ab", 1],
+        as_batch=jpgm.Ragged.from_list,
+        labels=np.array([2, -1, 1]),
+    ),
+    "MaxEnt": Subject(
+        build=lambda: jpgm.MaxEnt(PROBS[0], PROBS[1, 0]),
+        batch=np.log(PROBS[2]),
+        bad_id=np.full(3, np.nan),
+        bad_inputs=[np.zeros(2), np.zeros((3, 2)), "ab", 1],
+        labels=np.array(2),
+    ),
 }
+# It takes strings, and hands the rest to its CRF.
+WRAPPERS = {"Tagger"}
 VERBS = ["log_prob", "marginals", "mode"]
 
 
@@ -56,19 +77,22 @@ def on_batch(subject, verb):
     """A query on rows, whose result is one array with the rows first."""
 
     def query(model, rows):
-        result = getattr(model, verb)(subject.as_batch(rows))
+        labelled = verb == "log_prob" and subject.labels is not None
+        hidden = [subject.as_batch(np.array([subject.labels] * len(rows)))] if labelled else []
+        result = getattr(model, verb)(subject.as_batch(rows), *hidden)
         (array,) = jax.tree.leaves(result)
         return array.reshape(len(rows), -1, *array.shape[1:]) if isinstance(result, jpgm.Ragged) else array
 
     return query
 
 
-def on_one(verb):
-    return lambda model, x: jax.tree.leaves(getattr(model, verb)(x))[0]
+def on_one(subject, verb):
+    hidden = [subject.labels] * (verb == "log_prob" and subject.labels is not None)
+    return lambda model, x: jax.tree.leaves(getattr(model, verb)(x, *hidden))[0]
 
 
 def test_every_model_class_is_a_subject():
-    assert {name for name in jpgm.__all__ if hasattr(getattr(jpgm, name), "mode")} == SUBJECTS.keys()
+    assert {name for name in jpgm.__all__ if hasattr(getattr(jpgm, name), "mode")} == {*SUBJECTS, *WRAPPERS}
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -77,8 +101,8 @@ def test_bare_jit_and_vmap_agree(subject, verb):
     bare = query(model, subject.batch)
     assert_allclose(jax.jit(query)(model, subject.batch), bare, atol=1e-6)
     assert_allclose(jax.jit(lambda: query(model, subject.batch))(), bare, atol=1e-6)
-    assert_allclose(jax.vmap(on_one(verb), (None, 0))(model, subject.batch), bare, atol=1e-6)
-    assert_allclose(on_one(verb)(model, subject.batch[1]), bare[1], atol=1e-6)
+    assert_allclose(jax.vmap(on_one(subject, verb), (None, 0))(model, subject.batch), bare, atol=1e-6)
+    assert_allclose(on_one(subject, verb)(model, subject.batch[1]), bare[1], atol=1e-6)
 
 
 def test_models_stack_under_vmap(subject):
@@ -91,12 +115,14 @@ def test_models_stack_under_vmap(subject):
     )
 
 
-def test_draws_follow_the_key_and_compile(subject):
-    model, x = subject.build(), subject.batch[1]
-    for draw in (
-        lambda m, key: jax.tree.leaves(m.sample(key, 50))[-1],
-        lambda m, key: m.sample_posterior(key, x, 50),
-    ):
+@pytest.mark.parametrize("name", sorted(SUBJECTS.keys() - {"MaxEnt"}))
+def test_draws_follow_the_key_and_compile(name):
+    model, x = SUBJECTS[name].build(), SUBJECTS[name].batch[1]
+    draws = {
+        "sample": lambda m, key: jax.tree.leaves(m.sample(key, 50))[-1],
+        "sample_posterior": lambda m, key: m.sample_posterior(key, x, 50),
+    }
+    for draw in (draw for verb, draw in draws.items() if hasattr(model, verb)):
         keys = jax.random.split(jax.random.key(1))
         assert_array_equal(jax.jit(draw)(model, keys[0]), draw(model, keys[0]))
         assert_array_equal(jax.vmap(draw, (None, 0))(model, keys)[1], draw(model, keys[1]))
@@ -119,7 +145,7 @@ def test_gradients_match_finite_differences_and_vanish_at_zeros(subject, verb):
         leaves, slopes = (
             np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]) for tree in (model, gradient)
         )
-        assert np.isneginf(leaves).any()
+        assert np.isneginf(leaves).any() == (subject.labels is None)
         assert not slopes[np.isneginf(leaves)].any()
 
 
@@ -128,7 +154,7 @@ def test_models_are_immutable_and_survive_round_trips(subject):
     leaves, structure = jax.tree.flatten(model)
     assert structure == jax.tree.structure(subject.build())
     for copy in (jax.tree.unflatten(structure, leaves), pickle.loads(pickle.dumps(model))):
-        assert_array_equal(copy.log_prob(subject.batch[1]), model.log_prob(subject.batch[1]))
+        assert_array_equal(*(on_one(subject, "log_prob")(own, subject.batch[1]) for own in (copy, model)))
     with pytest.raises(dataclasses.FrozenInstanceError):
         setattr(model, dataclasses.fields(model)[0].name, None)
 
@@ -146,7 +172,7 @@ def test_float32_agrees_with_float64(subject, verb):
 def test_bad_input_is_refused(subject, verb):
     for bad in (subject.bad_id, *subject.bad_inputs):
         with pytest.raises(jpgm.JpgmError):
-            on_one(verb)(subject.build(), bad)
+            on_one(subject, verb)(subject.build(), bad)
 
 
 @pytest.mark.parametrize("verb", ["log_prob", "marginals"])

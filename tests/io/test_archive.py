@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
 from jpgm.io import archive
+from tests.builders import two_labels
 
 SAVED = Path(__file__).parent / "saved"
 # Files that a release wrote. They are never rewritten, as every later release must open them.
@@ -18,7 +19,11 @@ KNOWN = {
     "v1-gaussian": ([[1e9 + 1, np.nan]], -1.515512),
     "v1-poisson": ([1_000_000], -7.951652),
     "v1-soft-drinks": (["lemonade", "iced tea", "cola"], np.log(0.0315)),
+    "v1-crf": ([[1.0], [1.0]], np.log(9 / 13)),
+    "v1-maxent": ([{"w": "a"}], [np.log(0.75)]),
+    "v1-tagger": ([["a"]], [np.log(0.75)]),
 }
+LABELS = {"v1-crf": ["B", "I"], "v1-maxent": ["y"], "v1-tagger": [["y"]]}
 
 
 class Exponential(jpgm.Emission):
@@ -36,7 +41,9 @@ def path(tmp_path):
 @pytest.mark.parametrize("name", KNOWN)
 def test_released_files_open_and_survive_another_round(name, path):
     model, (x, expected) = jpgm.load(SAVED / f"{name}.safetensors"), KNOWN[name]
-    assert_allclose(model.log_prob(x), expected, rtol=1e-5)
+    assert_allclose(
+        model.log_prob(x, **({"hidden": LABELS[name]} if name in LABELS else {})), expected, rtol=1e-5
+    )
     jpgm.save(model, path)
     jax.tree.map(assert_array_equal, jpgm.load(path), model)
 
@@ -60,6 +67,15 @@ def test_a_class_of_your_own_must_be_passed_in(path):
     with pytest.raises(jpgm.JpgmError, match="needs the class Exponential"):
         jpgm.load(path)
     assert_allclose(jpgm.load(path, classes=[Exponential]).log_prob([1.0]), np.log(2) - 2, rtol=1e-6)
+
+
+def test_feature_functions_must_be_passed_in(path):
+    crf = two_labels()
+    jpgm.save(crf, path)
+    with pytest.raises(jpgm.JpgmError, match="needs its 7 feature functions"):
+        jpgm.load(path)
+    opened = jpgm.load(path, functions=crf.functions.edge + crf.functions.state)
+    assert_allclose(opened.log_partition("abc", hidden=[1, 2, 2]), 3.2, rtol=1e-6)
 
 
 def test_no_cut_or_altered_file_opens_as_another_model(boxes, path):

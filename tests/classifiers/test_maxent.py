@@ -1,0 +1,111 @@
+import numpy as np
+import optax
+import pytest
+import scipy.optimize
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
+
+import jpgm
+from jpgm import MaxEnt
+from tests import datasets
+
+RNG = np.random.default_rng(0)
+X = RNG.random((300, 4)) * (RNG.random((300, 4)) < 0.7)
+Y = (X @ RNG.normal(size=(4, 3)) * 2 + RNG.gumbel(size=(300, 3))).argmax(axis=1)
+
+
+@pytest.mark.parametrize("method", [jpgm.fit_gradient, jpgm.fit_iis])
+def test_the_die_with_mean_four_and_a_half(method):
+    fit = method(MaxEnt.from_functions(range(1, 7), [lambda x, face: face]), [None, None], [4, 5])
+    assert fit.converged
+    expected = [0.054353, 0.078772, 0.114160, 0.165447, 0.239774, 0.347494]
+    assert_allclose(fit.model.marginals([None]), [expected], atol=1e-5)
+    assert list(fit.model.mode([None])) == [6]
+
+
+def test_one_scaling_step_solves_the_textbook_equation():
+    faces = np.arange(1, 7)
+    step = scipy.optimize.brentq(lambda d: (faces * np.exp(d * faces)).mean() - 4.5, 0, 1)
+    die = MaxEnt.from_functions(faces, [lambda x, face: face])
+    assert_allclose(jpgm.fit_iis(die, [0, 0], [4, 5], max_iterations=1).model.weights, [step], rtol=1e-5)
+
+
+def test_expectations_match_at_the_optimum_where_entropy_is_the_loss():
+    weight = RNG.random(len(X))
+    fit = MaxEnt.fit(X, Y, l2=0, sample_weight=weight)
+    table = fit.model.expectations(X, Y, sample_weight=weight)
+    assert_allclose(table.loc[(2, 1), "empirical"], np.average(X[:, 2] * (Y == 1), weights=weight), rtol=1e-5)
+    assert_allclose(table["model"], table["empirical"], atol=1e-5)
+    assert_allclose(fit.model.entropy(X, sample_weight=weight), -fit.history[-1] / weight.sum(), rtol=1e-4)
+    penalised = MaxEnt.fit(X, Y, l2=5).model.expectations(X, Y)
+    assert np.abs(penalised["model"] - penalised["empirical"]).max() > 1e-2
+
+
+def test_scaling_on_real_features_rises_to_the_same_optimum():
+    best = MaxEnt.fit(X, Y, l2=0)
+    fit = jpgm.fit_iis(MaxEnt(np.zeros((4, 3)), np.zeros(3)), X, Y)
+    assert (np.diff(fit.history[:20]) > 0).all()
+    assert_allclose(fit.history[-1], best.history[-1], rtol=1e-5)
+
+
+def test_every_form_of_the_same_data_gives_one_model():
+    repeats = RNG.integers(0, 3, len(X))
+    expected = MaxEnt.fit(X.repeat(repeats, axis=0), Y.repeat(repeats)).model.marginals(X)
+    named = [{f"f{k}": value for k, value in enumerate(row) if value} for row in X]
+    for x, labels in ((X, Y), (scipy.sparse.coo_matrix(X), Y), (named, np.array(list("abc"))[Y])):
+        model = MaxEnt.fit(x, labels, sample_weight=repeats).model
+        assert_allclose(model.marginals(x), expected, atol=2e-4)
+    assert_array_equal(model.mode(named), np.array(list("abc"))[expected.argmax(axis=1)])
+
+
+def test_units_and_origin_do_not_matter_without_a_penalty():
+    moved = X * [1e6, 1e-6, 1, 1] + [0, 0, 1e9, 2000]
+    fit = MaxEnt.fit(moved, Y, l2=0)
+    assert fit.converged
+    assert_allclose(fit.model.marginals(moved), MaxEnt.fit(X, Y, l2=0).model.marginals(X), atol=2e-4)
+    scores = moved @ np.asarray(fit.model.weights, float) + fit.model.bias
+    assert_allclose(scipy.special.softmax(scores, axis=1), fit.model.marginals(moved), atol=1e-5)
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.sgd(1.0)])
+def test_l1_gives_exact_zeros_that_meet_the_optimality_conditions(optimizer):
+    model = MaxEnt.fit(X, Y, l1=4, l2=0.1, optimizer=optimizer).model
+    w = np.asarray(model.weights)
+    slope = X.T @ (np.asarray(model.marginals(X)) - np.eye(3)[Y]) + 0.2 * w
+    assert 0 < np.count_nonzero(w) < w.size
+    assert (np.abs(slope[w == 0]) <= 4).all()
+    assert_allclose(slope[w != 0], -4 * np.sign(w[w != 0]), atol=0.05)
+
+
+def test_digits():
+    x, y = load_digits(return_X_y=True)
+    fit = MaxEnt.fit(x[:1200] / 16, y[:1200], l2=0.5)
+    assert_allclose(-fit.history[-1], 251.974, atol=1e-3)
+    assert np.sum(fit.model.mode(x[1200:] / 16) == y[1200:]) == 550
+    assert_allclose(-fit.model.log_prob(x[1200:] / 16, y[1200:]).mean(), 0.30923, atol=1e-4)
+
+
+def test_spam(data_folder):
+    words, labels = datasets.sms(data_folder)
+    model = MaxEnt.fit(words[:4000], labels[:4000]).model
+    assert len(model.attributes) == 7363
+    assert np.sum(model.mode(words[4000:]) == labels[4000:]) == 1547
+    assert_allclose(-model.log_prob(words[4000:], labels[4000:]).mean(), 0.05636, atol=5e-5)
+    assert "txt" in dict(model.top_features()["spam"])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: MaxEnt.fit(X, Y[1:]), "299 for 300 rows"),
+        (lambda: MaxEnt.fit(X, Y - 1), "has none"),
+        (lambda: MaxEnt.fit(np.where(X > 0, X, np.nan), Y), "holds nan"),
+        (lambda: MaxEnt.fit(X, Y, sample_weight=-X[:, 0]), "sample_weight"),
+        (lambda: MaxEnt.fit(["free entry", "hello"], ["spam", "ham"]), "in place of a list"),
+        (lambda: jpgm.fit_iis(MaxEnt(np.zeros((4, 3))), X - 1, Y), "not negative"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(jpgm.JpgmError, match=message):
+        call()
