@@ -1,0 +1,52 @@
+"""The time to come within 1e-5 of the best objective. Each side runs just the iterations that takes."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+import jpgm
+from benchmarks.timing import race, timed
+from tests import datasets
+
+COLUMNS = ("data", "objective", "jpgm ms", "compile s", "scikit-learn ms", "its solver", "ratio")
+
+
+def measure(data: Path) -> Iterator[list[str]]:
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    (words, labels), (pixels, digits) = datasets.sms(data), load_digits(return_X_y=True)
+    counts = CountVectorizer(analyzer=list, dtype=float).fit_transform(words[:4000])
+    # With two labels scikit-learn has one weight vector, which takes half the penalty.
+    for name, x, y, l2 in (
+        ("SMS", counts, labels[:4000] == "spam", 1),
+        ("digits", pixels[:1200] / 16, digits[:1200], 0.5),
+    ):
+        best, first = timed(jpgm.MaxEnt.fit, x, y, l2=l2)
+        compiling, goal = first - timed(jpgm.MaxEnt.fit, x, y, l2=l2)[1], -best.history[-1] * (1 + 1e-5)
+        ours = functools.partial(
+            jpgm.MaxEnt.fit, x, y, l2=l2, max_iterations=int(np.argmax(-best.history <= goal))
+        )
+        solvers = ("lbfgs", "newton-cg")
+        (_, seconds, _), *peers = race([ours, *(_just_enough(solver, x, y, goal) for solver in solvers)])
+        theirs, solver = min(zip((seconds for _, seconds, _ in peers), solvers, strict=True))
+        figures = f"{-best.history[-1]:.3f} {seconds * 1e3:.0f} {compiling:.1f} {theirs * 1e3:.0f}"
+        yield [name, *figures.split(), solver, f"{theirs / seconds:.1f}x"]
+
+
+def _just_enough(solver: str, x: Any, y: np.ndarray, goal: float) -> Callable[[], Any]:
+    for iterations in range(1, 1000):
+        fit = functools.partial(LogisticRegression(solver=solver, tol=1e-12, max_iter=iterations).fit, x, y)
+        peer = fit()
+        objective = log_loss(y, peer.predict_proba(x), normalize=False) + (peer.coef_**2).sum() / 2
+        if objective <= goal:
+            np.testing.assert_allclose(objective, goal, rtol=2e-5)
+            return fit
+    raise AssertionError(f"{solver} never reached {goal}")
