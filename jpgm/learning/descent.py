@@ -51,12 +51,12 @@ def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
         return loss / size, _dot(slope, *tangents) / size
 
     @jax.jit
-    def advance(point: Point, state: Any, kinked: Array | None) -> tuple[Vector, Any]:
+    def advance(point: Point, state: Any, anchor: Point, kinked: Array | None) -> tuple[Vector, Any]:
         loss, slope = point.loss / size, point.slope / size
         step, state = optimizer.update(
             slope, state, point.position, value=loss, grad=slope, value_fn=mean_loss
         )
-        return _moved(point.position, step, point.slope, kinked), state
+        return _confined(point.position + step, anchor.position, anchor.slope, kinked), state
 
     # Weakly typed scalars in a fresh state would make the second iteration compile again.
     position, state = problem.start, jax.tree.map(np.asarray, optimizer.init(problem.start))
@@ -64,10 +64,11 @@ def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
         point = _visit(problem, position)
         yield point
         if problem.minibatches is None:
-            position, state = advance(point, state, problem.kinked)
+            position, state = advance(point, state, point, problem.kinked)
         else:
+            # The whole data chooses each weight's side for a pass, or noise would undo the zeros.
             for estimate in problem.minibatches():
-                position, state = advance(Point(position, *estimate(position)), state, problem.kinked)
+                position, state = advance(Point(position, *estimate(position)), state, point, problem.kinked)
 
 
 def _visit(problem: Problem, position: Vector) -> Point:
@@ -113,16 +114,16 @@ def _direction(state: Any, position: Vector, slope: Vector) -> tuple[Vector, Any
 def _trial(
     position: Vector, direction: Vector, slope: Vector, length: float, kinked: Array | None
 ) -> tuple[Vector, Array]:
-    moved = _moved(position, length * direction, slope, kinked)
+    moved = _confined(position + length * direction, position, slope, kinked)
     return moved, _slope_along(slope, moved, position)
 
 
-def _moved(position: Vector, step: Vector, slope: Vector, kinked: Array | None) -> Vector:
-    """Where the loss is kinked, stop at zero, and leave zero only downhill."""
+def _confined(end: Vector, start: Vector, slope: Vector, kinked: Array | None) -> Vector:
+    """Where the loss is kinked, a move stops at zero, and leaves zero only downhill."""
     if kinked is None:
-        return position + step
-    side = jnp.sign(jnp.where(position == 0, -slope, position))
-    return jnp.where(kinked & (jnp.sign(position + step) != side), 0, position + step)
+        return end
+    side = jnp.sign(jnp.where(start == 0, -slope, start))
+    return jnp.where(kinked & (jnp.sign(end) != side), 0, end)
 
 
 @jax.jit
