@@ -43,7 +43,7 @@ def measure(data: Path) -> Iterator[list[str]]:
 
 def _feature_lists(data: Path, name: str) -> tuple[list[Any], list[Any]]:
     sentences, labels = datasets.chunking(data, name)
-    named, layout = read_sentences(sentences, datasets.chunking_template(data))
+    named, layout, _ = read_sentences(sentences, datasets.chunking_template(data))
     names, rows = named["state"].names, named["state"].rows
     tokens = [names[start:end] for start, end in zip(rows.starts, rows.ends, strict=True)]
     return _fresh([tokens[start:end] for start, end in zip(layout.starts, layout.ends, strict=True)]), labels

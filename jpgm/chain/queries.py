@@ -24,12 +24,16 @@ class BestPaths(NamedTuple):
 
 
 class Chains(NamedTuple):
-    """Steps for a scorer. Unless `batched`, they are one sequence and results lose the batch."""
+    """Steps for a scorer. Unless `batched`, they are one sequence and results lose the batch.
+
+    `has_padding` says that the scorer restarts inside sequences, which then cannot be cut into blocks.
+    """
 
     scorer: Scorer
     x: Ragged
     batched: bool
     num_states: int
+    has_padding: bool = False
 
     def log_partition(self) -> Array:
         return self._per_sequence(self._run(forward_backward.log_partition).totals)
@@ -103,7 +107,7 @@ class Chains(NamedTuple):
         return self
 
     def _run(self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None) -> Outcome:
-        if blocks.pays(algorithm, self.scorer, self.x):
+        if not self.has_padding and blocks.pays(algorithm, self.scorer, self.x):
             return blocks.run(algorithm, self.scorer, self.x)
         width = self.num_states * max(factor, self.num_states if self.scorer.fixed_transition is None else 1)
         return run(algorithm, self.scorer, self.x, width, *extra, key=key)

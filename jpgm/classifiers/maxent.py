@@ -20,12 +20,16 @@ from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids
 from jpgm.features.attributes import learn_attributes, look_up, strongest
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, check_features, zero_weights
+from jpgm.features.origin import Origin, find_origin, measured_from
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
 from jpgm.learning.parts import EXPECTED, OBSERVED
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# Centring leaves the optimum as it is, so it starts at this few standard deviations from zero.
+_FAR = 8
 
 
 class MaxEnt(Pytree, LogLinear):
@@ -36,7 +40,7 @@ class MaxEnt(Pytree, LogLinear):
 
     weights: Float[Array, "feature *label"]
     offset: Float[Array, " label"] | None
-    origin: tuple[float, ...] = static()
+    origin: Origin = static()
     label_names: Vocabulary | None = static()
     vocabulary: Vocabulary | None = static()
     functions: Functions | None = static()
@@ -67,10 +71,12 @@ class MaxEnt(Pytree, LogLinear):
         """Learn from zero. `options` are those of `fit_gradient`, but `l2` is 1. The bias has no penalty."""
         names, size = survey("labels", rows.as_labels(labels), num_labels, "num_labels")
         vocabulary, features = (
-            learn_attributes(rows.named(x), 1) if rows.are_named(x) else (None, rows.numeric(x))
+            learn_attributes(rows.named(x), 1)
+            if rows.are_named(x)
+            else (rows.column_names(x), rows.numeric(x))
         )
         model = cls(zero_weights(features, size), np.zeros(size) if bias else None, names)
-        model = model.replace(vocabulary=vocabulary, origin=rows.find_origin(features) if bias else ())
+        model = model.replace(vocabulary=vocabulary, origin=find_origin(features, _FAR) if bias else ())
         return fit_from_zero(model, features, labels, options)
 
     @property
@@ -111,11 +117,11 @@ class MaxEnt(Pytree, LogLinear):
         return _result(_numpy_for(logs).exp(logs), single)
 
     def mode(self, x: Any) -> Any:
-        """The most probable label of each row. Under a trace, or where labels have no names, its id."""
+        """The most probable label of each row. Under a trace, an id stands for a name."""
         logs, single = self._log_marginals(x)
         xp = _numpy_for(logs)
         ids = xp.where(xp.isnan(logs[:, 0]), -1, logs.argmax(axis=1)).astype(np.int32)
-        if xp is np and self.functions:
+        if self.functions:
             return self.functions.to_labels(ids)
         if xp is np and self.label_names:
             return to_names(ids[0] if single else ids, self.label_names)
@@ -131,12 +137,13 @@ class MaxEnt(Pytree, LogLinear):
         """Each feature's mean in the data and under the model. They match at an unpenalised optimum."""
         import pandas as pd
 
-        model = self._from_zero()
-        problem = LogLinearProblem(model, x, labels, sample_weight=sample_weight)
+        problem = LogLinearProblem(self, x, labels, sample_weight=sample_weight)
         means = {
-            name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1]) / problem.size
+            name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1], float) / problem.size
             for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
         }
+        for mean in means.values() if self.origin else ():
+            mean[: -self.num_labels] += np.outer(self.origin, mean[-self.num_labels :]).ravel()
         if self.functions:
             return pd.DataFrame(
                 means, pd.Index([getattr(f, "__name__", "") for f in self.functions.state], name="feature")
@@ -169,19 +176,17 @@ class MaxEnt(Pytree, LogLinear):
         features = self._features(x)[0]
         known = self._known(hidden, len(features))
         if (known < 0).any():
-            raise JpgmError(f"labels: row {known.argmin()} has none; labels are names, or ids from 0.")
+            raise JpgmError(f"labels: row {known.argmin()} has none, or -1; labels are names, or ids from 0.")
         return LabelledRows(
             features, known, rows.check_sample_weight(sample_weight, len(known)), self.num_labels
         )
 
     def scaling_problem(self, x: Any, **options: Any) -> LogLinearProblem:
-        return LogLinearProblem(self._from_zero(), x, **options)
+        # Centring would make features negative.
+        return LogLinearProblem(self.replace(offset=as_weights("bias", self.bias), origin=()), x, **options)
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
-
-    def _from_zero(self) -> Self:
-        return self.replace(offset=as_weights("bias", self.bias), origin=())
 
     def _features(self, x: Any) -> tuple[Any, bool]:
         """The checked rows, and whether x was a single one."""
@@ -191,9 +196,9 @@ class MaxEnt(Pytree, LogLinear):
         elif self.vocabulary and rows.are_named(x):
             x = look_up(rows.named(x), self.vocabulary)
         else:
-            x = rows.numeric(x)
+            x = rows.numeric(x, self.vocabulary)
         single = getattr(x, "ndim", 2) == 1 and len(x) > 0
-        x = rows.measured_from(self.origin, x[None] if single else x)
+        x = measured_from(self.origin, x[None] if single else x)
         return check_features("x", x, shape, "row {}".format), single
 
     def _known(self, hidden: Any, count: int) -> Any:

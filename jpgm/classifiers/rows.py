@@ -7,42 +7,54 @@ import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array
-from jpgm.core.errors import JpgmError
+from jpgm.core.errors import JpgmError, listing
 from jpgm.core.ragged import Ragged, as_ragged
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype
+from jpgm.core.variables import as_names
+from jpgm.core.vocabulary import Vocabulary
 from jpgm.features.attributes import Named, read_attributes
-
-# A feature whose mean is within this many standard deviations of zero is left where it is.
-_NEAR_ORIGIN = 8
 
 
 def are_named(x: Any) -> bool:
     """Whether the rows are lists or dicts of named features, and not numbers."""
     if not isinstance(x, list | tuple):
-        return False
+        # Such as a Series of lists of words.
+        return getattr(x, "ndim", 0) == 1 and x.dtype.kind == "O" and are_named(list(x))
     first = next((row for row in x if not isinstance(row, list | tuple) or row), "")
     return isinstance(first[0] if isinstance(first, list | tuple) else first, str | Mapping | set | frozenset)
 
 
 def named(x: Any) -> Named:
-    return read_attributes(x, "row {}".format)
+    return read_attributes(list(x), "row {}".format)
 
 
-def numeric(x: Any) -> Any:
-    return as_ragged(
-        "x",
-        x.to_numpy(float)
-        if hasattr(x, "select_dtypes") and x.select_dtypes(exclude=["number", "bool"]).empty
-        else x,
-        allow_sparse=True,
-    ).values
+def column_names(x: Any) -> Vocabulary | None:
+    """A DataFrame's columns, if they are names."""
+    names = list(getattr(x, "columns", ()))
+    if not names or not all(isinstance(name, str) for name in names):
+        return None
+    return Vocabulary(as_names("x: its columns", names))
+
+
+def numeric(x: Any, features: Vocabulary | None = None) -> Any:
+    """Where the features have names, those of a DataFrame, or of one of its rows, are found by name."""
+    if isinstance(x, Mapping):
+        raise JpgmError("x: it is one dict; pass a list with one for each row.")
+    if features and hasattr(x, "axes"):
+        if absent := [name for name in features.names if name not in x.axes[-1]]:
+            raise JpgmError(
+                f"x: it has no column {listing(map(repr, absent))}. Pass the model's features as columns, "
+                'or rows as dicts, from .to_dict("records").'
+            )
+        x = x[list(features.names)]
+        x = x if x.ndim == 2 else np.array(x.tolist())
+    return as_ragged("x", x, allow_sparse=True).values
 
 
 def listed(x: Any) -> list[Any]:
     if isinstance(x, str | Mapping) or not isinstance(x, Iterable):
         raise JpgmError(f"x: expected a list with one input a row, got {x!r}.")
-    return list(x)
+    return list(x.to_dict("records") if hasattr(x, "to_dict") and hasattr(x, "columns") else x)
 
 
 def as_labels(labels: Any, truth_as_ids: bool = True) -> Ragged:
@@ -52,22 +64,6 @@ def as_labels(labels: Any, truth_as_ids: bool = True) -> Ragged:
         if truth_as_ids and known.values.dtype == bool
         else known
     )
-
-
-def find_origin(x: Any) -> tuple[float, ...]:
-    """Beside a bias, a feature far from zero is all but constant, and float32 cannot fit the two apart."""
-    if isinstance(x, Sparse) or x.dtype.kind not in "iuf" or not len(x) or not np.isfinite(x).all():
-        return ()
-    mean = np.mean(np.asarray(x), axis=0, dtype=float)
-    far = np.abs(mean) > _NEAR_ORIGIN * np.std(np.asarray(x), axis=0, dtype=float)
-    return tuple(np.where(far, mean, 0).tolist()) if far.any() else ()
-
-
-def measured_from(origin: tuple[float, ...], x: Any) -> Any:
-    if origin and isinstance(x, Sparse):
-        raise JpgmError("x: this model centres its features, so it takes a dense array.")
-    fits = origin and x.shape[1:] == (len(origin),) and x.dtype.kind in "biuf"
-    return x - np.array([origin]) if fits else x
 
 
 def check_sample_weight(sample_weight: Any, count: int) -> Float[np.ndarray, " row"]:

@@ -21,6 +21,17 @@ class ImpossibleEvidenceError(JpgmError):
     """Evidence of probability zero, or too rare for a sampler to produce."""
 
 
+class ForbiddenMoveError(ImpossibleEvidenceError):
+    """Training labels that make a forbidden move, into this step of this sequence."""
+
+    def __init__(self, sequence: int, step: int, move: str) -> None:
+        super().__init__(sequence, step, move)
+        self.sequence, self.step, self.move = sequence, step, move
+
+    def __str__(self) -> str:
+        return f"labels: sentence {self.sequence} moves {self.move} at step {self.step}, which is forbidden."
+
+
 class TooLargeError(JpgmError):
     """A job that would need more memory than it is allowed."""
 

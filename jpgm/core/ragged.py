@@ -25,6 +25,9 @@ class Ragged(Pytree):
         """Join sequences [steps, ...]. An array [sequences, steps, ...] will do too."""
         if hasattr(sequences, "columns"):
             raise JpgmError("sequences: a DataFrame is one sequence; pass a list of them, or of its columns.")
+        sequences = list(sequences)
+        if len({tuple(sequence.columns) for sequence in sequences if hasattr(sequence, "columns")}) > 1:
+            raise JpgmError("sequences: DataFrames must have the same columns, in the same order.")
         arrays = [_as_rows(f"sequence {index}", sequence) for index, sequence in enumerate(sequences)]
         filled = [array for array in arrays if len(array)] or arrays or [np.zeros(0, np.int32)]
         if any(isinstance(array, Sparse) for array in filled):
@@ -86,6 +89,12 @@ def as_steps(where: str, sequence: Any) -> Any:
     elif getattr(sequence, "hasnans", False) and not isinstance(sequence.dtype, np.dtype):
         # NumPy would turn pandas' whole numbers with gaps into floats.
         array = sequence.astype(object).to_numpy()
+    elif _mixes_numbers_and_truths(sequence):
+        array = sequence.to_numpy(float)
+    elif isinstance(sequence, list | tuple) and sequence and as_sparse(sequence[0]) is not None:
+        raise JpgmError(
+            f"{where}: it is a list of sparse sequences; a batch is a jpgm.Ragged.from_list(...)."
+        )
     else:
         try:
             array = np.asarray(list(sequence) if isinstance(sequence, str) else sequence)
@@ -98,7 +107,13 @@ def as_steps(where: str, sequence: Any) -> Any:
             array = np.array(sequence, object)
     if array.ndim == 0:
         raise JpgmError(f"{where}: expected a sequence of steps, got {sequence!r}.")
-    return array
+    return array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
+
+
+def _mixes_numbers_and_truths(frame: Any) -> bool:
+    """NumPy would make objects of such a DataFrame."""
+    kinds = {dtype.kind for dtype in frame.dtypes} if hasattr(frame, "columns") else set()
+    return len(kinds) > 1 and kinds <= set("biuf")
 
 
 def as_ragged(where: str, x: Any, allow_sparse: bool = False) -> Ragged:

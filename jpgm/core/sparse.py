@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
@@ -18,7 +19,7 @@ class Sparse(Pytree):
     """Feature ids for each row, and their values, which are 1 unless given.
 
     Each is a list of lists, or an array [rows, slots] with the id -1 in empty slots. An id that
-    occurs twice in a row counts twice. `width` is the number of features, where the source tells it.
+    occurs twice in a row counts twice. `width` is the number of features, where it is known.
     """
 
     ids: Int[AnyArray, " entry"]
@@ -26,7 +27,7 @@ class Sparse(Pytree):
     rows: Layout = static()
     width: int | None = static()
 
-    def __init__(self, ids: Any, values: Any = None) -> None:
+    def __init__(self, ids: Any, values: Any = None, *, width: int | None = None) -> None:
         ids, rows = _flatten("ids", ids)
         if len(ids) and ids.dtype.kind not in "iu":
             raise JpgmError(f"ids: expected whole numbers, got {ids.dtype} values.")
@@ -34,7 +35,8 @@ class Sparse(Pytree):
         if same != rows or values.dtype.kind not in "biuf":
             raise JpgmError("values: expected one number for each id.")
         ids = ids if len(ids) else ids.astype(np.int32)
-        vars(self).update(ids=ids, values=values.astype(float_dtype()), rows=rows, width=None)
+        width = None if width is None else check_count("width", width)
+        vars(self).update(ids=ids, values=values.astype(float_dtype()), rows=rows, width=width)
 
     @classmethod
     def join(cls, parts: Sequence[Any]) -> "Sparse":

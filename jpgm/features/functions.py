@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.errors import JpgmError, listing
+from jpgm.core.tracing import has_tracers
 from jpgm.features.numeric import as_weights
 
 Function = Callable[..., Any]
@@ -48,14 +50,19 @@ class Functions:
             )
         return np.array([ids[label] for label in labels.tolist()], np.int32)
 
-    def to_labels(self, ids: Any) -> np.ndarray:
-        return np.array([*self.labels, None], object)[np.asarray(ids)]
+    def to_labels(self, ids: Any) -> Any:
+        """Under a trace, strings stay ids. Numbers do not, as the two could not be told apart."""
+        if not has_tracers(ids):
+            return np.array([*self.labels, None], object)[np.asarray(ids)]
+        numbers = [label for label in self.labels if isinstance(label, int)]
+        return jnp.array([*numbers, min(*numbers, 0) - 1])[ids] if numbers else ids
 
 
 def check_labels(labels: Iterable[Any]) -> tuple[Label, ...]:
     given = tuple(int(label) if isinstance(label, numbers.Integral) else label for label in labels)
-    if not given or not all(isinstance(label, str | int) for label in given) or len(set(given)) < len(given):
-        raise JpgmError(f"labels: expected different strings or whole numbers, got {given!r}.")
+    alike = any(all(isinstance(label, kind) for label in given) for kind in (str, int))
+    if not given or not alike or len(set(given)) < len(given):
+        raise JpgmError(f"labels: expected different strings, or different whole numbers, got {given!r}.")
     return given
 
 

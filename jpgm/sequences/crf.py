@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
-from jpgm.chain.queries import Chains
+from jpgm.chain.queries import BestPaths, Chains
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.probabilities import as_numbers
@@ -20,15 +20,19 @@ from jpgm.core.tracing import has_tracers
 from jpgm.core.vocabulary import optional_vocabulary, survey, to_ids
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, zero_weights
+from jpgm.features.origin import Origin, find_origin
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, fit_from_zero
 from jpgm.sequences.crf_inputs import Inputs, by_table, read_inputs
 from jpgm.sequences.crf_training import LabelledChains
+from jpgm.sequences.padding import Padded
 from jpgm.sequences.path_queries import PathQueries, aligned
 from jpgm.sequences.potentials import Matrices, Potentials, log_matrices
 from jpgm.sequences.rules import Forbidden, forbidden_moves
 
 MOST_LABELS = 2000
+# A CRF has no free bias, so centring moves its optimum, and waits for this many standard deviations.
+_FAR = 16
 
 
 class CRF(PathQueries, LogLinear):
@@ -37,7 +41,8 @@ class CRF(PathQueries, LogLinear):
     start[y_0] + stop[y_last] + sum over t of (x_t @ state)[y_t] + (transition + e_t @ edge)[y_(t-1), y_t]
 
     Any weights may be None. Without `state`, x holds scores [time, labels]. Forbidden moves are
-    structure, so every leaf is finite and any optimiser can train it.
+    structure, so every leaf is finite and any optimiser can train it. Dense features are measured
+    from `origin` and `edge_origin`. With `lengths`, x is a padded batch [sequences, time, features].
     """
 
     state: Float[Array, "feature *label"] | None
@@ -48,6 +53,8 @@ class CRF(PathQueries, LogLinear):
     num_labels: int = static()
     forbidden_ids: tuple[int, ...] = static()
     functions: Functions | None = static()
+    origin: Origin = static()
+    edge_origin: Origin = static()
 
     def __init__(
         self,
@@ -76,6 +83,8 @@ class CRF(PathQueries, LogLinear):
             num_labels=size,
             forbidden_ids=tuple(np.flatnonzero(mask).tolist()),
             functions=None,
+            origin=(),
+            edge_origin=(),
         )
 
     @classmethod
@@ -93,7 +102,9 @@ class CRF(PathQueries, LogLinear):
             split_weights("transitions", transitions),
             split_weights("states", states),
         )
-        return cls(start=np.zeros(len(names))).replace(
+        return cls(
+            start=np.zeros(len(names)), labels=[n for n in names if isinstance(n, str)] or None
+        ).replace(
             start=None,
             state=state,
             edge=edge,
@@ -117,7 +128,9 @@ class CRF(PathQueries, LogLinear):
         model = cls(
             transition=np.zeros((size, size)), start=ends, stop=ends, labels=names, forbidden=forbidden
         )
-        return fit_from_zero(model.replace(**tables), x, hidden, options)
+        origins = {name: find_origin(part.values, _FAR) for name, part in features.items()}
+        model = model.replace(**tables, origin=origins["state"], edge_origin=origins.get("edge", ()))
+        return fit_from_zero(model, x, hidden, options)
 
     @property
     def labels(self) -> tuple[Any, ...] | None:
@@ -137,13 +150,16 @@ class CRF(PathQueries, LogLinear):
         names = ("state", "transition", "start", "stop", "edge")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
-    def log_prob(self, x: Any, hidden: Any = None) -> Array:
+    def log_prob(self, x: Any, hidden: Any = None, *, lengths: Any = None) -> Array:
         """log P(hidden | x). Unknown labels are summed out."""
         if hidden is None:
             raise JpgmError("hidden: a CRF gives the probability of labels given x, so it needs the labels.")
-        known = self.chains(x, hidden)
+        padded = None if lengths is None else self._padded(x, hidden, lengths)
+        known = self.chains(padded.x, padded.hidden) if padded else self.chains(x, hidden)
         known = known._replace(scorer=self._potentials(known.x.values[1] is not None).replace(relative=True))
         free = known._replace(x=known.x.replace(values=(*known.x.values[:2], None)))
+        if padded:
+            known, free = padded.mask(known), padded.mask(free)
         # Step by step, the two nearly cancel. Their totals could be too large for float32 to subtract.
         part, whole = known.log_normalisers(), free.log_normalisers()
         xp = jnp if has_tracers(part, whole) else np
@@ -152,9 +168,37 @@ class CRF(PathQueries, LogLinear):
         total = total - (lax.stop_gradient(excess) if xp is jnp else excess)
         return jax.device_put(total if known.batched else total[0])
 
-    def log_partition(self, x: Any, *, hidden: Any = None) -> Array:
+    def log_partition(self, x: Any, *, hidden: Any = None, lengths: Any = None) -> Array:
         """log Z(x), over the paths that agree with `hidden`. With every label known, that path's score."""
-        return self.chains(x, hidden).log_partition()
+        chains = self.chains(x, hidden) if lengths is None else self._masked(x, hidden, lengths)[1]
+        return chains.log_partition()
+
+    def marginals(self, x: Any, *, hidden: Any = None, lengths: Any = None) -> Any:
+        """P(label at t | x), as [time, labels]. Padding gets 0."""
+        if lengths is None:
+            return super().marginals(x, hidden=hidden)
+        padded, chains = self._masked(x, hidden, lengths)
+        return padded.restore(chains.marginals(), 0)
+
+    def mode(self, x: Any, *, hidden: Any = None, lengths: Any = None) -> Any:
+        """The most probable labelling (Viterbi). Padding gets -1."""
+        if lengths is None:
+            return super().mode(x, hidden=hidden)
+        padded, chains = self._masked(x, hidden, lengths)
+        return padded.restore(chains.viterbi(), -1)
+
+    def n_best(self, x: Any, n: int, *, hidden: Any = None) -> BestPaths | list[BestPaths]:
+        """The n most probable labellings, with scores that are not normalised."""
+        found = super().n_best(x, n, hidden=hidden)
+        if isinstance(found, list):
+            return [best._replace(paths=self._named_like(x, best.paths)) for best in found]
+        return found._replace(paths=self._named_like(x, found.paths))
+
+    def sample_posterior(
+        self, key: PRNGKeyArray, x: Any, num_samples: int | None = None, *, hidden: Any = None
+    ) -> Any:
+        """Labellings given x: [time], or [num_samples, time]. In a batch, time comes first."""
+        return self._named_like(x, super().sample_posterior(key, x, num_samples, hidden=hidden))
 
     def feature_counts(self, x: Any, *, hidden: Any = None) -> dict[str, Array]:
         """The expected count for each weight, summed over a batch. With every label known, F(y, x)."""
@@ -177,14 +221,6 @@ class CRF(PathQueries, LogLinear):
         beta = chains.log_beta().at[-1].set(potentials.stop)
         return Matrices(log_matrices(potentials, evidence, edge), alpha, beta, chains.log_partition())
 
-    def decode(self, paths: Any) -> Any:
-        """Turn ids into labels."""
-        if self.functions is None:
-            return super().decode(paths)
-        if isinstance(paths, Ragged):
-            return paths.replace(values=self.functions.to_labels(paths.values))
-        return self.functions.to_labels(paths).tolist()
-
     def chains(self, x: Any, hidden: Any = None) -> Chains:
         inputs = self._inputs(x)
         return self._chains(inputs, self._known(hidden, inputs.layout))
@@ -194,15 +230,26 @@ class CRF(PathQueries, LogLinear):
             raise JpgmError("sample_weight: a CRF takes none; repeat the sequences that should count more.")
         inputs = self._inputs(x)
         known = self._known(hidden, inputs.layout)
+        batch = inputs._replace(batched=True)
         return LabelledChains(
-            self, inputs, known, lambda model, known: model._chains(inputs._replace(batched=True), known)
+            self, inputs, known, lambda model, known: self.with_tables(model.tables)._chains(batch, known)
         )
 
     def __repr__(self) -> str:
         return f"CRF({self.num_labels} labels, {sum(map(np.size, self.tables.values())):,} weights)"
 
     def _inputs(self, x: Any) -> Inputs:
-        return read_inputs(x, self.tables, self.num_labels, self.functions)
+        origins = {"state": self.origin, "edge": self.edge_origin}
+        return read_inputs(x, self.tables, origins, self.num_labels, self.functions)
+
+    def _padded(self, x: Any, hidden: Any, lengths: Any) -> Padded:
+        if self.functions:
+            raise JpgmError("lengths: feature functions take a jpgm.Ragged batch, not a padded one.")
+        return Padded(x, hidden, lengths)
+
+    def _masked(self, x: Any, hidden: Any, lengths: Any) -> tuple[Padded, Chains]:
+        padded = self._padded(x, hidden, lengths)
+        return padded, padded.mask(self.chains(padded.x, padded.hidden))
 
     def _known(self, hidden: Any, layout: Layout) -> Any:
         if hidden is None:
@@ -224,7 +271,12 @@ class CRF(PathQueries, LogLinear):
         return Chains(self._potentials("edge" in scores), steps, inputs.batched, self.num_labels)
 
     def _named_like(self, x: Any, paths: Any) -> Any:
-        return self.decode(paths) if self.functions and not has_tracers(paths) else paths
+        if self.functions is None:
+            return paths
+        if isinstance(paths, Ragged):
+            return paths.replace(values=self.functions.to_labels(paths.values))
+        labels = self.functions.to_labels(paths)
+        return labels if has_tracers(labels) else labels.tolist()
 
 
 @jax.jit(static_argnames="layout")

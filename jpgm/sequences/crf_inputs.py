@@ -10,6 +10,7 @@ from jpgm.core.layout import Layout
 from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.features.functions import Functions
 from jpgm.features.numeric import check_features
+from jpgm.features.origin import Origin, measured_from
 
 
 class Features(NamedTuple):
@@ -32,7 +33,9 @@ def by_table(x: Any) -> dict[str, Ragged]:
     return {name: as_ragged("x", part, allow_sparse=True) for name, part in given.items()}
 
 
-def read_inputs(x: Any, tables: Mapping[str, Any], size: int, functions: Functions | None) -> Inputs:
+def read_inputs(
+    x: Any, tables: Mapping[str, Any], origins: Mapping[str, Origin], size: int, functions: Functions | None
+) -> Inputs:
     batched = isinstance(x.state if isinstance(x, Features) else x, Ragged)
     given = by_table(x if functions is None else _tabulate(functions, list(x) if batched else [x]))
     layout = given["state"].layout
@@ -44,7 +47,8 @@ def read_inputs(x: Any, tables: Mapping[str, Any], size: int, functions: Functio
     for name, part in given.items():
         labels, table = (size,) * (1 + (name == "edge")), tables.get(name)
         shape = labels if table is None else (*labels, len(table)) if table.ndim == 1 else (len(table),)
-        features[name] = check_features("x", part.values, shape, layout.describe, forbids=table is None)
+        rows = measured_from(origins[name], part.values)
+        features[name] = check_features("x", rows, shape, layout.describe, forbids=table is None)
     return Inputs(features, layout, batched)
 
 

@@ -15,7 +15,7 @@ from jpgm.chain.packing import pack
 from jpgm.chain.queries import Chains
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.chain.scores import PerStep, Scores, previous
-from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
+from jpgm.core.errors import ForbiddenMoveError, ImpossibleEvidenceError, JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.learning.fit import partial_sums
@@ -88,10 +88,7 @@ class LabelledChains:
         names = [*map(repr, model.labels or range(self._labels)), "the edge of the sentence"]
         for step, (before, after) in enumerate(itertools.pairwise(path)):
             if min(before, after) >= 0 and self._forbidden[before, after]:
-                raise ImpossibleEvidenceError(
-                    f"labels: sentence {at} moves from {names[before]} to {names[after]} at step {step}, "
-                    "which is forbidden."
-                )
+                raise ForbiddenMoveError(at, step, f"from {names[before]} to {names[after]}")
         raise ImpossibleEvidenceError(f"labels: no allowed path agrees with those of sentence {at}.")
 
 

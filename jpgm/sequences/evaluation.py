@@ -33,7 +33,7 @@ class ChunkScore(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Shares run from 0 to 1. `chunks` is None unless the labels mark spans."""
+    """Shares run from 0 to 1. `chunks` is None unless most labels mark spans."""
 
     tokens: int
     accuracy: float
@@ -56,7 +56,7 @@ def evaluate(gold: Sentences, found: Sentences, known: Sequence[str]) -> Evaluat
     """`known` are the labels that could have been found."""
     flat = [list(itertools.chain.from_iterable(side)) for side in (gold, found)]
     accuracy = sum(map(operator.eq, *flat)) / len(flat[0])
-    if not all(map(split_label, known)):
+    if 2 * sum(split_label(label) is None for label in known) >= len(known):
         return Evaluation(len(flat[0]), accuracy, None, {})
     wanted, given = set(_chunks(gold)), set(_chunks(found))
     counts = [collections.Counter(chunk[0] for chunk in chunks) for chunks in (wanted & given, given, wanted)]
@@ -65,7 +65,10 @@ def evaluate(gold: Sentences, found: Sentences, known: Sequence[str]) -> Evaluat
 
 
 def _chunks(sentences: Sentences) -> Iterator[tuple[str, int, int, int]]:
-    """Type, sentence, start and end. An I that continues nothing begins a chunk."""
+    """Type, sentence, start and end. An I that continues nothing begins a chunk.
+
+    A label that marks no span is a chunk of one token.
+    """
     for number, labels in enumerate(sentences):
         start, before, kind = 0, "O", ""
         for at, label in enumerate([*labels, "O"]):

@@ -67,7 +67,7 @@ class PathQueries(Pytree):
 def aligned(hidden: Any, layout: Layout) -> Ragged:
     """Check that there is an entry for each step. For a batch, a plain list of sequences will do."""
     nested = (
-        isinstance(hidden, list)
+        (isinstance(hidden, list) or (hasattr(hidden, "iloc") and hidden.ndim == 1))
         and len(hidden)
         and all(hasattr(row, "__len__") and not isinstance(row, str) for row in hidden)
     )

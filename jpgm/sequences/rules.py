@@ -1,6 +1,6 @@
 """Forbidden moves between labels, and the schemes that mark spans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,15 @@ def split_label(label: str) -> tuple[str, str] | None:
 
 
 def forbidden_moves(rules: Any, labels: Sequence[Any]) -> Forbidden:
-    """`rules` is "BIO", "BMES", or pairs (before, after) with None for the start or the end."""
+    """`rules` is "BIO", "BMES", a mask, or pairs (before, after) with None for the start or the end."""
     if isinstance(rules, str):
         return _by_scheme(rules.upper(), labels)
     ids = {label: index for index, label in enumerate([*labels, None])}
     forbidden = np.zeros((len(ids), len(ids)), bool)
+    if getattr(rules, "dtype", None) == np.bool_ and rules.shape == forbidden.shape:
+        return np.array(rules)
+    if rules is not None and not isinstance(rules, Iterable):
+        raise JpgmError(f"forbidden: expected 'BIO', 'BMES' or a list of pairs, got {rules!r}.")
     for pair in () if rules is None else rules:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not all(label in ids for label in pair):
             raise JpgmError(

@@ -17,7 +17,7 @@ from jpgm.features.attributes import learn_attributes, look_up, strongest
 from jpgm.features.numeric import zero_weights
 from jpgm.features.template import parse_template
 from jpgm.learning.fit import Fit
-from jpgm.learning.log_linear import LogLinear, fit_from_zero
+from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
 from jpgm.sequences.crf import CRF, check_num_labels
 from jpgm.sequences.crf_inputs import Features
 from jpgm.sequences.crf_training import LabelledChains
@@ -31,14 +31,16 @@ TOLERANCE = 1e-6
 class Tagger(Pytree, LogLinear):
     """`features` is a list of sentences. A token is a list or dict of features, or a template's columns.
 
-    `label_column` and `segments` say how the command line reads files for it.
+    Only if it `reads_characters` may a sentence be a string. `label_column`, a number or a CoNLL-U field,
+    and `segments` say how the command line reads files for it.
     """
 
     crf: CRF
     state_attributes: Vocabulary = static()
     edge_attributes: Vocabulary | None = static()
     template: str | None = static()
-    label_column: int | None = static(default=None)
+    reads_characters: bool = static()
+    label_column: int | str | None = static(default=None)
     segments: bool = static(default=False)
 
     @classmethod
@@ -53,7 +55,7 @@ class Tagger(Pytree, LogLinear):
         **options: Any,
     ) -> Fit[Self]:
         """Learn from zero. `options` are those of `fit_gradient`, but `l2` is 1 and `pairs` is "seen"."""
-        named, layout = read_sentences(features, template)
+        named, layout, characters = read_sentences(features, template, allow_text=True)
         known, least = read_labels(labels, layout), check_count("min_count", min_count)
         names, size = survey("labels", known)
         check_num_labels(size)
@@ -70,9 +72,8 @@ class Tagger(Pytree, LogLinear):
         ).replace(
             **{table: zero_weights(x, *[size] * (1 + (table == "edge"))) for table, x in sparse.items()}
         )
-        tagger = cls(crf, vocabularies["state"], vocabularies.get("edge"), template)
-        defaults = {"pairs": "seen", "tolerance": TOLERANCE}
-        return fit_from_zero(tagger, _Encoded(sparse, layout), known, defaults | options)
+        tagger = cls(crf, vocabularies["state"], vocabularies.get("edge"), template, characters)
+        return fit_from_zero(tagger, _Encoded(sparse, layout), known, {"tolerance": TOLERANCE} | options)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -149,6 +150,11 @@ class Tagger(Pytree, LogLinear):
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledChains:
         return self.crf.examples(*self._read(x, hidden), sample_weight)
 
+    def gradient_problem(self, x: Any, *, pairs: str = "seen", **options: Any) -> LogLinearProblem:
+        return LogLinearProblem(self, x, pairs=pairs, **options)
+
+    scaling_problem = gradient_problem
+
     def held_out_examples(self, x: Any, hidden: Any) -> LabelledChains:
         """No weights could make an unseen label possible, so it is left out of the score."""
         encoded = self._encode(x)
@@ -162,7 +168,7 @@ class Tagger(Pytree, LogLinear):
     def _encode(self, features: Any) -> "_Encoded":
         if isinstance(features, _Encoded):
             return features
-        named, layout = read_sentences(features, self.template)
+        named, layout, _ = read_sentences(features, self.template, self.reads_characters)
         known = {"state": self.state_attributes, "edge": self.edge_attributes or Vocabulary(())}
         return _Encoded({table: look_up(own, known[table]) for table, own in named.items()}, layout)
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,19 @@ from jpgm.features.template import expand, parse_template, read_columns
 _WORDS = ("token", "sentence")
 
 
-def read_sentences(features: Any, template: str | None) -> tuple[dict[str, Named], Layout]:
-    """The attributes for each of the CRF's tables."""
-    tokens, layout = _end_to_end("features", features, allow_text=template is not None)
+class Sentences(NamedTuple):
+    """The attributes for each of the CRF's tables, and whether a template read only single characters."""
+
+    attributes: dict[str, Named]
+    layout: Layout
+    are_characters: bool
+
+
+def read_sentences(features: Any, template: str | None, allow_text: bool = False) -> Sentences:
+    tokens, layout = _end_to_end("features", features, allow_text and template is not None)
     if template is None:
-        return {"state": read_attributes(tokens, functools.partial(layout.describe, words=_WORDS))}, layout
+        describe = functools.partial(layout.describe, words=_WORDS)
+        return Sentences({"state": read_attributes(tokens, describe)}, layout, False)
     if not isinstance(template, str):
         raise JpgmError(f"template: expected its text, got a {type(template).__name__}.")
     parsed = parse_template(template)
@@ -28,7 +36,7 @@ def read_sentences(features: Any, template: str | None) -> tuple[dict[str, Named
     named = {"state": expand(parsed.state, columns, layout, skip_first=False)}
     if parsed.edge:
         named["edge"] = expand(parsed.edge, columns, layout, skip_first=True)
-    return named, layout
+    return Sentences(named, layout, all(len(cell) == 1 for cells in columns.values() for cell in cells))
 
 
 def read_labels(labels: Any, layout: Layout) -> Ragged:
@@ -52,17 +60,19 @@ def read_labels(labels: Any, layout: Layout) -> Ragged:
 
 
 def _end_to_end(where: str, sentences: Any, allow_text: bool) -> tuple[list[Any], Layout]:
-    if isinstance(sentences, str | Mapping) or not isinstance(sentences, Iterable):
+    if not _has_items(sentences) or isinstance(sentences, str):
         raise JpgmError(f"{where}: expected a list of sentences, got a {type(sentences).__name__}.")
     listed = []
     for index, sentence in enumerate(sentences):
-        if not isinstance(sentence, list) and (
-            isinstance(sentence, Mapping)
-            or not isinstance(sentence, Iterable)
-            or (isinstance(sentence, str) and not allow_text)
+        if not isinstance(sentence, list) and not (
+            allow_text if isinstance(sentence, str) else _has_items(sentence)
         ):
-            raise JpgmError(
-                f"{where}: sentence {index} is {sentence!r}, not a list; pass a list of sentences."
-            )
+            found = repr(sentence) if isinstance(sentence, str) else f"a {type(sentence).__name__}"
+            raise JpgmError(f"{where}: sentence {index} is {found}, not a list; pass a list of sentences.")
         listed.append(sentence if isinstance(sentence, list) else list(sentence))
     return list(itertools.chain.from_iterable(listed)), Layout(list(map(len, listed)))
+
+
+def _has_items(value: Any) -> bool:
+    """Iterating a dict or a DataFrame gives only its keys."""
+    return isinstance(value, Iterable) and not isinstance(value, Mapping) and not hasattr(value, "columns")

@@ -1,5 +1,7 @@
+import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.sparse
@@ -66,6 +68,9 @@ def test_units_and_origin_do_not_matter_without_a_penalty():
     assert_allclose(fit.model.marginals(moved), MaxEnt.fit(X, Y, l2=0).model.marginals(X), atol=2e-4)
     scores = moved @ np.asarray(fit.model.weights, float) + fit.model.bias
     assert_allclose(scipy.special.softmax(scores, axis=1), fit.model.marginals(moved), atol=1e-5)
+    table = fit.model.expectations(moved, Y)
+    assert_allclose(table.loc[(2, 1), "empirical"], np.mean(moved[:, 2] * (Y == 1)), rtol=1e-6)
+    assert_allclose(table["model"], table["empirical"], rtol=1e-3)
 
 
 @pytest.mark.parametrize("optimizer", [None, optax.sgd(1.0)])
@@ -76,6 +81,38 @@ def test_l1_gives_exact_zeros_that_meet_the_optimality_conditions(optimizer):
     assert 0 < np.count_nonzero(w) < w.size
     assert (np.abs(slope[w == 0]) <= 4).all()
     assert_allclose(slope[w != 0], -4 * np.sign(w[w != 0]), atol=0.05)
+
+
+def test_l1_keeps_its_zeros_under_minibatches(key):
+    x = np.column_stack([X, np.random.default_rng(1).random((len(X), 40))])
+    best = np.asarray(MaxEnt.fit(x, Y, l1=5).model.weights)
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.05, 600))
+    fit = MaxEnt.fit(x, Y, l1=5, optimizer=optimizer, batch_size=30, key=key, max_iterations=60)
+    assert np.mean(best == 0) > 0.8
+    assert np.mean((np.asarray(fit.model.weights) == 0) == (best == 0)) > 0.95
+
+
+def test_the_columns_of_a_frame_are_found_by_name():
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(d=X[:, 3] > 0.5, constant=1)
+    for training in (frame, frame.to_dict("records")):
+        model = MaxEnt.fit(training, Y).model
+        expected, shuffled = model.marginals(frame.to_numpy(float)), frame.iloc[:, ::-1].assign(note="text")
+        assert_allclose(model.marginals(shuffled), expected, atol=1e-6)
+        assert_allclose(model.marginals(shuffled.to_dict("records")), expected, atol=1e-6)
+        assert_allclose(model.marginals(frame.iloc[7, ::-1]), expected[7], atol=1e-6)
+        with pytest.raises(jpgm.JpgmError, match="no column 'b'"):
+            model.mode(frame.rename(columns={"b": "B"}))
+
+
+def test_feature_functions_see_a_frames_rows_and_keep_numbered_labels():
+    model = MaxEnt.from_functions([-1, 1], [(lambda row, label: row["x"] * label, 1)])
+    frame = pd.DataFrame({"x": [2, -3, 1]})
+    assert list(model.mode(frame)) == jax.jit(lambda: model.mode(frame))().tolist() == [1, -1, 1]
+
+
+def test_a_series_of_word_lists_is_rows_of_named_features():
+    words = pd.Series([["a"], ["b"]], index=[5, 3])
+    assert list(MaxEnt.fit(words, ["x", "y"]).model.mode(words)) == ["x", "y"]
 
 
 def test_digits():
@@ -103,6 +140,7 @@ def test_spam(data_folder):
         (lambda: MaxEnt.fit(np.where(X > 0, X, np.nan), Y), "holds nan"),
         (lambda: MaxEnt.fit(X, Y, sample_weight=-X[:, 0]), "sample_weight"),
         (lambda: MaxEnt.fit(["free entry", "hello"], ["spam", "ham"]), "in place of a list"),
+        (lambda: MaxEnt(np.eye(2)).mode({"a": 1}), "one dict"),
         (lambda: jpgm.fit_iis(MaxEnt(np.zeros((4, 3))), X - 1, Y), "not negative"),
     ],
 )

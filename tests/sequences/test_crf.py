@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given
@@ -37,9 +38,11 @@ def test_the_two_label_example():
     assert_allclose(crf.marginals(X)[:, 0], [0.659683, 0.539625, 0.524455], atol=1e-6)
     assert crf.mode(X) == [1, 2, 1]
     best = crf.n_best(X, 20)
-    assert crf.decode(best.paths[:3]) == [[1, 2, 1], [1, 1, 2], [2, 1, 2]]
+    assert best.paths[:3] == [[1, 2, 1], [1, 1, 2], [2, 1, 2]]
     assert_allclose(best.scores[:3], [4.3, 3.9, 3.8], rtol=1e-6)
     assert len(best.paths) == len(np.unique(best.paths, axis=0)) == 8
+    assert set(crf.sample_posterior(jax.random.key(0), range(40))) == {1, 2}
+    assert jax.jit(lambda model: model.mode(X))(crf).tolist() == [1, 2, 1]
     counts = crf.feature_counts(X, hidden=[1, 2, 2])
     assert_allclose(np.append(counts["edge"], counts["state"]), [1, 0, 0, 1, 1, 0, 2], atol=1e-6)
     with pytest.raises(jpgm.JpgmError, match="0 is none of the labels 1, 2"):
@@ -98,6 +101,12 @@ def test_large_scores_keep_their_differences():
         <= crf.log_prob(certain, crf.mode(certain)).max()
         <= 0
     )
+
+
+def test_forbidden_moves_carry_over_to_a_rebuilt_model():
+    crf = CRF(transition=[[0, -np.inf], [1, 2]])
+    again = CRF(transition=crf.transition, forbidden=crf.forbidden)
+    assert again.log_prob(np.zeros((2, 2), jax.numpy.bfloat16), [0, 1]) == -np.inf
 
 
 def test_a_token_without_features_scores_zero():
@@ -165,6 +174,11 @@ def test_a_bad_sparse_id_under_a_trace_gives_nan():
         (lambda m: CRF(state=np.eye(2), transition=np.eye(3)), r"state: expected the shape \[features, 3\]"),
         (lambda m: CRF(labels=["NN", "VB"], forbidden="BIO"), "one is 'NN'"),
         (lambda m: CRF(edge=np.ones((1, 2, 2))).mode(np.ones((2, 2))), "jpgm.Features"),
+        (lambda m: m.mode(Sparse([[0]], width=3)), "3 features, and the model has 2"),
+        (lambda m: m.mode([Sparse([[0]]), Sparse([[1]])]), "Ragged.from_list"),
+        (lambda m: CRF(state=np.eye(2), forbidden=True), "list of pairs, got True"),
+        (lambda m: two_labels().decode([1, 2, 1]), "no names"),
+        (lambda m: Ragged.from_list([pd.DataFrame(columns=[*c]) for c in ("ab", "ba")]), "same order"),
         (lambda m: jpgm.example("boxes").mode(Sparse([[0]])), "not sparse"),
     ],
 )

@@ -78,6 +78,14 @@ def test_iterative_scaling_rises_to_the_optimum_of_lbfgs(l2):
     assert_allclose(scaled.model.marginals(x).values, best.model.marginals(x).values, atol=3e-3)
 
 
+@pytest.mark.parametrize("shift", [7, 30, 1.7e9])
+def test_without_a_penalty_the_origin_of_dense_features_does_not_matter(shift):
+    labels, moved = batch(Y ^ (np.arange(len(Y)) % 5 == 0)), batch(X + shift)
+    best, fit = CRF.fit(batch(X), labels, l2=0), CRF.fit(moved, labels, l2=0)
+    assert_allclose(fit.history[-1], best.history[-1], rtol=1e-4)
+    assert_allclose(fit.model.marginals(moved).values, best.model.marginals(batch(X)).values, atol=5e-3)
+
+
 def test_minibatches_come_near_the_optimum(key):
     best = CRF.fit(batch(X), batch(Y))
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 240))

@@ -52,6 +52,25 @@ def test_weights_and_answers_equal_crfsuites(pairs, l1, l2, tmp_path):
             )
 
 
+@pytest.mark.parametrize("method", [jpgm.fit_gradient, jpgm.fit_iis])
+def test_fitting_goes_on_with_the_same_pairs(method):
+    features = [[[word] for word in own] for own in WORDS]
+    best = Tagger.fit(features, LABELS)
+    fit = method(Tagger.fit(features, LABELS, max_iterations=1).model, features, LABELS, l2=1)
+    assert_allclose(fit.history[-1], best.history[-1], rtol=1e-5)
+
+
+def test_a_list_of_words_is_not_taken_for_sentences_of_characters():
+    words = Tagger.fit([["He", "reckons"]], [["A", "B"]], template="U:%x[0,0]").model
+    with pytest.raises(jpgm.JpgmError, match="sentence 0 is 'He', not a list"):
+        words.mode(["He", "reckons"])
+
+
+def test_one_stray_label_leaves_the_chunk_scores():
+    scores = evaluate([["B-x", "I-x", "PAD"]], [["B-x", "O", "PAD"]], ["B-x", "I-x", "O", "PAD"])
+    assert scores.chunks == (1, 2, 2)
+
+
 def test_unseen_attributes_and_labels_and_forced_labels(tagger):
     plain = [[{"w": "e"}, {}], []]
     assert tagger.confidence([[["w:e", "new"], ["newer"]], []]) == tagger.confidence(plain)

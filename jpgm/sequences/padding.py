@@ -1,0 +1,79 @@
+"""A CRF's batch as arrays [sequence, time, ...], whose lengths are data and so may be traced."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jpgm.chain.queries import Chains
+from jpgm.chain.running import Scorer
+from jpgm.chain.scores import Scores
+from jpgm.core.errors import JpgmError
+from jpgm.core.layout import Layout
+from jpgm.core.pytree import Pytree
+from jpgm.core.ragged import Ragged, as_steps
+from jpgm.core.tracing import has_tracers
+from jpgm.sequences.crf_inputs import Features
+
+
+class Padded:
+    """`x` and `hidden` as Ragged batches of equal lengths, with the padding blanked."""
+
+    def __init__(self, x: Any, hidden: Any, lengths: Any) -> None:
+        parts = list(x) if isinstance(x, Features) else [x]
+        if not all(getattr(part, "ndim", 0) >= 3 for part in parts):
+            raise JpgmError("x: with `lengths`, expected an array [sequences, time, features].")
+        count, time = parts[0].shape[:2]
+        lengths = as_steps("lengths", lengths)
+        if lengths.shape != (count,) or lengths.dtype.kind not in "iu":
+            raise JpgmError(f"lengths: expected {count} whole numbers, one for each sequence.")
+        self._valid = (lengths >= 0) & (lengths <= time)
+        if not has_tracers(lengths) and not self._valid.all():
+            raise JpgmError(f"lengths: expected numbers from 0 to {time}, got {lengths[~self._valid][0]}.")
+        self._real = lengths[:, None] > np.arange(time)[None]
+        batches = [self._blanked("x", part, 0) for part in parts]
+        self.x = Features(*batches) if isinstance(x, Features) else batches[0]
+        self.hidden = None if hidden is None else self._blanked("hidden", hidden, -1)
+
+    def mask(self, chains: Chains) -> Chains:
+        steps = chains.x.values, self._real.ravel(), self._valid.repeat(self._real.shape[1])
+        return chains._replace(
+            scorer=_Masked(chains.scorer), x=chains.x.replace(values=steps), has_padding=True
+        )
+
+    def restore(self, steps: Ragged, filler: int) -> Array:
+        values = steps.values.reshape(*self._real.shape, *steps.values.shape[1:])
+        return jax.device_put(self._fill(values, filler))
+
+    def _blanked(self, where: str, steps: Any, filler: int) -> Ragged:
+        values = as_steps(where, steps)
+        if values.shape[:2] != self._real.shape or values.dtype.kind not in "biuf":
+            raise JpgmError(f"{where}: expected numbers whose shape begins {list(self._real.shape)}.")
+        values = self._fill(values.astype(int) if values.dtype.kind == "u" else values, filler)
+        count, time = self._real.shape
+        return Ragged(values.reshape(count * time, *values.shape[2:]), Layout(np.full(count, time)))
+
+    def _fill(self, values: Any, filler: int) -> Any:
+        real = self._real.reshape(*self._real.shape, *[1] * (values.ndim - 2))
+        return (jnp if has_tracers(values, real) else np).where(real, values, filler)
+
+
+class _Masked(Pytree):
+    """Each step of padding becomes a chain of its own, with one path, which scores 0."""
+
+    scorer: Scorer
+
+    @property
+    def fixed_transition(self) -> Float[Array, "label label"] | None:
+        return self.scorer.fixed_transition
+
+    def scores(self, values: tuple[Any, Array, Array], restart: Bool[Array, "time lane"]) -> Scores:
+        steps, real, valid = values
+        scores = self.scorer.scores(steps, restart | ~real)
+        only = jnp.arange(len(scores.initial)) == scores.initial.argmax()
+        filler = jnp.where(only, -scores.initial, -jnp.inf)[None, None]
+        evidence = jnp.where(real[..., None], scores.evidence, filler)
+        return scores.replace(evidence=jnp.where(valid[..., None], evidence, jnp.nan))
