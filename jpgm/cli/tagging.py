@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jpgm.core.errors import JpgmError, listing
+from jpgm.core.errors import ForbiddenMoveError, JpgmError, listing
 from jpgm.features.template import parse_template
-from jpgm.io.conll import FIELDS, Corpus, read_corpus
+from jpgm.io.conll import FIELDS, Corpus, read_corpus, read_uncut
 from jpgm.io.examples import example, example_names
 from jpgm.io.files import read_text, write_whole
 from jpgm.io.models import load, save
@@ -30,24 +30,34 @@ def train(
 ) -> None:
     corpus, text = read_corpus(path), _open_template(template)
     column = None if segments else _label_column(corpus, label)
+    saved = FIELDS[column] if corpus.is_conllu and column is not None else column
     if held_out is not None:
-        options["held_out"] = _examples(read_corpus(held_out), text, column)
+        other = read_corpus(held_out)
+        if not segments and other.is_conllu != corpus.is_conllu:
+            raise JpgmError(f"--held-out: {held_out} and {path} must be in the same format.")
+        options["held_out"] = _examples(other, text, None if segments else _label_column(other, None, saved))
     try:
         fit = Tagger.fit(*_examples(corpus, text, column), template=text, **options)
     except FitInterrupted as interrupted:
         # Beside the output, which may hold a finished model.
         spare = output.with_suffix(".interrupted.safetensors")
-        save(interrupted.fit.model.replace(label_column=column, segments=segments), spare)
+        save(interrupted.fit.model.replace(label_column=saved, segments=segments), spare)
         raise JpgmError(f"interrupted; the best model so far is in {spare}.") from None
-    save(fit.model.replace(label_column=column, segments=segments), output)
+    except ForbiddenMoveError as error:
+        words = corpus.sentences[error.sequence]
+        line = words[0 if segments else min(error.step, len(words) - 1)].line
+        raise JpgmError(f"{path}, line {line}: the labels move {error.move}, which is forbidden.") from None
+    save(fit.model.replace(label_column=saved, segments=segments), output)
     print(fit)
 
 
 def tag(model: Path, path: Path, output: Path | None, label: str | None) -> None:
-    (tagger, template), corpus = _open_tagger(model), read_corpus(path)
-    if tagger.segments:
-        texts = ["".join(words) for words in _words(corpus)]
-        lines = _character_lines(texts, tagger.mode(texts))
+    tagger, template = _open_tagger(model)
+    corpus = None if tagger.segments else read_corpus(path)
+    if label is not None and not (corpus and corpus.is_conllu):
+        raise JpgmError("--label: it names a CoNLL-U field to fill, and here the labels go in a new column.")
+    if corpus is None:
+        lines = _character_lines(tagger, read_uncut(path))
     else:
         column = _label_column(corpus, label, tagger.label_column) if corpus.is_conllu else None
         lines = corpus.with_labels(tagger.mode(_tokens(corpus, template, column)), column or 0)
@@ -94,11 +104,16 @@ def _open_tagger(path: Path) -> tuple[Tagger, str]:
     return model, model.template
 
 
-def _label_column(corpus: Corpus, label: str | None, saved: int | None = None) -> int:
+def _label_column(corpus: Corpus, label: str | None, saved: int | str | None = None) -> int:
+    if label is None and saved is not None:
+        if isinstance(saved, str) != corpus.is_conllu:
+            raise JpgmError(
+                f"{corpus.path}: the tagger was trained on {'columns' if corpus.is_conllu else 'CoNLL-U'}, "
+                "and this file is in the other format; say with --label where its labels are."
+            )
+        label = str(saved)
     if label is None:
-        column = (
-            saved if saved is not None else FIELDS.index("UPOS") if corpus.is_conllu else corpus.width - 1
-        )
+        column = FIELDS.index("UPOS") if corpus.is_conllu else corpus.width - 1
     elif label.isdecimal() and len(label) < 9:
         column = int(label)
     elif corpus.is_conllu and label.upper() in FIELDS:
@@ -118,10 +133,7 @@ def _examples(corpus: Corpus, template: str, column: int | None) -> tuple[list[A
     if column is None:
         if parse_template(template).columns != {0}:
             raise JpgmError("--template: for segmentation it can read only column 0, the character.")
-        sentences = _words(corpus)
-        return ["".join(words) for words in sentences], [
-            list("".join(map(_places, words))) for words in sentences
-        ]
+        return _characters(corpus)
     gap = "_" if corpus.is_conllu and FIELDS[column] not in _MAY_BE_EMPTY else None
     labels = [
         [None if cells[column] == gap else cells[column] for _, cells in own] for own in corpus.sentences
@@ -143,15 +155,27 @@ def _tokens(corpus: Corpus, template: str, label_column: int | None) -> list[lis
     return [[token.cells for token in sentence] for sentence in corpus.sentences]
 
 
-def _words(corpus: Corpus) -> list[list[str]]:
-    return [[token.cells[0] for token in sentence] for sentence in corpus.sentences]
+def _characters(corpus: Corpus) -> tuple[list[str], list[list[str]]]:
+    """Characters and their places in the words. A file of single characters must give those itself."""
+    sentences = [[token.cells[0] for token in sentence] for sentence in corpus.sentences]
+    texts = ["".join(words) for words in sentences]
+    if corpus.is_conllu or any(len(word) > 1 for words in sentences for word in words):
+        return texts, [list("".join(map(_places, words))) for words in sentences]
+    labels = [[token.cells[-1].upper() for token in sentence] for sentence in corpus.sentences]
+    if corpus.width == 1 or not {label for own in labels for label in own} <= set("BMES"):
+        raise JpgmError(
+            f"{corpus.path}: it has one character a line, so its last column must hold B, M, E and S."
+        )
+    return texts, labels
 
 
 def _places(word: str) -> str:
     return "S" if len(word) == 1 else f"B{'M' * (len(word) - 2)}E"
 
 
-def _character_lines(texts: list[str], labels: list[list[str]]) -> Iterator[str]:
-    for text, own in zip(texts, labels, strict=True):
-        yield from (f"{character}\t{label}\n" for character, label in zip(text, own, strict=True))
+def _character_lines(tagger: Tagger, sentences: list[list[str]]) -> Iterator[str]:
+    labels = iter(tagger.mode([list(run) for runs in sentences for run in runs]))
+    for runs in sentences:
+        for run in runs:
+            yield from map("{}\t{}\n".format, run, next(labels))
         yield "\n"

@@ -15,7 +15,10 @@ _MOST_BYTES = 512 * 2**20
 _TOKEN_ID = re.compile(r"\d+([-.]\d+)?")
 _GAP = re.compile(r"[ \t]+")
 _FIRST_HEADINGS = {"word", "words", "token", "tokens", "form", "text", "char", "character"}
-_LAST_HEADINGS = {"label", "labels", "tag", "tags", "chunk", "ner", "pos", "upos", "entity"}
+_LAST_HEADING = re.compile(
+    r"([a-z]{2,}[-_ ]?)?(label|tag|chunk|ner|pos|entity|class)s?|[ux]pos", re.IGNORECASE
+)
+_NO_TOKEN = re.compile(r"-DOCSTART-|# \w+(:| =)(\s|$)")
 
 
 class Token(NamedTuple):
@@ -45,11 +48,30 @@ class Corpus(NamedTuple):
 
 
 def read_corpus(path: Path) -> Corpus:
-    lines = re.split(r"\r\n?|\n", read_text(path, _MOST_BYTES))
-    if not lines[-1]:
-        lines.pop()
+    return _parse(path, _read_lines(path))
+
+
+def read_uncut(path: Path) -> list[list[str]]:
+    """Each sentence as runs of characters with no space in them. Unless in CoNLL-U, a line is a sentence."""
+    lines = _read_lines(path)
+    if _is_conllu(path, lines):
+        return [["".join(token.cells[0] for token in own)] for own in _parse(path, lines).sentences]
+    return [runs for line in lines if (runs := line.split())]
+
+
+def _read_lines(path: Path) -> list[str]:
+    # Older corpora come in many code pages, which cannot be told apart.
+    lines = re.split(r"\r\n?|\n", read_text(path, _MOST_BYTES, unicode_only=True))
+    return lines if lines[-1] else lines[:-1]
+
+
+def _is_conllu(path: Path, lines: list[str]) -> bool:
     first = next((line for line in lines if line.strip(" \t") and not line.startswith("#")), "").split("\t")
-    is_conllu = ".conllu" in path.name.lower() or (len(first) == 10 and first[0] in ("1", "1-2", "1-3"))
+    return ".conllu" in path.name.lower() or (len(first) == 10 and first[0] in ("1", "1-2", "1-3"))
+
+
+def _parse(path: Path, lines: list[str]) -> Corpus:
+    is_conllu = _is_conllu(path, lines)
     sentences = [own for own in (_universal if is_conllu else _columns)(path, lines) if own]
     if not sentences:
         raise JpgmError(f"{path}: it holds no token.")
@@ -80,12 +102,13 @@ def _universal(path: Path, lines: list[str]) -> Iterator[list[Token]]:
 
 
 def _columns(path: Path, lines: list[str]) -> Iterator[list[Token]]:
-    """A blank line ends a sentence. # is a word like any other."""
+    """A blank line ends a sentence. # is a word, unless it opens a comment such as `# id = 1`."""
     texts = {number: text for number, line in enumerate(lines, 1) if (text := line.strip(" \t"))}
-    texts = {number: text for number, text in texts.items() if not text.startswith("-DOCSTART-")}
-    rows = _split(path, texts)
+    rows = _split(path, {number: text for number, text in texts.items() if not _NO_TOKEN.match(text)})
+    if all(len(cell) > 2 and cell[0] == cell[-1] == '"' for cells in rows.values() for cell in cells):
+        rows = {number: [cell[1:-1].replace('""', '"') for cell in cells] for number, cells in rows.items()}
     heading = next(iter(rows.values()), [""])
-    if heading[0].lower() in _FIRST_HEADINGS and heading[-1].lower() in _LAST_HEADINGS:
+    if heading[0].lower() in _FIRST_HEADINGS and _LAST_HEADING.fullmatch(heading[-1]):
         del rows[min(rows)]
     sentence: list[Token] = []
     for number, cells in rows.items():
@@ -108,9 +131,11 @@ def _split(path: Path, texts: dict[int, str]) -> dict[int, list[str]]:
         if usual == 1 and all(mark in text for text in texts.values()):
             raise JpgmError(f"{path}: its columns are separated by {mark!r}; save it with tabs or spaces.")
     for number, cells in rows.items():
-        if len(cells) != usual or not all(cells):
+        if not all(cells):
+            raise JpgmError(f"{path}, line {number}: its column {cells.index('')}, counted from 0, is empty.")
+        if len(cells) != usual:
             raise JpgmError(
-                f"{path}, line {number}: it has {sum(map(bool, cells))} columns, and most have {usual}; "
+                f"{path}, line {number}: it has {len(cells)} columns, and most have {usual}; "
                 "every line must be a token or blank."
             )
     return rows

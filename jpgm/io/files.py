@@ -34,13 +34,13 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
     return data
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    data = read_bytes(path, most_bytes)
+def read_text(path: Path, most_bytes: int, *, unicode_only: bool = False) -> str:
+    data, encodings = read_bytes(path, most_bytes), ["utf_8", "utf_16", *["cp1252"] * (not unicode_only)]
     # Whatever is valid Unicode is taken as such: judged by looks, a few symbols can pass for Windows-1252.
-    readings = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
+    readings = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=100)
     match = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if match is None:
-        raise JpgmError(f"{path}: it is not text; save it as UTF-8.")
+        raise JpgmError(f"{path}: it is not text in a known encoding; save it as UTF-8.")
     return str(match)
 
 

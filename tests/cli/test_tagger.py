@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,37 @@ def test_segmentation(run):
     assert run("tagger", "tag", "m.safetensors", "raw.txt").out.split()[1::2] == list("SBEBME")
 
 
+def test_a_segmenter_learns_from_labelled_characters_and_tags_all_of_a_line(run):
+    cells("我 S\n喜 B\n欢 E\n")
+    Path("raw.txt").write_text("我喜欢 我喜欢\n我,\n", "utf-8")
+    run("tagger", "train", "data.txt", "--template", "segmentation", "--segment", "-o", "m.safetensors")
+    first, second, _ = run("tagger", "tag", "m.safetensors", "raw.txt").out.split("\n\n")
+    assert (first.split()[1::2], second.split()[::2]) == (list("SBESBE"), ["我", ","])
+    cells("我 r\n喜 v\n")
+    assert "must hold B, M, E and S" in run("tagger", "evaluate", "m.safetensors", "data.txt").err
+
+
+def test_a_label_column_does_not_carry_over_between_formats(run):
+    cells("我 PRON\n喜欢 VERB\n图书馆 NOUN\n")
+    cells(UNIVERSAL, "data.conllu")
+    run("tagger", "train", "data.txt", "--template", "segmentation", "-o", "m.safetensors")
+    assert "other format" in run("tagger", "tag", "m.safetensors", "data.conllu").err
+    assert run("tagger", "tag", "m.safetensors", "data.conllu", "--label", "upos").out == UNIVERSAL
+    assert "new column" in run("tagger", "tag", "m.safetensors", "data.txt", "--label", "1").err
+
+
+def test_a_forbidden_move_is_reported_with_its_line(run):
+    cells(COLUMNS.replace("CD I-NP", "CD I-VP"))
+    options = "--template", "chunking", "--forbidden", "BIO", "-o", "m.safetensors"
+    assert "line 6: the labels move from 'B-NP' to 'I-VP'" in run("tagger", "train", "data.txt", *options).err
+
+
+@pytest.mark.usefixtures("run")
+def test_a_code_page_is_not_guessed():
+    with pytest.raises(jpgm.JpgmError, match="save it as UTF-8"):
+        cells("我 S\n喜 B\n欢 E\n", encoding="gbk")
+
+
 def test_a_template_may_not_read_the_labels(run):
     cells(COLUMNS)
     outcome = run(
@@ -67,6 +99,8 @@ def test_a_template_may_not_read_the_labels(run):
         (COLUMNS.replace(" ", "   ").replace("\n", " \r\n"), "utf-8-sig"),
         (f"-DOCSTART- -X- -X- O\n\n\n{COLUMNS}\n\n", "utf-8"),
         (f"Word POS Chunk\n{COLUMNS.strip()}", "utf-8"),
+        (f"# Exported: today\n# id = 1\nWord POS NER_tag\n{COLUMNS}", "utf-8"),
+        (re.sub(r"\S+", r'"\g<0>"', COLUMNS), "utf-8"),
     ],
 )
 def test_files_as_people_save_them(text, encoding):
