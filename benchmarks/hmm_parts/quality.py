@@ -5,12 +5,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from hmmlearn.hmm import GaussianHMM
 
 import jpgm
 from benchmarks.timing import timed
 from tests import datasets
 
-COLUMNS = ("data", "states", "hmmlearn's best", "jpgm, worst key", "jpgm, best key", "s a fit")
+COLUMNS = ("data", "states", "hmmlearn", "jpgm, worst key", "jpgm, best key", "s a fit")
 _KEYS = 5
 
 
@@ -33,11 +34,22 @@ def measure(data: Path) -> Iterator[list[str]]:
         right, seconds = zip(
             *(timed(_count_right_speakers, data, key, size, kind) for key in keys), strict=True
         )
-        figures = map(str, (364, min(right), max(right)))
+        peer = [_count_hmmlearns(data, seed, size, kind) for seed in range(_KEYS)]
+        figures = map(str, (f"{min(peer)} to {max(peer)}", min(right), max(right)))
         yield [f"Japanese Vowels, {kind}: right of 370", str(size), *figures, f"{np.median(seconds) / 9:.1f}"]
 
 
 def _count_right_speakers(data: Path, key: jax.Array, size: int, kind: str) -> int:
     by_speaker, test, speakers = datasets.japanese_vowels(data)
     scores = [jpgm.HMM.fit(key, train, size, kind=kind).model.log_prob(test) for train in by_speaker]
+    return int(np.sum(np.argmax(scores, axis=0) == speakers))
+
+
+def _count_hmmlearns(data: Path, seed: int, size: int, kind: str) -> int:
+    by_speaker, test, speakers = datasets.japanese_vowels(data)
+    peers = (
+        GaussianHMM(size, kind[:4], n_iter=20, random_state=seed).fit(train.values, train.lengths)
+        for train in by_speaker
+    )
+    scores = [list(map(peer.score, test)) for peer in peers]
     return int(np.sum(np.argmax(scores, axis=0) == speakers))
