@@ -11,7 +11,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jpgm.chain.scores import (
@@ -21,6 +21,7 @@ from jpgm.chain.scores import (
     Scores,
     scan_chain,
     shift_max_to_zero,
+    shifted_sum,
     with_lanes_last,
 )
 from jpgm.core.probabilities import safe_log
@@ -72,9 +73,9 @@ def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerSt
 
 
 def _forward(scores: Scores) -> tuple[LanesLast, PerStep, Array, LanesLast, Float[Array, "time 1 lane"]]:
-    log_evidence, evidence_top = scores.entering()
+    evidence, evidence_top = _entering(scores)
     log_transition, transition_top = shift_max_to_zero(scores.transition, (-2, -1))
-    evidence, transition = jnp.exp(log_evidence).mT, with_lanes_last(jnp.exp(log_transition))
+    transition = with_lanes_last(jnp.exp(log_transition))
 
     def step(alpha: Array, into: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         evidence, restart = now
@@ -86,6 +87,16 @@ def _forward(scores: Scores) -> tuple[LanesLast, PerStep, Array, LanesLast, Floa
     sums = alpha.sum(axis=1, keepdims=True)
     log_sums = safe_log(sums[:, 0]) + evidence_top + jnp.where(scores.restart, 0, transition_top)
     return alpha * _inverse(sums), log_sums, transition, evidence, sums
+
+
+def _entering(scores: Scores) -> tuple[LanesLast, PerStep]:
+    """`Scores.entering` as probabilities, with lanes last throughout."""
+    # Every lane begins with a restart. The branch only stops XLA from scoring the emissions once for each
+    # use, which `optimization_barrier` does not on a CPU.
+    restart, evidence = scores.restart, scores.evidence.mT
+    evidence = lax.cond(restart[0, 0], lambda e: e, lambda e: jnp.full_like(e, jnp.nan), evidence)
+    evidence, top = shifted_sum(evidence, jnp.where(restart[:, None], scores.initial[None, :, None], 0), 1)
+    return jnp.exp(evidence), top
 
 
 def _move(matrix: Float[Array, "state state *lane"], vectors: Float[Array, "state lane"]) -> Array:
