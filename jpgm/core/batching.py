@@ -74,7 +74,7 @@ def _join(chunks: Any) -> Any:
 
 
 def _shapes(function: ChunkFunction, shared: Any, rows: Any, lanes: int) -> Any:
-    chunk = jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape[1:]), x.dtype), rows)
+    chunk = jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape[1:]), jnp.result_type(x)), rows)
     return jax.eval_shape(function, shared, chunk)
 
 

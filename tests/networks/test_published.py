@@ -66,7 +66,7 @@ def test_marginals_match_pyagrum(published, networks_folder, tmp_path, key, name
             {v: net.states[v][state] for v, state in zip(net.variables, row, strict=True) if state >= 0}
         )
         assert_allclose(
-            found, np.concatenate([engine.posterior(v).toarray() for v in net.variables]), atol=1e-5
+            found, np.concatenate([engine.posterior(v).tolist() for v in net.variables]), atol=1e-5
         )
 
 

@@ -135,9 +135,11 @@ def test_the_baseline_of_conll_2000(data_folder):
 
 @pytest.mark.parametrize(("l2", "objective", "f1"), [(1, 1907.21, 83.75), (0.01, 78.37, 84.59)])
 def test_chinese_segmentation(data_folder, l2, objective, f1):
-    fit = Tagger.fit(*datasets.segmentation(data_folder, "dev"), l2=l2, pairs="all")
-    assert_allclose(-fit.history[-1], objective, atol=0.01)
-    assert round(100 * fit.model.evaluate(*datasets.segmentation(data_folder, "test")).chunks.f1, 2) >= f1
+    train, test = (datasets.segmentation(data_folder, name) for name in ("dev", "test"))
+    assert_allclose(-Tagger.fit(*train, l2=l2, pairs="all").history[-1], objective, atol=0.01)
+    # Short of the optimum, a word or two flips with the processor's rounding.
+    settled = Tagger.fit(*train, l2=l2, pairs="all", tolerance=0, max_iterations=600).model
+    assert round(100 * settled.evaluate(*test).chunks.f1, 2) >= f1
 
 
 @pytest.mark.parametrize(
