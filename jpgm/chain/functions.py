@@ -8,7 +8,6 @@ For a batch, `evidence` and a transition that varies are each a `Ragged`.
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
@@ -18,7 +17,7 @@ from jpgm.chain.scores import Scores
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.ragged import Ragged, as_ragged
-from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
 
 
 def log_partition(initial: Any, transition: Any, evidence: Any) -> Array:
@@ -103,7 +102,7 @@ def _chains(initial: Any, transition: Any, evidence: Any) -> Chains:
     # Transition t leads into step t, so each sequence gets a spare one in front.
     source = np.insert(np.arange(len(pairs)), moves.layout.starts[layout.lengths > 0], len(pairs))
     spare = np.zeros((1, size, size), pairs.dtype)
-    aligned = (jnp if has_tracers(pairs) else np).concatenate([pairs, spare])[source]
+    aligned = numpy_for(pairs).concatenate([pairs, spare])[source]
     return Chains(_Given(start, None), Ragged((values, aligned), layout), batched, size)
 
 

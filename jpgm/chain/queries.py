@@ -15,7 +15,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.layout import Layout
 from jpgm.core.ragged import Ragged
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import has_tracers, numpy_for
 
 
 class BestPaths(NamedTuple):
@@ -63,7 +63,7 @@ class Chains(NamedTuple):
 
     def posterior_decode(self) -> Any:
         marginals = self._posterior(forward_backward.marginals).steps
-        xp = _numpy_for(marginals)
+        xp = numpy_for(marginals)
         return self._per_step(
             xp.where(xp.isnan(marginals[:, 0]), -1, marginals.argmax(axis=-1)).astype(np.int32)
         )
@@ -126,12 +126,12 @@ class Chains(NamedTuple):
                 return Outcome(steps, terms, totals)
         blank = failed[np.repeat(np.arange(len(lengths)), lengths)].reshape(-1, *[1] * (steps.ndim - 1))
         return Outcome(
-            _numpy_for(totals).where(blank, -1 if steps.dtype.kind == "i" else np.nan, steps), terms, totals
+            numpy_for(totals).where(blank, -1 if steps.dtype.kind == "i" else np.nan, steps), terms, totals
         )
 
     def _running_sums(self, terms: Any, later: bool = False) -> Any:
         """Sum each sequence's terms up to each step, or else after it."""
-        xp = _numpy_for(terms)
+        xp = numpy_for(terms)
         parts = [part if xp is jnp else part.astype(np.float64) for part in Ragged(terms, self.x.layout)]
         if later:
             sums = [xp.append(xp.cumsum(part[:0:-1])[::-1], 0)[: len(part)] for part in parts]
@@ -145,7 +145,3 @@ class Chains(NamedTuple):
 
     def _per_sequence(self, values: Any) -> Array:
         return jax.device_put(values if self.batched else values[0])
-
-
-def _numpy_for(values: Any) -> Any:
-    return jnp if has_tracers(values) else np

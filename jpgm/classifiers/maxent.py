@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -15,7 +14,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.products import times
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import numpy_for
 from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
 from jpgm.features.attributes import learn_attributes, look_up, strongest
 from jpgm.features.functions import Functions, check_labels, split_weights
@@ -107,19 +106,19 @@ class MaxEnt(Pytree, LogLinear):
                 "hidden: a MaxEnt gives the probability of labels given x, so it needs the labels."
             )
         logs, single = self._log_marginals(x)
-        known, xp = self._known([hidden] if single else hidden, len(logs)), _numpy_for(logs, hidden)
+        known, xp = self._known([hidden] if single else hidden, len(logs)), numpy_for(logs, hidden)
         chosen = xp.take_along_axis(logs, xp.clip(known, 0, self.num_labels - 1)[:, None], axis=1)[:, 0]
         valid = (known >= 0) & (known < self.num_labels)
         return _result(xp.where(known == -1, 0, xp.where(valid, chosen, np.nan)), single)
 
     def marginals(self, x: Any) -> Float[Array, "*row label"]:
         logs, single = self._log_marginals(x)
-        return _result(_numpy_for(logs).exp(logs), single)
+        return _result(numpy_for(logs).exp(logs), single)
 
     def mode(self, x: Any) -> Any:
         """The most probable label of each row. Under a trace, an id stands for a name."""
         logs, single = self._log_marginals(x)
-        xp = _numpy_for(logs)
+        xp = numpy_for(logs)
         ids = xp.where(xp.isnan(logs[:, 0]), -1, logs.argmax(axis=1)).astype(np.int32)
         if self.functions:
             return self.functions.to_labels(ids)
@@ -130,7 +129,7 @@ class MaxEnt(Pytree, LogLinear):
     def entropy(self, x: Any, *, sample_weight: Any = None) -> Array:
         """The conditional entropy H(label | x) in nats, averaged over the rows."""
         logs = self._log_marginals(x)[0]
-        xp, shares = _numpy_for(logs), rows.check_sample_weight(sample_weight, len(logs))
+        xp, shares = numpy_for(logs), rows.check_sample_weight(sample_weight, len(logs))
         return jax.device_put(-((xp.exp(logs) * logs).sum(axis=1) * (shares / shares.sum())).sum())
 
     def expectations(self, x: Any, labels: Any, *, sample_weight: Any = None) -> "pd.DataFrame":
@@ -212,13 +211,9 @@ class MaxEnt(Pytree, LogLinear):
     def _log_marginals(self, x: Any) -> tuple[Any, bool]:
         features, single = self._features(x)
         scores = times(features, self.weights)
-        xp = _numpy_for(scores, self.offset)
+        xp = numpy_for(scores, self.offset)
         scores = xp.asarray(scores) + (0 if self.offset is None else xp.asarray(self.offset)[None])
         return log_softmax(scores, xp), single
-
-
-def _numpy_for(*values: Any) -> Any:
-    return jnp if has_tracers(values) else np
 
 
 def _result(values: Any, single: bool) -> Array:

@@ -33,6 +33,11 @@ def check_key(key: Any) -> PRNGKeyArray:
     return key
 
 
+def host_generator(key: Any) -> np.random.Generator:
+    """NumPy's random numbers, seeded by a key."""
+    return np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
+
+
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Whole floats pass, since people write 1e6."""
     if isinstance(value, float) and value.is_integer():

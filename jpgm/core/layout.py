@@ -42,9 +42,12 @@ class Layout(Digested):
         lengths = self.lengths[sequences]
         return np.arange(lengths.sum()) + np.repeat(self.ends[sequences] - np.cumsum(lengths), lengths)
 
+    def sequence_of(self, steps: Any) -> Any:
+        return np.searchsorted(self.ends, steps, side="right")
+
     def describe(self, step: int, words: tuple[str, str] = ("step", "sequence")) -> str:
         """Name a step by its place in its sequence."""
-        sequence = int(np.searchsorted(self.ends, step, side="right"))
+        sequence = int(self.sequence_of(step))
         place = f"{words[0]} {step - self.starts[sequence]}"
         return (
             place

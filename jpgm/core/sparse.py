@@ -12,7 +12,7 @@ from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import AnyArray, float_dtype, has_tracers
+from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, numpy_for
 
 
 class Sparse(Pytree):
@@ -44,7 +44,7 @@ class Sparse(Pytree):
             raise JpgmError("sequences: some are sparse and some are not.")
         if len(widths := {part.width for part in parts} - {None}) > 1:
             raise JpgmError(f"sequences: they have different numbers of features, {sorted(widths)}.")
-        xp = jnp if has_tracers(parts) else np
+        xp = numpy_for(parts)
         return cls.from_fields(
             ids=xp.concatenate([part.ids for part in parts]),
             values=xp.concatenate([part.values for part in parts]),

@@ -20,6 +20,11 @@ def is_traced(*trees: Any) -> bool:
     return has_tracers(trees) or has_tracers(jax.device_put(np.int32(0)))
 
 
+def numpy_for(*trees: Any) -> Any:
+    """NumPy where it can compute on these values, as JAX would compile once for every shape."""
+    return jnp if has_tracers(trees) else np
+
+
 def to_device(tree: Any) -> Any:
     """Move arrays to the device at once, so that they are safe to cache even under a trace."""
     with jax.ensure_compile_time_eval():

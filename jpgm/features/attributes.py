@@ -83,7 +83,7 @@ def _names_checked(named: Named) -> Iterator[None]:
         yield
     except TypeError:
         at = next(at for at, name in enumerate(named.names) if not isinstance(name, str))
-        row = named.describe(int(np.searchsorted(named.rows.ends, at, side="right")))
+        row = named.describe(int(named.rows.sequence_of(at)))
         raise JpgmError(
             f"features: {row} lists {named.names[at]!r}, not a string; values go in a dict."
         ) from None

@@ -59,7 +59,7 @@ def check_features(
 
 def _check_sparse(where: str, x: Sparse, width: int, describe: Callable[[int], str]) -> Sparse:
     def row_of(bad: np.ndarray) -> str:
-        return describe(int(np.searchsorted(x.rows.ends, bad.argmax(), side="right")))
+        return describe(int(x.rows.sequence_of(bad.argmax())))
 
     if x.width not in (None, width):
         raise JpgmError(f"{where}: it has {x.width:,} features, and the model has {width:,}.")

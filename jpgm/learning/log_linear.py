@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.checks import check_count, check_key
+from jpgm.core.checks import check_count, host_generator
 from jpgm.core.errors import JpgmError
 from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import has_tracers, is_traced
@@ -105,7 +105,7 @@ class LogLinearProblem(Problem):
             )
         if hidden is None:
             raise JpgmError("hidden: fitting this model needs the labels.")
-        self._origin, self.examples = model, _labelled("labels", model.examples(x, hidden, sample_weight))
+        self._origin, self.examples = model, _labelled(model.examples(x, hidden, sample_weight))
         self.size, self.patience = self.examples.size, check_count("patience", patience)
         self.features = _without_empty_slots(self.examples.features)
         self.weights = FreeWeights(model.tables, self._free(pairs))
@@ -116,7 +116,7 @@ class LogLinearProblem(Problem):
         self.kinked = jax.device_put(penalised > 0) if l1 else None
         groups = [np.arange(self.examples.count)]
         if batch_size is not None:
-            rng = np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
+            rng = host_generator(key)
             count = -(-self.examples.count // check_count("batch_size", batch_size))
             groups = np.array_split(rng.permutation(self.examples.count), count)
         batches = build_parts(self.weights, self.features, map(self.examples.chunks, groups))
@@ -161,7 +161,7 @@ class LogLinearProblem(Problem):
         if not isinstance(held_out, tuple | list) or len(held_out) != 2:
             raise JpgmError("held_out: expected a pair (x, labels).")
         try:
-            examples = _labelled("labels", self._origin.held_out_examples(*held_out))
+            examples = _labelled(self._origin.held_out_examples(*held_out))
         except JpgmError as error:
             raise JpgmError(f"held_out: {error}") from None
         chunks = examples.chunks(np.arange(examples.count))
@@ -185,9 +185,9 @@ class LogLinearProblem(Problem):
         )
 
 
-def _labelled(where: str, examples: Examples) -> Examples:
+def _labelled(examples: Examples) -> Examples:
     if not examples.size:
-        raise JpgmError(f"{where}: there is no known label.")
+        raise JpgmError("labels: there is no known label.")
     return examples
 
 

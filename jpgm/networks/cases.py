@@ -13,7 +13,7 @@ from jpgm.core.checks import as_real_array, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import safe_log
-from jpgm.core.tracing import float_dtype, has_tracers, reshaped
+from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, reshaped
 from jpgm.core.variables import Variables
 from jpgm.core.vocabulary import narrow_ids
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
@@ -66,7 +66,7 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
         variables.position(name, "evidence"): _log_likelihood(variables, name, soft[name]) for name in soft
     }
     batch_shape = _common_batch_shape([states, *logs.values()], "the evidence and its likelihoods")
-    xp: Any = jnp if has_tracers(logs) else np
+    xp = numpy_for(logs)
     scales = {
         v: (jax.lax.stop_gradient(log) if xp is jnp else log).max(axis=-1, keepdims=True)
         for v, log in logs.items()
@@ -77,7 +77,7 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
     ]
     log_likelihoods = xp.concatenate(columns, axis=-1).astype(float_dtype())
     log_scale = sum(xp.broadcast_to(scale[..., 0], batch_shape) for scale in scales.values())
-    states = (jnp if has_tracers(states) else np).broadcast_to(states, (*batch_shape, states.shape[-1]))
+    states = numpy_for(states).broadcast_to(states, (*batch_shape, states.shape[-1]))
     evidence = Evidence(*(array.reshape(-1, array.shape[-1]) for array in (states, log_likelihoods)))
     return Cases(evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()))
 
@@ -121,7 +121,7 @@ def parse_states(variables: Variables, x: Any, where: str) -> Int[Array | np.nda
 def merge_hidden(variables: Variables, cases: Cases, hidden: Any) -> Cases:
     """Observe `hidden` as well. Where it contradicts the evidence, the case has probability zero."""
     more = parse_states(variables, hidden, "hidden")
-    xp: Any = jnp if has_tracers(cases.evidence, more) else np
+    xp = numpy_for(cases.evidence, more)
     seen = cases.evidence.states.reshape(*cases.batch_shape, len(variables.names))
     batch_shape = _common_batch_shape([seen, more], "the evidence and hidden")
     seen, more = (

@@ -14,7 +14,7 @@ from jpgm.core.checks import check_count
 from jpgm.core.layout import Layout
 from jpgm.core.probabilities import to_log_table
 from jpgm.core.ragged import Ragged
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import numpy_for
 from jpgm.core.vocabulary import MISSING, optional_vocabulary
 from jpgm.emissions.categorical import Categorical
 from jpgm.sequences.drawing import draw
@@ -66,7 +66,7 @@ class ArcHMM(EmittingModel):
         # No symbol leads into the first state.
         symbols = self.emission.encode(x)
         source = np.insert(np.arange(len(symbols)), x.layout.starts, len(symbols))
-        padded = (jnp if has_tracers(symbols) else np).append(symbols, np.int32(MISSING))
+        padded = numpy_for(symbols).append(symbols, np.int32(MISSING))
         return Ragged((padded[source], None), Layout(x.lengths + 1))
 
     def score_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:

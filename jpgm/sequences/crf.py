@@ -16,7 +16,7 @@ from jpgm.core.probabilities import as_numbers
 from jpgm.core.products import times
 from jpgm.core.pytree import static
 from jpgm.core.ragged import Ragged
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.core.vocabulary import optional_vocabulary, survey, to_ids
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, zero_weights
@@ -28,7 +28,7 @@ from jpgm.sequences.crf_training import LabelledChains
 from jpgm.sequences.padding import Padded
 from jpgm.sequences.path_queries import PathQueries, aligned
 from jpgm.sequences.potentials import Matrices, Potentials, log_matrices
-from jpgm.sequences.rules import Forbidden, forbidden_moves
+from jpgm.sequences.rules import Forbidden, forbidden_moves, masks_by_table
 
 MOST_LABELS = 2000
 # A CRF has no free bias, so centring moves its optimum, and waits for this many standard deviations.
@@ -73,7 +73,7 @@ class CRF(PathQueries, LogLinear):
         size = _count_labels(tables, names)
         vocabulary = optional_vocabulary("labels", names, size)
         mask = forbidden_moves(forbidden, vocabulary.names if vocabulary else range(size))
-        for name, part in (("start", mask[-1, :-1]), ("transition", mask[:-1, :-1]), ("stop", mask[:-1, -1])):
+        for name, part in masks_by_table(mask).items():
             if name in tables and not has_tracers(tables[name]):
                 part |= np.isneginf(tables[name])
                 tables[name] = np.where(np.isneginf(tables[name]), 0, tables[name])
@@ -162,7 +162,7 @@ class CRF(PathQueries, LogLinear):
             known, free = padded.mask(known), padded.mask(free)
         # Step by step, the two nearly cancel. Their totals could be too large for float32 to subtract.
         part, whole = known.log_normalisers(), free.log_normalisers()
-        xp = jnp if has_tracers(part, whole) else np
+        xp = numpy_for(part, whole)
         total = known.x.layout.sums(part - xp.where(whole == -np.inf, 0, whole))
         excess = xp.maximum(total, 0)
         total = total - (lax.stop_gradient(excess) if xp is jnp else excess)

@@ -4,11 +4,10 @@ import dataclasses
 import inspect
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jpgm.core.checks import check_count, check_key
+from jpgm.core.checks import check_count, host_generator
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.vocabulary import holds_names, survey
@@ -44,7 +43,7 @@ def estimate(
         "hidden", aligned(hidden, steps.layout), num_states, prior
     )
     model = cls(initial, transition, _blank(steps, family, len(initial), options), names)
-    observed, pseudocount = model.chains(x, hidden).x.values[0], check_prior(prior).emission
+    observed, pseudocount = model.chains(steps, hidden).x.values[0], check_prior(prior).emission
     emission, settled = fit_to_labels(
         model.emission.for_data(steps), observed, labels, pseudocount, _MOST_ROUNDS
     )
@@ -65,18 +64,18 @@ def starts(
     restarts: int,
     options: dict[str, Any],
 ) -> list[Any]:
-    names = None
+    x, names = as_ragged("x", x), None
     if hidden is not None:
-        names, num_states = survey("hidden", aligned(hidden, as_ragged("x", x).layout), num_states)
+        names, num_states = survey("hidden", aligned(hidden, x.layout), num_states)
     size = check_count("num_states", num_states)
     uniform = np.full((size, size), 1 / size)
-    model = cls(uniform[0], uniform, _blank(as_ragged("x", x), family, size, options), names)
+    model = cls(uniform[0], uniform, _blank(x, family, size, options), names)
     steps = model.chains(x, hidden).x
     if not model.count_observed(steps.values):
         raise JpgmError("x: it has no observed step to learn from.")
-    rng = np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
+    rng = host_generator(key)
     count = check_count("restarts", restarts) if size > 1 else 1
-    emission = model.emission.for_data(as_ragged("x", x))
+    emission = model.emission.for_data(x)
     guesses = start_values(rng, emission, steps.values[0], steps.layout, steps.values[1], count)
     return [cls(*values, names) for values in guesses]
 
@@ -84,6 +83,7 @@ def starts(
 def best_fit(
     starts: list[Any], x: Any, hidden: Any, prior: Prior | None, max_iterations: int, tolerance: float
 ) -> Fit[Any]:
+    x = as_ragged("x", x)
     observed = starts[0].chains(x).x.values[0]
 
     def run(models: list[Any], iterations: int) -> list[Fit[Any]]:

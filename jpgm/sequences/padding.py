@@ -15,7 +15,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree
 from jpgm.core.ragged import Ragged, as_steps
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.sequences.crf_inputs import Features
 
 
@@ -58,7 +58,7 @@ class Padded:
 
     def _fill(self, values: Any, filler: int) -> Any:
         real = self._real.reshape(*self._real.shape, *[1] * (values.ndim - 2))
-        return (jnp if has_tracers(values, real) else np).where(real, values, filler)
+        return numpy_for(values, real).where(real, values, filler)
 
 
 class _Masked(Pytree):

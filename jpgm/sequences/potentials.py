@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float
 from jpgm.chain.scores import Scores, shift_max_to_zero
 from jpgm.core.probabilities import from_log_table
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import float_dtype, has_tracers
-from jpgm.sequences.rules import Forbidden
+from jpgm.core.tracing import float_dtype, numpy_for
+from jpgm.sequences.rules import Forbidden, masks_by_table
 
 
 class Potentials(Pytree):
@@ -29,11 +29,10 @@ class Potentials(Pytree):
 
     @classmethod
     def of(cls, tables: Mapping[str, Any], forbidden: Forbidden, varies: bool) -> "Potentials":
-        xp = jnp if has_tracers(tables) else np
-        masks = {"start": forbidden[-1, :-1], "transition": forbidden[:-1, :-1], "stop": forbidden[:-1, -1]}
+        xp = numpy_for(tables)
         start, transition, stop = (
             xp.where(mask, -np.inf, tables.get(name, 0.0)).astype(float_dtype())
-            for name, mask in masks.items()
+            for name, mask in masks_by_table(forbidden).items()
         )
         return cls(start, transition, stop, varies)
 

@@ -41,6 +41,11 @@ def forbidden_moves(rules: Any, labels: Sequence[Any]) -> Forbidden:
     return forbidden
 
 
+def masks_by_table(forbidden: Forbidden) -> dict[str, np.ndarray]:
+    """Views of the mask, each shaped like the weights that it overrules."""
+    return {"start": forbidden[-1, :-1], "transition": forbidden[:-1, :-1], "stop": forbidden[:-1, -1]}
+
+
 def _by_scheme(scheme: str, labels: Sequence[Any]) -> Forbidden:
     if scheme not in ("BIO", "BMES"):
         raise JpgmError(f"forbidden: expected 'BIO', 'BMES' or a list of pairs, got {scheme!r}.")

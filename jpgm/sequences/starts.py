@@ -43,7 +43,7 @@ def start_values(
                 np.linspace(0, len(steps) - _STRETCH, _STRETCHES).astype(int)[:, None] + np.arange(_STRETCH)
             ).ravel()
         ]
-    x, sequence = observed[steps], np.searchsorted(layout.ends, steps, side="right")
+    x, sequence = observed[steps], layout.sequence_of(steps)
     points = _standardised(blank.features(x))
     with_spread = np.hstack([points, _standardised(np.abs(points))])
     longest = max(np.median(layout.lengths[sequence]) / (10 * size), 3)
@@ -62,9 +62,8 @@ def start_values(
             np.bincount((labels[:-1] * size + labels[1:])[within], minlength=size**2).reshape(size, size)
             + 1.0
         )
-        emission = fit_to_labels(blank, x, labels, 0.0, _ROUNDS, _DOUBT * rng.uniform(0.2, 1.8, size) / size)[
-            0
-        ]
+        doubt = _DOUBT * rng.uniform(0.2, 1.8, size) / size
+        emission, _ = fit_to_labels(blank, x, labels, 0.0, _ROUNDS, doubt)
         yield np.full(size, 1 / size), moves / moves.sum(axis=1, keepdims=True), emission
 
 

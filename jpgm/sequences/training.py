@@ -63,7 +63,8 @@ class Training:
     def __init__(
         self, model: Any, x: Any, hidden: Any, prior: Prior | None, frozen: Collection[str], together: int = 1
     ) -> None:
-        steps = model.chains(x, hidden).x
+        self._x = as_ragged("x", x)
+        steps = model.chains(self._x, hidden).x
         if is_traced(model, steps.values):
             raise JpgmError(
                 "model: fitting checks its progress on the host, so it cannot run under jit, vmap or grad."
@@ -71,7 +72,6 @@ class Training:
         frozen = frozenset([frozen] if isinstance(frozen, str) else frozen or ())
         if unknown := sorted(frozen - set(PARTS)):
             raise JpgmError(f"frozen: expected any of {listing(PARTS)}; got {listing(unknown)}.")
-        self._x = as_ragged("x", x)
         self.size = model.count_observed(steps.values)
         if not self.size:
             raise JpgmError("x: it has no observed step to learn from.")
