@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from jpgm.io.examples import example as example
     from jpgm.io.models import load as load
     from jpgm.io.models import save as save
+    from jpgm.io.word_counts import read_counts as read_counts
     from jpgm.learning.em import fit_em as fit_em
     from jpgm.learning.fit import Fit as Fit
     from jpgm.learning.fit import FitInterrupted as FitInterrupted
@@ -57,6 +58,11 @@ if TYPE_CHECKING:
     from jpgm.sequences.hmm import HMM as HMM
     from jpgm.sequences.markov_chain import MarkovChain as MarkovChain
     from jpgm.sequences.tagger import Tagger as Tagger
+    from jpgm.topics.corpus import WordCounts as WordCounts
+    from jpgm.topics.fit import TopicFit as TopicFit
+    from jpgm.topics.kernel import TopicKernel as TopicKernel
+    from jpgm.topics.lda import LDA as LDA
+    from jpgm.topics.proportions import Proportions as Proportions
 
 # Each name is imported on first use, so that `jpgm --help` does not wait for JAX.
 _PUBLIC = {
@@ -78,6 +84,7 @@ _PUBLIC = {
     "features.text": ["Tokeniser"],
     "io.examples": ["example"],
     "io.models": ["load", "save"],
+    "io.word_counts": ["read_counts"],
     "learning.em": ["fit_em"],
     "learning.fit": ["Fit", "FitInterrupted", "Prior"],
     "learning.gradient": ["fit_gradient"],
@@ -107,6 +114,11 @@ _PUBLIC = {
     "sequences.hmm": ["HMM"],
     "sequences.markov_chain": ["MarkovChain"],
     "sequences.tagger": ["Tagger"],
+    "topics.corpus": ["WordCounts"],
+    "topics.fit": ["TopicFit"],
+    "topics.kernel": ["TopicKernel"],
+    "topics.lda": ["LDA"],
+    "topics.proportions": ["Proportions"],
 }
 _MODULES = {"chain": "chain", "plot": "plot", "uai": "io.uai"}
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray
 
-from jpgm.bridges.comparison import Comparison, Score
+from jpgm.bridges.comparison import Comparison, Score, TopicComparison
 from jpgm.bridges.unrolling import to_network
 from jpgm.core.checks import check_key
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, TooLargeError, listing
@@ -32,6 +32,7 @@ from jpgm.networks.methods import (
     Sampler,
 )
 from jpgm.networks.network import Network
+from jpgm.topics.lda import LDA
 
 # The exact values are themselves rounded to float32.
 _ROUNDING = 1e-5
@@ -52,8 +53,13 @@ def compare(
     """Run the junction tree and each of `methods` on one case, and score them against it.
 
     A dict of methods gives them labels. A method that cannot answer gets a note, not an error.
-    Any other model is first unrolled on `x` by `to_network`.
+    Any other model is first unrolled on `x` by `to_network`, except LDA: an `LDA` and a tiny corpus,
+    or a `TopicKernel`, gives the probability that two tokens share a topic, with the topics unknown.
     """
+    if isinstance(net, LDA) or hasattr(net, "eta"):
+        return _compare_topics(
+            net, x, check_key(key), _label([Gibbs()] if methods is None else methods), variables
+        )
     if not isinstance(net, Network):
         net, x = to_network(net, x), None
     cases = parse_cases(net.structure.variables, x)
@@ -79,7 +85,35 @@ def compare(
     score = functools.partial(_score, exact, np.repeat(unobserved, exact.variables.sizes))
     outcome = run(JunctionTree())
     comparison = Comparison(exact, {}, [score(_EXACT, JunctionTree(), outcome, cold - outcome[1])], [], {})
+    return _add_methods(comparison, labelled, run, score)
 
+
+def _compare_topics(
+    model: Any, x: Any, key: PRNGKeyArray, labelled: dict[str, Method], variables: Sequence[str] | None
+) -> Comparison:
+    # NumPyro is slow to import, and exact queries never need it.
+    from jpgm.bridges.shared_topics import SharedTopics, as_kernel
+
+    if variables is not None:
+        raise JpgmError("variables: for LDA, compare always lists every kind of pair of tokens.")
+    question, runs = SharedTopics(as_kernel(model, x)), itertools.count()
+    start = time.perf_counter()
+    exact, log_evidence = question.enumerate()
+    score = functools.partial(_score, exact, np.ones(len(exact.array), bool))
+    first = score(_EXACT, JunctionTree(), (exact, time.perf_counter() - start), 0.0)
+
+    def run(method: Method) -> Outcome:
+        return _timed(functools.partial(question.sample, method, jax.random.fold_in(key, next(runs))))
+
+    return _add_methods(TopicComparison(exact, {}, [first], [], {}, log_evidence), labelled, run, score)
+
+
+def _add_methods(
+    comparison: Comparison,
+    labelled: dict[str, Method],
+    run: Callable[[Method], Outcome],
+    score: Callable[..., Score],
+) -> Comparison:
     for label, method in labelled.items():
         # The first of two equal, tiny runs is slower by the time it takes to plan and compile.
         compile_seconds = run(_resized(method, 1))[1] - run(_resized(method, 1))[1]

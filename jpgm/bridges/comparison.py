@@ -3,7 +3,9 @@
 import html
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from jpgm.core.results import Marginals
 from jpgm.core.text_table import text_table
@@ -58,11 +60,7 @@ class Comparison:
         return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for row, tag in zip(self._cells(), ["th", *["td"] * len(self.scores)], strict=True)
-        )
-        return f"<table>{rows}</table>" + "".join(
+        return _html_table(self._cells()) + "".join(
             f"<p>{html.escape(line)}</p>" for line in self._note_lines()
         )
 
@@ -104,6 +102,46 @@ class Comparison:
 
     def _note_lines(self) -> list[str]:
         return [f"{label}: {note}" for label, note in self.notes.items()]
+
+
+@dataclass(frozen=True, repr=False)
+class TopicComparison(Comparison):
+    """Each variable is a pair of tokens, whose topics are "different" or the "same"."""
+
+    log_evidence: float
+
+    @property
+    def pairs(self) -> "pd.DataFrame":
+        """The probability that each pair shares a topic: exact, and from each method with its error."""
+        import pandas as pd
+
+        columns: dict[str, Any] = {"exact": self.exact.to_array()}
+        for label, result in self.results.items():
+            columns |= {label: result.to_array(), f"{label} stderr": vars(result)["stderr"].to_array()}
+        same = {label: np.asarray(values)[:, 1] for label, values in columns.items()}
+        return pd.DataFrame(same, pd.Index(list(self.exact), name="share a topic"))
+
+    def __repr__(self) -> str:
+        return f"{text_table(self._pair_cells())}\n\n{super().__repr__()}"
+
+    def _repr_html_(self) -> str:
+        return _html_table(self._pair_cells()) + super()._repr_html_()
+
+    def _pair_cells(self) -> list[list[str]]:
+        pairs = self.pairs
+        rows = [[name, *map("{:.5f}".format, values)] for name, *values in pairs.itertuples()]
+        return [[str(pairs.index.name), *pairs.columns], *rows]
+
+    def _note_lines(self) -> list[str]:
+        return [f"log evidence: {self.log_evidence:.6f}", *super()._note_lines()]
+
+
+def _html_table(cells: list[list[str]]) -> str:
+    rows = "".join(
+        "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        for row, tag in zip(cells, ["th", *["td"] * (len(cells) - 1)], strict=True)
+    )
+    return f"<table>{rows}</table>"
 
 
 def _number(value: float, style: str) -> str:

@@ -8,17 +8,18 @@ from typing import Annotated
 
 import typer
 
-from jpgm.cli import convert, tagger_app
+from jpgm.cli import convert, tagger_app, topics_app
 from jpgm.cli.outputs import check_output
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(
-    help="Inference and learning on Bayesian and Markov networks, and CRF taggers.",
+    help="Inference and learning on Bayesian and Markov networks, CRF taggers and topic models.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 app.add_typer(tagger_app.app, name="tagger")
+app.add_typer(topics_app.app, name="topics")
 
 
 class MethodName(enum.StrEnum):

@@ -89,6 +89,27 @@ def as_sparse(x: Any) -> Sparse | None:
     )
 
 
+def as_csr(x: Any, width: int | None, merge: bool) -> Any:
+    """Convert a `Sparse` or any SciPy matrix. Without `merge`, a row may list an id twice."""
+    from scipy import sparse
+
+    if isinstance(x, Sparse):
+        if has_tracers(x):
+            raise JpgmError("x: under jit or vmap, pass sparse rows as model.encode(x).")
+        x = x.keeping(np.asarray(x.ids) != -1)
+        width = x.width or width or int(np.max(x.ids, initial=0)) + 1
+        if not 0 <= np.min(x.ids, initial=0) <= np.max(x.ids, initial=0) < width:
+            raise JpgmError(f"x: its ids must be 0 to {width - 1}, or -1 for none.")
+        x = sparse.csr_array((x.values, x.ids, np.append(0, x.rows.ends)), (len(x), width))
+    if not sparse.issparse(x):
+        return None
+    matrix = (x if x.ndim == 2 else x.reshape(1, -1)).tocsr()
+    if merge and not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
 def _flatten(name: str, rows: Any) -> tuple[Any, Layout]:
     if has_tracers(rows) or hasattr(rows, "shape"):
         array = jnp.asarray(rows) if has_tracers(rows) else np.asarray(rows)

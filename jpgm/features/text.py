@@ -3,11 +3,13 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
+from jpgm.features.stop_words import ENGLISH
 
 
 class Tokeniser(Pytree):
@@ -35,9 +37,11 @@ class Tokeniser(Pytree):
             raise JpgmError(f"pattern: {pattern!r} is not a regular expression: {error}.") from None
         if groups:
             raise JpgmError("pattern: a word is a whole match, so write each group as (?:...).")
+        if isinstance(stop_words, str) and stop_words.lower() == "english":
+            stop_words = ENGLISH
         words = list(stop_words) if isinstance(stop_words, Iterable) else [stop_words]
         if isinstance(stop_words, str) or not all(isinstance(word, str) for word in words):
-            raise JpgmError(f"stop_words: expected a list of words, got {stop_words!r}.")
+            raise JpgmError(f"stop_words: expected 'english' or a list of words, got {stop_words!r}.")
         vars(self).update(
             pattern=pattern, lowercase=bool(lowercase), min_count=check_count("min_count", min_count)
         )
@@ -56,6 +60,48 @@ class Tokeniser(Pytree):
 
     def _normalised(self, text: str) -> str:
         return unicodedata.normalize("NFC", text.lower() if self.lowercase else text)
+
+
+class OwnTokeniser(Pytree):
+    """A user's function from a text to its words."""
+
+    function: Callable[[str], Iterable[str]] = static()
+
+    def __call__(self, text: str) -> Iterable[str]:
+        return self.function(text)
+
+
+def as_tokeniser(tokeniser: Any) -> Tokeniser | OwnTokeniser | None:
+    if isinstance(tokeniser, Tokeniser | OwnTokeniser | None):
+        return tokeniser
+    if not callable(tokeniser) or isinstance(tokeniser, type):
+        raise JpgmError(f"tokeniser: expected a jpgm.Tokeniser() or a function of a text, got {tokeniser!r}.")
+    return OwnTokeniser(tokeniser)
+
+
+def is_text(x: Any) -> bool:
+    is_list = isinstance(x, list | tuple) or (getattr(x, "ndim", 0) == 1 and x.dtype.kind in "OUT")
+    return is_list and any(isinstance(row, str) for row in x)
+
+
+def tokenised(x: Any, tokeniser: Callable[[str], Iterable[str]] | None) -> Any:
+    """Cut each text into words. A missing text has none, and whatever is not text passes through."""
+    import pandas as pd
+
+    if not is_text(x):
+        return x
+    if tokeniser is None:
+        raise JpgmError("x: the model has no tokeniser, so it takes a list of words for each row.")
+    for number, text in enumerate(x):
+        if not isinstance(text, str) and pd.isna(text) is not True:
+            raise JpgmError(f"x: row {number} is {text!r}, not a text.")
+    return [_as_words(tokeniser(text)) if isinstance(text, str) else [] for text in x]
+
+
+def _as_words(found: Any) -> list[str]:
+    if isinstance(found, str) or not isinstance(found, Iterable):
+        raise JpgmError(f"tokeniser: it returned a {type(found).__name__}, not a list of words.")
+    return list(found)
 
 
 @functools.cache

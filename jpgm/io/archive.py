@@ -29,7 +29,7 @@ from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
 from jpgm.features.functions import Function, Functions
-from jpgm.features.text import Tokeniser
+from jpgm.features.text import OwnTokeniser, Tokeniser
 from jpgm.mixtures.density import GaussianDensity
 from jpgm.mixtures.kmeans import KMeans
 from jpgm.mixtures.mixture import Mixture
@@ -44,6 +44,7 @@ from jpgm.sequences.crf import CRF
 from jpgm.sequences.hmm import HMM
 from jpgm.sequences.markov_chain import MarkovChain
 from jpgm.sequences.tagger import Tagger
+from jpgm.topics.lda import LDA
 
 VERSION = 1
 MODELS = (
@@ -53,6 +54,7 @@ MODELS = (
     GaussianDensity,
     HMM,
     KMeans,
+    LDA,
     MarkovChain,
     MarkovNet,
     MaxEnt,
@@ -110,6 +112,8 @@ def from_bytes(
 
 
 def _describe(value: Any, path: str, tensors: Tensors) -> Any:
+    if isinstance(value, OwnTokeniser):
+        return {"tokeniser": _names_of([value.function])}
     if isinstance(value, Pytree):
         fields = {
             name: _describe(getattr(value, name), f"{path}.{name}", tensors)
@@ -178,6 +182,12 @@ def _rebuild(
                     "pass them as jpgm.load(path, functions=[...])."
                 )
             return Functions(tuple(labels), tuple(functions[: len(edge)]), tuple(functions[len(edge) :]))
+        case {"tokeniser": names}:
+            if _names_of(functions) != names:
+                raise JpgmError(
+                    f"it needs its tokeniser, {names[0]}; pass it as jpgm.load(path, functions=[...])."
+                )
+            return OwnTokeniser(functions[0])
         case list():
             return tuple(_rebuild(item, tensors, known, functions) for item in entry)
     return entry

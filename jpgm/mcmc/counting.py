@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Int, PRNGKeyArray
-from numpyro.infer import MCMC
 
 from jpgm.core.parallel import count_workers, in_parallel
 from jpgm.core.progress import progress
 from jpgm.mcmc.diagnostics import Estimate, summarise
-from jpgm.mcmc.kernel import Step, StepKernel
+from jpgm.mcmc.kernel import Step
+from jpgm.mcmc.runner import run_segment
 
 SEGMENT = 25
 
@@ -55,23 +55,12 @@ class Chains:
         return np.asarray(seen)
 
 
-# `MCMC.run` compiles afresh on every call, unless it is itself inside a compiled function.
 @jax.jit
 def _segment(
     step: Step, key: PRNGKeyArray, positions: Array, indicators: tuple[Array, Array], wanted: Array
 ) -> tuple[PRNGKeyArray, Array, Array]:
     key, next_key = jax.random.split(key)
-    kernel = StepKernel(step, lambda key, num_chains: positions)
-    mcmc = MCMC(
-        kernel,
-        num_warmup=0,
-        num_samples=SEGMENT,
-        num_chains=len(positions),
-        chain_method="vectorized",
-        progress_bar=False,
-    )
-    mcmc.run(key)
-    draws = mcmc.get_samples(group_by_chain=True)
+    draws = run_segment(step, key, positions, SEGMENT)
     site, value = indicators
     held = (draws.T[site] == value[:, None, None]) & (jnp.arange(SEGMENT) < wanted)[None, :, None]
     return next_key, draws[:, wanted - 1], held.sum(axis=1, dtype=jnp.int32).T

@@ -10,12 +10,12 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from jpgm.core.checks import as_typed_key
 
-# Moves all chains at once: they lie along the first axis of the position.
-Step = Callable[[PRNGKeyArray, Array], Array]
+# Moves all chains at once: they lie along the first axis of each array in the position.
+Step = Callable[[PRNGKeyArray, Any], Any]
 
 
 class ChainState(NamedTuple):
-    position: Array
+    position: Any
     rng_key: PRNGKeyArray
 
 
@@ -30,8 +30,8 @@ class StepKernel(MCMCKernel):
     def __init__(
         self,
         step: Step,
-        start: Callable[[PRNGKeyArray, int], Array],
-        describe: Callable[[Array], Any] = lambda position: position,
+        start: Callable[[PRNGKeyArray, int], Any],
+        describe: Callable[[Any], Any] = lambda position: position,
     ) -> None:
         self.step = step
         self.start = start
@@ -43,16 +43,21 @@ class StepKernel(MCMCKernel):
         keys = as_typed_key(rng_key)
         next_keys, key = _advance(keys)
         positions = self.start(key, keys.size)
-        return ChainState(positions if keys.ndim else positions[0], next_keys)
+        return ChainState(positions if keys.ndim else _only(positions), next_keys)
 
     def sample(self, state: ChainState, model_args: Any, model_kwargs: Any) -> ChainState:
         next_keys, key = _advance(as_typed_key(state.rng_key))
         if next_keys.ndim:
             return ChainState(self.step(key, state.position), next_keys)
-        return ChainState(self.step(key, state.position[None])[0], next_keys)
+        positions = jax.tree.map(lambda leaf: leaf[None], state.position)
+        return ChainState(_only(self.step(key, positions)), next_keys)
 
-    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Array], Any]:
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Any], Any]:
         return self.describe
+
+
+def _only(positions: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[0], positions)
 
 
 def _advance(keys: PRNGKeyArray) -> tuple[PRNGKeyArray, PRNGKeyArray]:

@@ -12,6 +12,7 @@ from jaxtyping import Int, PRNGKeyArray, UInt8
 
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.mcmc.diagnostics import Estimate, moments, summarise_moments
+from jpgm.mcmc.draws import fast_keys
 
 # A byte can count this far.
 _SEGMENT = 255
@@ -44,9 +45,7 @@ class Tallies:
         size = max(n for n in range(1, chains // 2 + 1) if chains % n == 0 and (n == 1 or n * sites <= most))
         self._sampler, self._num_values = sampler, int(value.max()) + 1
         self._indicators = value.astype(np.int64) * sites + site
-        # Random numbers are most of a sweep's work, and Philox gives them four times as fast as the default.
-        seeds = jax.random.bits(key, (chains // size, size, 2), np.uint32)
-        self._keys = list(jax.random.wrap_key_data(seeds, impl="philox4x32"))
+        self._keys = list(fast_keys(key, (chains // size, size)))
         self._positions = list(positions.reshape(-1, size, sites))
 
     def skip(self, num_steps: int) -> None:

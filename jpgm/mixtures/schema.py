@@ -9,13 +9,12 @@ import numpy as np
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged, as_steps
-from jpgm.core.sparse import Sparse
-from jpgm.core.tracing import has_tracers
+from jpgm.core.sparse import as_csr
 from jpgm.core.variables import as_names
 from jpgm.core.vocabulary import Vocabulary, fill_gaps, holds_names
 from jpgm.features import rows
 from jpgm.features.attributes import learn_attributes, look_up
-from jpgm.features.text import Tokeniser
+from jpgm.features.text import Tokeniser, is_text, tokenised
 from jpgm.mixtures.table import Encoded, Table
 
 
@@ -34,9 +33,9 @@ class Schema(Pytree):
             return Table(x, range(x.count))
         single = isinstance(x, str) or (isinstance(x, Mapping) and not any(map(np.ndim, x.values())))
         x = [x] if single else x
-        if self.bags and self.names and (rows.are_named(x) or _is_text(x)):
-            x = look_up(rows.named(_tokenised(x, self.tokeniser)), self.names)
-        if (matrix := _compressed(x, width, merge)) is not None:
+        if self.bags and self.names and (rows.are_named(x) or is_text(x)):
+            x = look_up(rows.named(tokenised(x, self.tokeniser)), self.names)
+        if (matrix := as_csr(x, width, merge)) is not None:
             if not sparse:
                 raise JpgmError(
                     "x: only Multinomial and Bernoulli emissions take sparse rows; pass x.toarray()."
@@ -111,14 +110,14 @@ def learn_schema(x: Any, tokeniser: Any, of_words: bool | None, merge: bool = Tr
         )
     if isinstance(x, str | Encoded) or not hasattr(x, "__len__"):
         raise JpgmError(f"x: expected rows to learn from, got a {type(x).__name__}.")
-    is_text = of_words is not False and _is_text(x) and (of_words or not hasattr(x, "cat"))
-    if tokeniser and not is_text:
+    are_texts = of_words is not False and is_text(x) and (of_words or not hasattr(x, "cat"))
+    if tokeniser and not are_texts:
         raise JpgmError("tokeniser: it needs a list of texts in x, and a Multinomial or Bernoulli emission.")
     schema = Schema()
-    if is_text or (of_words and rows.are_named(x)):
-        tokeniser = (tokeniser or Tokeniser()) if is_text else None
+    if are_texts or (of_words and rows.are_named(x)):
+        tokeniser = (tokeniser or Tokeniser()) if are_texts else None
         words, x = learn_attributes(
-            rows.named(_tokenised(x, tokeniser)), tokeniser.min_count if tokeniser else 1
+            rows.named(tokenised(x, tokeniser)), tokeniser.min_count if tokeniser else 1
         )
         if not words.names:
             raise JpgmError("x: it holds no words.")
@@ -127,7 +126,7 @@ def learn_schema(x: Any, tokeniser: Any, of_words: bool | None, merge: bool = Tr
         raise JpgmError(
             "emission: for lists of words name jpgm.Multinomial, and for columns of names jpgm.Categorical."
         )
-    if (matrix := _compressed(x, None, merge)) is not None:
+    if (matrix := as_csr(x, None, merge)) is not None:
         return schema, Table(matrix, range(matrix.shape[0]))
     x = _as_frame(x)
     names = column_names(x)
@@ -178,41 +177,3 @@ def _as_frame(x: Any) -> Any:
 
 def _are_records(x: Any) -> bool:
     return isinstance(x, list | tuple) and len(x) > 0 and all(isinstance(row, Mapping) for row in x)
-
-
-def _is_text(x: Any) -> bool:
-    is_list = isinstance(x, list | tuple) or (getattr(x, "ndim", 0) == 1 and x.dtype.kind in "OUT")
-    return is_list and any(isinstance(row, str) for row in x)
-
-
-def _tokenised(x: Any, tokeniser: Tokeniser | None) -> Any:
-    import pandas as pd
-
-    if not _is_text(x):
-        return x
-    if tokeniser is None:
-        raise JpgmError("x: the model learnt from lists of words, so it takes such a list for each row.")
-    for number, text in enumerate(x):
-        if not isinstance(text, str) and pd.isna(text) is not True:
-            raise JpgmError(f"x: row {number} is {text!r}, not a text.")
-    return [tokeniser(text) if isinstance(text, str) else [] for text in x]
-
-
-def _compressed(x: Any, width: int | None, merge: bool) -> Any:
-    from scipy import sparse
-
-    if isinstance(x, Sparse):
-        if has_tracers(x):
-            raise JpgmError("x: under jit or vmap, pass sparse rows as model.encode(x).")
-        x = x.keeping(np.asarray(x.ids) != -1)
-        width = x.width or width or int(np.max(x.ids, initial=0)) + 1
-        if not 0 <= np.min(x.ids, initial=0) <= np.max(x.ids, initial=0) < width:
-            raise JpgmError(f"x: its ids must be 0 to {width - 1}, or -1 for none.")
-        x = sparse.csr_array((x.values, x.ids, np.append(0, x.rows.ends)), (len(x), width))
-    if not sparse.issparse(x):
-        return None
-    matrix = (x if x.ndim == 2 else x.reshape(1, -1)).tocsr()
-    if merge and not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix

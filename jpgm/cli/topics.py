@@ -1,0 +1,105 @@
+"""Fitting, printing and applying a topic model."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jpgm.cli.outputs import print_warning
+from jpgm.core.errors import JpgmError, listing
+from jpgm.core.text_table import text_table
+from jpgm.features.text import Tokeniser
+from jpgm.io.files import read_text, write_whole
+from jpgm.io.models import load, save
+from jpgm.io.result_writer import write_header, write_rows
+from jpgm.io.source import LINE_BREAK
+from jpgm.io.word_counts import MOST_CORPUS_BYTES, holds_counts, parse_counts
+from jpgm.learning.fit import FitInterrupted
+from jpgm.topics.corpus import WordCounts
+from jpgm.topics.lda import LDA
+
+Corpus = list[str] | WordCounts
+
+_MOST_STOP_WORD_BYTES = 2**24
+_FOR_TEXTS = ("stop_words", "pattern", "min_documents", "max_share")
+
+
+def read(path: Path, kind: str, vocabulary: Path | None) -> Corpus:
+    text = read_text(path, MOST_CORPUS_BYTES)
+    if kind == "counts" or (kind == "auto" and (vocabulary or holds_counts(text))):
+        return parse_counts(text, path, vocabulary)
+    if vocabulary:
+        raise JpgmError("--vocabulary names the words of a file of counts, and this is read as text.")
+    lines = LINE_BREAK.split(text)
+    return lines if lines[-1] else lines[:-1]
+
+
+def open_model(path: Path) -> LDA:
+    if not isinstance(model := load(path), LDA):
+        raise JpgmError(f"{path}: it holds {model!r}, not a topic model.")
+    return model
+
+
+def fit(
+    corpus: Corpus,
+    output: Path,
+    start: Path | None,
+    seed: int,
+    words: int,
+    settings: dict[str, Any],
+    schedule: dict[str, Any],
+) -> None:
+    key = jax.random.key(seed)
+    try:
+        if start:
+            found = open_model(start).refit(key, corpus, **schedule)
+        else:
+            found = LDA.fit(key, corpus, **_fit_options(corpus, settings), **schedule)
+    except FitInterrupted as interrupted:
+        # Beside the output, which may hold a finished model.
+        save(interrupted.fit.model, spare := output.with_suffix(".interrupted.safetensors"))
+        raise JpgmError(f"interrupted; the best model so far is in {spare}.") from None
+    save(found.model, output)
+    print(found)
+    show(found.model, words)
+
+
+def show(model: LDA, words: int) -> None:
+    rows = [
+        [str(topic), f"{share:6.1%}", " ".join(map(str, top))]
+        for topic, (share, top) in enumerate(
+            zip(np.asarray(model.shares), model.top_words(words), strict=True)
+        )
+    ]
+    print(text_table([["topic", " share", "top words"], *rows], left=3))
+
+
+def infer(model: LDA, corpus: Corpus, output: Path | None, sweeps: int, seed: int) -> None:
+    counts = model.encode(corpus)
+    found, lengths = model.marginals(counts, key=jax.random.key(seed), num_sweeps=sweeps), counts.sum(axis=1)
+    with write_whole(output) if output else contextlib.nullcontext(sys.stdout) as file:
+        topics = [f"topic {topic}" for topic in range(model.num_topics)]
+        write_header(file, ["document", "tokens", *topics, "largest stderr", "converged"])
+        labels = [(str(number), str(length)) for number, length in enumerate(lengths, 1)]
+        write_rows(file, labels, np.column_stack([found.array, found.stderr.max(axis=1), found.converged]))
+    if len(empty := np.flatnonzero(lengths == 0) + 1):
+        print_warning(
+            f"these documents have no known word, so they get the prior's proportions: {listing(empty)}."
+        )
+    if len(unsettled := np.flatnonzero(~found.converged) + 1):
+        print_warning(f"the chains disagree on these documents, so raise --sweeps: {listing(unsettled)}.")
+
+
+def _fit_options(corpus: Corpus, settings: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(corpus, WordCounts) and (extra := [name for name in _FOR_TEXTS if name in settings]):
+        raise JpgmError(f"--{extra[0].replace('_', '-')} is for texts, and the file holds counts.")
+    options = dict(settings)
+    stop_words = options.pop("stop_words", ())
+    if stop_words and stop_words.lower() != "english":
+        # Cut like the texts, so that "don't" drops what a text's "don't" becomes.
+        stop_words = Tokeniser(options.get("pattern"))(read_text(Path(stop_words), _MOST_STOP_WORD_BYTES))
+    tokeniser = Tokeniser(options.pop("pattern", None), stop_words=stop_words)
+    return {"num_topics": options.pop("topics", 20), "tokeniser": tokeniser, **options}

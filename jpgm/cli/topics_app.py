@@ -1,0 +1,107 @@
+"""The options of `jpgm topics`. Nothing here imports JAX."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jpgm.cli.outputs import check_output
+from jpgm.core.errors import JpgmError
+
+app = typer.Typer(help="Find topics with LDA, in texts or in word counts.", rich_markup_mode=None)
+
+
+class Format(enum.StrEnum):
+    AUTO = "auto"
+    TEXT = "text"
+    COUNTS = "counts"
+
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A topic model's .safetensors file.")]
+Corpus = Annotated[
+    Path,
+    typer.Argument(metavar="FILE", help="One document a line, or LDA-C or UCI counts; plain or gzipped."),
+]
+Vocabulary = Annotated[Path | None, typer.Option(help="The words of a file of counts, one a line.")]
+Kind = Annotated[Format, typer.Option("--format", case_sensitive=False, help="What the file holds.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+Words = Annotated[int, typer.Option(min=1, help="How many words to print for each topic.")]
+
+
+@app.command()
+def fit(
+    file: Corpus,
+    output: Annotated[Path, typer.Option("-o", "--output", help="Save the model to this .safetensors file.")],
+    topics: Annotated[
+        int | None, typer.Option("-k", "--topics", min=1, help="How many; 20 by default.")
+    ] = None,
+    vocabulary: Vocabulary = None,
+    kind: Kind = Format.AUTO,
+    stop_words: Annotated[
+        str | None, typer.Option(metavar="english|FILE", help="Words to drop from texts.")
+    ] = None,
+    pattern: Annotated[str | None, typer.Option(help="A regular expression that matches one word.")] = None,
+    min_documents: Annotated[
+        int | None, typer.Option(min=1, help="Drop words in fewer texts than this.")
+    ] = None,
+    max_share: Annotated[
+        float | None, typer.Option(help="Drop words in over this share of the texts.")
+    ] = None,
+    alpha: Annotated[float | None, typer.Option(help="The prior on proportions; 0.1 by default.")] = None,
+    eta: Annotated[float | None, typer.Option(help="The prior on topics; 0.01 by default.")] = None,
+    sweeps: Annotated[int, typer.Option(min=1, help="For each chain; the first half is warm-up.")] = 1000,
+    chains: Annotated[int, typer.Option(min=1, help="The best is saved.")] = 2,
+    start: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue from this model.")] = None,
+    words: Words = 10,
+    seed: Seed = 0,
+) -> None:
+    """Learn topics, save them and print them."""
+    if output.suffix.lower() != ".safetensors":
+        raise JpgmError("--output: the name must end in .safetensors.")
+    given = {
+        "topics": topics,
+        "stop_words": stop_words,
+        "pattern": pattern,
+        "min_documents": min_documents,
+        "max_share": max_share,
+        "alpha": alpha,
+        "eta": eta,
+    }
+    settings = {name: value for name, value in given.items() if value is not None}
+    if start and settings:
+        raise JpgmError(
+            f"--start keeps the model's settings, so it takes no --{min(settings).replace('_', '-')}."
+        )
+    check_output(output, file, vocabulary, start, Path(stop_words) if stop_words else None)
+    from jpgm.cli import topics as commands
+
+    corpus, schedule = commands.read(file, kind, vocabulary), {"num_sweeps": sweeps, "num_chains": chains}
+    commands.fit(corpus, output, start, seed, words, settings, schedule)
+
+
+@app.command()
+def show(model: Model, words: Words = 10) -> None:
+    """Print each topic's share of the training tokens, and its top words."""
+    from jpgm.cli import topics
+
+    topics.show(topics.open_model(model), words)
+
+
+@app.command()
+def infer(
+    model: Model,
+    file: Corpus,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Write here, and do not print.")
+    ] = None,
+    vocabulary: Vocabulary = None,
+    kind: Kind = Format.AUTO,
+    sweeps: Annotated[int, typer.Option(min=1, help="More give smaller errors.")] = 200,
+    seed: Seed = 0,
+) -> None:
+    """Print each document's topic proportions as CSV."""
+    check_output(output, model, file, vocabulary)
+    from jpgm.cli import topics
+
+    topics.infer(topics.open_model(model), topics.read(file, kind, vocabulary), output, sweeps, seed)

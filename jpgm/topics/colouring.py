@@ -1,0 +1,57 @@
+"""Dealing tokens into blocks that can be redrawn at once."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+EMPTY = -1
+# Spare slots let the last tokens find a block.
+_SLOTS_PER_TOKEN = 1.02
+
+
+def colour(owners: Sequence[Int[np.ndarray, " token"]], size: int) -> Int[np.ndarray, "block slot"]:
+    """Blocks of `size` tokens or EMPTY, in which no two tokens have the same owner of any one kind.
+
+    In each round the waiting tokens try a free slot each. The result depends on the input alone.
+    """
+    generator, waiting = np.random.default_rng(0), np.arange(len(owners[0]), dtype=np.int32)
+    ledgers = [_Ledger(owner) for owner in owners]
+    slots = np.full(size * math.ceil(_SLOTS_PER_TOKEN * len(waiting) / size), EMPTY, np.int32)
+    free = np.arange(len(slots), dtype=np.int32)
+    while len(waiting):
+        generator.shuffle(free)
+        tried, claims = free[: len(waiting)], []
+        won = np.ones(len(waiting), bool)
+        for ledger in ledgers:
+            claims.append(ledger.places(waiting, tried // size))
+            won &= ~ledger.taken[claims[-1]]
+        for ledger, places in zip(ledgers, claims, strict=True):
+            ledger.claimant[places[won]] = waiting[won]
+            won &= ledger.claimant[places] == waiting
+        for ledger, places in zip(ledgers, claims, strict=True):
+            ledger.taken[places[won]] = True
+        slots[tried[won]] = waiting[won]
+        free, waiting = free[slots[free] == EMPTY], waiting[~won]
+        if not won.any():
+            free = np.append(free, np.arange(len(slots), len(slots) + size, dtype=np.int32))
+            slots = np.append(slots, np.full(size, EMPTY, np.int32))
+    blocks = slots.reshape(-1, size)
+    return blocks[(blocks != EMPTY).any(axis=1)]
+
+
+class _Ledger:
+    """Which blocks each owner is in, with a few places for each of its tokens and not one for each block.
+
+    Blocks that share a place are only refused more often than they need be.
+    """
+
+    def __init__(self, owner: Int[np.ndarray, " token"]) -> None:
+        self.owner, self.sizes = owner, 3 * np.bincount(owner)
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.taken, self.claimant = np.zeros(3 * len(owner), bool), np.zeros(3 * len(owner), np.int32)
+
+    def places(self, tokens: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        owner = self.owner[tokens]
+        return self.starts[owner] + blocks % self.sizes[owner]

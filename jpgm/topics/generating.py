@@ -1,0 +1,44 @@
+"""Drawing a corpus. Its size depends on the draws, so this runs on the host."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jpgm.core.checks import as_real_array, check_count
+from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.topics.corpus import MOST_TOKENS, check_size
+
+
+class CorpusDraw(NamedTuple):
+    """Each document's topic proportions, and SciPy sparse counts [documents, words]."""
+
+    proportions: Float[np.ndarray, "document topic"]
+    counts: Any
+
+
+def draw_corpus(
+    generator: np.random.Generator, topics: np.ndarray, alpha: np.ndarray, num_documents: Any, length: Any
+) -> CorpusDraw:
+    from scipy import sparse
+
+    shape = (check_count("num_documents", num_documents), topics.shape[1])
+    check_size(shape, len(topics))
+    lengths = as_real_array("length", length)
+    if lengths.shape not in ((), shape[:1]) or not np.all((lengths >= 0) & (lengths == np.floor(lengths))):
+        raise JpgmError("length: expected a whole number of tokens, or one for each document.")
+    lengths = np.broadcast_to(lengths, shape[:1])
+    if lengths.sum() > MOST_TOKENS:
+        raise TooLargeError(f"length: it makes {lengths.sum():,.0f} tokens; the limit is {MOST_TOKENS:,}.")
+    proportions = generator.dirichlet(alpha, shape[0])
+    by_topic = generator.multinomial(lengths.astype(np.int64), proportions).T
+    documents = np.concatenate([np.repeat(np.arange(shape[0]), own) for own in by_topic])
+    words = np.concatenate(
+        [
+            generator.choice(shape[1], own.sum(), p=p / p.sum())
+            for own, p in zip(by_topic, topics, strict=True)
+        ]
+    )
+    return CorpusDraw(
+        proportions, sparse.csr_array((np.ones(len(words), np.int64), (documents, words)), shape)
+    )

@@ -1,0 +1,38 @@
+"""LDA's sampler as a kernel for `numpyro.infer.MCMC`."""
+
+from typing import Any
+
+import numpy as np
+
+from jpgm.core.checks import check_count
+from jpgm.mcmc.kernel import StepKernel
+from jpgm.topics.blocks import build_sampler
+from jpgm.topics.corpus import Splitter, learn_corpus
+from jpgm.topics.priors import check_priors
+
+
+class TopicKernel(StepKernel):
+    """One step is `sweeps` sweeps over the corpus `x`, which is given as for `LDA.fit`.
+
+    `MCMC.get_samples()` holds each draw's "assignments" [tokens], "topics" [topics, words],
+    "proportions" [documents, topics], "shares" [topics], "log_likelihood" and "acceptance".
+    Tokens are ordered by document, then by column of `counts`; `words` names those columns.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        num_topics: int,
+        *,
+        alpha: Any = 0.1,
+        eta: Any = 0.01,
+        sweeps: int = 1,
+        words: Any = None,
+        tokeniser: Splitter | None = None,
+    ) -> None:
+        self.alpha, self.eta = check_priors(num_topics, alpha, eta)
+        self.counts, vocabulary, _ = learn_corpus(x, words, tokeniser)
+        self.words = vocabulary and vocabulary.names
+        sampler = build_sampler(self.counts, self.alpha, self.eta)
+        self.sampler = sampler.replace(sweeps=np.int32(check_count("sweeps", sweeps)))
+        super().__init__(self.sampler, self.sampler.start, self.sampler.describe)

@@ -1,0 +1,186 @@
+"""The topic model."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray
+
+from jpgm.core.checks import check_count, check_key, host_generator
+from jpgm.core.errors import JpgmError
+from jpgm.core.impossible import report_impossible
+from jpgm.core.probabilities import as_leaf, from_log_table, to_log_table
+from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import is_traced
+from jpgm.core.vocabulary import Vocabulary, optional_vocabulary
+from jpgm.features import rows
+from jpgm.features.text import OwnTokeniser, Tokeniser, as_tokeniser
+from jpgm.topics import completion, inference, reports
+from jpgm.topics.corpus import Splitter, check_size, is_one_document, learn_corpus, read_corpus
+from jpgm.topics.fit import TopicFit
+from jpgm.topics.fixed import scale_topics
+from jpgm.topics.generating import CorpusDraw, draw_corpus
+from jpgm.topics.priors import check_priors
+from jpgm.topics.proportions import Proportions
+
+
+class LDA(Pytree):
+    """Latent Dirichlet allocation, with `topics` [topics, words].
+
+    A document's proportions are Dirichlet(alpha), and each of its tokens draws a topic from them and a
+    word from that. Training gives each topic the prior Dirichlet(eta). `shares` is each topic's share
+    of the training tokens.
+    """
+
+    log_topics: Float[Array, "topic word"]
+    alpha: Float[Array, " topic"]
+    eta: Float[Array, " topic"]
+    shares: Float[Array, " topic"]
+    vocabulary: Vocabulary | None = static()
+    tokeniser: Tokeniser | OwnTokeniser | None
+
+    def __init__(
+        self,
+        topics: Any,
+        alpha: Any = 0.1,
+        eta: Any = 0.01,
+        *,
+        words: Sequence[str] | None = None,
+        tokeniser: Splitter | None = None,
+    ) -> None:
+        log_topics = to_log_table("topics", topics, ("topics", "words"))
+        alpha, eta = check_priors(len(log_topics), alpha, eta)
+        names = rows.column_names(topics)
+        vars(self).update(
+            log_topics=log_topics,
+            alpha=as_leaf(alpha),
+            eta=as_leaf(eta),
+            shares=as_leaf(alpha / alpha.sum()),
+            vocabulary=names if words is None else optional_vocabulary("words", words, log_topics.shape[1]),
+            tokeniser=as_tokeniser(tokeniser),
+        )
+
+    @classmethod
+    def fit(
+        cls,
+        key: PRNGKeyArray,
+        x: Any,
+        num_topics: int,
+        *,
+        alpha: Any = 0.1,
+        eta: Any = 0.01,
+        num_sweeps: int = 1000,
+        num_warmup: int | None = None,
+        thinning: int = 10,
+        num_chains: int = 2,
+        words: Sequence[str] | None = None,
+        tokeniser: Splitter | None = None,
+        min_documents: int = 1,
+        max_share: float = 1.0,
+    ) -> TopicFit:
+        """Learn from counts [documents, words], texts or lists of words, by collapsed Gibbs sampling.
+
+        Each chain averages every `thinning`th sweep after the first `num_warmup`, by default half.
+        A word of a text or list is kept if it is in at least `min_documents` of the documents, and
+        at most the share `max_share`.
+        """
+        alpha, eta = check_priors(num_topics, alpha, eta)
+        if not isinstance(max_share, numbers.Real) or not 0 < float(max_share) <= 1:
+            raise JpgmError(f"max_share: expected a share above 0 and at most 1, got {max_share!r}.")
+        _check_not_traced()
+        counts, vocabulary, splitter = learn_corpus(
+            x, words, tokeniser, check_count("min_documents", min_documents), max_share
+        )
+        blank = cls.from_fields(
+            log_topics=None,
+            alpha=as_leaf(alpha),
+            eta=as_leaf(eta),
+            shares=None,
+            vocabulary=vocabulary,
+            tokeniser=splitter,
+        )
+        return blank._train(key, counts, num_sweeps, num_warmup, thinning, num_chains)
+
+    def refit(
+        self,
+        key: PRNGKeyArray,
+        x: Any,
+        *,
+        num_sweeps: int = 1000,
+        num_warmup: int | None = None,
+        thinning: int = 10,
+        num_chains: int = 2,
+    ) -> TopicFit:
+        """Learn from `x` alone with this model's words and priors, starting from its topics."""
+        return self._train(key, self.encode(x), num_sweeps, num_warmup, thinning, num_chains)
+
+    @property
+    def topics(self) -> Float[np.ndarray, "topic word"]:
+        return from_log_table(self.log_topics)
+
+    @property
+    def num_topics(self) -> int:
+        return self.alpha.shape[-1]
+
+    @property
+    def words(self) -> tuple[str, ...] | None:
+        return self.vocabulary.names if self.vocabulary else None
+
+    def encode(self, x: Any) -> Any:
+        """SciPy sparse counts [documents, words], without the words that the model does not know."""
+        _check_not_traced(self)
+        return read_corpus(x, self.vocabulary, self.log_topics.shape[1], self.tokeniser)
+
+    def marginals(self, x: Any, *, key: PRNGKeyArray, num_sweeps: int = 200) -> Proportions:
+        """Sample each document's posterior mean proportions, with the topics fixed."""
+        counts, likelihoods = self.encode(x), scale_topics(self.log_topics)
+        check_size(counts.shape, self.num_topics)
+        impossible = counts @ np.asarray(likelihoods.is_impossible) > 0
+        report_impossible(impossible, not is_one_document(x), "has a word that no topic produces")
+        found = inference.infer(
+            check_key(key), likelihoods, self.alpha, counts, check_count("num_sweeps", num_sweeps)
+        )
+        for values in vars(found).values():
+            values[impossible] = np.nan
+        return Proportions(*(values[0] for values in vars(found).values())) if is_one_document(x) else found
+
+    def perplexity(self, x: Any) -> float:
+        """Estimate each document's proportions from half of its tokens, and score the other half."""
+        counts = self.encode(x)
+        return completion.perplexity(scale_topics(self.log_topics), self.alpha, counts)
+
+    def top_words(self, n: int = 10) -> list[list[Any]]:
+        """Each topic's n most probable words, or their ids where words have no names."""
+        top = reports.top_ids(self.log_topics, check_count("n", n)).tolist()
+        return [[self.words[word] for word in own] for own in top] if self.words else top
+
+    def coherence(self, x: Any, n: int = 10) -> Float[np.ndarray, " topic"]:
+        """Each topic's NPMI, from -1 to 1: how often its n top words share a document of `x`."""
+        return reports.npmi(reports.top_ids(self.log_topics, check_count("n", n, 2)), self.encode(x))
+
+    def sample(self, key: PRNGKeyArray, num_documents: int, length: Any) -> CorpusDraw:
+        """Draw documents of `length` tokens, which is one number or one for each."""
+        _check_not_traced(self)
+        alpha = np.asarray(self.alpha, np.float64)
+        return draw_corpus(host_generator(key), self.topics, alpha, num_documents, length)
+
+    def to_pyldavis(self, x: Any, *, key: PRNGKeyArray) -> dict[str, Any]:
+        """The keyword arguments of `pyLDAvis.prepare`, for the documents `x`."""
+        counts = self.encode(x)
+        return reports.pyldavis_arguments(self.topics, self.words, counts, self.marginals(counts, key=key))
+
+    def __repr__(self) -> str:
+        return "LDA({:,} topics, {:,} words)".format(*self.log_topics.shape[-2:])
+
+    def _train(self, key: PRNGKeyArray, counts: Any, *schedule: Any) -> TopicFit:
+        # NumPyro is slow to import, and only training needs it.
+        from jpgm.topics.training import train
+
+        return train(key, self, counts, *schedule)
+
+
+def _check_not_traced(*trees: Any) -> None:
+    if is_traced(trees):
+        raise JpgmError("LDA packs documents on the host, so it cannot run under jit or vmap.")
