@@ -20,6 +20,7 @@ _NUMBER, _ID = NUMBER.pattern, r"\d{1,15}+"
 _FIRST_NUMBERS = re.compile(r"^ *+\d[\d :.eE+-]*+$", re.MULTILINE | re.ASCII)
 _FILLED_LINE = re.compile(r"^ *+\S.*", re.MULTILINE)
 _LDA_C_LINE = rf"{_ID}(?: ++{_ID} *+: *+{_NUMBER})*+"
+_LIKE_LDA_C = re.compile(r"^ *+(?:\d++ ++[^\s:]*+:\S|\S++ ++\d++:\d++ ++\d++:)", re.MULTILINE)
 _UCI_LINE = rf"{_ID} ++{_ID} ++{_NUMBER}"
 _UCI_HEADER = re.compile(rf"\s*+({_ID})\s++({_ID})\s++({_ID}) *+(?:\n|$)", re.ASCII)
 _LINES_JUDGED = 50
@@ -65,7 +66,7 @@ class _File(Source):
             raise JpgmError(f"{path}: it holds no word counts in the LDA-C or UCI format.")
         self.text, self.start = text, first.start()
         # What looks like a damaged first record must not pass for a title.
-        if damaged := re.search(r"^ *+\d++ ++\S++:\S", text[: self.start], re.MULTILINE):
+        if damaged := _LIKE_LDA_C.search(text, 0, self.start):
             self.start = damaged.start()
 
     def line(self, position: int) -> int:

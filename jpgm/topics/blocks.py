@@ -1,5 +1,6 @@
 """From word counts to a sampler: how large its blocks are, and which rows stay collapsed."""
 
+import itertools
 import math
 from typing import Any
 
@@ -15,10 +16,12 @@ from jpgm.topics.sweep import Sampler
 from jpgm.topics.tables import Table
 
 # With this many blocks, documents of ordinary length stay collapsed.
-_WANTED_BLOCKS = 800
+_WANTED_BLOCKS = 500
 # A CPU wants a block's weights in its cache.
 _LARGEST_CPU_BLOCK = 512
-# A collapsed row may be in this share of the blocks. Beyond it, colouring slows down.
+# A large corpus is dealt a stretch at a time, so that the counts of its documents stay in the cache too.
+_BLOCKS_PER_STRETCH = 1200
+# A collapsed row may be in this share of a stretch's blocks. Beyond it, colouring slows down.
 _FULLEST = 0.75
 _ALWAYS_COLLAPSED = 16
 
@@ -30,16 +33,26 @@ def build_sampler(
     size: int | None = None,
     most_collapsed: int | None = None,
 ) -> Sampler:
-    """Blocks hold `size` tokens, and a document or word of more than `most_collapsed` is drawn."""
+    """Blocks hold `size` tokens. A document or word with over `most_collapsed` in a stretch is drawn."""
     check_size(counts.shape, len(alpha))
     if not counts.nnz:
         raise JpgmError("x: it holds no tokens to learn from.")
     owners = list_tokens(counts)
     num_tokens = len(owners[0])
     size = size or _block_size(num_tokens)
-    most_collapsed = most_collapsed or max(int(_FULLEST * num_tokens / size), _ALWAYS_COLLAPSED)
-    are_drawn = [np.bincount(owner) > most_collapsed for owner in owners]
-    blocks = colour(list(map(_part_drawn, owners, are_drawn)), size)
+    edges = np.linspace(0, num_tokens, math.ceil(num_tokens / (size * _BLOCKS_PER_STRETCH)) + 1).astype(int)
+    stretches = list(itertools.starmap(slice, itertools.pairwise(edges.tolist())))
+    most_collapsed = most_collapsed or max(int(_FULLEST * edges[1] / size), _ALWAYS_COLLAPSED)
+    are_drawn = [np.zeros(rows, bool) for rows in counts.shape]
+    for (owner, is_drawn), stretch in itertools.product(zip(owners, are_drawn, strict=True), stretches):
+        is_drawn |= np.bincount(owner[stretch], minlength=len(is_drawn)) > most_collapsed
+
+    def deal(stretch: slice) -> Int[np.ndarray, "block slot"]:
+        parted = [_part_drawn(owner[stretch], drawn) for owner, drawn in zip(owners, are_drawn, strict=True)]
+        blocks = colour(parted, size)
+        return np.where(blocks == EMPTY, EMPTY, blocks + stretch.start)
+
+    blocks = np.concatenate(list(map(deal, stretches)))
     tables = [
         Table.build(np.where(blocks == EMPTY, rows, owner[blocks]), rows, prior, np.flatnonzero(drawn))
         for owner, rows, prior, drawn in zip(owners, counts.shape, (alpha, eta), are_drawn, strict=True)

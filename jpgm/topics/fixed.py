@@ -73,7 +73,7 @@ class FixedSampler(Pytree):
         return topics, counts
 
     def _choose(self, weights: AnyArray, words: Int[Array, " slot"], uniforms: Array) -> Int[Array, " slot"]:
-        return choose(weights * take(self.likelihoods.scaled, words), uniforms, self.likelihoods.num_topics)
+        return choose(take(self.likelihoods.scaled, words) * weights, uniforms, self.likelihoods.num_topics)
 
     def _uniforms(self, key: PRNGKeyArray) -> Float[Array, "block needed slot"]:
         blocks, size = self.words.shape

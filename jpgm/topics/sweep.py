@@ -54,7 +54,9 @@ class Sampler(Pytree):
 
     def at(self, topics: Topics) -> Position:
         totals = self._totals(self.documents.rows.ravel(), topics.ravel())
-        return Position(topics, self.documents.count(topics), self.words.count(topics), totals, jnp.ones(()))
+        # It is 1, but NumPyro's buffer for a constant would lack the axis of the chains under `vmap`.
+        acceptance = jnp.asarray(totals.sum() / len(self.slots), self.words.prior.dtype)
+        return Position(topics, self.documents.count(topics), self.words.count(topics), totals, acceptance)
 
     def describe(self, position: Position) -> dict[str, Array]:
         """Posterior means given the assignments, and log p(words, assignments)."""
@@ -73,13 +75,15 @@ class Sampler(Pytree):
             "acceptance": position.acceptance,
         }
 
-    def log_weight(self, rest: Float[Array, " padded"], given: Int[Array, " padded"]) -> Float[Array, ""]:
-        """Target over proposal, for a block that gives m tokens to a topic whose smoothed total is c.
+    def log_acceptance(self, rest: Float[Array, " padded"], old: Array, new: Array) -> Float[Array, ""]:
+        """The Metropolis-Hastings ratio, from the numbers m of a block's tokens in each topic.
 
-        sum over topics of log(c^m / (c (c + 1) ... (c + m - 1)))
+        Where the smoothed total of the other tokens is c, target over proposal is the product
+        over topics of c^m / (c (c + 1) ... (c + m - 1)).
         """
-        gained = (rest + given - 0.5) * jnp.log1p(given / rest) - given
-        return -jnp.sum(gained + _stirling_error(rest + given) - _stirling_error(rest))
+        given, rest = jnp.stack([old, new]), rest[None]
+        excess = (rest + given - 0.5) * jnp.log1p(given / rest) - given + _stirling_error(rest + given)
+        return jnp.sum(excess[0] - excess[1])
 
     def _step(self, key: PRNGKeyArray, position: Position) -> Position:
         def sweep(index: Array, position: Position) -> Position:
@@ -94,7 +98,7 @@ class Sampler(Pytree):
         weigh_words = self.words.weigher(word_key, position.words)
         is_topic = np.arange(len(self.words.prior)) < self.num_topics
 
-        def redraw(counts: Any, block: Any) -> tuple[Any, tuple[Array, Array]]:
+        def redraw(counts: Any, block: Any) -> tuple[Any, Any]:
             documents, words, old, uniforms, threshold = block
             by_document = self.documents.add(counts[0], documents, old, -1)
             by_word = self.words.add(counts[1], words, old, -1)
@@ -103,7 +107,7 @@ class Sampler(Pytree):
             weights = weigh_documents(by_document, documents) * weigh_words(by_word, words)
             proposed = choose(weights * (is_topic / rest)[None], uniforms, self.num_topics)
             new_totals = self._totals(documents, proposed)
-            accepted = threshold <= self.log_weight(rest, new_totals) - self.log_weight(rest, old_totals)
+            accepted = threshold <= self.log_acceptance(rest, old_totals, new_totals)
             new = jnp.where(accepted, proposed, old)
             return (
                 self.documents.add(by_document, documents, new, 1),
@@ -114,12 +118,12 @@ class Sampler(Pytree):
         blocks, size = position.topics.shape
         uniforms = jax.random.uniform(topic_key, (blocks, uniforms_needed(self.num_topics), size))
         thresholds = -jax.random.exponential(accept_key, (blocks,))
-        counts, (topics, accepted) = lax.scan(
+        (by_document, by_word, totals), (topics, accepted) = lax.scan(
             redraw,
             (position.documents, position.words, position.totals),
             (self.documents.rows, self.words.rows, position.topics, uniforms, thresholds),
         )
-        return Position(topics, *counts, position.acceptance + accepted.sum() / blocks)
+        return Position(topics, by_document, by_word, totals, position.acceptance + accepted.sum() / blocks)
 
     def _totals(self, documents: AnyArray, topics: Int[Array, " slot"]) -> Int[Array, " padded"]:
         is_token = jnp.asarray(documents < self.documents.num_rows, jnp.int32)
@@ -136,8 +140,7 @@ def _log_rising(start: AnyArray, count: Int[Array, "row topic"]) -> Float[Array,
 def _stirling_error(x: AnyArray) -> Array:
     """lgamma(x) - ((x - 1/2) log x - x + log(2 pi) / 2). Differences of lgamma itself cancel in float32."""
     # The series is accurate from 4 on, and lgamma(x + 4) = lgamma(x) + log(x (x + 1) (x + 2) (x + 3)).
-    near, far = 1 / x, 1 / (x + 4)
-    series = far * (1 / 12 - far**2 * (1 / 360 - far**2 / 1260))
-    return (
-        series + (x + 3.5) * jnp.log1p(4 * near) - 4 - jnp.log((1 + near) * (1 + 2 * near) * (1 + 3 * near))
-    )
+    is_small, near = x < 4, 1 / x
+    far = 1 / jnp.where(is_small, x + 4, x)
+    shift = (x + 3.5) * jnp.log(1 + 4 * near) - 4 - jnp.log((1 + near) * (1 + 2 * near) * (1 + 3 * near))
+    return far * (1 / 12 - far**2 * (1 / 360 - far**2 / 1260)) + jnp.where(is_small, shift, 0)

@@ -30,6 +30,8 @@ KNOWN = {
     "v1-mixture": (1e9, np.log(0.25) - 0.9189385),
     "v1-density": ([1, np.nan], -np.log(2) - 0.9189385),
     "v1-kmeans": ([[1e9 + 3, 4]], 25),
+    # One "cat" gives the first topic the share t = (0.5 + 3t / (1 + 2t)) / 2, which is (1 + sqrt(3)) / 4.
+    "v1-lda": ("The CAT, the dog", 1 / (0.75 - (1 + np.sqrt(3)) / 8)),
 }
 LABELS = {"v1-crf": ["B", "I"], "v1-maxent": ["y"], "v1-tagger": [["y"]]}
 
@@ -49,7 +51,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("name", KNOWN)
 def test_released_files_open_and_survive_another_round(name, path):
     model, (x, expected) = jpgm.load(SAVED / f"{name}.safetensors"), KNOWN[name]
-    score = model.inertia if isinstance(model, jpgm.KMeans) else model.log_prob
+    score = getattr(model, {jpgm.KMeans: "inertia", jpgm.LDA: "perplexity"}.get(type(model), "log_prob"))
     assert_allclose(score(x, **({"hidden": LABELS[name]} if name in LABELS else {})), expected, rtol=1e-5)
     jpgm.save(model, path)
     jax.tree.map(assert_array_equal, jpgm.load(path), model)
@@ -57,7 +59,7 @@ def test_released_files_open_and_survive_another_round(name, path):
 
 def test_every_model_class_has_a_saved_file():
     saved = {type(jpgm.load(SAVED / f"{name}.safetensors")).__name__ for name in KNOWN}
-    assert saved - {"GaussianDensity"} == {
+    assert saved - {"GaussianDensity", "LDA"} == {
         name for name in jpgm.__all__ if hasattr(getattr(jpgm, name), "mode")
     }
 
