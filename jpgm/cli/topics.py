@@ -29,6 +29,8 @@ _FOR_TEXTS = ("stop_words", "pattern", "min_documents", "max_share")
 
 def read(path: Path, kind: str, vocabulary: Path | None) -> Corpus:
     text = read_text(path, MOST_CORPUS_BYTES)
+    if not text:
+        raise JpgmError(f"{path}: it is empty.")
     if kind == "counts" or (kind == "auto" and (vocabulary or holds_counts(text))):
         return parse_counts(text, path, vocabulary)
     if vocabulary:
