@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jpgm.bridges.compare import compare as compare
     from jpgm.bridges.comparison import Comparison as Comparison
+    from jpgm.bridges.distribution import to_distribution as to_distribution
+    from jpgm.bridges.sites import to_numpyro as to_numpyro
     from jpgm.bridges.unrolling import to_network as to_network
     from jpgm.classifiers.maxent import MaxEnt as MaxEnt
+    from jpgm.core.chunks import Chunks as Chunks
+    from jpgm.core.devices import spread as spread
     from jpgm.core.errors import ImpossibleEvidenceError as ImpossibleEvidenceError
     from jpgm.core.errors import JpgmError as JpgmError
     from jpgm.core.errors import JpgmWarning as JpgmWarning
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
     from jpgm.emissions.multinomial import Multinomial as Multinomial
     from jpgm.emissions.poisson import Poisson as Poisson
     from jpgm.features.text import Tokeniser as Tokeniser
+    from jpgm.io.checkpoints import checkpoints as checkpoints
     from jpgm.io.examples import example as example
     from jpgm.io.models import load as load
     from jpgm.io.models import save as save
@@ -68,8 +73,12 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "bridges.compare": ["compare"],
     "bridges.comparison": ["Comparison"],
+    "bridges.distribution": ["to_distribution"],
+    "bridges.sites": ["to_numpyro"],
     "bridges.unrolling": ["to_network"],
     "classifiers.maxent": ["MaxEnt"],
+    "core.chunks": ["Chunks"],
+    "core.devices": ["spread"],
     "core.errors": ["ImpossibleEvidenceError", "JpgmError", "JpgmWarning", "TooLargeError"],
     "core.ragged": ["Ragged"],
     "core.results": ["Marginals", "SampledMarginals"],
@@ -82,6 +91,7 @@ _PUBLIC = {
     "emissions.multinomial": ["Multinomial"],
     "emissions.poisson": ["Poisson"],
     "features.text": ["Tokeniser"],
+    "io.checkpoints": ["checkpoints"],
     "io.examples": ["example"],
     "io.models": ["load", "save"],
     "io.word_counts": ["read_counts"],

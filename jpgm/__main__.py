@@ -1,5 +1,5 @@
 """`python -m jpgm` is the same as `jpgm`."""
 
-from jpgm.cli.app import main
+from jpgm.cli.app import run
 
-raise SystemExit(main())
+raise SystemExit(run())

@@ -8,10 +8,17 @@ from hypothesis import settings
 
 import jpgm
 
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 matplotlib.use("Agg")
 settings.register_profile("jpgm", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("jpgm")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    """The command, run as a process, must not write to the user's."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +67,21 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Plan as for a GPU with 16 GiB, and still compute on the CPU."""
+
+    class Card:
+        platform, size = "gpu", 2**34
+
+        def memory_stats(self):
+            return {"bytes_limit": self.size}
+
+    card = Card()
+    monkeypatch.setattr("jpgm.core.devices._first_device", lambda: card)
+    monkeypatch.setattr("jpgm.core.devices._memory_of", lambda card: card.memory_stats()["bytes_limit"])
+    jax.clear_caches()
+    yield card
+    jax.clear_caches()

@@ -11,6 +11,7 @@ from jpgm.chain.functions import (
     sample,
     viterbi,
 )
+from jpgm.chain.in_time import parallel_in_time
 
 __all__ = [
     "backward",
@@ -20,6 +21,7 @@ __all__ = [
     "marginals",
     "n_best",
     "pair_marginals",
+    "parallel_in_time",
     "sample",
     "viterbi",
 ]

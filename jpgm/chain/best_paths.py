@@ -1,11 +1,13 @@
 """The best path (Viterbi), and the n best. Their terms add up over a sequence to the paths' scores."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jpgm.chain.in_time import Algebra
 from jpgm.chain.scores import (
     LanesLast,
     PerState,
@@ -14,11 +16,17 @@ from jpgm.chain.scores import (
     per_lane,
     previous,
     scan_chain,
+    scan_in_time,
+    shift_max_to_zero,
     shifted_sum,
     with_lanes_last,
 )
 
 _MOST_UNROLLED = 64
+_BEST = Algebra(
+    product=lambda a, b: shift_max_to_zero((a[..., None] + b[..., None, :, :]).max(axis=-2), (-2, -1))[0],
+    message=lambda carry, product: shift_max_to_zero((carry[..., None] + product).max(axis=1))[0],
+)
 
 
 def best_scores(scores: Scores) -> tuple[LanesLast, PerStep]:
@@ -34,6 +42,18 @@ def best_scores(scores: Scores) -> tuple[LanesLast, PerStep]:
         delta, top = shifted_sum(evidence, arriving, 0)
         return delta, (delta, top)
 
+    def lanes_first(delta: Array, transition: Array, now: tuple[Array, Array]) -> Any:
+        delta, emitted = step(delta.T, jnp.moveaxis(per_lane(transition), 0, -1), (now[0].T, now[1]))
+        return delta.T, (delta.T, emitted[1])
+
+    def matrix(transition: Array, now: tuple[Array, Array]) -> Array:
+        arriving = jnp.where(now[1][:, None, None], scores.initial[None, None], per_lane(transition))
+        return shifted_sum(now[0][:, None], arriving, (-2, -1))[0]
+
+    if scores.is_parallel:
+        inputs, start = (scores.evidence, scores.restart), jnp.zeros_like(scores.evidence[0])
+        delta, tops = scan_in_time(lanes_first, matrix, _BEST, start, scores, scores.transition, inputs)
+        return delta.mT, tops
     evidence, transition = scores.evidence.mT, with_lanes_last(scores.transition)
     return scan_chain(
         step, jnp.zeros_like(evidence[0]), transition, scores.varies, (evidence, scores.restart)
@@ -51,10 +71,11 @@ def viterbi(scores: Scores) -> tuple[Int[Array, "time lane"], PerStep]:
         leaving = jnp.take_along_axis(per_lane(into), state[:, None, None], axis=1, mode="clip")[:, 0]
         return jnp.where(restart[None], 0, leaving.T), state
 
-    inputs = (delta, scores.restart)
-    path = scan_chain(
-        step, jnp.zeros_like(delta[0]), scores.transition.mT, scores.varies, inputs, reverse=True
-    )
+    inputs, start = (delta, scores.restart), jnp.zeros_like(delta[0])
+    if scores.is_parallel:
+        path = _follow_pointers(scores, delta.mT)
+    else:
+        path = scan_chain(step, start, scores.transition.mT, scores.varies, inputs, reverse=True)
     # At a last step the best delta is about 0, or -inf if the sequence is impossible.
     return path, tops + jnp.where(scores.last, delta.max(axis=1), 0)
 
@@ -63,9 +84,23 @@ def trellis(scores: Scores) -> tuple[tuple[PerState, Int[Array, "time lane state
     """Viterbi's delta, as from `best_scores`, and its back pointers psi, which are -1 at a restart."""
     delta, tops = best_scores(scores)
     delta = delta.mT
+    return (delta, jnp.where(scores.restart[..., None], -1, _pointers(scores, delta))), tops
+
+
+def _pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane state"]:
+    """The best state before each. Before a restart, that is the best end of the sequence before."""
     transition = scores.transition if scores.varies else scores.transition[None, None]
-    psi = jnp.argmax(previous(delta)[..., None] + transition, axis=-2)
-    return (delta, jnp.where(scores.restart[..., None], -1, psi)), tops
+    into = jnp.where(scores.restart[..., None, None], 0, transition)
+    return jnp.argmax(previous(delta)[..., None] + into, axis=-2).astype(jnp.int32)
+
+
+def _follow_pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane"]:
+    """Each step maps the next state to its own. Maps compose, and the last ignores what it is given."""
+    maps = jnp.roll(_pointers(scores, delta), -1, axis=0)
+    composed = lax.associative_scan(
+        lambda later, own: jnp.take_along_axis(own, later, -1), maps, reverse=True
+    )
+    return composed[..., 0]
 
 
 def n_best(

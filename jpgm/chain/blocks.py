@@ -1,4 +1,4 @@
-"""A few long sequences, cut into blocks that run side by side.
+"""A few long sequences, cut into blocks that run side by side on a CPU. `in_time` is for accelerators.
 
 A first pass scores every way through each block, from the state before it to its last state. That
 is `states` times the usual work, but fills every lane. A short walk over those matrices then tells
@@ -15,11 +15,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jpgm.chain import best_paths, forward_backward
+from jpgm.chain import best_paths, forward_backward, in_time
 from jpgm.chain.packing import Chunk, as_chunk, most_lanes
 from jpgm.chain.running import Algorithm, Outcome, Scorer, apply_bare, gather, run_bare
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.chain.scores import Scores, shift_max_to_zero
+from jpgm.core.devices import on_cpu, unpinned
 from jpgm.core.layout import Layout
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.ragged import Ragged
@@ -42,6 +43,8 @@ def pays(algorithm: Algorithm, scorer: Scorer, x: Ragged) -> bool:
     transition, longest = scorer.fixed_transition, int(x.lengths.max(initial=0))
     if transition is None or longest < _SHORTEST or is_traced(scorer, x.values):
         return False
+    if not on_cpu() or in_time.CHOICE.get() is not None:
+        return False
     sums = algorithm in (*_FORWARD_ONLY, forward_backward.marginals) and bool(known_to_be_safe(transition))
     padded = x.layout.total + len(x) * _LENGTH
     return (sums or algorithm is best_paths.viterbi) and padded * transition.size < longest * _STEP_COST
@@ -49,7 +52,7 @@ def pays(algorithm: Algorithm, scorer: Scorer, x: Ragged) -> bool:
 
 def run(algorithm: Algorithm, scorer: Scorer, x: Ragged) -> Outcome:
     transition, is_viterbi = np.asarray(scorer.fixed_transition, np.float64), algorithm is best_paths.viterbi
-    chunks, blocks = _cut(x.layout, len(transition))
+    (chunks, blocks), scorer = _cut(x.layout, len(transition)), unpinned(scorer)
 
     first_pass, walk = (_best_passages, _best_edges) if is_viterbi else (_summed_passages, _summed_edges)
     values = [gather(x.values, chunk, np) for chunk in chunks]
@@ -68,7 +71,9 @@ def run(algorithm: Algorithm, scorer: Scorer, x: Ragged) -> Outcome:
 
     def finish(n: int, chunk: Chunk) -> Any:
         own = [side[n] for side in edges]
-        return apply_bare(_between_edges(algorithm), True, scorer, values[n], chunk.restart, None, 0, own)
+        return apply_bare(
+            _between_edges(algorithm), (True, False), scorer, values[n], chunk.restart, None, 0, own
+        )
 
     steps, terms = run_bare(x.layout, chunks, finish)
     return Outcome(steps, terms, x.layout.sums(terms))

@@ -98,6 +98,8 @@ def _surprise(p: Array) -> Array:
 
 
 def _pick(scores: Scores, run: Callable[[Any], Any]) -> Any:
+    if scores.is_parallel:
+        return run(safe)
     if scores.scalable is not None:
         return run(scaled if scores.scalable else safe)
     return lax.cond(

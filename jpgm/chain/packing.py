@@ -3,11 +3,11 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
 from jpgm.core.batching import round_down_to_power_of_two
+from jpgm.core.devices import at_once, count_devices, on_cpu
 from jpgm.core.layout import Layout
 
 # Below this many steps, compiling for another shape costs more than padding does.
@@ -15,7 +15,7 @@ _SMALL = 2**15
 _SHORTEST_LANE = 64
 # On a CPU a chunk is fastest when it fits the cache, as long as its lanes fill the vector registers.
 _CPU_NUMBERS, _FEWEST_LANES = 2**19, 32
-_MOST_CPU_NUMBERS, _MOST_NUMBERS = 2**22, 2**26
+_MOST_CPU_NUMBERS = 2**22
 
 
 class Chunk(NamedTuple):
@@ -29,9 +29,14 @@ def as_chunk(step: Int[np.ndarray, "lane time"], restart: Bool[np.ndarray, "lane
     return Chunk(step.T, np.ascontiguousarray(restart.T))
 
 
-@functools.lru_cache(maxsize=8)
-def pack(layout: Layout, width: int) -> list[Chunk]:
+def pack(layout: Layout, width: int, for_each_device: bool = True) -> list[Chunk]:
     """Pack the longest first. `width` is how many numbers a step needs, which bounds a chunk."""
+    return _pack(layout, width, count_devices() if for_each_device else 1, at_once(1), on_cpu())
+
+
+@functools.lru_cache(maxsize=8)
+def _pack(layout: Layout, width: int, shares: int, *hardware: Any) -> list[Chunk]:
+    """`hardware` only keeps apart the cached results for different devices."""
     order = np.argsort(-layout.lengths, kind="stable")[: np.count_nonzero(layout.lengths)]
     lengths, waiting = layout.lengths[order].tolist(), range(len(order))
     chunks: list[Chunk] = []
@@ -44,6 +49,8 @@ def pack(layout: Layout, width: int) -> list[Chunk]:
         if not (placed and snug and time <= 4 * max(longest, _SHORTEST_LANE)):
             time = _bucket(max(longest, _SHORTEST_LANE), fine=layout.total >= _SMALL or longest > 4096)
             lanes = _count_lanes(min(-(-left // time), len(waiting)), most_lanes(time * width), layout.total)
+            if shares > 1:
+                lanes = min(lanes, _bucket(max(layout.total // (time * shares), 1), fine=True))
             placed, rest, used = _fill(lengths, waiting, time, lanes)
         ranks, slots = np.array(placed).T
         chunks.append(_chunk(layout, order[ranks], slots, time, lanes))
@@ -68,8 +75,8 @@ def _fill(lengths: list[int], waiting: range, time: int, lanes: int) -> tuple[li
 
 
 def most_lanes(numbers_per_lane: int) -> int:
-    if jax.default_backend() != "cpu":
-        return round_down_to_power_of_two(min(_MOST_NUMBERS // numbers_per_lane, 2**14))
+    if not on_cpu():
+        return round_down_to_power_of_two(min(at_once(_CPU_NUMBERS) // numbers_per_lane, 2**14))
     quick = min(max(_CPU_NUMBERS // numbers_per_lane, _FEWEST_LANES), 256)
     return round_down_to_power_of_two(min(quick, _MOST_CPU_NUMBERS // numbers_per_lane))
 

@@ -10,9 +10,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jpgm.chain import in_time
 from jpgm.chain.packing import Chunk, pack
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.chain.scores import Scores
+from jpgm.core.devices import unpinned
 from jpgm.core.layout import Layout
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.ragged import Ragged
@@ -44,11 +46,12 @@ def run(
 ) -> Outcome:
     """Call `algorithm(scores, [key,] *extra)` chunk by chunk. `width` is the numbers it needs for a step."""
     layout, traced = x.layout, is_traced(scorer, x.values, extra, key)
-    scalable = known_to_be_safe(scorer.fixed_transition)
+    known = known_to_be_safe(scorer.fixed_transition), in_time.CHOICE.get()
+    scorer, key = unpinned((scorer, key))
 
     def call(number: int, values: Any, restart: Any) -> Any:
         apply = _apply_traced if traced else apply_bare
-        return apply(algorithm, scalable, scorer, values, restart, key, np.int32(number), extra)
+        return apply(algorithm, known, scorer, values, restart, key, np.int32(number), extra)
 
     if not layout.total:
         nothing = jax.tree.map(lambda leaf: jnp.zeros((1, 1, *leaf.shape[1:]), leaf.dtype), x.values)
@@ -59,7 +62,7 @@ def run(
         )
         results = jax.tree.map(lambda leaf: np.zeros((0, *leaf.shape[2:]), leaf.dtype), shapes)
     elif traced:
-        chunks = pack(layout, width)
+        chunks = pack(layout, width, for_each_device=False)
         results = _unpack_traced(
             layout,
             chunks,
@@ -67,9 +70,9 @@ def run(
         )
     else:
         values = jax.tree.map(np.asarray, x.values)
-        results = run_bare(
-            layout, pack(layout, width), lambda n, chunk: call(n, gather(values, chunk, np), chunk.restart)
-        )
+        # Draws follow the chunks, so those must not follow the devices.
+        chunks = pack(layout, width, for_each_device=key is None)
+        results = run_bare(layout, chunks, lambda n, chunk: call(n, gather(values, chunk, np), chunk.restart))
     steps, terms = results
     return Outcome(steps, terms, layout.sums(terms))
 
@@ -81,7 +84,7 @@ def gather(values: Any, chunk: Chunk, xp: Any) -> Any:
 
 def _apply(
     algorithm: Algorithm,
-    scalable: bool | None,
+    known: tuple[bool | None, bool | None],
     scorer: Scorer,
     values: Any,
     restart: Array,
@@ -90,7 +93,9 @@ def _apply(
     extra: Any,
 ) -> Any:
     keys = () if key is None else (jax.random.fold_in(key, number),)
-    results = algorithm(scorer.scores(values, restart).replace(scalable=scalable), *keys, *extra)
+    results = algorithm(
+        scorer.scores(values, restart).replace(scalable=known[0], parallel=known[1]), *keys, *extra
+    )
     # With lanes first, each sequence is copied out in order.
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), results)
 

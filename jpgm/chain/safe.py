@@ -1,11 +1,23 @@
 """Forward-backward on wide numbers, which lose no state however unlikely it becomes."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from jpgm.chain.scores import PerState, PerStep, Scores, per_lane, previous, scan_chain, shift_max_to_zero
+from jpgm.chain.in_time import Algebra
+from jpgm.chain.scores import (
+    PerState,
+    PerStep,
+    Scores,
+    per_lane,
+    previous,
+    scan_chain,
+    scan_in_time,
+    shift_max_to_zero,
+)
 from jpgm.core import wide
 from jpgm.core.wide import Wide
 
@@ -52,8 +64,10 @@ def messages_forward(scores: Scores) -> tuple[Wide, PerStep]:
         alpha, log_sum = _normalised(wide.multiply(_one_where(now[1], _times(alpha, transition)), now[0]))
         return alpha, (alpha, log_sum)
 
-    inputs = (wide.from_log(evidence), scores.restart)
-    alpha, log_sums = scan_chain(step, _ones(scores), wide.from_log(scores.transition), scores.varies, inputs)
+    def matrix(transition: Wide, now: tuple[Wide, Array]) -> Wide:
+        return wide.multiply(_one_where(now[1], _per_lane(transition)), Wide(*(x[:, None] for x in now[0])))
+
+    alpha, log_sums = _scan(step, matrix, scores, scores.transition, evidence)
     return alpha, log_sums + top
 
 
@@ -66,10 +80,12 @@ def messages_backward(scores: Scores) -> tuple[Wide, PerStep]:
         earlier, log_sum = _normalised(_times(wide.multiply(beta, now[0]), transition))
         return _one_where(now[1], earlier), (beta, log_sum)
 
-    inputs = (wide.from_log(evidence), scores.restart)
-    beta, log_sums = scan_chain(
-        step, _ones(scores), wide.from_log(scores.transition.mT), scores.varies, inputs, reverse=True
-    )
+    def matrix(transition: Wide, now: tuple[Wide, Array]) -> Wide:
+        return _one_where(
+            now[1], wide.multiply(Wide(*(x[:, :, None] for x in now[0])), _per_lane(transition))
+        )
+
+    beta, log_sums = _scan(step, matrix, scores, scores.transition.mT, evidence, reverse=True)
     return beta, jnp.where(scores.restart, 0, log_sums + top)
 
 
@@ -90,11 +106,33 @@ def _ones(scores: Scores) -> Wide:
 
 
 def _one_where(restart: Array, x: Wide) -> Wide:
-    return Wide(jnp.where(restart[:, None], 1, x.mantissa), jnp.where(restart[:, None], 0, x.exponent))
+    restart = restart.reshape(-1, *[1] * (x.mantissa.ndim - 1))
+    return Wide(jnp.where(restart, 1, x.mantissa), jnp.where(restart, 0, x.exponent))
+
+
+def _per_lane(transition: Wide) -> Wide:
+    return Wide(*map(per_lane, transition))
+
+
+def _scan(
+    step: Any, matrix: Any, scores: Scores, transition: Array, evidence: Array, reverse: bool = False
+) -> Any:
+    moves, inputs = wide.from_log(transition), (wide.from_log(evidence), scores.restart)
+    if not scores.is_parallel:
+        return scan_chain(step, _ones(scores), moves, scores.varies, inputs, reverse)
+    algebra = Algebra(_product, lambda carry, product: _normalised(_times(carry, product))[0])
+    return scan_in_time(step, matrix, algebra, _ones(scores), scores, moves, inputs, reverse)
+
+
+def _product(a: Wide, b: Wide) -> Wide:
+    """Up to a power of two, so that the exponents stay whole numbers in float32."""
+    terms = wide.multiply(Wide(*(x[..., None] for x in a)), Wide(*(x[..., None, :, :] for x in b)))
+    mantissa, exponent = (x[..., 0, :] for x in wide.add_along(terms, -2))
+    return Wide(mantissa, shift_max_to_zero(exponent, (-2, -1))[0])
 
 
 def _times(vectors: Wide, transition: Wide) -> Wide:
-    terms = wide.multiply(Wide(*(x[:, :, None] for x in vectors)), Wide(*map(per_lane, transition)))
+    terms = wide.multiply(Wide(*(x[:, :, None] for x in vectors)), _per_lane(transition))
     return Wide(*(x[:, 0] for x in wide.add_along(terms, 1)))
 
 

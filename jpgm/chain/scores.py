@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jpgm.chain import in_time
 from jpgm.core.pytree import Pytree, static
 
 PerStep = Float[Array, "time lane"]
@@ -18,7 +19,8 @@ class Scores(Pytree):
 
     A new sequence begins wherever `restart` is true. A transition that varies has its own time
     and lane axes, and transition[t] leads into step t. `scalable` says whether the scaled recursion
-    is safe, where the host knows; then only one recursion is compiled.
+    is safe, where the host knows; then only one recursion is compiled. `parallel` says whether to
+    be parallel in time, where the user has chosen.
     """
 
     initial: Float[Array, " state"]
@@ -26,6 +28,11 @@ class Scores(Pytree):
     evidence: PerState
     restart: Bool[Array, "time lane"]
     scalable: bool | None = static(default=None)
+    parallel: bool | None = static(default=None)
+
+    @property
+    def is_parallel(self) -> bool:
+        return in_time.pays(*self.evidence.shape) if self.parallel is None else self.parallel
 
     @property
     def varies(self) -> bool:
@@ -55,7 +62,7 @@ def shift_max_to_zero(scores: Float[Array, "..."], axis: int | tuple[int, ...] =
     return scores - top, top.squeeze(axis)
 
 
-def shifted_sum(large: Array, small: Array, axis: int) -> tuple[Array, Array]:
+def shifted_sum(large: Array, small: Array, axis: int | tuple[int, ...]) -> tuple[Array, Array]:
     """Add, less the largest sum. That comes out of the large scores first, lest they swamp the small."""
     top = shift_max_to_zero(large + small, axis)[1]
     return (large - jnp.expand_dims(top, axis)) + small, top
@@ -70,6 +77,32 @@ def scan_chain(
             1
         ]
     return lax.scan(lambda carry, now: step(carry, transition, now), carry, inputs, reverse=reverse)[1]
+
+
+def scan_in_time(
+    step: Any,
+    matrix: Any,
+    algebra: in_time.Algebra,
+    start: Any,
+    scores: Scores,
+    transition: Any,
+    inputs: Any,
+    reverse: bool = False,
+) -> Any:
+    """Like `scan_chain` with lanes first, where a step multiplies by `matrix(transition, inputs)`."""
+
+    def parts(now: tuple[Any, Any]) -> tuple[Any, Any]:
+        return now if scores.varies else (transition, now[1])
+
+    return in_time.scan(
+        lambda carry, now: step(carry, *parts(now)),
+        lambda now: matrix(*parts(now)),
+        algebra,
+        (transition if scores.varies else None, inputs),
+        scores.restart,
+        start,
+        reverse,
+    )
 
 
 def previous(values: Array) -> Array:

@@ -13,6 +13,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.products import times
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import numpy_for
 from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
 from jpgm.features import rows
@@ -99,6 +100,7 @@ class MaxEnt(Pytree, LogLinear):
     def attributes(self) -> tuple[str, ...] | None:
         return self.vocabulary.names if self.vocabulary else None
 
+    @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Array:
         """log P(label | x) for each row."""
         if hidden is None:
@@ -111,10 +113,12 @@ class MaxEnt(Pytree, LogLinear):
         valid = (known >= 0) & (known < self.num_labels)
         return _result(xp.where(known == -1, 0, xp.where(valid, chosen, np.nan)), single)
 
+    @streaming
     def marginals(self, x: Any) -> Float[Array, "*row label"]:
         logs, single = self._log_marginals(x)
         return _result(numpy_for(logs).exp(logs), single)
 
+    @streaming
     def mode(self, x: Any) -> Any:
         """The most probable label of each row. Under a trace, an id stands for a name."""
         logs, single = self._log_marginals(x)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from jpgm.core.devices import at_once, count_devices
 from jpgm.core.products import times
 from jpgm.core.pytree import Pytree
 from jpgm.core.sparse import Sparse
@@ -34,13 +35,13 @@ class LabelledRows:
         self.features, self._known, self._weight = {"weights": x}, known, weight
         self.count, self.size = len(known), float(weight.sum(dtype=float))
         numbers = (x.rows.total if isinstance(x, Sparse) else x.size) // self.count + num_labels
-        self._most_rows = max(_NUMBERS_AT_ONCE // numbers, _FEWEST_ROWS)
+        self._most_rows = max(at_once(_NUMBERS_AT_ONCE) // numbers, _FEWEST_ROWS)
 
     def outputs(self, table: str) -> np.ndarray:
         return self._known
 
     def chunks(self, chosen: np.ndarray, counted: np.ndarray | None = None) -> Iterator[Chunk]:
-        count = -(-len(chosen) // self._most_rows)
+        count = max(-(-len(chosen) // self._most_rows), min(count_devices(), len(chosen)))
         padded = np.append(chosen, np.full(-len(chosen) % (16 * count), -1))
         for rows in padded.reshape(count, -1):
             weight = np.where(rows >= 0, self._weight[rows], 0)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from jpgm.cli import convert, tagger_app, topics_app
+from jpgm.cli.cache import use_compilation_cache
 from jpgm.cli.outputs import check_output
 from jpgm.core.errors import JpgmError
 
@@ -144,6 +145,12 @@ def learn(
 
 
 app.command()(convert.convert)
+
+
+def run() -> int:
+    """The command as a process of its own."""
+    use_compilation_cache()
+    return main()
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -1,6 +1,7 @@
 """Fitting, printing and applying a topic model."""
 
 import contextlib
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,11 @@ def read(path: Path, kind: str, vocabulary: Path | None) -> Corpus:
         return parse_counts(text, path, vocabulary)
     if vocabulary:
         raise JpgmError("--vocabulary names the words of a file of counts, and this is read as text.")
+    cells = re.findall(r"[^\s,;]+", text[: 2**16])
+    if kind == "auto" and 2 * sum(map(str.isdigit, cells)) > len(cells):
+        raise JpgmError(
+            f"{path}: it is mostly numbers, but not LDA-C or UCI counts; if it is text, add --format text."
+        )
     lines = LINE_BREAK.split(text)
     return lines if lines[-1] else lines[:-1]
 
@@ -57,7 +63,7 @@ def fit(
     key = jax.random.key(seed)
     try:
         if start:
-            found = open_model(start).refit(key, corpus, **schedule)
+            found = _for_texts(open_model(start)).refit(key, corpus, **schedule)
         else:
             found = LDA.fit(key, corpus, **_fit_options(corpus, settings), **schedule)
     except FitInterrupted as interrupted:
@@ -80,7 +86,7 @@ def show(model: LDA, words: int) -> None:
 
 
 def infer(model: LDA, corpus: Corpus, output: Path | None, sweeps: int, seed: int) -> None:
-    counts = model.encode(corpus)
+    counts = _for_texts(model).encode(corpus)
     found, lengths = model.marginals(counts, key=jax.random.key(seed), num_sweeps=sweeps), counts.sum(axis=1)
     with write_whole(output) if output else contextlib.nullcontext(sys.stdout) as file:
         topics = [f"topic {topic}" for topic in range(model.num_topics)]
@@ -95,13 +101,18 @@ def infer(model: LDA, corpus: Corpus, output: Path | None, sweeps: int, seed: in
         print_warning(f"the chains disagree on these documents, so raise --sweeps: {listing(unsettled)}.")
 
 
+def _for_texts(model: LDA) -> LDA:
+    """A model that learnt from counts or lists has no tokeniser of its own."""
+    lowercase = all(word == word.lower() for word in model.words or ())
+    return model.replace(tokeniser=model.tokeniser or Tokeniser(lowercase=lowercase))
+
+
 def _fit_options(corpus: Corpus, settings: dict[str, Any]) -> dict[str, Any]:
     if isinstance(corpus, WordCounts) and (extra := [name for name in _FOR_TEXTS if name in settings]):
         raise JpgmError(f"--{extra[0].replace('_', '-')} is for texts, and the file holds counts.")
     options = dict(settings)
     stop_words = options.pop("stop_words", ())
     if stop_words and stop_words.lower() != "english":
-        # Cut like the texts, so that "don't" drops what a text's "don't" becomes.
-        stop_words = Tokeniser(options.get("pattern"))(read_text(Path(stop_words), _MOST_STOP_WORD_BYTES))
+        stop_words = read_text(Path(stop_words), _MOST_STOP_WORD_BYTES).split()
     tokeniser = Tokeniser(options.pop("pattern", None), stop_words=stop_words)
     return {"num_topics": options.pop("topics", 20), "tokeniser": tokeniser, **options}

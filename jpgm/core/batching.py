@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jpgm.core.devices import unpinned
 from jpgm.core.parallel import in_parallel
 from jpgm.core.tracing import is_traced
 
@@ -43,7 +44,7 @@ def map_chunks(
         results = lax.map(functools.partial(function, shared), chunks)
         return jax.tree.map(lambda x: _join(x)[:count], results)
 
-    rows = jax.tree.map(np.asarray, rows)
+    rows, shared = jax.tree.map(np.asarray, rows), unpinned(shared)
     size = rows_per_call(count, lanes, chunks_per_call, workers)
 
     def call(start: int) -> Any:
@@ -74,7 +75,7 @@ def sum_chunks(
 
     Padding has the weight 0. A bare call adds up the calls' sums in float64.
     """
-    count, traced = len(weights), is_traced(shared, rows)
+    count, traced, shared = len(weights), is_traced(shared, rows), unpinned(shared)
     size = rows_per_call(count, lanes, chunks_per_call, workers)
 
     def call(start: int) -> tuple[Any, Any]:
@@ -93,10 +94,10 @@ def sum_chunks(
     return total, (jnp if traced else np).concatenate(values)
 
 
-def add_up(trees: Iterable[Any]) -> Any:
-    """In float64, on the host."""
+def add_up(trees: Iterable[Any], empty: Any = None) -> Any:
+    """In float64, on the host. No trees at all give `empty`."""
     wide = (jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), tree) for tree in trees)
-    return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), wide)
+    return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), wide, next(wide, empty))
 
 
 def rows_per_call(count: int, lanes: int, chunks_per_call: int, workers: int) -> int:

@@ -1,9 +1,13 @@
 """The errors jpgm raises, and the wording they share."""
 
+import contextlib
+import contextvars
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+_PLACE = contextvars.ContextVar("place", default="")
 
 
 class JpgmError(ValueError):
@@ -32,6 +36,10 @@ class ForbiddenMoveError(ImpossibleEvidenceError):
         return f"labels: sentence {self.sequence} moves {self.move} at step {self.step}, which is forbidden."
 
 
+class NoDataError(JpgmError):
+    """Data with nothing to learn from. Among other chunks, it is skipped."""
+
+
 class TooLargeError(JpgmError):
     """A job that would need more memory than it is allowed."""
 
@@ -45,7 +53,21 @@ def warn(message: str) -> None:
     level = 0
     while sys._getframe(level).f_globals.get("__name__", "").startswith("jpgm."):
         level += 1
-    warnings.warn(message, JpgmWarning, stacklevel=level + 1)
+    warnings.warn(_PLACE.get() + message, JpgmWarning, stacklevel=level + 1)
+
+
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say which part of the data the block's errors and warnings count their rows in."""
+    token = _PLACE.set(f"{place}, ")
+    try:
+        yield
+    except JpgmError as error:
+        if isinstance(error.args[0], str):
+            error.args = (f"{place}, {error.args[0]}", *error.args[1:])
+        raise
+    finally:
+        _PLACE.reset(token)
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

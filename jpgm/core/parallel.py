@@ -1,6 +1,11 @@
-"""Keeping every CPU core busy with compiled calls. A loop inside one call mostly runs on one core."""
+"""Keeping every CPU core, or every device of a mesh, busy with compiled calls.
+
+A loop inside one call mostly runs on one core.
+"""
 
 import collections
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +13,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from jpgm.core.devices import count_devices, device_for, on_cpu
 from jpgm.core.progress import progress
 
 Result = TypeVar("Result")
@@ -22,30 +28,43 @@ ONE_CORE: dict[str, Any] = {
 
 
 def count_workers() -> int:
-    return min(os.cpu_count() or 1, _MOST_WORKERS) if jax.default_backend() == "cpu" else 1
+    return min(os.cpu_count() or 1, _MOST_WORKERS) if on_cpu() and count_devices() == 1 else count_devices()
 
 
 def in_parallel(
     function: Callable[[Any], Result], items: Sequence[Any], workers: int, label: str | None = None
 ) -> Iterator[Result]:
-    """Like `map`, with a progress bar if there is a label. `function` must wait for its own results."""
+    """Like `map`, with a progress bar if there is a label. `function` must wait for its own results.
+
+    Under `spread`, item i always goes to the same device, so that what it keeps there stays near.
+    """
     shown = items if label is None else progress(items, label)
     if min(workers, len(items)) <= 1:
         yield from map(function, shown)
         return
-    with ThreadPoolExecutor(workers) as pool:
+    with contextlib.ExitStack() as stack:
+        devices = count_devices()
+        pools = [stack.enter_context(ThreadPoolExecutor(max(workers // devices, 1))) for _ in range(devices)]
         # A setting such as `with jax.enable_x64()` holds in the caller's thread alone.
-        if pool.submit(_settings).result() != _settings():
-            yield from map(function, shown)
-            return
+        can_overlap = pools[0].submit(_settings).result() == _settings()
         running: collections.deque[Future[Result]] = collections.deque()
-        for item in shown:
-            running.append(pool.submit(function, item))
+        for index, item in enumerate(shown):
+            with device_for(index):
+                call = functools.partial(_on, jax.default_device.value, function, item)
+            if not can_overlap:
+                yield call()
+                continue
+            running.append(pools[index % devices].submit(call))
             if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
 
 
+def _on(device: Any, function: Callable[[Any], Result], item: Any) -> Result:
+    with jax.default_device(device):
+        return function(item)
+
+
 def _settings() -> dict[str, Any]:
-    return jax.config.values
+    return jax.config.values | {"jax_default_device": None}

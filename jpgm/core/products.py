@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core.batching import map_chunks, round_down_to_power_of_two
+from jpgm.core.devices import at_once, lanes_for
 from jpgm.core.layout import Layout
 from jpgm.core.parallel import count_workers
 from jpgm.core.sparse import Sparse
@@ -118,7 +119,8 @@ def _dense(weights: Weights, rows: Array) -> Array:
 def _in_chunks(function: Any, weights: Weights, rows: Any) -> Any:
     first = rows[0] if isinstance(rows, tuple) else rows
     width = max(math.prod(first.shape[1:]), math.prod(weights.shape[1:]), 1)
-    lanes = max(min(round_down_to_power_of_two(_NUMBERS_AT_ONCE // width), 512), 16)
+    most = max(min(round_down_to_power_of_two(at_once(_NUMBERS_AT_ONCE) // width), at_once(512)), 16)
+    lanes = lanes_for(len(first), most)
     return map_chunks(function, weights, rows, lanes, 1 if len(first) <= 4 * lanes else 16, count_workers())
 
 

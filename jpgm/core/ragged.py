@@ -98,6 +98,8 @@ def as_steps(where: str, sequence: Any) -> Any:
     else:
         try:
             array = np.asarray(list(sequence) if isinstance(sequence, str) else sequence)
+        except JpgmError:
+            raise
         except ValueError:
             raise JpgmError(
                 f"{where}: its parts have different lengths; a batch is a jpgm.Ragged.from_list(...)."

@@ -36,6 +36,8 @@ class Emission(Pytree):
     # Whether `encode` takes SciPy's compressed rows, or a DataFrame, as they are.
     takes_sparse: ClassVar[bool] = False
     takes_frames: ClassVar[bool] = False
+    # Whether observations are whole numbers.
+    is_discrete: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         # A list would be a pytree of single numbers.

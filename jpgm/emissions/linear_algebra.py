@@ -15,6 +15,8 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
+from jpgm.core.devices import on_cpu
+
 Factors = Float[Array, "state dim dim"]
 
 
@@ -56,6 +58,4 @@ def triangular(root: Float[Array, "state dim column"]) -> Factors:
 
 def one_at_a_time(decompose: Callable[[Array], Any], matrices: Factors) -> Any:
     # The lambda hides default arguments, which `sequential_vmap` would trace.
-    return jax.vmap(
-        sequential_vmap(lambda one: decompose(one)) if jax.default_backend() == "cpu" else decompose
-    )(matrices)
+    return jax.vmap(sequential_vmap(lambda one: decompose(one)) if on_cpu() else decompose)(matrices)

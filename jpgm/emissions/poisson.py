@@ -1,7 +1,7 @@
 """Counts."""
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ class Poisson(Emission):
     """P(k | state) = rate^k exp(-rate) / k!, with one rate for each state."""
 
     rate: Float[Array, " state"]
+
+    is_discrete: ClassVar[bool] = True
 
     def __init__(self, rate: Any) -> None:
         rate = as_numbers("rate", rate)

@@ -15,6 +15,7 @@ class Tabular(Emission):
     log_probs: Array
 
     prior_follows_data: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = True
 
     @property
     def probs(self) -> Any:

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import wide
 from jpgm.core.batching import ChunkFunction, map_chunks, round_up_to_power_of_two, sum_chunks
+from jpgm.core.devices import count_devices, lanes_for
 from jpgm.core.parallel import count_workers
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, to_device
@@ -132,7 +133,7 @@ def _plan(
     """The program, its lanes, the chunks in one call, and the calls that may run at once."""
     row_bytes = 2 * problem.log_entries.dtype.itemsize
     recipe = recipes.affordable_recipe(query, row_bytes, problem.max_bytes)
-    lanes = recipes.choose_lanes(recipe.rows, row_bytes, problem.max_bytes)
+    lanes = lanes_for(count, recipes.choose_lanes(recipe.rows, row_bytes, problem.max_bytes))
     while drawing and lanes > 1 and lanes * outputs > _DRAWN_AT_ONCE:
         lanes //= 2
     # A few lanes cost nearly as much as sixteen.
@@ -144,7 +145,7 @@ def _plan(
     )
     program = _program(query, lanes, row_bytes, problem.max_bytes)
     affordable = problem.max_bytes // (2 * lanes * recipe.rows * row_bytes)
-    workers = max(min(count_workers(), affordable, count * recipe.rows // _WORTH_A_THREAD), 1)
+    workers = max(min(count_workers(), affordable, count * recipe.rows // _WORTH_A_THREAD), count_devices())
     return program, lanes, 1 if count == 1 else chunks_per_call, workers
 
 

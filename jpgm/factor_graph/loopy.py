@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jpgm.core.batching import map_chunks, round_down_to_power_of_two
+from jpgm.core.devices import at_once, count_devices, lanes_for
 from jpgm.core.parallel import count_workers
 from jpgm.core.probabilities import safe_log
 from jpgm.core.pytree import Pytree, static
@@ -87,12 +88,12 @@ def propagate(loopy: Loopy, evidence: Evidence, numbers: int, max_bytes: int) ->
     count = len(evidence.states)
     affordable = max(max_bytes // (numbers * loopy.groups[0].tables.dtype.itemsize), 1)
     # A chunk runs until its slowest case settles, so on a CPU it is no wider than the vectors need.
-    wanted = min(max(_IN_CACHE // numbers, 32), 64) if jax.default_backend() == "cpu" else 4096
+    wanted = lanes_for(count, min(max(at_once(_IN_CACHE) // numbers, 32), at_once(64)))
     # A large graph fills the vectors by itself.
-    alone = count == 1 or numbers > 16 * _IN_CACHE
+    alone = count == 1 or numbers > 16 * at_once(_IN_CACHE)
     lanes = 1 if alone else round_down_to_power_of_two(min(wanted, affordable))
     chunks_per_call = 1 if alone else max(min(_ROWS_AT_ONCE, 64 * _IN_CACHE // numbers) // lanes, 1)
-    workers = max(min(count_workers(), affordable // lanes), 1)
+    workers = max(min(count_workers(), affordable // lanes), count_devices())
     return map_chunks(_propagate, loopy, evidence, lanes, chunks_per_call, workers)
 
 

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-import jax
-
 from jpgm.core.batching import round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.core.devices import at_once, on_cpu
 from jpgm.core.errors import TooLargeError, format_bytes
 from jpgm.factor_graph import stages, tiling
 from jpgm.factor_graph.circuit import ONE, Circuit, Table
@@ -72,16 +71,14 @@ def input_sizes(circuit: Circuit) -> list[int]:
 
 def choose_lanes(rows: int, row_bytes: int, max_bytes: int) -> int:
     """How many cases to run side by side: on a CPU, enough to fill its vectors while staying in cache."""
-    on_cpu = jax.default_backend() == "cpu"
-    wanted = min(max(2**22 // (rows * row_bytes), 16), 128) if on_cpu else 4096
+    wanted = min(max(at_once(2**22) // (rows * row_bytes), 16), at_once(128))
     return round_down_to_power_of_two(min(wanted, min(max_bytes, 2**31) // (rows * row_bytes)))
 
 
 def choose_height(work: Sequence[stages.Stage], rows: int, lanes: int) -> int:
     """Rows a tile: few enough that the tiles are mostly full and a tile's operands stay in cache."""
     # On a CPU, XLA spreads a tile of over 4,096 values across threads, which only pays from main memory.
-    on_cpu = jax.default_backend() == "cpu"
-    largest = (2**12 if rows * lanes < 2**22 else 2**15) if on_cpu else 2**22
+    largest = (2**12 if rows * lanes < 2**22 else 2**15) if on_cpu() else 2**22
     return min(round_up_to_power_of_two(rows // (2 * tiling.depth(work))), max(largest // lanes, 1), 2**15)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array
-from jpgm.core.errors import JpgmError, listing
+from jpgm.core.errors import JpgmError, NoDataError, listing
 from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.tracing import float_dtype
 from jpgm.core.variables import as_names
@@ -73,7 +73,7 @@ def check_sample_weight(sample_weight: Any, count: int) -> Float[np.ndarray, " r
     if shares.shape != (count,) or not (np.isfinite(shares) & (shares >= 0)).all():
         raise JpgmError(f"sample_weight: expected {count} finite numbers, none of them negative.")
     if not shares.any():
-        raise JpgmError("x: there is no row, or none with any weight.")
+        raise NoDataError("x: there is no row, or none with any weight.")
     if not 1 / _WEIGHT_RANGE <= shares.max() <= _WEIGHT_RANGE:
         raise JpgmError(f"sample_weight: the largest is {shares.max():g}; scale them nearer to 1.")
     return shares.astype(float_dtype())

@@ -45,7 +45,10 @@ class Tokeniser(Pytree):
         vars(self).update(
             pattern=pattern, lowercase=bool(lowercase), min_count=check_count("min_count", min_count)
         )
-        vars(self).update(stop_words=tuple(sorted(set(map(self._normalised, words)))))
+        # Cut like a text, so that "don't" drops what a text's "don't" becomes.
+        whole = set(map(self._normalised, words))
+        parts = {part for word in whole for part in re.findall(pattern or _any_word(), word)}
+        vars(self).update(stop_words=tuple(sorted((whole | parts) - {""})))
 
     def __call__(self, text: str) -> list[str]:
         words = re.findall(self.pattern or _any_word(), self._normalised(text))

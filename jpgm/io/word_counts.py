@@ -35,10 +35,10 @@ def read_counts(path: str | os.PathLike[str], vocabulary: str | os.PathLike[str]
 
 
 def holds_counts(text: str) -> bool:
-    """Whether most of the first lines are nothing but numbers."""
+    """Whether half or more of the first lines are nothing but numbers."""
     lines = _FILLED_LINE.finditer(_plain(text[: 2**20]))
     are_numbers = [bool(_FIRST_NUMBERS.match(line[0])) for line in itertools.islice(lines, _LINES_JUDGED)]
-    return 2 * sum(are_numbers) > len(are_numbers)
+    return 2 * sum(are_numbers) >= len(are_numbers) > 0
 
 
 def parse_counts(text: str, path: Path, vocabulary: Path | None) -> WordCounts:

@@ -6,11 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jpgm.core import processes
 from jpgm.core.checks import check_count
 from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.progress import progress
+from jpgm.learning import checkpoints, pooling
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record, check_not_negative
-from jpgm.learning.task import Task, task_for
+from jpgm.learning.task import Task
 
 MAX_ITERATIONS = 1000
 TOLERANCE = 1e-8
@@ -31,11 +33,12 @@ def fit_em(
 ) -> Fit[Model]:
     """Improve a model by expectation maximisation, which for a chain is Baum-Welch.
 
-    `prior` is a `Prior` for a chain, and a `Dirichlet` or `BDeu` for a Bayesian network.
+    `x` may be `Chunks` or a memory-mapped array. `prior` is a `Prior` for a chain, and a
+    `Dirichlet` or `BDeu` for a Bayesian network.
     The `options` of a Mixture or NaiveBayes are `sample_weight`, `smoothing` and `hard`.
     It has converged when ten iterations gain less than `tolerance` each, for each observation.
     """
-    task = task_for(model, "em_task", x, hidden=hidden, prior=prior, frozen=frozen, **options)
+    task = pooling.em_task(model, x, {"hidden": hidden, "prior": prior, "frozen": frozen, **options})
     return run_em(task, [model], max_iterations, tolerance)[0]
 
 
@@ -43,6 +46,8 @@ def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: fl
     """Run every start in one batch, until each has converged or failed."""
     max_iterations = check_count("max_iterations", max_iterations, least=0)
     check_not_negative("tolerance", tolerance)
+    if not task.is_pooled:
+        processes.check_alone()
     records = [Record(task.size) for _ in starts]
     converged: dict[int, bool] = {}
     models = stack([task.begin(start) for start in starts])
@@ -55,9 +60,13 @@ def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: fl
             converged.get(index, False),
         )
 
+    def best() -> Fit[Any]:
+        return fit(int(np.argmax([record.history[-1] for record in records])))
+
     try:
         for iteration in progress(range(max_iterations + 1), "fitting"):
-            objectives, statistics = task.expect(models)
+            likelihoods, statistics = task.tally(models)
+            objectives = likelihoods + task.log_prior(models)
             if iteration == 0 and not np.isfinite(objectives).any():
                 raise ImpossibleEvidenceError(
                     "x: it has probability zero under the starting model; `log_prob` shows where."
@@ -70,13 +79,14 @@ def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: fl
                     converged[index] = False
                 elif record.has_stalled(task.window, tolerance * task.scale(objective)):
                     converged[index] = True
+            checkpoints.offer(iteration, lambda: best().model)
             if len(converged) == len(records) or iteration == max_iterations:
                 break
             models = task.maximise(models, statistics)
     except KeyboardInterrupt:
         if not all(record.history for record in records):
             raise
-        raise FitInterrupted(fit(int(np.argmax([record.history[-1] for record in records])))) from None
+        raise FitInterrupted(best()) from None
     return list(map(fit, range(len(records))))
 
 

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from jpgm.core import processes
 from jpgm.core.checks import check_count
+from jpgm.core.chunks import Chunks
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.progress import progress
+from jpgm.learning import checkpoints
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record, check_not_negative
 from jpgm.learning.task import Point, Problem, Vector, task_for
@@ -38,7 +41,9 @@ def fit_gradient(
 
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
-    problem = task_for(model, "gradient_problem", x, hidden=hidden, **options)
+    if isinstance(x, Chunks):
+        raise x.refusal()
+    problem = task_for(processes.same_start(model), "gradient_problem", x, hidden=hidden, **options)
     if optimizer is None and problem.minibatches:
         raise JpgmError(
             "batch_size: L-BFGS needs all the data; also pass an optimizer such as optax.adam(0.01)."
@@ -69,7 +74,7 @@ def follow(
         return Fit(problem.model(early.position), history, converged, np.array(early.scores))
 
     try:
-        for _ in progress(range(max_iterations + 1), "fitting"):
+        for iteration in progress(range(max_iterations + 1), "fitting"):
             point = next(points, None)
             if point is None:
                 return fit(is_flat())
@@ -79,6 +84,7 @@ def follow(
                 break
             record.add(-point.loss, point)
             out_of_patience = early.add(record.best.position)
+            checkpoints.offer(iteration, lambda: fit(False).model)
             if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat):
                 return fit(True)
             if record.has_stalled(_PATIENCE, least_gain()):

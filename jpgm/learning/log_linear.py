@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core import processes
 from jpgm.core.checks import check_count, host_generator
 from jpgm.core.errors import JpgmError
 from jpgm.core.sparse import Sparse
@@ -105,10 +106,11 @@ class LogLinearProblem(Problem):
             )
         if hidden is None:
             raise JpgmError("hidden: fitting this model needs the labels.")
-        self._origin, self.examples = model, _labelled(model.examples(x, hidden, sample_weight))
-        self.size, self.patience = self.examples.size, check_count("patience", patience)
+        with processes.together():
+            self._origin, self.examples = model, _labelled(model.examples(x, hidden, sample_weight))
+        self.size, self.patience = processes.total(self.examples.size), check_count("patience", patience)
         self.features = _without_empty_slots(self.examples.features)
-        self.weights = FreeWeights(model.tables, self._free(pairs))
+        self.weights = FreeWeights(model.tables, processes.greatest(self._free(pairs)))
         penalised = self.weights.by_feature(lambda name: name != UNPENALISED)
         unit = 1 / np.maximum(self.weights.by_feature(self._typical_size), min(l2, 1) ** 0.5 * penalised)
         self.penalty = jax.device_put(_Penalty(unit, l1 * penalised if l1 else None, l2 * penalised))
@@ -117,7 +119,11 @@ class LogLinearProblem(Problem):
         groups = [np.arange(self.examples.count)]
         if batch_size is not None:
             rng = host_generator(key)
-            count = -(-self.examples.count // check_count("batch_size", batch_size))
+            count = -(-processes.total(self.examples.count) // check_count("batch_size", batch_size))
+            if count > processes.least(self.examples.count):
+                raise JpgmError(
+                    "batch_size: it is too small for every process to give each batch an example."
+                )
             groups = np.array_split(rng.permutation(self.examples.count), count)
         batches = build_parts(self.weights, self.features, map(self.examples.chunks, groups))
         self.parts = [part for batch in batches for part in batch]
@@ -146,7 +152,7 @@ class LogLinearProblem(Problem):
         )
         known = weights if has_tracers(weights) else np.asarray(weights)
         tables = {name: known[self.weights.spans[name]].reshape(self.weights.shapes[name]) for name in shared}
-        return add_up((examples or self.examples).head(tables), weights, parts, mix)
+        return processes.total(add_up((examples or self.examples).head(tables), weights, parts, mix))
 
     def _evaluate(self, parts: Sequence[Part], scale: float, position: Vector) -> tuple[Any, Vector]:
         loss, slope = self.counts(position, parts, GRADIENT)

@@ -16,6 +16,7 @@ from jax import Array
 from jaxtyping import Int
 
 from jpgm.core.batching import round_up_to_power_of_two
+from jpgm.core.devices import device_for
 from jpgm.core.layout import Layout
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.products import Slotted, count_slots, product, to_slots, transposed_product
@@ -108,10 +109,15 @@ def build_parts(
         for name in weights.shapes
     }
     parts = (
-        Part({name: own[index] for name, own in tables.items()}, jax.device_put(batch))
+        Part({name: own[index] for name, own in tables.items()}, batch)
         for index, (_, batch) in enumerate(chunks)
     )
-    return [[next(parts) for _ in group] for group in listed]
+
+    def placed(index: int) -> Part:
+        with device_for(index):
+            return jax.device_put(next(parts))
+
+    return [list(map(placed, range(len(group)))) for group in listed]
 
 
 def add_up(head: Head, weights: Vector, parts: Sequence[Part], mix: Mix) -> tuple[Any, Vector]:
@@ -153,10 +159,7 @@ def _add(total: Vector, sources: dict[str, Array], counts: dict[str, Vector]) ->
 
 def _whole_tables(weights: FreeWeights, name: str, x: Any, chunks: list[np.ndarray]) -> list[Any]:
     source = jax.device_put(np.arange(weights.spans[name].start, weights.spans[name].stop, dtype=np.int32))
-    return [
-        WholeTable(source, None if x is None else jax.device_put(x[rows]), weights.shapes[name])
-        for rows in chunks
-    ]
+    return [WholeTable(source, None if x is None else x[rows], weights.shapes[name]) for rows in chunks]
 
 
 def _sparse_tables(weights: FreeWeights, name: str, x: Any, chunks: list[np.ndarray]) -> list[Any]:
@@ -188,7 +191,7 @@ def _sparse_tables(weights: FreeWeights, name: str, x: Any, chunks: list[np.ndar
             _padded(index.astype(np.int32), count - len(index), past)
             for index, past in ((source, weights.size), (place, height * stride))
         )
-        tables.append(jax.device_put(LocalTable(source, place, features, (height, stride), tuple(outputs))))
+        tables.append(LocalTable(source, place, features, (height, stride), tuple(outputs)))
     return tables
 
 

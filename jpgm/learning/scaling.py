@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jpgm.core import processes
 from jpgm.core.errors import JpgmError
 from jpgm.core.sparse import Sparse
 from jpgm.learning.em import TOLERANCE
@@ -42,6 +43,7 @@ def fit_iis(
     tolerance: float = TOLERANCE,
 ) -> Fit[Model]:
     """Improve a MaxEnt or a CRF by iterative scaling. It needs every label, and no negative feature."""
+    processes.check_alone("iterative scaling")
     problem = task_for(model, "scaling_problem", x, hidden=hidden, l2=l2, sample_weight=sample_weight)
     for features in problem.features.values():
         least = np.min(features.values if isinstance(features, Sparse) else features, initial=0)

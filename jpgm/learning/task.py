@@ -1,13 +1,16 @@
 """What a model hands to the drivers."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jpgm.core.devices import unpinned
 from jpgm.core.errors import JpgmError
 
 Vector = Float[Array, " parameter"]
@@ -22,10 +25,19 @@ class Task:
     window: int = 10
     # With -1, a fit's history shows the objective as a loss.
     sign: int = 1
+    # Whether it takes in the data of every process.
+    is_pooled: bool = False
 
-    def expect(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
-        """Each model's objective, and its expected sufficient statistics."""
+    def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
+        """Each model's log-likelihood, and its expected sufficient statistics. Both add up over data."""
         raise NotImplementedError
+
+    def log_prior(self, models: Any) -> Any:
+        """The rest of each model's objective."""
+        return 0.0
+
+    def belong_to(self, size: float) -> None:
+        """Learn that the data is part of `size` observations."""
 
     def maximise(self, models: Any, statistics: Any) -> Any:
         raise NotImplementedError
@@ -72,11 +84,20 @@ class Problem:
         raise NotImplementedError
 
 
+def least(models: Iterable[Any]) -> Any:
+    """Models begun on different parts of the data differ in their floors. The lowest serve all parts."""
+    return jax.device_put(functools.reduce(functools.partial(jax.tree.map, np.minimum), models))
+
+
+def in_float_of(like: Array, statistics: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(like.dtype), statistics)
+
+
 def task_for(model: Any, hook: str, x: Any, **options: Any) -> Any:
     if not hasattr(model, hook):
         raise JpgmError(f"model: a {type(model).__name__} cannot be fitted this way.")
     try:
-        return getattr(model, hook)(x, **options)
+        return getattr(unpinned(model), hook)(x, **options)
     except TypeError as error:
         if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
             raise JpgmError(f"{unknown[1]}: fitting a {type(model).__name__} has no such option.") from error

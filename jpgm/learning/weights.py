@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jpgm.core import processes
 from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype
 
@@ -64,4 +65,5 @@ def typical_sizes(x: Any, width: int) -> Float[np.ndarray, " feature"]:
     else:
         x = x.reshape(-1, width)
         squares, counts = np.einsum("rf,rf->f", x, x, dtype=float), np.count_nonzero(x, axis=0)
+    squares, counts = processes.total((squares, counts))
     return np.where(squares > 0, np.sqrt(squares / np.maximum(counts, 1)), 1)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Int, PRNGKeyArray
 
+from jpgm.core.devices import count_devices, on_cpu, unpinned
 from jpgm.core.parallel import count_workers, in_parallel
 from jpgm.core.progress import progress
 from jpgm.mcmc.diagnostics import Estimate, summarise
@@ -28,8 +29,9 @@ class Chains:
         site: Int[np.ndarray, " indicator"],
         value: Int[np.ndarray, " indicator"],
     ) -> None:
-        # Each group can have a core. Their number is fixed, so that the draws do not depend on the cores.
-        count = 2 if jax.default_backend() == "cpu" and len(positions) % 2 == 0 else 1
+        # Each group can have a device, or a core. The draws depend on the groups, so the cores have no say.
+        wanted, (step, key) = max(count_devices(), 2 if on_cpu() else 1), unpinned((step, key))
+        count = max(n for n in range(1, wanted + 1) if len(positions) % n == 0)
         parts = jax.device_put(np.split(np.asarray(positions), count))
         self.step, self._groups = step, list(zip(jax.random.split(key, count), parts, strict=True))
         self._indicators = jax.device_put((site, value))

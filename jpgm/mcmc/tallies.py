@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Int, PRNGKeyArray, UInt8
 
+from jpgm.core.devices import at_once, count_devices, unpinned
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.mcmc.diagnostics import Estimate, moments, summarise_moments
 from jpgm.mcmc.draws import fast_keys
@@ -41,8 +42,9 @@ class Tallies:
         value: Int[np.ndarray, " indicator"],
     ) -> None:
         chains, sites = positions.shape
-        most = _SITES_AT_ONCE if jax.default_backend() == "cpu" else 256 * _SITES_AT_ONCE
-        size = max(n for n in range(1, chains // 2 + 1) if chains % n == 0 and (n == 1 or n * sites <= most))
+        most = min(at_once(_SITES_AT_ONCE) // sites, chains // max(count_devices(), 2))
+        size = max(n for n in range(1, max(most, 1) + 1) if chains % n == 0)
+        sampler, key = unpinned((sampler, key))
         self._sampler, self._num_values = sampler, int(value.max()) + 1
         self._indicators = value.astype(np.int64) * sites + site
         self._keys = list(fast_keys(key, (chains // size, size)))

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core import probabilities
+from jpgm.core import probabilities, processes
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.pytree import Pytree
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.core.vocabulary import Vocabulary, to_ids, to_names
 from jpgm.emissions.base import Emission
@@ -73,20 +74,24 @@ class Components(Pytree):
         table = self._table(x)
         return Encoded(table.encoded(self.emission.encode), len(table))
 
+    @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Float[Array, "*row"]:
         """log P(x) for each row; with `hidden`, log P(x and that label)."""
         table = self._table(x, hidden)
         return as_result(self._each_row(scoring.log_prob, table), table)
 
+    @streaming
     def log_marginals(self, x: Any) -> Float[Array, "*row component"]:
         return as_result(*self._log_marginals(x))
 
+    @streaming
     def marginals(self, x: Any) -> Float[Array, "*row component"]:
         """P(label | x) for each row: a mixture's responsibilities."""
         logs, table = self._log_marginals(x)
         xp = numpy_for(logs)
         return as_result(xp.where(xp.isnan(logs), np.nan, xp.exp(logs)), table)
 
+    @streaming
     def mode(self, x: Any) -> Any:
         """The most probable label of each row. Under a trace, an id stands for a name."""
         return self._best(*self._log_marginals(x))
@@ -161,7 +166,9 @@ class Components(Pytree):
         sample_weight: Any = None,
         smoothing: float = SMOOTHING,
     ) -> MixtureProblem:
-        return MixtureProblem(self, self.em_task(x, hidden, None, frozen, sample_weight, smoothing))
+        with processes.together():
+            task = self.em_task(x, hidden, None, frozen, sample_weight, smoothing)
+        return MixtureProblem(self, task)
 
     def ready_for(self, table: Table) -> Self:
         """The model as fitting to this table takes it over."""

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core.batching import add_up, round_down_to_power_of_two, round_up_to_power_of_two, rows_per_call
+from jpgm.core.devices import at_once, count_devices, memory_bytes, on_cpu, unpinned
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.tracing import AnyArray, is_traced
 from jpgm.emissions.counts import SLOTS, Entries, count_pieces
@@ -55,8 +56,8 @@ class Blocks:
         else:
             lanes = _lanes(width)
             # Large blocks, made afresh in every pass, would leave hundreds of megabytes of holes in the heap.
-            most = _MOST_ROWS if 8 * table.values.size <= _MOST_BYTES_KEPT else _MOST_ROWS // 4
-            self._size = min(_bucket(count), lanes * _MOST_CHUNKS, most)
+            most = at_once(_MOST_ROWS if 8 * table.values.size <= _most_kept() else _MOST_ROWS // 4)
+            self._size = min(_bucket(-(-count // count_devices())), lanes * _MOST_CHUNKS, most)
             lanes = min(lanes, self._size)
             step = rows_per_call(count, lanes, self._size // lanes, workers)
             # Full blocks need no padded copy, which matters more than an even split once they are many.
@@ -82,7 +83,7 @@ class Blocks:
         return map(self._block, range(len(self._bounds) - 1))
 
     def _run(self, function: Function, shared: Any, width: int, add: bool) -> Iterator[Any]:
-        lanes = min(_lanes(width), self._size)
+        lanes, shared = min(_lanes(width), self._size), unpinned(shared)
 
         def one(index: int) -> Any:
             used = -(-(self._bounds[index + 1] - self._bounds[index]) // lanes) if lanes else 1
@@ -111,7 +112,7 @@ class Blocks:
         x, known = jax.tree.map(pad, (block.x, block.known), is_leaf=lambda leaf: isinstance(leaf, Entries))
         block = Block(x, np.pad(block.weights, (0, more)), known)
         whole_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(block)) * (len(self._bounds) - 1)
-        if self._keep and whole_bytes <= _MOST_BYTES_KEPT:
+        if self._keep and whole_bytes <= _most_kept():
             block = self._kept[index] = jax.device_put(block)
         return block
 
@@ -144,7 +145,13 @@ def _no_rows(function: Function, shared: Any, block: Block) -> np.ndarray:
 
 
 def _lanes(width: int) -> int:
-    return min(max(round_down_to_power_of_two(_IN_CACHE // width), 16), _MOST_LANES)
+    # A chunk's sums are in float32, so even an accelerator takes only so many rows.
+    most = min(at_once(_MOST_LANES), 8 * _MOST_LANES)
+    return min(max(round_down_to_power_of_two(at_once(_IN_CACHE) // width), 16), most)
+
+
+def _most_kept() -> int:
+    return _MOST_BYTES_KEPT if on_cpu() else count_devices() * memory_bytes() // 4
 
 
 def _bucket(count: int) -> int:
@@ -153,7 +160,9 @@ def _bucket(count: int) -> int:
 
 
 def _cut_sparse(row_starts: np.ndarray, width: int, least_entries: int) -> list[int]:
-    most = round_down_to_power_of_two(max(min(_IN_CACHE // width, _MOST_PIECES), least_entries // SLOTS, 256))
+    most = round_down_to_power_of_two(
+        max(at_once(min(_IN_CACHE // width, _MOST_PIECES)), least_entries // SLOTS, 256)
+    )
     # An empty row counts as a piece, which bounds the rows too.
     before, bounds = np.append(0, np.cumsum(np.maximum(count_pieces(row_starts), 1))), [0]
     while (start := bounds[-1]) < len(before) - 1:

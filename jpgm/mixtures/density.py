@@ -11,6 +11,7 @@ from jaxtyping import Float, PRNGKeyArray
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import Pytree
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import numpy_for
 from jpgm.emissions.gaussian import Gaussian, Kind
 from jpgm.mixtures import families
@@ -62,6 +63,7 @@ class GaussianDensity(Pytree):
     def features(self) -> tuple[str, ...] | None:
         return self.mixture.features
 
+    @streaming
     def log_prob(self, x: Any) -> Float[Array, "*row"]:
         return self.mixture.log_prob(x)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jpgm.core import probabilities
+from jpgm.core import probabilities, processes
 from jpgm.core.tracing import has_tracers
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.task import Problem, Vector
@@ -21,18 +21,20 @@ Shared = tuple[Settings, Any, Vector]
 
 class MixtureProblem(Problem):
     def __init__(self, origin: Any, task: MixtureTask) -> None:
-        self._origin, self._task, self.size = task.begin(origin), task, task.size
+        self._origin, self._task = processes.least(task.begin(origin)), task
+        self.size = processes.total(task.size)
         self.start = probabilities.as_leaf(np.zeros(sum(map(np.size, jax.tree.leaves(self._origin)))))
 
     def evaluate(self, position: Vector) -> tuple[Any, Vector]:
         shared = self._task.settings, self._origin, position
         penalty, its_slope = _penalty(shared)
         if has_tracers(position):
+            processes.check_bare()
             terms, slope = jax.tree.map(
                 lambda *parts: sum(parts), *(_descend(shared, b) for b in self._task.blocks)
             )
             return terms.sum() + penalty, slope + its_slope
-        terms, slope = self._task.blocks.total(_descend, shared)
+        terms, slope = processes.total(self._task.blocks.total(_descend, shared))
         return terms.sum() + float(penalty), probabilities.as_leaf(slope + np.asarray(its_slope))
 
     def model(self, position: Vector) -> Any:

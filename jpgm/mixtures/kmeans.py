@@ -13,6 +13,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
 from jpgm.emissions.base import numeric_values, wrong_shape
 from jpgm.emissions.gaussian_math import split
@@ -105,11 +106,13 @@ class KMeans(Pytree):
     def features(self) -> tuple[str, ...] | None:
         return self.schema.names.names if self.schema.names else None
 
+    @streaming
     def mode(self, x: Any) -> Int[Array, "*row"]:
         """Each row's nearest centre, or -1 if all of the row is missing."""
         table = self._table(x)
         return as_result(self._each_row(lloyd.labels, table), table)
 
+    @streaming
     def distances(self, x: Any) -> Float[Array, "*row cluster"]:
         table = self._table(x)
         return as_result(self._each_row(lloyd.distances, table), table)

@@ -26,15 +26,15 @@ class KMeansTask(Task):
     def scale(self, objective: float) -> float:
         return abs(objective) + self.size
 
-    def expect(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
+    def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
         centres = _survey_each(models.centre, self._table.may_have_gaps)
         errors, totals, sums = self._blocks.total(_expect_each, centres)
         if not np.isfinite(errors).all():
             raise JpgmError("x: some rows lie so far from the centres that their squared distance overflows.")
-        return -errors.sum(axis=1) * np.asarray(centres.unit, float) ** 2, (centres, totals, sums)
+        return -errors.sum(axis=1) * np.asarray(centres.unit, float) ** 2, (totals, sums)
 
     def maximise(self, models: Any, statistics: Any) -> Any:
-        centres, totals, sums = statistics
+        centres, (totals, sums) = _survey_each(models.centre, self._table.may_have_gaps), statistics
         moved = _move_each(centres, totals.astype(models.centre.dtype), sums.astype(models.centre.dtype))
         if (empty := ~totals.any(axis=2)).any():
             moved = np.stack([self._reseeded(*pair) for pair in zip(np.array(moved), empty, strict=True)])

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jpgm.core import processes
+from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged, as_steps
@@ -104,6 +106,9 @@ class Schema(Pytree):
 
 def learn_schema(x: Any, tokeniser: Any, of_words: bool | None, merge: bool = True) -> tuple[Schema, Table]:
     """`of_words` says whether strings are words to be counted. With None, only plain text is."""
+    processes.check_alone()
+    if isinstance(x, Chunks):
+        raise x.refusal()
     if not isinstance(tokeniser, Tokeniser | None):
         raise JpgmError(
             "tokeniser: expected a jpgm.Tokeniser; with one of your own, pass a list of words for each row."

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core.errors import JpgmError
+from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import RowLayout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged
@@ -77,7 +77,7 @@ class Table:
 
     def weighted(self, sample_weight: Any) -> "Table":
         if not len(self):
-            raise JpgmError("x: it has no rows.")
+            raise NoDataError("x: it has no rows.")
         if sample_weight is None:
             return self
         if not has_tracers(sample_weight):

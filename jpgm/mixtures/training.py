@@ -16,7 +16,7 @@ from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.labelled import updated
 from jpgm.learning.em import stack
 from jpgm.learning.fit import check_frozen, check_not_negative
-from jpgm.learning.task import Task
+from jpgm.learning.task import Task, in_float_of
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Block, Blocks
 from jpgm.mixtures.scoring import Scorer
@@ -64,14 +64,16 @@ class MixtureTask(Task):
         )
         self._passes_to_waste = _MOST_WASTED_PASSES if is_large and not table.may_have_gaps else 0
 
-    def expect(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
+    def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
         scorer = Scorer(models.log_weights, models.emission, self.table.may_have_gaps, self.settings.hard)
         terms, *statistics = self._expanded(scorer) or self.blocks.total(_expect_each, scorer)
-        values = terms.sum(axis=1) + np.asarray(_log_priors(self.settings, models))
-        return values, jax.tree.map(lambda leaf: leaf.astype(models.log_weights.dtype), statistics)
+        return terms.sum(axis=1), statistics
+
+    def log_prior(self, models: Any) -> Float[np.ndarray, " model"]:
+        return np.asarray(_log_priors(self.settings, models))
 
     def maximise(self, models: Any, statistics: Any) -> Any:
-        return _maximise_each(self.settings, models, *statistics)
+        return _maximise_each(self.settings, models, *in_float_of(models.log_weights, statistics))
 
     def begin(self, model: Any) -> Any:
         frozen = "emission" in self.settings.frozen

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import wide
 from jpgm.core.batching import map_chunks, round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.core.devices import count_devices, on_cpu
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import to_device
 from jpgm.factor_graph import choices, workspace
@@ -63,7 +64,9 @@ def sample(
     """At least `num_samples` draws from the network."""
     sampler = ancestral(structure, log_entries, num_samples)
     numbers = np.arange(-(-num_samples // sampler.count), dtype=np.int32)
-    return map_chunks(_sample_chunk, (sampler, key), numbers, 1, 1).reshape(-1, sampler.num_variables)
+    return map_chunks(_sample_chunk, (sampler, key), numbers, 1, 1, count_devices()).reshape(
+        -1, sampler.num_variables
+    )
 
 
 def _sample_chunk(
@@ -83,5 +86,5 @@ def _plan(structure: Structure) -> tuple[choices.Waves, StateList]:
         Choice(v, circuit.inputs[v], circuit.inputs[len(variables) + v]) for v in structure.parents_first
     ]
     # The draws fill a CPU's vectors by themselves, and wider waves would only add empty slots.
-    slots = 1 if jax.default_backend() == "cpu" else None
+    slots = 1 if on_cpu() else None
     return to_device((choices.arrange(graph, picks, address, slots), list_states(graph.sizes)))

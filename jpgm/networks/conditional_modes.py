@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Int
 
 from jpgm.core.batching import map_chunks, round_down_to_power_of_two
+from jpgm.core.devices import at_once
 from jpgm.core.errors import JpgmError
 from jpgm.core.parallel import count_workers
 from jpgm.core.pytree import Pytree, static
@@ -78,7 +79,7 @@ def _climb_all(structure: Factorisation, parameters: Parameters, rows: _Row, max
     sizes = np.array(structure.variables.sizes, np.int32)
     groups, states = structure.groups(parameters), structure.all_states
     climb = _Climb(groups, structure.schedule, states, sizes, max_sweeps, int(sizes.max()))
-    wanted = min(_NUMBERS_AT_ONCE // len(states.value), 256) if len(rows.evidence.states) > 1 else 1
+    wanted = min(at_once(_NUMBERS_AT_ONCE) // len(states.value), 256) if len(rows.evidence.states) > 1 else 1
     return map_chunks(_climb, climb, rows, round_down_to_power_of_two(wanted), 1, count_workers())
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
 from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.factor_graph import exact
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
@@ -26,7 +26,7 @@ def training_rows(structure: Factorisation, x: Any, hidden: Any = None) -> Int[n
         raise JpgmError("x: learning cannot run under jit, vmap or grad.")
     rows = np.asarray(rows).reshape(-1, rows.shape[-1])
     if not (rows != UNOBSERVED).any():
-        raise JpgmError("x: it holds no observed state to learn from.")
+        raise NoDataError("x: it holds no observed state to learn from.")
     return rows
 
 

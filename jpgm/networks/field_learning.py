@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Int
 
+from jpgm.core import processes
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.tracing import has_tracers, numpy_for
@@ -46,7 +47,7 @@ class FieldProblem(Problem):
             raise JpgmError(
                 "x: it holds -1 and 1, like spins, but -1 marks a blank. The ids are (spins + 1) // 2."
             )
-        self._origin, self._l2, self.size = origin, l2, float(len(rows))
+        self._origin, self._l2, self.size = origin, l2, float(processes.total(len(rows)))
         self._data, self._model = (
             Counts(structure, rows),
             Counts(structure, np.full_like(rows[:1], UNOBSERVED)),
@@ -56,7 +57,7 @@ class FieldProblem(Problem):
 
     def evaluate(self, position: Vector) -> tuple[Any, Vector]:
         parameters, xp = self._parameters(position), numpy_for(position)
-        (seen, log_mass), (expected, log_z) = self._data(parameters), self._model(parameters)
+        (seen, log_mass), (expected, log_z) = processes.total(self._data(parameters)), self._model(parameters)
         penalised = xp.where(self._free, parameters, 0)
         loss = self.size * log_z - log_mass + self._l2 * (penalised**2).sum(dtype=log_z.dtype)
         excess = (self.size * expected - seen).astype(parameters.dtype)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core import processes
 from jpgm.core.batching import map_chunks, round_down_to_power_of_two
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, from_log_table
@@ -182,7 +183,9 @@ class MarkovNet(Network, Pytree):
     def gradient_problem(
         self, x: Any, hidden: Any, l2: float = 0.0, frozen: Collection[Any] = ()
     ) -> field_learning.FieldProblem:
-        return field_learning.FieldProblem(self, training_rows(self.structure, x, hidden), l2, frozen)
+        with processes.together():
+            rows = training_rows(self.structure, x, hidden)
+        return field_learning.FieldProblem(self, rows, l2, frozen)
 
     def __repr__(self) -> str:
         structure = self.structure

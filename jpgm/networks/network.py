@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
 from jpgm.core.results import Marginals
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import is_traced
 from jpgm.factor_graph import exact
 from jpgm.networks import frames, independence, propagation
@@ -59,6 +60,7 @@ class Network(GraphQueries):
         ids = np.asarray(parse_states(self.structure.variables, rows, "rows"))
         return frames.decode(self.structure.variables, ids.reshape(-1, ids.shape[-1]))
 
+    @streaming
     def marginals(
         self,
         x: Any = None,
@@ -74,6 +76,7 @@ class Network(GraphQueries):
             return sampled_marginals(self.structure, self.parameters, cases, targets, method, key)
         return self._marginals(cases, targets, method, maximise=False)
 
+    @streaming
     def max_marginals(
         self,
         x: Any = None,
@@ -101,6 +104,7 @@ class Network(GraphQueries):
             self._solve(query, cases, targets, method)[0], self.structure.graph.shape(targets)
         )
 
+    @streaming
     def log_prob(
         self,
         x: Any = None,
@@ -115,6 +119,7 @@ class Network(GraphQueries):
             cases = merge_hidden(self.structure.variables, cases, hidden)
         return cases.unflatten(self._log_probs(cases, method) + cases.log_scale)
 
+    @streaming
     def mode(
         self,
         x: Any = None,

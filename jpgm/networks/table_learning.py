@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core import processes
 from jpgm.core.checks import host_generator, log_on_host
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
@@ -49,6 +50,7 @@ def read_structure(given: Any, x: Any, states: Any) -> Structure:
 
 
 def estimate(structure: Structure, rows: Int[np.ndarray, "row variable"], prior: Any) -> Any:
+    processes.check_alone()
     if (rows == UNOBSERVED).any():
         row, variable = np.argwhere(rows == UNOBSERVED)[0]
         raise JpgmError(
@@ -83,10 +85,13 @@ class TableTask(Task):
             self._frozen[self._graph.entries(structure.variables.position(name, "frozen"))] = True
         self._prior = np.where(self._frozen, 0, pseudocounts(prior, structure))
 
-    def expect(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
+    def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
+        counts, totals = zip(*map(self._counts, np.asarray(models.log_entries)), strict=True)
+        return np.array(totals), counts
+
+    def log_prior(self, models: Any) -> Float[np.ndarray, " model"]:
         logs = np.asarray(models.log_entries)
-        counts, totals = zip(*map(self._counts, logs), strict=True)
-        return np.array(totals) + np.where(logs > -np.inf, logs, 0) @ self._prior, counts
+        return np.where(logs > -np.inf, logs, 0) @ self._prior
 
     def maximise(self, models: Any, statistics: Any) -> Any:
         logs = np.asarray(models.log_entries)

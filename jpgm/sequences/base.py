@@ -13,16 +13,18 @@ from jaxtyping import Bool, Float, Int
 from jpgm.chain import forward_backward
 from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
-from jpgm.core import probabilities
+from jpgm.core import probabilities, processes
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.ragged import Ragged, as_ragged
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import is_traced
 from jpgm.core.vocabulary import Vocabulary, check_order, holds_names, optional_vocabulary, to_ids
 from jpgm.emissions.base import find_missing
 from jpgm.learning.fit import Prior
-from jpgm.sequences.baum_welch import ChainTask
+from jpgm.sequences.baum_welch import ChainTask, mapped_log_prob
 from jpgm.sequences.gradients import ChainProblem
+from jpgm.sequences.mapped import is_long_and_mapped
 from jpgm.sequences.path_queries import PathQueries, aligned
 from jpgm.sequences.training import Training
 from jpgm.sequences.trellis import Trellis
@@ -58,8 +60,12 @@ class ChainModel(PathQueries):
     def num_parameters(self) -> int:
         return probabilities.count_free(self.log_initial) + probabilities.count_free(self.log_transition)
 
+    @streaming
     def log_prob(self, x: Any, *, hidden: Any = None) -> Array:
         """log P(x), or with `hidden`, log P(x and hidden)."""
+        if is_long_and_mapped(x) and not is_traced(self):
+            shape = (1,) if isinstance(x, Ragged) else ()
+            return jax.device_put(np.full(shape, mapped_log_prob(self, x, hidden), self.log_initial.dtype))
         chains = self.chains(x, hidden)
         terms, xp = chains.log_normalisers(), jnp if is_traced(self, chains.x) else np
         # An unobserved step adds exactly 0. Its rounding is biased, and would build up over a long gap.
@@ -71,6 +77,7 @@ class ChainModel(PathQueries):
         )
         return jax.device_put(totals if chains.batched else totals[0])
 
+    @streaming
     def filter(self, x: Any, *, hidden: Any = None) -> Any:
         """P(state at t | x up to t), as [time, states]."""
         return self.chains(x, hidden).filtered()
@@ -133,12 +140,14 @@ class ChainModel(PathQueries):
     # Fitting calls the rest. As they stand here, they suit a model with no emissions.
 
     def em_task(self, x: Any, hidden: Any, prior: Prior | None, frozen: Collection[str]) -> ChainTask:
-        return ChainTask(Training(self, x, hidden, prior, frozen))
+        return ChainTask(Training(self, x, hidden, prior, frozen, may_stay_mapped=True))
 
     def gradient_problem(
         self, x: Any, hidden: Any, prior: Prior | None = None, frozen: Collection[str] = ()
     ) -> ChainProblem:
-        return ChainProblem(self, Training(self, x, hidden, prior, frozen))
+        with processes.together():
+            training = Training(self, x, hidden, prior, frozen)
+        return ChainProblem(self, training)
 
     @property
     def numbers_per_step(self) -> int:

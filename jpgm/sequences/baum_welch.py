@@ -1,7 +1,7 @@
 """Baum-Welch's two steps. The model supplies the hooks for its emissions."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +10,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jpgm.chain import windows
+from jpgm.chain import in_time, windows
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.core import probabilities
 from jpgm.core.batching import add_up
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
-from jpgm.learning.task import Task
-from jpgm.sequences.training import Batch, Objective, Training
+from jpgm.learning.em import stack
+from jpgm.learning.task import Task, in_float_of
+from jpgm.sequences.mapped import Batch, MappedWindows
+from jpgm.sequences.training import Objective, Training
 
 # A lane with more numbers than this is worked through in windows.
 _LARGEST_WINDOW = 2**23
@@ -33,22 +35,33 @@ class ChainTask(Task):
         self._training, self.size = training, training.size
         self._window = max(_LARGEST_WINDOW // training.width, 64)
 
-    def expect(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
+    def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
         objective = self._training.objective.replace(scalable=known_to_be_safe(models.fixed_transition))
+        each = functools.partial(_each, objective, models)
 
-        def one_batch(batch: Batch) -> Any:
-            return add_up(
-                (np.asarray(terms, np.float64).sum(axis=1), counts)
-                for terms, counts in self._expect_batch(functools.partial(_each, objective, models), batch)
-            )
+        def one_batch(batch: Batch | MappedWindows) -> Any:
+            parts = self._cut(batch) if isinstance(batch, Batch) else batch
+            found = [each(_expect, None, parts[0])] if len(parts) == 1 else _expect_windows(each, parts)
+            return add_up((np.asarray(terms, np.float64).sum(axis=1), counts) for terms, counts in found)
 
-        values, total = add_up(in_parallel(one_batch, self._training.batches, count_workers()))
-        if any(objective.prior.values()):
-            values += np.asarray(_each(self._training.objective, models, _log_prior, None, None))
-        return values, jax.tree.map(lambda leaf: leaf.astype(models.log_initial.dtype), total)
+        batches = [self._training.windows] if self._training.windows else self._training.batches
+        return add_up(in_parallel(one_batch, batches, count_workers()))
+
+    def log_prior(self, models: Any) -> Any:
+        objective = self._training.objective
+        return (
+            np.asarray(_each(objective, models, _log_prior, None, None))
+            if any(objective.prior.values())
+            else 0.0
+        )
+
+    def belong_to(self, size: float) -> None:
+        self._training.belong_to(size)
 
     def maximise(self, models: Any, statistics: Any) -> Any:
-        return _each(self._training.objective, models, _maximise, statistics, None)
+        return _each(
+            self._training.objective, models, _maximise, in_float_of(models.log_initial, statistics), None
+        )
 
     def begin(self, model: Any) -> Any:
         return self._training.begin(model)
@@ -56,10 +69,9 @@ class ChainTask(Task):
     def finish(self, model: Any) -> Any:
         return self._training.finish(model)
 
-    def _expect_batch(self, each: Callable[..., Any], batch: Batch) -> Iterator[tuple[Array, Statistics]]:
+    def _cut(self, batch: Batch) -> list[Batch]:
         if len(batch.real) <= self._window:
-            yield each(_expect, None, batch)
-            return
+            return [batch]
         # Each window begins with the last step of the one before, and is told what lies beyond both ends.
         parts = [
             jax.tree.map(lambda leaf, start=start: leaf[start : start + self._window], batch)
@@ -69,14 +81,33 @@ class ChainTask(Task):
             part._replace(real=np.concatenate([np.zeros_like(part.real[:1]), part.real[1:]]))
             for part in parts[1:]
         ]
-        firsts, terms, last = [None], [], None
-        for part in parts:
-            first, its_terms = each(_pass_forward, firsts[-1], part)
-            firsts.append(first)
-            terms.append(its_terms)
-        for part, first, its_terms in reversed(list(zip(parts, firsts, terms, strict=False))):
-            yield its_terms, each(_expect, windows.Edges(first, last), part)[1]
-            last = each(_pass_backward, last, part)
+        return parts
+
+
+def mapped_log_prob(model: Any, x: Any, hidden: Any) -> float:
+    objective = Objective(
+        {}, None, frozenset(), known_to_be_safe(model.fixed_transition), in_time.CHOICE.get()
+    )
+    each = functools.partial(_each, objective, stack([model]))
+    return float(np.sum(_forward(each, MappedWindows(model, x, hidden))[1]))
+
+
+def _forward(each: Callable[..., Any], parts: Sequence[Batch]) -> tuple[list[Any], list[np.ndarray]]:
+    """The message into each window, and each one's terms."""
+    firsts, terms = [None], []
+    for part in parts:
+        first, its_terms = each(_pass_forward, firsts[-1], part)
+        firsts.append(first)
+        terms.append(np.asarray(its_terms, np.float64).sum(axis=1, keepdims=True))
+    return firsts, terms
+
+
+def _expect_windows(each: Callable[..., Any], parts: Sequence[Batch]) -> Iterator[tuple[Any, Statistics]]:
+    (firsts, terms), last = _forward(each, parts), None
+    for index in reversed(range(len(parts))):
+        part = parts[index]
+        yield terms[index], each(_expect, windows.Edges(firsts[index], last), part)[1]
+        last = each(_pass_backward, last, part)
 
 
 @jax.jit(static_argnums=2, compiler_options=ONE_CORE)

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from jpgm.core import processes
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.ragged import Ragged
 from jpgm.core.vocabulary import MISSING, Vocabulary, survey, to_ids
@@ -15,6 +16,7 @@ def estimate_chain(
     where: str, states: Ragged, num_states: int | None, prior: Prior | None
 ) -> tuple[np.ndarray, np.ndarray, list[str] | None, Int[np.ndarray, " step"]]:
     """Return the initial and transition probabilities, the states' names if they have any, and their ids."""
+    processes.check_alone()
     prior = check_prior(prior)
     names, size = survey(where, states, num_states)
     if size > MOST_STATES:

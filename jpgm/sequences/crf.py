@@ -16,6 +16,7 @@ from jpgm.core.probabilities import as_numbers
 from jpgm.core.products import times
 from jpgm.core.pytree import static
 from jpgm.core.ragged import Ragged
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.core.vocabulary import optional_vocabulary, survey, to_ids
 from jpgm.features.functions import Functions, check_labels, split_weights
@@ -150,6 +151,7 @@ class CRF(PathQueries, LogLinear):
         names = ("state", "transition", "start", "stop", "edge")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    @streaming
     def log_prob(self, x: Any, hidden: Any = None, *, lengths: Any = None) -> Array:
         """log P(hidden | x). Unknown labels are summed out."""
         if hidden is None:
@@ -173,6 +175,7 @@ class CRF(PathQueries, LogLinear):
         chains = self.chains(x, hidden) if lengths is None else self._masked(x, hidden, lengths)[1]
         return chains.log_partition()
 
+    @streaming
     def marginals(self, x: Any, *, hidden: Any = None, lengths: Any = None) -> Any:
         """P(label at t | x), as [time, labels]. Padding gets 0."""
         if lengths is None:
@@ -180,6 +183,7 @@ class CRF(PathQueries, LogLinear):
         padded, chains = self._masked(x, hidden, lengths)
         return padded.restore(chains.marginals(), 0)
 
+    @streaming
     def mode(self, x: Any, *, hidden: Any = None, lengths: Any = None) -> Any:
         """The most probable labelling (Viterbi). Padding gets -1."""
         if lengths is None:

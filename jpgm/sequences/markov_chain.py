@@ -12,12 +12,14 @@ from jaxtyping import Float, PRNGKeyArray
 from jpgm.core.checks import as_real_array, check_count
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.ragged import Ragged, as_ragged
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import has_tracers, is_traced
 from jpgm.core.vocabulary import MISSING, to_ids
 from jpgm.learning.fit import Prior
 from jpgm.sequences import counting
 from jpgm.sequences.base import ChainModel, Steps
 from jpgm.sequences.drawing import draw
+from jpgm.sequences.mapped import is_long_and_mapped
 
 
 class MarkovChain(ChainModel):
@@ -39,7 +41,10 @@ class MarkovChain(ChainModel):
         first = np.zeros(counts.shape[-1:]) if initial is None else as_real_array("initial", initial)
         return cls(counting.normalise("initial", first), counting.normalise("transition", counts), states)
 
+    @streaming
     def log_prob(self, x: Any, *, hidden: Any = None) -> Array:
+        if is_long_and_mapped(x):
+            return super().log_prob(x, hidden=hidden)
         chains = self.chains(x, hidden)
         ids, layout = chains.x.values[1], chains.x.layout
         if has_tracers(ids) or (ids == MISSING).any():

@@ -10,6 +10,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged, as_ragged
+from jpgm.core.streams import streaming
 from jpgm.core.vocabulary import Vocabulary, to_names
 
 
@@ -18,18 +19,22 @@ class PathQueries(Pytree):
 
     state_names: Vocabulary | None = static()
 
+    @streaming
     def marginals(self, x: Any, *, hidden: Any = None) -> Any:
         """P(state at t | all of x), as [time, states]."""
         return self.chains(x, hidden).marginals()
 
+    @streaming
     def pair_marginals(self, x: Any, *, hidden: Any = None) -> Any:
         """P(state at t, state at t + 1 | all of x), as [time - 1, states, states]."""
         return self.chains(x, hidden).pair_marginals()
 
+    @streaming
     def mode(self, x: Any, *, hidden: Any = None) -> Any:
         """The most probable state path (Viterbi)."""
         return self._named_like(x, self.chains(x, hidden).viterbi())
 
+    @streaming
     def posterior_decode(self, x: Any, *, hidden: Any = None) -> Any:
         """The most probable state at each step. Together they may be an impossible path."""
         return self._named_like(x, self.chains(x, hidden).posterior_decode())
@@ -38,6 +43,7 @@ class PathQueries(Pytree):
         """The n most probable paths as ids, with their scores; for an HMM, log P(x and path)."""
         return self.chains(x, hidden).n_best(n)
 
+    @streaming
     def entropy(self, x: Any, *, hidden: Any = None) -> Array:
         """The entropy of the posterior over paths, in nats."""
         return self.chains(x, hidden).entropy()

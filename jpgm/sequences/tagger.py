@@ -12,6 +12,7 @@ from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged
 from jpgm.core.sparse import Sparse
+from jpgm.core.streams import streaming
 from jpgm.core.vocabulary import Vocabulary, survey
 from jpgm.features.attributes import learn_attributes, look_up, strongest
 from jpgm.features.numeric import zero_weights
@@ -88,11 +89,13 @@ class Tagger(Pytree, LogLinear):
         """The x that `crf` takes. Attributes that training did not keep are ignored."""
         return self._encode(features).x
 
+    @streaming
     def mode(self, features: Any, *, hidden: Any = None) -> list[list[str]]:
         """The most probable labels of each sentence. `hidden` forces some, and is None elsewhere."""
         x, known = self._read(features, hidden)
         return [labels.tolist() for labels in self.crf.decode(self.crf.mode(x, hidden=known))]
 
+    @streaming
     def marginals(self, features: Any, *, hidden: Any = None) -> Ragged:
         """For each sentence, [tokens, labels]."""
         x, known = self._read(features, hidden)
@@ -124,6 +127,7 @@ class Tagger(Pytree, LogLinear):
             )
         ]
 
+    @streaming
     def log_prob(self, features: Any, hidden: Any = None) -> Array:
         """log P(labels | features) for each sentence."""
         return self.crf.log_prob(*self._read(features, hidden))

@@ -4,10 +4,10 @@ import itertools
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from jpgm.core.devices import on_cpu
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import to_device
 from jpgm.topics.colouring import EMPTY, colour
@@ -64,7 +64,7 @@ def build_sampler(
 
 def _block_size(num_tokens: int) -> int:
     size = max(num_tokens / _WANTED_BLOCKS, min(math.sqrt(num_tokens) / 2, 32), 2)
-    size = min(size, _LARGEST_CPU_BLOCK) if jax.default_backend() == "cpu" else size
+    size = min(size, _LARGEST_CPU_BLOCK) if on_cpu() else size
     return round(size) if size < 8 else 8 * round(size / 8)
 
 

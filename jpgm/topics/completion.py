@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jpgm.core.devices import at_once, unpinned
 from jpgm.core.errors import JpgmError
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.topics.chunks import cut, padded
@@ -21,6 +22,7 @@ _LEAST_ENTRIES = 8
 
 def perplexity(likelihoods: Likelihoods, alpha: Array, counts: Any) -> float:
     """A document's tokens, by ascending word id, are shown and scored in turn."""
+    likelihoods, alpha = unpinned((likelihoods, alpha))
     counts = counts[np.flatnonzero(counts.sum(axis=1) > 1)]
     if not counts.shape[0]:
         raise JpgmError("x: perplexity needs a document with at least two tokens that the model knows.")
@@ -36,7 +38,7 @@ def perplexity(likelihoods: Likelihoods, alpha: Array, counts: Any) -> float:
         logs = np.asarray(_complete(likelihoods, alpha, *entries), np.float64)[: len(rows)]
         return logs @ scored, scored.sum()
 
-    chunks = cut(np.maximum(np.diff(counts.indptr), _LEAST_ENTRIES), _SIZES)
+    chunks = cut(np.maximum(np.diff(counts.indptr), _LEAST_ENTRIES), (*_SIZES, at_once(_SIZES[-1])))
     total, tokens = np.sum(list(in_parallel(score, chunks, count_workers(), "documents")), axis=0)
     return float(np.exp(-total / tokens))
 

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.checks import as_real_array
-from jpgm.core.errors import JpgmError, TooLargeError, warn
+from jpgm.core.chunks import Chunks
+from jpgm.core.errors import JpgmError, TooLargeError, listing, warn
 from jpgm.core.layout import Layout
 from jpgm.core.sparse import Sparse, as_csr
 from jpgm.core.variables import as_names
@@ -47,30 +48,47 @@ def learn_corpus(
     if is_one_document(x):
         raise JpgmError("x: it is one document; pass a list of them, or counts [documents, words].")
     tokeniser = as_tokeniser(tokeniser) or (Tokeniser() if is_text(x) else None)
-    if not rows.are_named(x) and not is_text(x):
-        counts, names = _as_counts(x)
-        if (min_documents, max_share) != (1, 1):
-            raise JpgmError("min_documents and max_share need texts or lists of words; select the columns.")
-        return (
-            counts,
-            optional_vocabulary("words", names if words is None else words, counts.shape[1]),
-            tokeniser,
+    are_counts, stop_words = not (rows.are_named(x) or is_text(x)), getattr(tokeniser, "stop_words", ())
+    has_cut_offs = (min_documents, max_share, getattr(tokeniser, "min_count", 1)) != (1, 1, 1)
+    if are_counts and (has_cut_offs or stop_words):
+        raise JpgmError(
+            "x: stop words and cut-offs need texts or lists of words; for counts, select the columns."
         )
-    named = rows.named(tokenised(x, tokeniser))
     if words is not None:
-        if (min_documents, max_share) != (1, 1):
-            raise JpgmError("words: it fixes the vocabulary, so min_documents and max_share do not apply.")
-        vocabulary = Vocabulary(as_names("words", words))
-        return _checked(look_up(named, vocabulary)), vocabulary, tokeniser
+        if has_cut_offs:
+            raise JpgmError("words: it fixes the vocabulary, so the cut-offs do not apply.")
+        vocabulary = as_vocabulary(words, tokeniser)
+        return read_corpus(x, vocabulary, len(vocabulary.names), tokeniser), vocabulary, tokeniser
+    if are_counts:
+        counts, names = _as_counts(x)
+        return counts, optional_vocabulary("words", names, counts.shape[1]), tokeniser
+    named = rows.named(tokenised(x, tokeniser))
     vocabulary, found = learn_attributes(named, getattr(tokeniser, "min_count", 1))
     counts = _checked(found)
     documents = np.bincount(counts.indices, minlength=len(vocabulary.names))
-    kept = np.flatnonzero((documents >= min_documents) & (documents / counts.shape[0] <= max_share))
+    is_common = (documents / counts.shape[0] > max_share) | np.fromiter(
+        map(set(stop_words).__contains__, vocabulary.names), bool
+    )
+    kept = np.flatnonzero((documents >= min_documents) & ~is_common)
     if not len(kept):
         raise JpgmError("x: it holds no words, or none that the stop words and the cut-offs let through.")
     if isinstance(tokeniser, Tokeniser) and tokeniser.pattern is None:
         _warn_if_unspaced(vocabulary)
     return counts[:, kept], Vocabulary(vocabulary.names[at] for at in kept), tokeniser
+
+
+def as_vocabulary(words: Any, tokeniser: Any) -> Vocabulary:
+    """A dict gives each word its id, as scikit-learn's `vocabulary_` does."""
+    if isinstance(words, Mapping):
+        if set(words.values()) != set(range(len(words))):
+            raise JpgmError("words: a dict must give each word its own id, from 0.")
+        words = sorted(words, key=words.__getitem__)
+    names = as_names("words", words)
+    if getattr(tokeniser, "lowercase", False) and (
+        capitals := [word for word in names if word != word.lower()]
+    ):
+        warn(f"words: the tokeniser lowers all letters, so no text will count {listing(capitals)}.")
+    return Vocabulary(names)
 
 
 def read_corpus(x: Any, vocabulary: Vocabulary | None, width: int, tokeniser: Splitter | None) -> Any:
@@ -86,6 +104,8 @@ def read_corpus(x: Any, vocabulary: Vocabulary | None, width: int, tokeniser: Sp
     counts, names = _as_counts(x)
     if vocabulary and names is not None:
         ids = np.array([vocabulary.ids.get(name, -1) for name in names], np.int32)
+        if ids.max() < 0:
+            raise JpgmError(f"x: none of its columns is a word of the model; they are {listing(names)}.")
         layout = Layout(np.diff(counts.indptr))
         return _checked(
             Sparse.from_fields(ids=ids[counts.indices], values=counts.data, rows=layout, width=width)
@@ -121,7 +141,15 @@ def check_size(shape: tuple[int, int], num_topics: int) -> None:
 
 
 def _listed(x: Any) -> Any:
-    return list(x) if isinstance(x, Iterator) else x
+    """A missing document is an empty one."""
+    import pandas as pd
+
+    if isinstance(x, Chunks):
+        raise x.refusal()
+    x = list(x) if isinstance(x, Iterator) or (isinstance(x, pd.Series) and x.dtype.kind == "O") else x
+    if not isinstance(x, list | tuple) or is_text(x) or is_one_document(x):
+        return x
+    return [[] if not isinstance(row, Iterable) and pd.isna(row) else row for row in x]
 
 
 def _as_counts(x: Any) -> tuple[Any, Any]:

@@ -13,6 +13,8 @@ from jpgm.mcmc.draws import choose, fast_keys, padded_width, uniforms_needed
 from jpgm.topics.tables import Counts, Table, Topics, take
 
 _SETTLING_SWEEPS = 20
+# At the start, a row's weights for the topics span this range of logarithms.
+_DISPERSION = 10
 
 
 class Likelihoods(Pytree):
@@ -46,9 +48,15 @@ class FixedSampler(Pytree):
     likelihoods: Likelihoods
 
     def start(self, key: PRNGKeyArray) -> tuple[Topics, Counts]:
-        """Draw each token's topic from its word and the prior alone."""
-        prior = self.documents.prior[None]
-        topics = lax.map(lambda block: self._choose(prior, *block), (self.words, self._uniforms(key)))
+        """Each row starts from a few topics of its own. Chains that began alike could all miss a mode."""
+        lean_key, key = jax.random.split(key)
+        shape = (len(self.documents.places), len(self.documents.prior))
+        leanings = jnp.exp(-_DISPERSION * jax.random.uniform(lean_key, shape))
+
+        def draw(block: Any) -> Array:
+            return self._choose(take(leanings, block[0]), *block[1:])
+
+        topics = lax.map(draw, (self.documents.rows, self.words, self._uniforms(key)))
         return topics, self.documents.count(topics)
 
     def run(

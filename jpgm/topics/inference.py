@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, PRNGKeyArray
 
+from jpgm.core.devices import at_once, unpinned
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.tracing import float_dtype
 from jpgm.mcmc.draws import fast_keys
@@ -32,6 +33,7 @@ def infer(
     alpha, lengths = np.asarray(alpha, np.float64), counts.sum(axis=1)
     array = np.full((len(lengths), len(alpha)), alpha / alpha.sum(), float_dtype())
     stderr, r_hat = np.zeros_like(array), np.ones(len(lengths), float_dtype())
+    key, likelihoods = unpinned((key, likelihoods))
     filled, draws = np.flatnonzero(lengths), max(num_sweeps // (2 * _THINNING), 2)
 
     def run(chunk: tuple[slice, int]) -> None:
@@ -44,9 +46,10 @@ def infer(
         array[own] = (means.mean(axis=0) + alpha) / total
         # A count that no draw saw may still be there (the rule of three).
         stderr[own] = np.hypot(np.sqrt(between / _CHAINS), 3 / 1.96 / (_CHAINS * draws)) / total
-        r_hat[own] = _pooled_r_hat(between.sum(axis=1), within.sum(axis=1), draws)
+        # The 1 excuses a topic over which the chains differ by a token or so.
+        r_hat[own] = np.sqrt((draws - 1) / draws + between / (within + 1)).max(axis=1)
 
-    chunks = cut(_CHAINS * np.maximum(lengths[filled], _LEAST_SLOTS), _SIZES)
+    chunks = cut(_CHAINS * np.maximum(lengths[filled], _LEAST_SLOTS), (*_SIZES, at_once(_SIZES[-1])))
     for _ in in_parallel(run, chunks, count_workers(), "documents"):
         pass
     return Proportions(array, stderr, r_hat)
@@ -54,8 +57,8 @@ def infer(
 
 def _deal(counts: Any, size: int, likelihoods: Likelihoods, alpha: np.ndarray) -> FixedSampler:
     """Each chain gets a copy of the documents. Their tokens go to the blocks in turn."""
-    width = int(np.clip(size // _BLOCKS, _NARROWEST, _WIDEST))
-    num_rows, (documents, words) = min(size, _SIZES[-1]) // _LEAST_SLOTS, list_tokens(counts)
+    width = int(np.clip(size // _BLOCKS, _NARROWEST, at_once(_WIDEST)))
+    num_rows, (documents, words) = min(size, at_once(_SIZES[-1])) // _LEAST_SLOTS, list_tokens(counts)
     rows = (documents[None] + counts.shape[0] * np.arange(_CHAINS, dtype=np.int32)[:, None]).ravel()
     # A document with more tokens than there are blocks is in some twice. There are fewer than `width` of
     # those, and the row of the empty slots fills up their list.
@@ -87,8 +90,3 @@ def _moments(sampler: FixedSampler, key: PRNGKeyArray, draws: Array) -> Float[Ar
     _, mean, squares = lax.fori_loop(0, 2 * draws, draw, (state, *[jnp.zeros(state[1].shape)] * 2))
     count = sampler.likelihoods.num_topics
     return jnp.stack([sampler.documents.as_matrix(flat, count) for flat in (mean, squares / (draws - 1))])
-
-
-def _pooled_r_hat(between: np.ndarray, within: np.ndarray, draws: int) -> np.ndarray:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(between == 0, 1, np.sqrt((draws - 1) / draws + between / within))

@@ -13,12 +13,13 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import as_leaf, from_log_table, to_log_table
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.streams import streaming
 from jpgm.core.tracing import is_traced
-from jpgm.core.vocabulary import Vocabulary, optional_vocabulary
+from jpgm.core.vocabulary import Vocabulary, check_order, optional_vocabulary
 from jpgm.features import rows
 from jpgm.features.text import OwnTokeniser, Tokeniser, as_tokeniser
 from jpgm.topics import completion, inference, reports
-from jpgm.topics.corpus import Splitter, check_size, is_one_document, learn_corpus, read_corpus
+from jpgm.topics.corpus import Splitter, as_vocabulary, check_size, is_one_document, learn_corpus, read_corpus
 from jpgm.topics.fit import TopicFit
 from jpgm.topics.fixed import scale_topics
 from jpgm.topics.generating import CorpusDraw, draw_corpus
@@ -52,14 +53,17 @@ class LDA(Pytree):
     ) -> None:
         log_topics = to_log_table("topics", topics, ("topics", "words"))
         alpha, eta = check_priors(len(log_topics), alpha, eta)
-        names = rows.column_names(topics)
+        names, splitter = rows.column_names(topics), as_tokeniser(tokeniser)
+        if words is not None:
+            names = optional_vocabulary("words", as_vocabulary(words, splitter).names, log_topics.shape[1])
+            check_order("topics", topics, None, names)
         vars(self).update(
             log_topics=log_topics,
             alpha=as_leaf(alpha),
             eta=as_leaf(eta),
             shares=as_leaf(alpha / alpha.sum()),
-            vocabulary=names if words is None else optional_vocabulary("words", words, log_topics.shape[1]),
-            tokeniser=as_tokeniser(tokeniser),
+            vocabulary=names,
+            tokeniser=splitter,
         )
 
     @classmethod
@@ -133,6 +137,7 @@ class LDA(Pytree):
         _check_not_traced(self)
         return read_corpus(x, self.vocabulary, self.log_topics.shape[1], self.tokeniser)
 
+    @streaming
     def marginals(self, x: Any, *, key: PRNGKeyArray, num_sweeps: int = 200) -> Proportions:
         """Sample each document's posterior mean proportions, with the topics fixed."""
         counts, likelihoods = self.encode(x), scale_topics(self.log_topics)

@@ -1,5 +1,6 @@
 """Sampled topic proportions, with their errors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ _LARGEST_R_HAT = 1.1
 class Proportions:
     """Each document's posterior mean topic proportions. It indexes and converts like its `array`.
 
-    `stderr` is the sampling error of that mean. `r_hat` pools all of a document's topics.
+    `stderr` is the sampling error of that mean. `r_hat` is the largest of a document's topics.
     """
 
     array: Float[np.ndarray, "*document topic"]
@@ -33,6 +34,9 @@ class Proportions:
 
     def __getitem__(self, index: Any) -> Any:
         return self.array[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.array)
 
     def __len__(self) -> int:
         return len(self.array)

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core.devices import on_cpu
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.mcmc.draws import choose, fast_keys, uniforms_needed
@@ -44,7 +45,7 @@ class Sampler(Pytree):
     def __call__(self, key: PRNGKeyArray, positions: Position) -> Position:
         keys = fast_keys(key, positions.acceptance.shape)
         # A CPU gains from moving chains together only while their blocks are tiny.
-        if jax.default_backend() != "cpu" or (len(keys) > 1 and self.words.rows.shape[1] < 8):
+        if not on_cpu() or (len(keys) > 1 and self.words.rows.shape[1] < 8):
             return jax.vmap(self._step)(keys, positions)
         return lax.map(lambda chain: self._step(*chain), (keys, positions))
 

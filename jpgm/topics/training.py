@@ -11,13 +11,16 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 from numpyro.diagnostics import split_gelman_rubin
 
+from jpgm.core import processes
 from jpgm.core.batching import add_up, round_down_to_power_of_two
 from jpgm.core.checks import check_count, check_key, log_on_host
+from jpgm.core.devices import unpinned
 from jpgm.core.errors import JpgmError
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.progress import progress
 from jpgm.core.tracing import float_dtype
+from jpgm.learning import checkpoints
 from jpgm.learning.fit import FitInterrupted
 from jpgm.mcmc.runner import run_segment
 from jpgm.topics.blocks import build_sampler
@@ -53,7 +56,8 @@ def train(
     """`model` gives the priors and the words, and any topics it has start the chains too."""
     num_sweeps, num_warmup = _check_sweeps(num_sweeps, num_warmup)
     thinning, num_chains = check_count("thinning", thinning), check_count("num_chains", num_chains)
-    start_key, key = jax.random.split(check_key(key))
+    processes.check_alone("fitting LDA")
+    (start_key, key), model = jax.random.split(unpinned(check_key(key))), unpinned(model)
     sampler = build_sampler(counts, np.asarray(model.alpha), np.asarray(model.eta))
     positions = [_start(sampler, own, model.log_topics) for own in jax.random.split(start_key, num_chains)]
     run = Run(model, counts, sampler, thinning, positions, np.zeros((num_chains, 0)), np.zeros(0, int))
@@ -86,6 +90,8 @@ class Run:
                 moved = list(in_parallel(advance, list(zip(keys, chains, strict=True)), count_workers()))
                 draw = np.stack([trace for _, trace in moved]), before + sweeps
                 chains, draws = [chain for chain, _ in moved], [*draws, draw]
+                best = functools.partial(self._best_model, chains, draws, before + num_warmup)
+                checkpoints.offer(int(sweeps[-1]), best, stride * steps)
         except KeyboardInterrupt:
             if len(draws) == 1:
                 raise
@@ -125,6 +131,9 @@ class Run:
                 self, positions=[chain.position for chain in chains], traces=traces, sweeps=sweeps
             ),
         )
+
+    def _best_model(self, *progress: Any) -> "LDA":
+        return self._finish(*progress).model
 
     def _average(self, chain: Chain, kept: Float[np.ndarray, " draw"]) -> TopicChain:
         # A chain that was interrupted in its warm-up has only its last sweep.

@@ -75,3 +75,13 @@ def test_mistakes_get_one_line(run, files, arguments, message):
     outcome = run(*arguments)
     assert (outcome.status, outcome.err.count("\n")) == (1, 1)
     assert message in outcome.err
+
+
+def test_a_table_of_counts_is_not_taken_for_text(run):
+    Path("table.csv").write_text("doc,bank,goal\nd1,3,0\nd2,0,4\nd3,1,1\nd4,2,2\n")
+    assert "add --format text" in run(*FIT, "table.csv").err
+
+
+def test_a_model_without_a_tokeniser_takes_texts(run, files):
+    jpgm.save(jpgm.LDA([[1, 0], [0, 1]], words=["pear", "nail"]), "m.safetensors")
+    assert run("topics", "infer", "m.safetensors", "docs.txt").out.splitlines()[1].startswith("1,2,0.954545,")

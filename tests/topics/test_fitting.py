@@ -157,7 +157,7 @@ def test_float64_works(drawn, key):
         ({"thinning": 0}, "thinning"),
         ({"max_share": 5}, "max_share"),
         ({"min_documents": 2}, "need texts or lists"),
-        ({"words": ["a"]}, "expected 2 names"),
+        ({"words": ["a"]}, "2 columns, and the model has 1"),
         ({"tokeniser": "english"}, "tokeniser: expected"),
     ],
 )
@@ -175,3 +175,10 @@ def test_associated_press_reaches_the_published_perplexity(data_folder, key):
     fit = jpgm.LDA.fit(key, train, 20, num_sweeps=200)
     assert fit.model.perplexity(test) <= 2866
     assert fit.resume(key, 800, num_warmup=300).model.perplexity(test) < 2735
+
+
+def test_each_stretch_of_a_run_gets_fresh_random_numbers(key):
+    """Under huge priors a sweep's topics follow from its random numbers alone."""
+    fit = jpgm.LDA.fit(key, np.ones((20, 20)), 2, alpha=1e6, eta=1e6, num_sweeps=10).resume(key, 10)
+    assert np.mean(fit.resume(key, 10).chains[0].assignments == fit.chains[0].assignments) < 0.7
+    assert not jpgm.LDA.fit(key, [[1, 2]], 1, num_sweeps=18, thinning=1).converged

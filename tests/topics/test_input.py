@@ -103,3 +103,27 @@ def test_texts_need_words_and_a_tokeniser(key):
         quick(key, COUNTS).model.encode(TEXTS)
     with pytest.raises(jpgm.JpgmError, match="list of words for each row"):
         quick(key, LISTS).model.encode(["cat", "dog"])
+
+
+def test_words_are_matched_by_id_or_by_name_and_never_by_accident(key):
+    by_id = quick(key, COUNTS, words={"eel": 2, "cat": 0, "dog": 1})
+    assert by_id.model.words == WORDS
+    by_name = quick(key, FORMS["frame"](), words=WORDS[::-1])
+    assert_array_equal(by_name.counts.toarray(), COUNTS[:, ::-1])
+    with pytest.raises(jpgm.JpgmError, match="none of its columns"):
+        MODEL.encode(pd.DataFrame({"Cat": [1]}))
+    with pytest.warns(jpgm.JpgmWarning, match="no text will count Cat"):
+        quick(key, TEXTS, words=["Cat", "dog"])
+
+
+def test_stop_words_always_act_or_are_refused(key):
+    assert jpgm.Tokeniser(stop_words=["Don't"])("I don't know") == ["i", "know"]
+    no_dogs = jpgm.Tokeniser(stop_words=["dog"])
+    assert quick(key, LISTS, tokeniser=no_dogs).model.words == ("cat", "eel")
+    with pytest.raises(jpgm.JpgmError, match="need texts or lists"):
+        quick(key, FORMS["frame"](), tokeniser=no_dogs)
+
+
+@pytest.mark.parametrize("x", [[None], pd.Series([None], dtype=object), [["cat"], np.nan]])
+def test_a_missing_document_is_empty(x):
+    assert MODEL.encode(x).sum(axis=1)[-1] == 0

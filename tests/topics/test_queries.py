@@ -136,3 +136,18 @@ def test_pyldavis_gets_its_arrays(key):
 def test_a_trace_is_refused_clearly(key):
     with pytest.raises(jpgm.JpgmError, match="under jit"):
         jax.jit(lambda x: MODEL.marginals(x, key=key))(np.ones((1, 4), int))
+
+
+def test_chains_start_apart_and_forget_it(key):
+    """With topics this alike, a chain seldom leaves the one it starts in."""
+    found = jpgm.LDA([[0.55, 0.45], [0.45, 0.55]], 0.01).marginals(np.tile([30, 20], (300, 1)), key=key)
+    assert found.converged.mean() < 0.05
+    found = jpgm.LDA([[0.8, 0.2], [0.1, 0.9]], 1.0).marginals(np.tile([30, 70], (300, 1)), key=key)
+    grid = np.linspace(0, 1, 2001)
+    density = (0.1 + 0.7 * grid) ** 30 * (0.9 - 0.7 * grid) ** 70
+    assert abs(found[:, 0].mean() - grid @ density / density.sum()) < 4 * found[:, 0].std() / np.sqrt(300)
+
+
+def test_a_topic_that_no_draw_saw_still_has_an_error(key):
+    found = jpgm.LDA([[1, 1e-9], [1e-9, 1]]).marginals([5, 0], key=key)
+    assert found.stderr[1] > 1e-4

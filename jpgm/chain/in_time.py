@@ -1,0 +1,109 @@
+"""Scans that are parallel in time, for accelerators, where every step of a scan costs a launch.
+
+Time is cut into blocks. Each block multiplies its steps' matrices, `lax.associative_scan` turns those
+products into the message that enters each block, and the blocks then take their ordinary steps side
+by side. That is `states` times the work, in far fewer steps.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool
+
+from jpgm.core.devices import at_once, on_cpu
+from jpgm.core.errors import JpgmError
+
+_SHORTEST = 256
+_SHORTEST_BLOCK = 16
+# An accelerator does about this many products in the time that it takes to launch one step.
+_PRODUCTS_PER_LAUNCH = 2**18
+_PRODUCTS_AT_ONCE = 2**18
+
+CHOICE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("parallel_in_time", default=None)
+
+
+@contextlib.contextmanager
+def parallel_in_time(choice: bool | None = True) -> Iterator[None]:
+    """Inside this block, chains are always parallel in time, or never. None leaves it to their size."""
+    if not isinstance(choice, bool | None):
+        raise JpgmError(f"choice: expected True, False or None, got {choice!r}.")
+    token = CHOICE.set(choice)
+    try:
+        yield
+    finally:
+        CHOICE.reset(token)
+
+
+def pays(steps: int, lanes: int, states: int) -> bool:
+    return not on_cpu() and steps >= _SHORTEST and lanes * states**3 <= _PRODUCTS_PER_LAUNCH
+
+
+class Algebra(NamedTuple):
+    """Matrices [..., state, state], or pytrees of them, each known up to a factor.
+
+    `product` multiplies two, and `message` multiplies a carry [lane, state] by one, and normalises it.
+    """
+
+    product: Callable[[Any, Any], Any]
+    message: Callable[[Any, Any], Any]
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    matrix: Callable[[Any], Any],
+    algebra: Algebra,
+    inputs: Any,
+    forgets: Bool[Array, "time lane"],
+    start: Any,
+    reverse: bool = False,
+) -> Any:
+    """What `lax.scan(step, start, inputs)` emits, where a step multiplies its carry by `matrix(its inputs)`.
+
+    A step that `forgets` leaves the same carry whatever it gets, so all rows of its matrix are alike.
+    """
+    (steps, lanes), states = forgets.shape, jax.tree.leaves(start)[0].shape[1]
+    most = max(at_once(_PRODUCTS_AT_ONCE) // (lanes * states**3), 1)
+    length = max(-(-steps // most), min(_SHORTEST_BLOCK, steps))
+    count = -(-steps // length)
+
+    def cut(leaf: Array) -> Array:
+        """To [step in block, block and lane, ...]. What the padding computes reaches no real step."""
+        padding = [(0, count * length - steps)] + [(0, 0)] * (leaf.ndim - 1)
+        blocks = jnp.pad(leaf[::-1] if reverse else leaf, padding, "edge").reshape(
+            count, length, *leaf.shape[1:]
+        )
+        return lax.collapse(blocks.swapaxes(0, 1), 1, 3)
+
+    def join(leaf: Array) -> Array:
+        whole = lax.collapse(leaf.reshape(length, count, lanes, *leaf.shape[2:]).swapaxes(0, 1), 0, 2)[:steps]
+        return whole[::-1] if reverse else whole
+
+    # Recomputing saves storing states^3 numbers a step for the gradient.
+    then = jax.checkpoint(functools.partial(_then, algebra.product))
+    inputs, forgets = jax.tree.map(cut, (inputs, forgets))
+    first, later = (
+        jax.tree.map(lambda leaf, at=at: leaf[at], (inputs, forgets)) for at in (0, slice(1, None))
+    )
+    products, _ = lax.scan(
+        lambda so_far, now: (then(so_far, (matrix(now[0]), now[1])), None),
+        (matrix(first[0]), first[1]),
+        later,
+    )
+    by_block = jax.tree.map(lambda leaf: leaf.reshape(count, lanes, *leaf.shape[1:]), products)
+    prefixes, _ = lax.associative_scan(then, by_block)
+    entering = jax.tree.map(lambda leaf: lax.collapse(jnp.roll(leaf, 1, axis=0), 0, 2), prefixes)
+    messages = algebra.message(jax.tree.map(lambda leaf: jnp.tile(leaf, (count, 1)), start), entering)
+    carry = jax.tree.map(lambda leaf, own: leaf.at[:lanes].set(own), messages, start)
+    return jax.tree.map(join, lax.scan(step, carry, inputs)[1])
+
+
+def _then(product: Callable[[Any, Any], Any], earlier: tuple[Any, Array], later: tuple[Any, Array]) -> Any:
+    """After a restart the earlier part is dropped, as an impossible sequence would zero the next."""
+    keep = functools.partial(jnp.where, later[1][..., None, None])
+    return jax.tree.map(keep, later[0], product(earlier[0], later[0])), earlier[1] | later[1]

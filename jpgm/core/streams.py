@@ -1,0 +1,129 @@
+"""Data too large for memory: a source of chunks, or a memory-mapped array cut into some."""
+
+import functools
+import inspect
+import itertools
+import mmap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
+
+import jax
+import numpy as np
+
+from jpgm.core.checks import check_key
+from jpgm.core.chunks import Chunks
+from jpgm.core.errors import JpgmError, located
+from jpgm.core.layout import Layout
+from jpgm.core.ragged import Ragged
+from jpgm.core.tracing import is_traced
+
+Query = TypeVar("Query", bound=Callable[..., Any])
+
+# A mapped array is read this many values at a time.
+PIECE_VALUES = 2**21
+# These arguments have an entry for each row or step of the data.
+_ALIGNED = ("hidden", "sample_weight")
+_END = object()
+
+
+class Piece(NamedTuple):
+    """Part of the data, the arguments that go with it, and its name in a message."""
+
+    x: Any
+    options: dict[str, Any]
+    name: str
+
+
+def is_large_and_mapped(x: Any) -> bool:
+    owner = array = x.values if isinstance(x, Ragged) else x
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return isinstance(owner, mmap.mmap) and array.size > PIECE_VALUES
+
+
+def is_streamed(model: Any, x: Any) -> bool:
+    """A mapped array is rows, or else a batch of sequences; one sequence cannot be cut here."""
+    is_one_sequence = hasattr(model, "chains") and not (isinstance(x, Ragged) and len(x) > 1)
+    return isinstance(x, Chunks) or (is_large_and_mapped(x) and not is_one_sequence)
+
+
+def pieces(x: Any, options: Mapping[str, Any]) -> Iterator[Piece]:
+    aligned = {name: options[name] for name in _ALIGNED if options.get(name) is not None}
+    for name, value in aligned.items():
+        if isinstance(value, Chunks) != isinstance(x, Chunks) or not (
+            isinstance(x, Chunks) or len(value) == len(x)
+        ):
+            raise JpgmError(f"{name}: expected an entry for each of x; as Chunks, if x is.")
+    if not isinstance(x, Chunks):
+        for start, stop in itertools.pairwise(_bounds(x)):
+            own = {name: getattr(value, "iloc", value)[start:stop] for name, value in aligned.items()}
+            unit = "sequence" if isinstance(x, Ragged) else "row"
+            yield Piece(_cut(x, start, stop), {**options, **own}, f"counting from {unit} {start:,}")
+        return
+    for number, (chunk, *values) in enumerate(itertools.zip_longest(x, *aligned.values(), fillvalue=_END)):
+        if any(part is _END for part in (chunk, *values)):
+            raise JpgmError(f"{' and '.join(aligned)}: expected as many chunks as x has.")
+        yield Piece(chunk, {**options, **dict(zip(aligned, values, strict=True))}, f"in chunk {number}")
+
+
+def streaming(query: Query) -> Query:
+    """Let a query take `Chunks`, giving one result for each, and read a mapped array a piece at a time."""
+    signature = inspect.signature(query)
+    _, data, *_ = signature.parameters
+
+    @functools.wraps(query)
+    def wrapped(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not is_streamed(model, arguments[0] if arguments else keywords.get(data)):
+            return query(model, *arguments, **keywords)
+        _, x, *rest = (bound := signature.bind(model, *arguments, **keywords).arguments).values()
+        options = dict(zip(list(bound)[2:], rest, strict=True))
+
+        def results() -> Iterator[Any]:
+            for number, piece in enumerate(pieces(x, options)):
+                if piece.options.get("key") is not None:
+                    piece.options["key"] = jax.random.fold_in(check_key(options["key"]), number)
+                with located(piece.name):
+                    result = query(model, piece.x, **piece.options)
+                yield result
+
+        if isinstance(x, Chunks):
+            return Chunks(results)
+        # Other options hold rows of their own, or give results that cannot be joined.
+        is_plain = all(name in (*_ALIGNED, "variables") or value is None for name, value in options.items())
+        return _joined(results()) if is_plain and not is_traced(model) else query(model, x, **options)
+
+    return cast(Query, wrapped)
+
+
+def _bounds(x: Any) -> list[int]:
+    values = x.values if isinstance(x, Ragged) else x
+    step = max(PIECE_VALUES * len(values) // values.size, 1)
+    if not isinstance(x, Ragged):
+        return [*range(0, len(x), step), len(x)]
+    bounds = [0]
+    while bounds[-1] < len(x):
+        reach = np.searchsorted(x.layout.ends, x.layout.starts[bounds[-1]] + step, side="right")
+        bounds.append(max(int(reach), bounds[-1] + 1))
+    return bounds
+
+
+def _cut(x: Any, start: int, stop: int) -> Any:
+    if not isinstance(x, Ragged):
+        return x[start:stop]
+    return Ragged(x.values[x.layout.starts[start] : x.layout.ends[stop - 1]], Layout(x.lengths[start:stop]))
+
+
+def _joined(results: Iterable[Any]) -> Any:
+    parts = list(results)
+    if isinstance(parts[0], Ragged):
+        lengths = np.concatenate([part.lengths for part in parts])
+        return Ragged(_joined(part.values for part in parts), Layout(lengths))
+
+    def join(*leaves: Any) -> Any:
+        return (
+            jax.device_put(np.concatenate(leaves))
+            if isinstance(leaves[0], jax.Array)
+            else np.concatenate(leaves)
+        )
+
+    return list(itertools.chain(*parts)) if isinstance(parts[0], list) else jax.tree.map(join, *parts)

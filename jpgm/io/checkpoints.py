@@ -1,0 +1,25 @@
+"""Saving a long fit as it goes."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+
+from jpgm.core.checks import check_count
+from jpgm.core.errors import JpgmError
+from jpgm.io.files import as_path
+from jpgm.io.models import save
+from jpgm.learning.checkpoints import SAVER, Saver
+
+
+@contextlib.contextmanager
+def checkpoints(path: str | os.PathLike[str], every: int = 10) -> Iterator[None]:
+    """Inside this block, a fit saves its best model so far to `path` after each `every` iterations."""
+    file = as_path(path)
+    if file.suffix.lower() != ".safetensors" or file.is_dir() or not file.parent.is_dir():
+        raise JpgmError(f"{file}: expected a name that ends in .safetensors, in a folder that exists.")
+    token = SAVER.set(Saver(functools.partial(save, path=file.absolute()), check_count("every", every)))
+    try:
+        yield
+    finally:
+        SAVER.reset(token)

@@ -1,0 +1,108 @@
+"""A model and data of each family, in sizes that no number of devices divides."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.testing import assert_allclose
+
+import jpgm
+
+ROWS = 1003
+
+
+class Job(NamedTuple):
+    """`x` and `labels` can be sliced. `options` go to fitting."""
+
+    model: Any
+    x: Any
+    labels: Any = None
+    options: dict = {}  # noqa: RUF012
+
+    def part(self, rows):
+        return self._replace(x=self.x[rows], labels=None if self.labels is None else self.labels[rows])
+
+
+def _sequences(draw):
+    return jpgm.Ragged.from_list([draw(7 + 13 * number % 90) for number in range(101)])
+
+
+def hmm(rng):
+    model = jpgm.HMM([0.6, 0.4], [[0.8, 0.2], [0.3, 0.7]], jpgm.Gaussian([-1.0, 1.0], [1.0, 2.0]))
+    x = _sequences(lambda length: rng.normal(size=length) + 3 * (np.arange(length) // 9 % 2))
+    return Job(model, x, options={"prior": jpgm.Prior(initial=1, transition=2, emission=30)})
+
+
+def network(rng):
+    x = np.where(rng.random((ROWS, 5)) < 0.3, -1, rng.random((ROWS, 5)) < 0.4).astype(np.int32)
+    return Job(jpgm.example("burglar"), x, options={"prior": jpgm.Dirichlet(3)})
+
+
+def field(rng):
+    return Job(jpgm.example("burglar").to_markov_net(), network(rng).x, options={"l2": 2.0})
+
+
+def _points(rng):
+    return rng.normal(size=(ROWS, 2)) + 3 * (rng.random((ROWS, 1)) < 0.4)
+
+
+def mixture(rng):
+    return Job(jpgm.Mixture([0.5, 0.5], jpgm.Gaussian([[0.0, 1], [2, 2]], [np.eye(2)] * 2)), _points(rng))
+
+
+def counts(rng):
+    model = jpgm.Mixture([0.5, 0.5], jpgm.Multinomial([[0.5, 0.3, 0.2], [0.1, 0.3, 0.6]]))
+    return Job(model, rng.poisson(rng.gamma(1, 2, (ROWS, 3))), options={"smoothing": 20.0})
+
+
+def kmeans(rng):
+    return Job(jpgm.KMeans([[0.0, 1], [2, 2]]), _points(rng))
+
+
+def maxent(rng):
+    x = _points(rng) * np.linspace(0.5, 5, ROWS)[:, None]
+    labels = (x[:, 0] + 3 * rng.normal(size=ROWS) > 2).astype(int)
+    return Job(jpgm.MaxEnt(np.zeros((2, 2)), np.zeros(2)), x, labels, {"l1": 3.0, "l2": 5.0})
+
+
+def crf(rng):
+    ids = _sequences(lambda length: rng.integers(0, 400, length))
+    x = jpgm.Ragged(jpgm.Sparse(ids.values[:, None], width=400), ids.layout)
+    labels = jpgm.Ragged((ids.values + (rng.random(len(ids.values)) < 0.1)) % 3, ids.layout)
+    return Job(
+        jpgm.CRF(state=np.zeros((400, 3)), transition=np.zeros((3, 3))),
+        x,
+        labels,
+        {"l2": 1.0, "pairs": "seen"},
+    )
+
+
+def build(job: Callable) -> Job:
+    return job(np.random.default_rng(0))
+
+
+BY_EM = [hmm, network, mixture, counts, kmeans]
+BY_GRADIENT = [hmm, field, mixture, counts, maxent, crf]
+
+
+def by_em(job, x=None):
+    return jpgm.fit_em(job.model, job.x if x is None else x, max_iterations=5, **job.options)
+
+
+def by_gradient(job):
+    return jpgm.fit_gradient(job.model, job.x, job.labels, max_iterations=4, **job.options)
+
+
+def numbers_of(fit):
+    """A Gaussian's mean is the sum of two leaves, so models are compared by what they say."""
+    model = fit.model
+    emission = getattr(model, "emission", None)
+    if isinstance(emission, jpgm.Gaussian):
+        model = model.replace(emission=(emission.mean, emission.covariance))
+    leaves = jax.tree.leaves(getattr(model, "centres", model))
+    return np.concatenate([np.ravel(leaf) for leaf in (fit.history / abs(fit.history[0]), *leaves)])
+
+
+def assert_same_fit(found, expected):
+    assert_allclose(numbers_of(found), numbers_of(expected), atol=1e-4)
