@@ -1,9 +1,13 @@
 """Running some parts of a benchmark. Each has `COLUMNS` and `measure`, and prints a Markdown table."""
 
 import argparse
+import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+
+import jax
 
 
 def run_parts(description: str | None, *modules: ModuleType, by_network: bool = False) -> None:
@@ -18,11 +22,18 @@ def run_parts(description: str | None, *modules: ModuleType, by_network: bool = 
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"there is no part {unknown.pop()!r}")
+    print(describe_machine())
     for name in options.parts or parts:
         part = parts[name]
         print(f"\n## {name}\n\n| {' | '.join(part.COLUMNS)} |\n|{'---|' * len(part.COLUMNS)}")
         for row in _by_network(part, options) if by_network else part.measure(options.data):
             print(f"| {' | '.join(row)} |", flush=True)
+
+
+def describe_machine() -> str:
+    devices = jax.local_devices()
+    kind = f"{len(devices)} x {devices[0].device_kind}" if devices[0].platform != "cpu" else "the CPU"
+    return f"jpgm runs on {kind}, with jax {jax.__version__}. The host has {os.cpu_count()} {platform.machine()} cores."
 
 
 def _by_network(part: ModuleType, options: argparse.Namespace) -> Iterator[list[str]]:

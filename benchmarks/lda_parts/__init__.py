@@ -1,1 +1,1 @@
-"""The parts of the LDA benchmark."""
+"""The measurements behind `benchmarks/lda.py`, one a file."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jpgm.chain.in_time import Algebra
+from jpgm.chain.in_time import Algebra, prefixes
 from jpgm.chain.scores import (
     LanesLast,
     PerState,
@@ -97,10 +97,9 @@ def _pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane state"]:
 def _follow_pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane"]:
     """Each step maps the next state to its own. Maps compose, and the last ignores what it is given."""
     maps = jnp.roll(_pointers(scores, delta), -1, axis=0)
-    composed = lax.associative_scan(
-        lambda later, own: jnp.take_along_axis(own, later, -1), maps, reverse=True
-    )
-    return composed[..., 0]
+    return prefixes(lambda later, own: jnp.take_along_axis(own, later, -1, mode="clip"), maps[::-1])[
+        ::-1, :, 0
+    ]
 
 
 def n_best(

@@ -1,6 +1,6 @@
 """Scans that are parallel in time, for accelerators, where every step of a scan costs a launch.
 
-Time is cut into blocks. Each block multiplies its steps' matrices, `lax.associative_scan` turns those
+Time is cut into blocks. Each block multiplies its steps' matrices, an associative scan turns those
 products into the message that enters each block, and the blocks then take their ordinary steps side
 by side. That is `states` times the work, in far fewer steps.
 """
@@ -96,11 +96,25 @@ def scan(
         later,
     )
     by_block = jax.tree.map(lambda leaf: leaf.reshape(count, lanes, *leaf.shape[1:]), products)
-    prefixes, _ = lax.associative_scan(then, by_block)
-    entering = jax.tree.map(lambda leaf: lax.collapse(jnp.roll(leaf, 1, axis=0), 0, 2), prefixes)
+    so_far, _ = prefixes(then, by_block)
+    entering = jax.tree.map(lambda leaf: lax.collapse(jnp.roll(leaf, 1, axis=0), 0, 2), so_far)
     messages = algebra.message(jax.tree.map(lambda leaf: jnp.tile(leaf, (count, 1)), start), entering)
     carry = jax.tree.map(lambda leaf, own: leaf.at[:lanes].set(own), messages, start)
     return jax.tree.map(join, lax.scan(step, carry, inputs)[1])
+
+
+def prefixes(combine: Callable[[Any, Any], Any], items: Any) -> Any:
+    """As `lax.associative_scan`, by doubling in a loop. Unrolled, its levels take minutes to compile."""
+    count = len(jax.tree.leaves(items)[0])
+
+    def double(level: Array, items: Any) -> Any:
+        combined = combine(jax.tree.map(lambda leaf: jnp.roll(leaf, 1 << level, axis=0), items), items)
+        is_whole = jnp.arange(count) < 1 << level
+        return jax.tree.map(
+            lambda old, new: jnp.where(is_whole.reshape(-1, *[1] * (old.ndim - 1)), old, new), items, combined
+        )
+
+    return lax.fori_loop(0, (count - 1).bit_length(), double, items)
 
 
 def _then(product: Callable[[Any, Any], Any], earlier: tuple[Any, Array], later: tuple[Any, Array]) -> Any:

@@ -102,10 +102,13 @@ class Gaussian(Emission):
         return super().numbers_per_step if self.aligned else full
 
     def encode(self, x: Ragged) -> Any:
+        return split(self._rows(x))
+
+    def _rows(self, x: Ragged) -> Float[Any, "step dim"]:
         values, dims = numeric_values(x), self._dims
         if len(values) and values.shape[1:] != (dims,) and (values.ndim, dims) != (1, 1):
             raise wrong_shape(x, self.width)
-        return split(values.reshape(len(values), dims))
+        return values.reshape(len(values), dims)
 
     def decode(self, x: Any) -> Any:
         """Float64 on the host where float32 would blur the values."""
@@ -203,7 +206,7 @@ class Gaussian(Emission):
         return self._with(gaussian_math.shifted(self.centre, shift), new)
 
     def for_data(self, x: Ragged) -> Self:
-        spreads = np.array([_spread(column) for column in numeric_values(x).reshape(-1, self._dims).T])
+        spreads = np.array([_spread(column) for column in self._rows(x).T])
         return self.replace(
             floor=as_leaf(
                 _FLOOR * (np.full_like(spreads, spreads.min()) if self.kind == "spherical" else spreads)

@@ -62,7 +62,7 @@ class Blocks:
             step = rows_per_call(count, lanes, self._size // lanes, workers)
             # Full blocks need no padded copy, which matters more than an even split once they are many.
             step = self._size if count > 4 * workers * self._size else step
-            self._bounds = [*range(0, count, step), count]
+            self._bounds = [*range(0, count, min(step, -(-count // count_devices()))), count]
 
     def total(self, function: Function, shared: Any, width: int | None = None) -> Any:
         """Add up the results, in float64."""

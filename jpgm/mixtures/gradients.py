@@ -34,8 +34,9 @@ class MixtureProblem(Problem):
                 lambda *parts: sum(parts), *(_descend(shared, b) for b in self._task.blocks)
             )
             return terms.sum() + penalty, slope + its_slope
-        terms, slope = processes.total(self._task.blocks.total(_descend, shared))
-        return terms.sum() + float(penalty), probabilities.as_leaf(slope + np.asarray(its_slope))
+        terms, slope = self._task.blocks.total(_descend, shared)
+        loss, slope = processes.total((terms.sum(), slope))
+        return loss + float(penalty), probabilities.as_leaf(slope + np.asarray(its_slope))
 
     def model(self, position: Vector) -> Any:
         return self._task.finish(_moved(self._task.settings, self._origin, position))

@@ -106,7 +106,7 @@ def test_a_networks_marginals_match_numpyros_enumeration(seed, key):
     model, seen = jpgm.to_numpyro(net), {"v4": net.mode()["v4"]}
     with jax.numpy_rank_promotion("allow"):
         assert_allclose(enumerated_log_density(model, 0, seen), net.log_prob(seen), atol=1e-5)
-        for name in net.variables[:4]:
+        for name in sorted(set(net.variables) - {"v4"}):
             joint = np.exp(
                 [enumerated_log_density(model, 0, seen | {name: state}) for state in net.states[name]]
             )

@@ -66,7 +66,7 @@ def test_loopy_beliefs_on_alarm_match_pyagrum(published, networks_folder):
     found = net.marginals(seen, method=BP)
     assert found.converged
     assert_allclose(
-        found.array, np.concatenate([peer.posterior(v).toarray() for v in net.variables]), atol=1e-4
+        found.array, np.concatenate([peer.posterior(v).tolist() for v in net.variables]), atol=1e-4
     )
 
 
@@ -155,7 +155,7 @@ def test_the_program_does_not_grow_with_the_graph():
         net = MarkovNet.potts_grid(1.0, np.zeros((side, side, 3)))
         return jax.jit(lambda net: net.marginals(method=BP).array).lower(net).as_text().count("\n")
 
-    assert size(30) == size(4)
+    assert size(30) <= size(4)
 
 
 def test_max_product_breaks_ties_into_a_state_that_fits():

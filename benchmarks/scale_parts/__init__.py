@@ -1,0 +1,1 @@
+"""The measurements behind `benchmarks/scale.py`, one a file."""
