@@ -18,7 +18,7 @@ from jpgm.core import wide
 
 
 def log_partition(scores: Scores) -> tuple[None, PerStep]:
-    return None, _pick(scores, lambda engine: engine.forward(scores)[1])
+    return None, _pick(scores, lambda engine: engine.log_normalisers(scores))
 
 
 def filtered(scores: Scores) -> tuple[PerState, PerStep]:

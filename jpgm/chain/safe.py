@@ -29,6 +29,10 @@ def forward(scores: Scores) -> tuple[PerState, PerStep]:
     return _shares(alpha, -1), log_sums
 
 
+def log_normalisers(scores: Scores) -> PerStep:
+    return messages_forward(scores)[1]
+
+
 def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerStep]:
     (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
     steps, lanes, states = scores.evidence.shape

@@ -9,6 +9,7 @@ Inside the scans, lanes are the last axis, which runs twice as fast on a CPU.
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -50,7 +51,37 @@ def forward(scores: Scores) -> tuple[PerState, PerStep]:
 
 
 def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerStep]:
-    """Return the marginals, the expected transition counts, and each step's log normaliser.
+    """Return the marginals, the expected transition counts, and each step's log normaliser."""
+    marginals, alpha, transition, ahead, log_sums = _both_ways(scores)
+    if scores.varies:
+        counts = (alpha[:-1, :, None] * transition[1:] * ahead[:, None]).sum(axis=(0, 3))
+    else:
+        counts = transition * _sum_of_outer_products(alpha[:-1], ahead)
+    return marginals, counts, log_sums
+
+
+@jax.custom_jvp
+def log_normalisers(scores: Scores) -> PerStep:
+    """Only their sum over a whole sequence has the right derivative."""
+    return _forward(scores)[1]
+
+
+@log_normalisers.defjvp
+def _expected_change(primals: tuple[Scores], tangents: tuple[Scores]) -> tuple[PerStep, PerStep]:
+    """The derivative is the marginals, which come six times as fast as by differentiating the scan."""
+    (scores,), (change,) = primals, tangents
+    marginals, alpha, transition, ahead, log_sums = _both_ways(scores)
+    entering = change.evidence + jnp.where(scores.restart[..., None], change.initial[None, None], 0)
+    moves = transition * with_lanes_last(change.transition)
+    if scores.varies:
+        moved = (moves[1:] * ahead[:, None]).sum(axis=2)
+    else:
+        moved = jnp.einsum("ij,tjl->til", moves, ahead, precision="highest")
+    return log_sums, (marginals * entering).sum(axis=-1).at[1:].add((alpha[:-1] * moved).sum(axis=1))
+
+
+def _both_ways(scores: Scores) -> tuple[PerState, LanesLast, Array, LanesLast, PerStep]:
+    """The marginals; alpha, transition and ahead, whose product is a pair marginal; the log normalisers.
 
     beta[t - 1, i] = sum_j transition[i, j] * evidence[t, j] * beta[t, j] / c[t]
     """
@@ -65,11 +96,7 @@ def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerSt
     beta = scan_chain(step, evidence[0], leaving, scores.varies, (evidence, scores.last), reverse=True)
     beta = beta * _inverse((alpha * beta).sum(axis=1, keepdims=True))
     ahead = jnp.where(scores.restart[:, None], 0, evidence * beta * _inverse(sums))[1:]
-    if scores.varies:
-        counts = (alpha[:-1, :, None] * transition[1:] * ahead[:, None]).sum(axis=(0, 3))
-    else:
-        counts = transition * _sum_of_outer_products(alpha[:-1], ahead)
-    return (alpha * beta).mT, counts, log_sums
+    return (alpha * beta).mT, alpha, transition, ahead, log_sums
 
 
 def _forward(scores: Scores) -> tuple[LanesLast, PerStep, Array, LanesLast, Float[Array, "time 1 lane"]]:

@@ -89,6 +89,8 @@ def use_networks(key):
     for sampler in (jpgm.ForwardSampling(100), jpgm.LikelihoodWeighting(100), jpgm.Gibbs(128)):
         net.marginals(calls, method=sampler, key=key)
     jobs.by_gradient(jobs.build(jobs.field).part(slice(40)))
+    tied = jpgm.MarkovNet.from_factors({"a": ["0", "1"], "b": ["0", "1"]}, [(("a", "b"), np.eye(2))])
+    tied.marginals(method=jpgm.Gibbs(8, num_chains=2, blocks="single"), key=key)
     for size in (3, 33):
         grid = jpgm.MarkovNet.ising_grid(0.3, np.full((size, size), 0.1))
         grid.marginals(method=jpgm.Gibbs(8, num_chains=2, num_warmup=1), key=key)
@@ -106,6 +108,7 @@ def use_sequences(key):
     jpgm.fit_em(jpgm.example("soft-drinks"), ["cola", "lemonade"], max_iterations=1)
     crf = jobs.build(jobs.crf).part(slice(3))
     jobs.by_gradient(crf).model.mode(crf.x)
+    crf.model.feature_counts(crf.x), jpgm.to_network(hmm, long[:2])
     jpgm.fit_iis(two_labels(), "abc", [1, 2, 2], max_iterations=1)
     maxent = jobs.build(jobs.maxent)
     jpgm.fit_gradient(*maxent[:3], optimizer=optax.adam(0.1), max_iterations=1).model.marginals(maxent.x)
