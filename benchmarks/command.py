@@ -33,7 +33,7 @@ def run_parts(description: str | None, *modules: ModuleType, by_network: bool = 
 def describe_machine() -> str:
     devices = jax.local_devices()
     kind = f"{len(devices)} x {devices[0].device_kind}" if devices[0].platform != "cpu" else "the CPU"
-    return f"jpgm runs on {kind}, with jax {jax.__version__}. The host has {os.cpu_count()} {platform.machine()} cores."
+    return f"jpgm runs on {kind} with jax {jax.__version__}; {os.cpu_count()} {platform.machine()} cores."
 
 
 def _by_network(part: ModuleType, options: argparse.Namespace) -> Iterator[list[str]]:

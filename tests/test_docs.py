@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import jax
 import nbclient
 import nbformat
 import pytest
@@ -23,7 +24,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     script.write_text(
         "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), "utf-8"
     )
-    assert "jpgm" in runpy.run_path(str(script))
+    # NumPyro's own transforms rely on rank promotion.
+    with jax.numpy_rank_promotion("allow" if page.name == "numpyro.md" else "raise"):
+        assert "jpgm" in runpy.run_path(str(script))
 
 
 def test_links_lead_somewhere():
