@@ -61,7 +61,7 @@ class ModelDistribution(Distribution):
         return constraints.independent(each, len(self.event_shape))
 
     def log_prob(self, value: Any) -> Array:
-        value, event = value if has_tracers(value) else np.asarray(value), self.event_shape
+        value, event = value if has_tracers(value) else _as_array(value), self.event_shape
         if value.shape[max(value.ndim - len(event), 0) :] != event:
             raise JpgmError(f"obs: expected events of the shape {list(event)}, got {list(value.shape)}.")
         shape = np.broadcast_shapes(self._stacked_shape, value.shape[: value.ndim - len(event)])
@@ -103,3 +103,12 @@ class ModelDistribution(Distribution):
     def _draw(self, count: int, model: Any, key: PRNGKeyArray) -> Any:
         drawn = model.sample(key, count) if self.length is None else model.sample(key, self.length, count)
         return getattr(drawn, "observations", drawn)
+
+
+def _as_array(value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise JpgmError(
+            "obs: its rows have different lengths; pad ids with -1, and real numbers with NaN."
+        ) from None

@@ -1,5 +1,6 @@
 """A Bayesian network as a plain NumPyro model."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,15 +28,23 @@ def to_numpyro(net: BayesNet) -> Callable[..., dict[str, Array]]:
         if not isinstance(x, Mapping | None):
             raise JpgmError(f"evidence: expected a dict from variable to state, got a {type(x).__name__}.")
         observed = {name: _as_ids(net, name, value) for name, value in (x or {}).items()}
-        states: dict[str, Array] = {}
-        for name in (net.variables[position] for position in net.structure.parents_first):
-            logits = jnp.asarray(net.log_tables[name])[tuple(states[parent] for parent in net.parents[name])]
-            infer = {} if name in observed else {"enumerate": "parallel"}
-            site = Categorical(logits=logits, validate_args=False)
-            states[name] = numpyro.sample(name, site, obs=observed.get(name), infer=infer)
-        return states
+        shapes = {ids.shape for ids in observed.values()} - {()}
+        if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+            raise JpgmError("evidence: its arrays must be vectors of one length, with an id for each row.")
+        with numpyro.plate("evidence rows", *shapes.pop(), dim=-1) if shapes else contextlib.nullcontext():
+            return _sites(net, observed)
 
     return model
+
+
+def _sites(net: BayesNet, observed: Mapping[str, Array]) -> dict[str, Array]:
+    states: dict[str, Array] = {}
+    for name in (net.variables[position] for position in net.structure.parents_first):
+        logits = jnp.asarray(net.log_tables[name])[tuple(states[parent] for parent in net.parents[name])]
+        infer = {} if name in observed else {"enumerate": "parallel"}
+        site = Categorical(logits=logits, validate_args=False)
+        states[name] = numpyro.sample(name, site, obs=observed.get(name), infer=infer)
+    return states
 
 
 def _as_ids(net: BayesNet, name: str, value: Any) -> Array:

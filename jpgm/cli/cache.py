@@ -16,7 +16,8 @@ def use_compilation_cache() -> None:
     with contextlib.suppress(OSError):
         # What the cache holds is run as code, so nobody else may write to it.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
+        is_shared = os.name == "posix" and folder.stat().st_mode & 0o022
+        if os.access(folder, os.W_OK) and not is_shared:
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))

@@ -18,15 +18,15 @@ class Chunks:
                 "source: an iterator can be read only once; pass a function that makes it, as in "
                 "jpgm.Chunks(lambda: (read(path) for path in paths))."
             )
-        is_data = isinstance(source, str | bytes) or hasattr(source, "shape")
-        if is_data or not (callable(source) or isinstance(source, Iterable)):
-            raise JpgmError(
-                f"source: expected a list of chunks or a function, got a {type(source).__name__}."
-            )
-        self._source = source
+        self._source = source if callable(source) and not isinstance(source, Iterable) else _checked(source)
+        self._last: Any = None
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._source if isinstance(self._source, Iterable) else self._source())
+        chunks = iter(self._source if isinstance(self._source, Iterable) else _checked(self._source()))
+        if chunks is self._last:
+            raise JpgmError("source: it returned the same iterator again; each call must make a new one.")
+        self._last = chunks
+        return chunks
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise self.refusal()
@@ -40,3 +40,11 @@ class Chunks:
             "x: only log_prob, marginals, mode and jpgm.fit_em take Chunks, and a result must be iterated. "
             "To learn from scratch, fit one chunk and pass that model to jpgm.fit_em."
         )
+
+
+def _checked(chunks: Any) -> Iterable[Any]:
+    if isinstance(chunks, str | bytes) or hasattr(chunks, "shape") or not isinstance(chunks, Iterable):
+        raise JpgmError(
+            f"source: expected chunks, or a function that gives them; got a {type(chunks).__name__}."
+        )
+    return chunks

@@ -91,6 +91,9 @@ def _combined(reduce: Callable[[np.ndarray], Any], tree: Any) -> Any:
     arrays = [np.asarray(leaf) for leaf in leaves]
     # As bytes, all leaves travel in one message, and float64 stays float64.
     message = np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8)
+    # Messages of unequal sizes would abort the processes.
+    if len(np.unique(_gathered(np.array([len(message) % 2**32], np.uint32)))) > 1:
+        raise JpgmError("spread: the processes are out of step; each must make the same calls, in one order.")
     parts = np.split(_gathered(message), np.cumsum([array.nbytes for array in arrays])[:-1], axis=1)
     results = [
         reduce(part.copy().view(array.dtype).reshape(len(part), *array.shape))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import itertools
 import mmap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
@@ -50,8 +50,10 @@ def is_streamed(model: Any, x: Any) -> bool:
 def pieces(x: Any, options: Mapping[str, Any]) -> Iterator[Piece]:
     aligned = {name: options[name] for name in _ALIGNED if options.get(name) is not None}
     for name, value in aligned.items():
-        if isinstance(value, Chunks) != isinstance(x, Chunks) or not (
-            isinstance(x, Chunks) or len(value) == len(x)
+        if not (
+            isinstance(value, Chunks)
+            if isinstance(x, Chunks)
+            else isinstance(value, Sized) and len(value) == len(x)
         ):
             raise JpgmError(f"{name}: expected an entry for each of x; as Chunks, if x is.")
     if not isinstance(x, Chunks):

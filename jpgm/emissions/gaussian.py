@@ -206,7 +206,9 @@ class Gaussian(Emission):
         return self._with(gaussian_math.shifted(self.centre, shift), new)
 
     def for_data(self, x: Ragged) -> Self:
-        spreads = np.array([_spread(column) for column in self._rows(x).T])
+        # Zeros have no size, and may be only a part of the data. The model's own scale stands in.
+        scale = np.abs(np.asarray(self.scales(np))).reshape(self.num_states, self._dims, -1).max(axis=(0, 2))
+        spreads = np.array(list(map(_spread, self._rows(x).T, np.maximum(scale, 1))))
         return self.replace(
             floor=as_leaf(
                 _FLOOR * (np.full_like(spreads, spreads.min()) if self.kind == "spherical" else spreads)
@@ -322,7 +324,7 @@ def _moments(column: np.ndarray) -> tuple[float, float]:
     return mean, max(variance, _spread(values) ** 2)
 
 
-def _spread(column: np.ndarray) -> float:
+def _spread(column: np.ndarray, of_zeros: float = 1.0) -> float:
     """The standard deviation, or less if that comes from glitches or from states that lie far apart."""
     if len(column) > 4 * _STRETCHES * _STRETCH:
         starts = np.linspace(0, len(column) - _STRETCH, _STRETCHES).astype(int)
@@ -331,6 +333,6 @@ def _spread(column: np.ndarray) -> float:
     values = column[~np.isnan(column)].astype(float)
     changes = np.abs(np.diff(values))
     if not changes.any():
-        return float(np.abs(values).max(initial=0)) or 1.0
+        return float(np.abs(values).max(initial=0)) or of_zeros
     changes = changes[changes > 0]
     return min(values.std(), 30 * np.quantile(changes[:: len(changes) // 4096 + 1], 0.25))

@@ -29,6 +29,8 @@ class KMeansTask(Task):
     def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
         centres = _survey_each(models.centre, self._table.may_have_gaps)
         errors, totals, sums = self._blocks.total(_expect_each, centres)
+        # Without gaps one total serves all columns, but another part of the data may have some.
+        totals = np.broadcast_to(totals, sums.shape)
         if not np.isfinite(errors).all():
             raise JpgmError("x: some rows lie so far from the centres that their squared distance overflows.")
         return -errors.sum(axis=1) * np.asarray(centres.unit, float) ** 2, (totals, sums)

@@ -43,10 +43,16 @@ class FieldProblem(Problem):
     ) -> None:
         check_not_negative("l2", l2)
         structure = origin.structure
-        if isinstance(structure, Pairwise) and structure.spins and rows.min() == UNOBSERVED and rows.all():
-            raise JpgmError(
-                "x: it holds -1 and 1, like spins, but -1 marks a blank. The ids are (spins + 1) // 2."
-            )
+        with processes.together():
+            if (
+                isinstance(structure, Pairwise)
+                and structure.spins
+                and rows.min() == UNOBSERVED
+                and rows.all()
+            ):
+                raise JpgmError(
+                    "x: it holds -1 and 1, like spins, but -1 marks a blank. The ids are (spins + 1) // 2."
+                )
         self._origin, self._l2, self.size = origin, l2, float(processes.total(len(rows)))
         self._data, self._model = (
             Counts(structure, rows),

@@ -120,6 +120,11 @@ def test_a_network_has_a_site_for_each_variable(key):
         n: n == "grass" for n in SPRINKLER.variables
     }
     assert_allclose(np.mean(Predictive(model, num_samples=20_000)(key)["grass"] == 0), 0.44838, atol=0.015)
+    rows = np.array([[-1, -1, 0], [-1, -1, 1], [-1, -1, 1]])
+    with jax.numpy_rank_promotion("allow"):
+        assert_allclose(
+            enumerated_log_density(model, 1, {"grass": rows[:, 2]}), SPRINKLER.log_prob(rows).sum(), rtol=1e-5
+        )
     for bad in ({"gras": "wet"}, {"grass": "damp"}, {"grass": np.array([0, -1])}):
         with pytest.raises(jpgm.JpgmError, match="evidence"):
             model(bad)

@@ -32,3 +32,7 @@ def test_a_cache_that_is_off_or_cannot_be_made_changes_nothing(tmp_path):
     (tmp_path / "file").touch()
     blocked = query(tmp_path / "file")
     assert (blocked.stdout, blocked.stderr, off.stderr) == (off.stdout, "", "")
+    (tmp_path / "jpgm").mkdir()
+    (tmp_path / "jpgm").chmod(0o777)
+    query(tmp_path)
+    assert list((tmp_path / "jpgm").iterdir()) == []

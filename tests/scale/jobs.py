@@ -57,7 +57,9 @@ def counts(rng):
 
 
 def kmeans(rng):
-    return Job(jpgm.KMeans([[0.0, 1], [2, 2]]), _points(rng))
+    x = _points(rng)
+    x[0, 0] = np.nan
+    return Job(jpgm.KMeans([[0.0, 1], [2, 2]]), x)
 
 
 def maxent(rng):

@@ -126,13 +126,25 @@ def test_a_constant_chunk_does_not_set_the_floor():
     assert_allclose(fit.model.emission.covariance, x.var(), rtol=1e-5)
 
 
+def test_nor_does_a_chunk_of_zeros_in_large_units():
+    x = np.append(np.zeros(200), 1e6 * np.random.default_rng(0).normal(5, size=200))
+    start = jpgm.Mixture([0.5, 0.5], jpgm.Gaussian([0.0, 5e6], [1e10, 1e12]))
+    fit = jpgm.fit_em(start, jpgm.Chunks([x[:200], x[200:]]))
+    assert_allclose(np.sqrt(fit.model.emission.covariance[0]), 1e-5 * 1e6, rtol=0.1)
+
+
 def test_sources_that_cannot_be_read_again_are_refused(key):
     job = jobs.build(jobs.mixture)
     once = iter([job.x])
     with pytest.raises(jpgm.JpgmError, match="only once"):
         jpgm.Chunks(once)
-    with pytest.raises(jpgm.JpgmError, match="other data on a later pass"):
+    with pytest.raises(jpgm.JpgmError, match="the same iterator again"):
         jpgm.fit_em(job.model, jpgm.Chunks(lambda: once))
+    waiting = iter([job.x])
+    with pytest.raises(jpgm.JpgmError, match="other data on a later pass"):
+        jpgm.fit_em(job.model, jpgm.Chunks(lambda: list(waiting)))
+    with pytest.raises(jpgm.JpgmError, match="got a ndarray"):
+        list(job.model.mode(jpgm.Chunks(lambda: job.x)))
     with pytest.raises(jpgm.JpgmError, match="nothing to learn from"):
         jpgm.fit_em(job.model, jpgm.Chunks([]))
     for fit in (jpgm.Mixture.fit, jpgm.HMM.fit):
