@@ -92,6 +92,7 @@ def streaming(query: Query) -> Query:
             return Chunks(results)
         # Other options hold rows of their own, or give results that cannot be joined.
         is_plain = all(name in (*_ALIGNED, "variables") or value is None for name, value in options.items())
+        is_plain &= not isinstance(options.get("hidden"), Mapping)
         return _joined(results()) if is_plain and not is_traced(model) else query(model, x, **options)
 
     return cast(Query, wrapped)

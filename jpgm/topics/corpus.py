@@ -48,7 +48,7 @@ def learn_corpus(
     if is_one_document(x):
         raise JpgmError("x: it is one document; pass a list of them, or counts [documents, words].")
     tokeniser = as_tokeniser(tokeniser) or (Tokeniser() if is_text(x) else None)
-    are_counts, stop_words = not (rows.are_named(x) or is_text(x)), getattr(tokeniser, "stop_words", ())
+    are_counts, stop_words = not (rows.are_named(x) or is_text(x)), set(getattr(tokeniser, "stop_words", ()))
     has_cut_offs = (min_documents, max_share, getattr(tokeniser, "min_count", 1)) != (1, 1, 1)
     if are_counts and (has_cut_offs or stop_words):
         raise JpgmError(
@@ -66,10 +66,8 @@ def learn_corpus(
     vocabulary, found = learn_attributes(named, getattr(tokeniser, "min_count", 1))
     counts = _checked(found)
     documents = np.bincount(counts.indices, minlength=len(vocabulary.names))
-    is_common = (documents / counts.shape[0] > max_share) | np.fromiter(
-        map(set(stop_words).__contains__, vocabulary.names), bool
-    )
-    kept = np.flatnonzero((documents >= min_documents) & ~is_common)
+    allowed = np.array([word not in stop_words for word in vocabulary.names], bool)
+    kept = np.flatnonzero(allowed & (documents >= min_documents) & (documents / counts.shape[0] <= max_share))
     if not len(kept):
         raise JpgmError("x: it holds no words, or none that the stop words and the cut-offs let through.")
     if isinstance(tokeniser, Tokeniser) and tokeniser.pattern is None:

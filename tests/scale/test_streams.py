@@ -176,3 +176,8 @@ def test_gradient_fits_and_lda_are_saved_too(tmp_path, key):
         jpgm.checkpoints(tmp_path / "no" / path.name),
     ):
         pass
+
+
+def test_one_hidden_state_serves_every_mapped_row(mapped):
+    job, hidden = jobs.build(jobs.network), {"burglary": "yes"}
+    assert_array_equal(*(job.model.log_prob(x, hidden=hidden) for x in (mapped(job.x), job.x)))
