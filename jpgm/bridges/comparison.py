@@ -1,14 +1,13 @@
 """The result of `jpgm.compare`, and how it prints."""
 
-import html
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jpgm.core.display import html_paragraph, html_table, text_table
 from jpgm.core.results import Marginals
-from jpgm.core.text_table import text_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,9 +59,7 @@ class Comparison:
         return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        return _html_table(self._cells()) + "".join(
-            f"<p>{html.escape(line)}</p>" for line in self._note_lines()
-        )
+        return html_table(self._cells()) + "".join(map(html_paragraph, self._note_lines()))
 
     def _cells(self) -> list[list[str]]:
         header = [
@@ -125,7 +122,7 @@ class TopicComparison(Comparison):
         return f"{text_table(self._pair_cells())}\n\n{super().__repr__()}"
 
     def _repr_html_(self) -> str:
-        return _html_table(self._pair_cells()) + super()._repr_html_()
+        return html_table(self._pair_cells()) + super()._repr_html_()
 
     def _pair_cells(self) -> list[list[str]]:
         pairs = self.pairs
@@ -134,14 +131,6 @@ class TopicComparison(Comparison):
 
     def _note_lines(self) -> list[str]:
         return [f"log evidence: {self.log_evidence:.6f}", *super()._note_lines()]
-
-
-def _html_table(cells: list[list[str]]) -> str:
-    rows = "".join(
-        "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for row, tag in zip(cells, ["th", *["td"] * (len(cells) - 1)], strict=True)
-    )
-    return f"<table>{rows}</table>"
 
 
 def _number(value: float, style: str) -> str:

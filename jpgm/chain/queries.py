@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.chain import best_paths, blocks, forward_backward
 from jpgm.chain.running import Algorithm, Outcome, Scorer, run
 from jpgm.core.checks import check_count, check_key
+from jpgm.core.display import fields_repr
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.layout import Layout
@@ -21,6 +22,8 @@ from jpgm.core.tracing import has_tracers, numpy_for
 class BestPaths(NamedTuple):
     paths: Int[Array, "rank time"]
     scores: Float[Array, " rank"]
+
+    __repr__ = fields_repr
 
 
 class Chains(NamedTuple):

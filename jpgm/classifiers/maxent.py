@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jpgm.classifiers.maxent_training import LabelledRows, log_softmax
+from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.products import times
@@ -17,7 +18,7 @@ from jpgm.core.streams import streaming
 from jpgm.core.tracing import numpy_for
 from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
 from jpgm.features import rows
-from jpgm.features.attributes import learn_attributes, look_up, strongest
+from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, check_features, zero_weights
 from jpgm.features.origin import Origin, find_origin, measured_from
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 _FAR = 8
 
 
-class MaxEnt(Pytree, LogLinear):
+class MaxEnt(Pytree, LogLinear, Tabulated):
     """P(label | x) is in proportion to exp(x @ weights + bias).
 
     Dense features far from zero are measured from `origin`, where the scores are the leaf `offset`.
@@ -190,6 +191,9 @@ class MaxEnt(Pytree, LogLinear):
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
+
+    def _rows(self) -> Rows:
+        return strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 else ()
 
     def _features(self, x: Any) -> tuple[Any, bool]:
         """The checked rows, and whether x was a single one."""

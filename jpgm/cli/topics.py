@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from jpgm.cli.outputs import print_warning
+from jpgm.core.display import text_table
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.text_table import text_table
 from jpgm.features.text import Tokeniser
 from jpgm.io.files import read_text, write_whole
 from jpgm.io.models import load, save

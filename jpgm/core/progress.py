@@ -1,10 +1,15 @@
 """Progress bars for long work."""
 
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from tqdm import tqdm
+from tqdm import TqdmWarning
+
+# In a notebook without ipywidgets, tqdm would warn that it falls back on text.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    from tqdm.auto import tqdm
 
 Item = TypeVar("Item")
 

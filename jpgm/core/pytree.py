@@ -7,6 +7,8 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
+from jpgm.core.display import fields_repr
+
 
 def static(**options: Any) -> Any:
     """Mark a field of a `Pytree` as structure."""
@@ -48,6 +50,9 @@ class Pytree:
     def replace(self, **fields: Any) -> Self:
         """Copy, with some of the stored fields changed."""
         return self.from_fields(**(vars(self) | fields))
+
+    def __repr__(self) -> str:
+        return fields_repr(self)
 
 
 class Digested:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import has_tracers, reshaped
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _VARIABLES_SHOWN = 40
 
 
-class PerState(Pytree, Mapping[str, Array]):
+class PerState(Pytree, Tabulated, Mapping[str, Array]):
     """A number for each state of some variables: `result[name]` has the shape [states] or [rows, states]."""
 
     array: Float[Array, "*row state"]
@@ -60,7 +61,27 @@ class PerState(Pytree, Mapping[str, Array]):
     def _columns(self) -> dict[str, Array]:
         return {"value": self.array}
 
+    def summary(self) -> str:
+        """Say in a line how far an approximate result can be trusted."""
+        return ""
+
+    def _caption(self) -> str:
+        return self.summary()
+
+    def _rows(self) -> Rows:
+        if np.ndim(self.array) != 1:
+            return
+        columns = {name: np.asarray(values) for name, values in self._columns().items()}
+        yield ["variable", "state", *columns]
+        for position, (name, states) in enumerate(self.variables.states.items()):
+            for index, state in enumerate(states):
+                at = self.variables.span(position).start + index
+                yield ["" if index else name, state, *(f"{own[at]:.5g}" for own in columns.values())]
+
     def __repr__(self) -> str:
+        return f"{self._listed()}\n{'' if has_tracers(self) else self.summary()}".rstrip()
+
+    def _listed(self) -> str:
         if has_tracers(self) or np.ndim(self.array) != 1:
             return f"{type(self).__name__}(batch of {np.shape(self.array)[:-1]}; {listing(self)})"
         width = max(map(len, self.variables.names[:_VARIABLES_SHOWN]))
@@ -103,11 +124,7 @@ class SampledMarginals(Marginals):
         }
 
     def summary(self) -> str:
-        """Say in a line how far the estimate can be trusted."""
         verdict = "converged" if np.all(self.converged) else "NOT converged"
         largest = np.fmax.reduce(np.asarray(self.stderr.array), axis=None, initial=0)
         kept, drawn = np.sum(self.num_kept), np.sum(self.num_samples)
         return f"{verdict}: kept {kept:,} of {drawn:,} draws; largest stderr {largest:.2g}"
-
-    def __repr__(self) -> str:
-        return super().__repr__() if has_tracers(self) else f"{super().__repr__()}\n{self.summary()}"

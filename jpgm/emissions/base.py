@@ -74,6 +74,10 @@ class Emission(Pytree):
             f"emission: {type(self).__name__} cannot fill in missing values; it has no method `guess`."
         )
 
+    def describe(self, state: int) -> str:
+        """A few words on one state's distribution, for tables and pictures."""
+        return ""
+
     def relative_log_prob(self, x: Observations) -> Float[Array, "step state"]:
         """`log_prob` less any amount that all states share, which could hide their differences."""
         return self.log_prob(x)

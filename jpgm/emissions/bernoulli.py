@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
+from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import static
 from jpgm.core.ragged import Ragged
@@ -103,6 +104,9 @@ class Bernoulli(Tabular):
 
     def column(self, position: int) -> Self:
         return self.replace(log_probs=self.log_probs[:, position : position + 1])
+
+    def describe(self, state: int) -> str:
+        return likeliest(self.probs[state], None)
 
     def __repr__(self) -> str:
         return f"Bernoulli({self.width:,} features)"

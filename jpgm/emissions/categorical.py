@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
+from jpgm.core.display import likeliest
 from jpgm.core.errors import warn
 from jpgm.core.pytree import static
 from jpgm.core.ragged import Ragged
@@ -87,6 +88,9 @@ class Categorical(Tabular):
             if count := int(np.sum(never[ids] & given)):
                 warn(f"x: {count:,} steps hold symbols that the model never emits, so they count as missing.")
         return self
+
+    def describe(self, state: int) -> str:
+        return likeliest(np.exp(np.asarray(self.log_probs)[state]), self.symbols)
 
     def __repr__(self) -> str:
         return f"Categorical({np.shape(self.log_probs)[-1]:,} symbols)"

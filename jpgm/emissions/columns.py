@@ -62,7 +62,9 @@ class Columns(Emission):
         if name not in self.names:
             hint = suggestion(name, list(map(str, self.names)))
             raise UnknownNameError(f"emission: there is no column {name!r}{hint}")
-        position = self.names.index(name)
+        return self.column(self.names.index(name))
+
+    def column(self, position: int) -> Emission:
         part, group = next(pair for pair in self._grouped() if position in pair[1])
         return part.column(group.index(position))
 

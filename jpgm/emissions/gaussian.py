@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core.display import numbers
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import static
@@ -244,6 +245,11 @@ class Gaussian(Emission):
 
     def learnt(self) -> Self:
         return self.replace(floor=None)
+
+    def describe(self, state: int) -> str:
+        scale = np.asarray(self.scales(np))[state]
+        deviations = scale if self.aligned else np.linalg.norm(scale, axis=1)
+        return f"mean {numbers(self.mean[state])}; sd {numbers(deviations)}"
 
     def __repr__(self) -> str:
         return f"Gaussian({self._dims} dimensions, {self.kind})"

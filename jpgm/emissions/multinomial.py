@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
+from jpgm.core.display import likeliest
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers, to_device
@@ -107,6 +108,9 @@ class Multinomial(Tabular):
 
     def features(self, x: Any) -> Float[np.ndarray, "step feature"]:
         return counts.embedded(x, self.width, proportions=True)
+
+    def describe(self, state: int) -> str:
+        return likeliest(self.probs[state], None)
 
     def __repr__(self) -> str:
         return f"Multinomial({self.width:,} words)"

@@ -81,8 +81,11 @@ class Poisson(Emission):
     def moved(self, step: Self) -> Self:
         return self.replace(rate=self.rate * jnp.exp(step.rate))
 
+    def describe(self, state: int) -> str:
+        return f"rate {np.asarray(self.rate)[state]:.4g}"
+
     def __repr__(self) -> str:
-        return f"Poisson({self.rate})"
+        return f"Poisson({np.size(self.rate):,} rates)" if np.size(self.rate) > 8 else f"Poisson({self.rate})"
 
 
 def log_pmf(x: Array, rate: Array) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jpgm.core.checks import check_count
+from jpgm.core.display import Rows
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.sparse import Sparse
@@ -74,6 +75,12 @@ def strongest(
         ]
         for label, own in zip(labels, np.asarray(weights).T, strict=True)
     }
+
+
+def strongest_rows(by_label: Mapping[Any, list[tuple[Any, float]]]) -> Rows:
+    yield ["label", "strongest features"]
+    for label, pairs in by_label.items():
+        yield [str(label), ", ".join(f"{feature} ({weight:.2g})" for feature, weight in pairs)]
 
 
 @contextlib.contextmanager

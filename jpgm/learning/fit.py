@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.tracing import AnyArray, float_dtype
 
@@ -18,7 +19,7 @@ Model = TypeVar("Model")
 
 
 @dataclass(frozen=True, repr=False)
-class Fit(Generic[Model]):
+class Fit(Tabulated, Generic[Model]):
     """`history` is the best objective at the start and after each iteration. The last is `model`'s.
 
     With early stopping, `held_out` is the held-out log-likelihood at every iteration that was run.
@@ -39,6 +40,9 @@ class Fit(Generic[Model]):
         )
         ending = f"{verdict} after {len(self.history) - 1} iterations"
         return f"Fit({self.model!r}, objective {self.history[-1]:.3f}, {ending})"
+
+    def _rows(self) -> Rows:
+        return self.model._rows() if isinstance(self.model, Tabulated) else ()
 
 
 class FitInterrupted(KeyboardInterrupt):

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities, processes
 from jpgm.core.checks import check_count, check_key
+from jpgm.core.display import Rows, Tabulated, fields_repr, likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.pytree import Pytree
@@ -19,7 +20,10 @@ from jpgm.core.streams import streaming
 from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.core.vocabulary import Vocabulary, to_ids, to_names
 from jpgm.emissions.base import Emission
+from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.columns import Columns
+from jpgm.emissions.gaussian import Gaussian
+from jpgm.emissions.multinomial import Multinomial
 from jpgm.mixtures import filling, scoring, training
 from jpgm.mixtures.blocks import each_row, whole
 from jpgm.mixtures.gradients import MixtureProblem
@@ -29,14 +33,17 @@ from jpgm.mixtures.table import Encoded, Table, as_result
 from jpgm.mixtures.training import MixtureTask, Settings
 
 SMOOTHING = 1.0
+_COLUMNS_SHOWN = 6
 
 
 class Draw(NamedTuple):
     labels: Int[Array, "*draw"]
     observations: Any
 
+    __repr__ = fields_repr
 
-class Components(Pytree):
+
+class Components(Pytree, Tabulated):
     """Every query takes a table of rows or a single row. `hidden` holds known labels, and -1 for unknown."""
 
     log_weights: Float[Array, " component"]
@@ -177,6 +184,24 @@ class Components(Pytree):
     @property
     def _label_names(self) -> Vocabulary | None:
         return None
+
+    def _rows(self) -> Rows:
+        if np.ndim(self.log_weights) != 1:
+            return
+        emission, weights = self.emission, probabilities.from_log_table(self.log_weights)
+        columns = {"emits": emission}
+        if isinstance(emission, Columns | Gaussian) and emission.width:
+            names = names_or_ids(self.features, emission.width)[:_COLUMNS_SHOWN]
+            columns = {name: emission.column(at) for at, name in enumerate(names)}
+        yield ["label", self.weights_name, *columns]
+        for at, label in enumerate(names_or_ids(self._label_names and self._label_names.names, len(weights))):
+            cells = (
+                likeliest(own.probs[at], self.features, 8)
+                if own is emission and isinstance(own, Multinomial | Bernoulli)
+                else own.describe(at)
+                for own in columns.values()
+            )
+            yield [label, f"{weights[at]:.3g}", *cells]
 
     def _table(self, x: Any, hidden: Any = None, merge: bool = True) -> Table:
         emission = self.emission

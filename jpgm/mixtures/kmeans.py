@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, host_generator
+from jpgm.core.display import Rows, Tabulated, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree, static
@@ -29,11 +30,12 @@ from jpgm.mixtures.schema import Schema, column_names, learn_schema, without_fra
 from jpgm.mixtures.table import Table, as_result
 
 _TOLERANCE = 1e-7
+_COLUMNS_SHOWN = 16
 # The default number of restarts is this over rows * dims * clusters of the sample.
 _WORK, _FEWEST_RESTARTS, _MOST_RESTARTS = 2**27, 4, 64
 
 
-class KMeans(Pytree):
+class KMeans(Pytree, Tabulated):
     """Each row belongs to its nearest centre. A missing value adds nothing to any distance.
 
     `centres` is [clusters, dims], or [clusters] for single numbers. The leaf holds each in two parts,
@@ -149,6 +151,12 @@ class KMeans(Pytree):
 
     def __repr__(self) -> str:
         return f"KMeans({self.num_clusters:,} clusters, {self.centre.shape[-1]:,} dimensions)"
+
+    def _rows(self) -> Rows:
+        if np.ndim(self.centre) == 3:
+            yield ["cluster", *names_or_ids(self.features, self.centre.shape[-1])[:_COLUMNS_SHOWN]]
+            for cluster, centre in enumerate(self.centres):
+                yield [str(cluster), *map("{:.5g}".format, np.ravel(centre)[:_COLUMNS_SHOWN])]
 
     def _table(self, x: Any) -> Table:
         return self.schema.read(x, None if self.scalar else self.centre.shape[-1])

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
+from jpgm.core.display import html_paragraph
 from jpgm.core.errors import listing, warn
 from jpgm.learning.fit import Fit, Model
 
@@ -23,6 +24,9 @@ class Selection(Generic[Model]):
 
     def __repr__(self) -> str:
         return f"Selection({self.model!r})\n{self.table}"
+
+    def _repr_html_(self) -> str:
+        return self.table.round(1).to_html() + html_paragraph(f"chosen: {self.model!r}")
 
 
 def choose(fits: dict[int, Fit[Any]], x: Any, sample_weight: Any) -> Selection[Any]:

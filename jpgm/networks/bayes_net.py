@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
+from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, static
@@ -26,7 +27,7 @@ from jpgm.networks.structure import Structure
 from jpgm.networks.tables import TableView, flatten_tables
 
 
-class BayesNet(Network, Pytree):
+class BayesNet(Network, Pytree, Tabulated):
     """P(all variables) = product over variables of P(variable | its parents)."""
 
     log_entries: Float[Array, " entry"]
@@ -124,3 +125,8 @@ class BayesNet(Network, Pytree):
     def __repr__(self) -> str:
         arcs = sum(map(len, self.parents.values()))
         return f"BayesNet({len(self.variables):,} variables, {arcs:,} arcs: {listing(self.variables, 6)})"
+
+    def _rows(self) -> Rows:
+        yield ["variable", "states", "parents"]
+        for name, states in self.states.items():
+            yield [name, listing(states, 6), listing(self.parents[name], 6)]

@@ -12,7 +12,6 @@ from jaxtyping import Bool, Float, Int
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import static
 from jpgm.core.results import Marginals
-from jpgm.core.tracing import has_tracers
 from jpgm.factor_graph.evidence import Evidence, list_states, log_factors
 from jpgm.networks.factorisation import Factorisation, on_host
 
@@ -58,16 +57,12 @@ class Beliefs(Marginals):
         return jax.nn.log_softmax(sum(incoming.values(), seen))
 
     def summary(self) -> str:
-        """Say in a line how far the result can be trusted."""
         if self.exact:
             return "exact: the graph has no loop"
         verdict = "converged" if np.all(self.converged) else "NOT converged"
         largest = np.fmax.reduce(np.asarray(self.residual), axis=None, initial=0)
         iterations = np.max(self.num_iterations, initial=0)
         return f"approximate, {verdict} after {iterations:,} iterations; residual {largest:.2g}"
-
-    def __repr__(self) -> str:
-        return super().__repr__() if has_tracers(self) else f"{super().__repr__()}\n{self.summary()}"
 
     def _links(self, variable: int) -> Iterator[tuple[int, tuple[str, ...], slice]]:
         """Each of the variable's factors, its scope, and where its message to the variable lies."""

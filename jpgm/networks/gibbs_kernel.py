@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jpgm.core.errors import JpgmError
+from jpgm.core.errors import JpgmError, listing
 from jpgm.core.variables import Numbered, Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.mcmc.kernel import StepKernel
@@ -43,6 +43,9 @@ class GibbsKernel(StepKernel):
             trial = np.asarray(start(jax.random.key(0), method.num_chains))[0]
             check_possible(net.structure, net.parameters, case, trial, self.reducible)
         super().__init__(step, start, functools.partial(_describe, net.structure.variables))
+
+    def __repr__(self) -> str:
+        return f"GibbsKernel(blocks of {listing(self.block_sizes) or 'no'} variables)"
 
 
 def _describe(variables: Variables, states: jax.Array) -> dict[str, jax.Array]:

@@ -1,5 +1,27 @@
-"""Pictures. They need matplotlib, from the extra `plot`."""
+"""Pictures, on matplotlib from the extra `plot`. Each function takes `ax=` and returns the axes."""
 
-from jpgm.plot.sampling import convergence
+from jpgm.plot.diagrams import states, trellis
+from jpgm.plot.fits import history, traces
+from jpgm.plot.images import image
+from jpgm.plot.networks import network
+from jpgm.plot.rows import clusters
+from jpgm.plot.sampling import convergence, marginals
+from jpgm.plot.series import series
+from jpgm.plot.style import COLOURS
+from jpgm.plot.weights import top_words, transitions
 
-__all__ = ["convergence"]
+__all__ = [
+    "COLOURS",
+    "clusters",
+    "convergence",
+    "history",
+    "image",
+    "marginals",
+    "network",
+    "series",
+    "states",
+    "top_words",
+    "traces",
+    "transitions",
+    "trellis",
+]

@@ -50,6 +50,11 @@ class ArcHMM(EmittingModel):
         assert isinstance(self.emission, Categorical)
         return self.emission.probs.reshape(self.num_states, self.num_states, -1)
 
+    @property
+    def symbols(self) -> tuple[str, ...] | None:
+        assert isinstance(self.emission, Categorical)
+        return self.emission.symbols
+
     def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
         """`length` symbol ids, and one more state id."""
         return Draw(*draw(_emit, self, key, length, num_samples, (1, 0)))

@@ -15,6 +15,7 @@ from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
 from jpgm.core import probabilities, processes
 from jpgm.core.checks import check_count
+from jpgm.core.display import Rows, Tabulated, likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.streams import streaming
@@ -33,7 +34,7 @@ from jpgm.sequences.trellis import Trellis
 Steps = tuple[Any, Int[Array, "..."] | None]
 
 
-class ChainModel(PathQueries):
+class ChainModel(PathQueries, Tabulated):
     log_initial: Float[Array, " state"]
     log_transition: Float[Array, "state state"]
 
@@ -178,6 +179,20 @@ class ChainModel(PathQueries):
 
     def learnt(self) -> Self:
         return self
+
+    def describe_state(self, state: int) -> str:
+        """What it emits."""
+        return ""
+
+    def _rows(self) -> Rows:
+        if np.ndim(self.log_initial) != 1:
+            return
+        names, initial, transition = names_or_ids(self.states, self.num_states), self.initial, self.transition
+        emits = ["emits"] * bool(self.describe_state(0))
+        yield ["state", "initial", "likeliest moves", *emits]
+        for at, name in enumerate(names):
+            moves = likeliest(transition[at], [f"to {other}:" for other in names], 4)
+            yield [name, f"{initial[at]:.3g}", moves, *(self.describe_state(at) for _ in emits)]
 
     def _set_chain(self, initial: Any, transition: Any, states: Iterable[str] | None) -> None:
         log_initial = probabilities.to_log_table("initial", initial, ("states",))

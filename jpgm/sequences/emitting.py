@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jpgm.core.display import fields_repr
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.ragged import Ragged, as_ragged
@@ -18,6 +19,8 @@ from jpgm.sequences.base import ChainModel, Steps
 class Draw(NamedTuple):
     states: Array
     observations: Any
+
+    __repr__ = fields_repr
 
 
 class EmittingModel(ChainModel):

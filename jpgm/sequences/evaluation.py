@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jpgm.core.text_table import text_table
+from jpgm.core.display import Rows, Tabulated, text_table
 from jpgm.sequences.rules import split_label
 
 Sentences = Sequence[Sequence[str]]
@@ -32,7 +32,7 @@ class ChunkScore(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Evaluation(Tabulated):
     """Shares run from 0 to 1. `chunks` is None unless most labels mark spans."""
 
     tokens: int
@@ -41,15 +41,22 @@ class Evaluation:
     by_type: dict[str, ChunkScore]
 
     def __repr__(self) -> str:
-        summary = f"accuracy {100 * self.accuracy:.2f}% of {self.tokens:,} tokens"
+        return f"{self._caption()}\n{text_table(list(self._rows()))}".rstrip()
+
+    def _caption(self) -> str:
+        return f"accuracy {100 * self.accuracy:.2f}% of {self.tokens:,} tokens"
+
+    def _rows(self) -> Rows:
         if self.chunks is None:
-            return summary
-        rows = [
-            [name, *(f"{100 * share:.2f}" for share in (own.precision, own.recall, own.f1)), f"{own.gold:,}"]
-            for name, own in [("all", self.chunks), *self.by_type.items()]
-            if name
-        ]
-        return f"{summary}\n{text_table([['chunks', 'precision', 'recall', 'F1', 'gold'], *rows])}"
+            return
+        yield ["chunks", "precision", "recall", "F1", "gold"]
+        for name, own in [("all", self.chunks), *self.by_type.items()]:
+            if name:
+                yield [
+                    name,
+                    *(f"{100 * share:.2f}" for share in (own.precision, own.recall, own.f1)),
+                    f"{own.gold:,}",
+                ]
 
 
 def evaluate(gold: Sentences, found: Sentences, known: Sequence[str]) -> Evaluation:

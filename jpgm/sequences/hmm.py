@@ -89,6 +89,9 @@ class HMM(EmittingModel):
         marginals, transitions, terms = forward_backward.expected_counts(scores)
         return marginals, transitions, self._statistics(observed, real, marginals, share), terms
 
+    def describe_state(self, state: int) -> str:
+        return self.emission.describe(state)
+
     def __repr__(self) -> str:
         return f"HMM({self.num_states} states, {type(self.emission).__name__})"
 

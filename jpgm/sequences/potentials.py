@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jpgm.chain.scores import Scores, shift_max_to_zero
+from jpgm.core.display import fields_repr
 from jpgm.core.probabilities import from_log_table
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import float_dtype, numpy_for
@@ -63,6 +64,8 @@ class Matrices(NamedTuple):
     log_alpha: Float[Array, "time label"]
     log_beta: Float[Array, "time label"]
     log_Z: Float[Array, ""]
+
+    __repr__ = fields_repr
 
     @property
     def M(self) -> Any:

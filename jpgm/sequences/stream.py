@@ -21,6 +21,9 @@ class Stream(Pytree):
     started: Bool[Array, ""]
     rounding: Float[Array, ""]
 
+    def __repr__(self) -> str:
+        return f"Stream(filtered={self.filtered}, log_prob={self.log_prob})"
+
 
 @jax.jit
 def start(model: Any) -> Stream:

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jpgm.core.checks import check_count
+from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
@@ -14,7 +15,7 @@ from jpgm.core.ragged import Ragged
 from jpgm.core.sparse import Sparse
 from jpgm.core.streams import streaming
 from jpgm.core.vocabulary import Vocabulary, survey
-from jpgm.features.attributes import learn_attributes, look_up, strongest
+from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.numeric import zero_weights
 from jpgm.features.template import parse_template
 from jpgm.learning.fit import Fit
@@ -29,7 +30,7 @@ from jpgm.sequences.tagger_inputs import read_labels, read_sentences
 TOLERANCE = 1e-6
 
 
-class Tagger(Pytree, LogLinear):
+class Tagger(Pytree, LogLinear, Tabulated):
     """`features` is a list of sentences. A token is a list or dict of features, or a template's columns.
 
     Only if it `reads_characters` may a sentence be a string. `label_column`, a number or a CoNLL-U field,
@@ -168,6 +169,9 @@ class Tagger(Pytree, LogLinear):
 
     def __repr__(self) -> str:
         return f"Tagger({len(self.labels)} labels, {len(self.attributes):,} attributes)"
+
+    def _rows(self) -> Rows:
+        return strongest_rows(self.top_features(5)) if np.ndim(self.crf.state) == 2 else ()
 
     def _encode(self, features: Any) -> "_Encoded":
         if isinstance(features, _Encoded):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from jax import Array
 from jaxtyping import Float, Int
 
+from jpgm.core.display import fields_repr
 from jpgm.core.probabilities import from_log_table
 
 
@@ -20,6 +21,8 @@ class Trellis(NamedTuple):
     xi: Float[Array, "time-1 state state"]
     log_delta: Float[Array, "time state"]
     psi: Int[Array, "time state"]
+
+    __repr__ = fields_repr
 
     @property
     def alpha(self) -> Any:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core.display import fields_repr
 from jpgm.learning.fit import Fit
 from jpgm.topics.reports import pyldavis_arguments
 
@@ -22,6 +23,8 @@ class TopicChain(NamedTuple):
     log_likelihood: float
     acceptance: float
     assignments: Int[np.ndarray, " token"]
+
+    __repr__ = fields_repr
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

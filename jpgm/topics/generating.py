@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array, check_count
+from jpgm.core.display import fields_repr
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.topics.corpus import MOST_TOKENS, check_size
 
@@ -15,6 +16,8 @@ class CorpusDraw(NamedTuple):
 
     proportions: Float[np.ndarray, "document topic"]
     counts: Any
+
+    __repr__ = fields_repr
 
 
 def draw_corpus(

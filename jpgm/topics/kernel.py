@@ -36,3 +36,8 @@ class TopicKernel(StepKernel):
         sampler = build_sampler(self.counts, self.alpha, self.eta)
         self.sampler = sampler.replace(sweeps=np.int32(check_count("sweeps", sweeps)))
         super().__init__(self.sampler, self.sampler.start, self.sampler.describe)
+
+    def __repr__(self) -> str:
+        return "TopicKernel({:,} topics, {:,} documents, {:,} words)".format(
+            len(self.alpha), *self.counts.shape
+        )

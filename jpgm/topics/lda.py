@@ -9,7 +9,8 @@ from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key, host_generator
-from jpgm.core.errors import JpgmError
+from jpgm.core.display import Rows, Tabulated
+from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import as_leaf, from_log_table, to_log_table
 from jpgm.core.pytree import Pytree, static
@@ -27,7 +28,7 @@ from jpgm.topics.priors import check_priors
 from jpgm.topics.proportions import Proportions
 
 
-class LDA(Pytree):
+class LDA(Pytree, Tabulated):
     """Latent Dirichlet allocation, with `topics` [topics, words].
 
     A document's proportions are Dirichlet(alpha), and each of its tokens draws a topic from them and a
@@ -178,6 +179,14 @@ class LDA(Pytree):
 
     def __repr__(self) -> str:
         return "LDA({:,} topics, {:,} words)".format(*self.log_topics.shape[-2:])
+
+    def _rows(self) -> Rows:
+        if np.ndim(self.log_topics) == 2:
+            yield ["topic", "share", "top words"]
+            for topic, (share, words) in enumerate(
+                zip(np.asarray(self.shares), self.top_words(), strict=True)
+            ):
+                yield [str(topic), f"{share:.1%}", listing(words)]
 
     def _train(self, key: PRNGKeyArray, counts: Any, *schedule: Any) -> TopicFit:
         # NumPyro is slow to import, and only training needs it.

@@ -1,0 +1,102 @@
+"""How models and results show themselves, in a terminal and in a notebook."""
+
+import html
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jpgm.core.errors import listing
+
+Rows = Iterable[Sequence[str]]
+
+_ROWS_SHOWN = 120
+_NUMBERS_SHOWN = 24
+
+
+class Tabulated:
+    """A notebook shows a caption and then `_rows()`, of which the first is the header."""
+
+    def _rows(self) -> Rows:
+        """None at all where there is no one table to show, as for models stacked by `vmap`."""
+        raise NotImplementedError
+
+    def _caption(self) -> str:
+        return repr(self)
+
+    def _repr_html_(self) -> str | None:
+        # `jax.tree.map` and a trace can put anything in the leaves.
+        leaves = [leaf for leaf in jax.tree.leaves(self) if leaf is not self]
+        if any(isinstance(leaf, jax.core.Tracer) or not _is_numeric(leaf) for leaf in leaves):
+            return None
+        table = html_table(self._rows())
+        return table + html_paragraph(self._caption()) if table else None
+
+
+def text_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Align the first `left` columns to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            cell.ljust(width) if index < left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    )
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def html_table(rows: Rows) -> str:
+    """A long table is cut short, and its other rows are never made."""
+    shown = list(itertools.islice(rows, _ROWS_SHOWN + 2))
+    if len(shown) > _ROWS_SHOWN + 1:
+        shown[-1] = ["..."] * len(shown[0])
+    lines = (
+        "<tr>" + "".join(f"<{tag}>{_escaped(cell)}</{tag}>" for cell in row) + "</tr>"
+        for row, tag in zip(shown, itertools.chain(["th"], itertools.repeat("td")), strict=False)
+    )
+    return f"<table>{''.join(lines)}</table>" if shown else ""
+
+
+def html_paragraph(text: str) -> str:
+    return f"<p>{_escaped(text)}</p>" if text else ""
+
+
+def numbers(values: Any, limit: int = 6) -> str:
+    return listing((f"{value:.4g}" for value in np.ravel(values).tolist()), limit)
+
+
+def likeliest(probabilities: Any, names: Sequence[Any] | None, limit: int = 3) -> str:
+    """The most probable outcomes, by name or else by id."""
+    probabilities = np.asarray(probabilities)
+    best = np.argsort(-probabilities, kind="stable")[:limit]
+    return ", ".join(f"{names[at] if names else at} {probabilities[at]:.2g}" for at in best)
+
+
+def names_or_ids(names: Sequence[Any] | None, count: int) -> list[str]:
+    return list(map(str, names or range(count)))
+
+
+def fields_repr(value: Any) -> str:
+    """For a named tuple or a dataclass: small arrays in full, and the shapes of the others."""
+    fields: Mapping[str, Any] = value._asdict() if isinstance(value, tuple) else vars(value)
+    return f"{type(value).__name__}({', '.join(f'{name}={_brief(own)}' for name, own in fields.items())})"
+
+
+def _brief(value: Any) -> str:
+    if _is_numeric(value) and np.size(value) <= _NUMBERS_SHOWN and not isinstance(value, jax.core.Tracer):
+        return " ".join(np.array2string(np.asarray(value), precision=4).split()).replace("[ ", "[")
+    if hasattr(value, "shape"):
+        return f"<{' x '.join(f'{size:,}' for size in value.shape if size is not None)} array>"
+    return repr(value)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, jax.Array | np.ndarray | np.number | np.bool_ | int | float)
+
+
+def _escaped(text: str) -> str:
+    # Notebooks typeset whatever lies between two dollar signs of one run of text.
+    return html.escape(text).replace("$", "<span>$</span>")

@@ -1,0 +1,76 @@
+"""The course of a fit, or of Markov chains."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from jpgm.core.checks import as_real_array
+from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.learning.fit import Fit
+from jpgm.mixtures.kmeans import KMeans
+from jpgm.plot.style import axes_for, check_fits, colour, expect, legend, plain
+from jpgm.topics.fit import TopicFit
+
+_MOST_LINES = 1000
+_LOG_JOINT = "log p(words, assignments)"
+
+
+def history(fits: Fit[Any] | Mapping[Any, Fit[Any]], *, ax: Axes | None = None) -> Axes:
+    """Plot the objective at each iteration of one fit, or of a dict of them. Held-out scores are dashed."""
+    labelled = fits if isinstance(fits, Mapping) and fits else {"training": fits}
+    for fit in labelled.values():
+        expect("fits", fit, Fit, "a Fit, or a dict of them")
+    ax, entries = axes_for(ax), {}
+    for index, (label, fit) in enumerate(labelled.items()):
+        steps = fit.sweeps if isinstance(fit, TopicFit) else np.arange(len(fit.history))
+        (entries[label],) = ax.plot(
+            steps, fit.history, "-o", markevery=[-1], markersize=4, color=colour(index)
+        )
+        if fit.held_out is not None:
+            name = f"{label}, held out" if labelled is fits else "held out"
+            (entries[name],) = ax.plot(fit.held_out, "--", color=colour(index))
+    if isinstance(fit, TopicFit):
+        ax.set(xlabel="sweep", ylabel=_LOG_JOINT)
+    else:
+        ax.set(xlabel="iteration", ylabel="inertia" if isinstance(fit.model, KMeans) else "objective")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    legend(ax, entries if len(entries) > 1 or labelled is fits else {})
+    return ax
+
+
+def traces(draws: Any, site: str | None = None, *, running: bool = False, ax: Axes | None = None) -> Axes:
+    """Plot each chain in its own colour: a `TopicFit`, a `site` of a NumPyro `MCMC`, or [chains, draws, ...].
+
+    With `running`, plot the mean so far, which suits state ids.
+    """
+    steps, axis, name = None, "draw", plain(site or "value")
+    if isinstance(draws, TopicFit):
+        draws, steps, axis, name = draws.traces, draws.sweeps, "sweep", _LOG_JOINT
+    elif hasattr(draws, "get_samples"):
+        sites = draws.get_samples(group_by_chain=True)
+        if site not in sites:
+            raise JpgmError(
+                f"site: there is no {site!r}{suggestion(site, list(sites))} They are {listing(sites)}."
+            )
+        draws = sites[site]
+    values = as_real_array("draws", draws)
+    if values.ndim < 2 or not values.size:
+        raise JpgmError(f"draws: expected the shape [chains, draws, ...], got {list(values.shape)}.")
+    values = values.reshape(*values.shape[:2], -1)
+    check_fits("draws", len(values) * values.shape[2], _MOST_LINES, "traces", "; pass an array of some")
+    counts = np.arange(1, values.shape[1] + 1)
+    if running:
+        values, name = values.cumsum(axis=1) / counts[None, :, None], f"running mean of {name}"
+
+    ax, entries = axes_for(ax, 7.5, 3), {}
+    for chain, own in enumerate(values):
+        lines = ax.plot(
+            counts if steps is None else steps, own, color=colour(chain), linewidth=0.9, alpha=0.85
+        )
+        entries[f"chain {chain}"] = lines[0]
+    ax.set(xlabel=axis, ylabel=name)
+    legend(ax, entries if 1 < len(entries) <= 8 else {})
+    return ax

@@ -1,0 +1,158 @@
+"""A network's graph, with a card of marginals for each variable."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch, Polygon, Rectangle
+from matplotlib.path import Path
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.results import Marginals
+from jpgm.networks.cases import parse_cases
+from jpgm.networks.network import Network
+from jpgm.plot.layers import Drawing, lay_out
+from jpgm.plot.style import (
+    COLOURS,
+    FAINT,
+    canvas,
+    check_fits,
+    expect,
+    plain,
+    tint,
+    widest,
+    write,
+)
+
+_MOST_VARIABLES, _MOST_EDGES, _MOST_STATES = 250, 600, 6
+# In points.
+_LINE, _PADDING, _ARROW, _NUMBER = 13, 4, 7, 38
+
+
+class _Card(NamedTuple):
+    title: str
+    states: list[str]
+    probabilities: np.ndarray
+    has_evidence: bool
+    size: tuple[float, float]
+
+
+def network(
+    net: Network,
+    x: Any = None,
+    *,
+    marginals: Marginals | None = None,
+    variables: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the graph with each variable's marginal given the case `x`. Variables with evidence are orange.
+
+    `marginals` replaces the exact ones, and `variables` draws a part of the graph.
+    """
+    known = expect("net", net, Network, "a BayesNet or a MarkovNet").structure.variables
+    cases = parse_cases(known, x)
+    if marginals is not None:
+        expect("marginals", marginals, Marginals, "a result of net.marginals")
+    if cases.batch_shape or (marginals is not None and marginals.array.ndim > 1):
+        raise JpgmError("x: a picture shows one case, not a batch.")
+    chosen = variables if variables is not None or marginals is None else list(marginals)
+    positions = range(len(known.sizes)) if chosen is None else known.positions(chosen, "variables")
+    check_fits("net", len(positions), _MOST_VARIABLES, "variables", "; name some in variables=")
+    names = [known.names[at] for at in positions]
+    graph = _part(net.to_networkx(), names)
+    check_fits("net", len(graph.edges), _MOST_EDGES, "edges", "; name some variables in variables=")
+
+    found = net.marginals(x, variables=names) if marginals is None else marginals
+    seen = {*np.flatnonzero(cases.evidence.states[0] >= 0), *cases.soft}
+    cards = {
+        name: _card(name, found.variables.states.get(name, ()), np.asarray(found[name]), at in seen)
+        for name, at in zip(names, positions, strict=True)
+    }
+    directed = graph if graph.is_directed() else _oriented(graph)
+    # The flow runs down or across, whichever gives the shape more like a page's.
+    drawing, flip = min(
+        (
+            (lay_out(directed, {name: card.size[::flip] for name, card in cards.items()}), flip)
+            for flip in (1, -1)
+        ),
+        key=lambda pair: abs(np.log(np.divide(*np.ptp(_corners(*pair, cards), axis=0)) / 1.3)),
+    )
+    corners = _corners(drawing, flip, cards)
+    ax = canvas(
+        ax, *np.column_stack([corners.min(axis=0) - _PADDING, corners.max(axis=0) + _PADDING]).ravel()
+    )
+    for route in drawing.routes:
+        _draw_edge(ax, route, flip, graph.is_directed())
+    for name, card in cards.items():
+        _draw_card(ax, card, *drawing.centres[name][::flip] - np.array(card.size) / 2)
+    return ax
+
+
+def _part(graph: Any, names: list[str]) -> Any:
+    """Unlike networkx's subgraph, this keeps its order from one process to the next."""
+    graph.remove_nodes_from(set(graph) - set(names))
+    return graph
+
+
+def _oriented(graph: Any) -> "nx.DiGraph[str]":
+    """Point each edge away from the first variable of its component."""
+    order: dict[str, int] = {}
+    for root in graph:
+        for node in () if root in order else nx.bfs_tree(graph, root):
+            order[node] = len(order)
+    directed: nx.DiGraph[str] = nx.DiGraph()
+    directed.add_nodes_from(graph)
+    directed.add_edges_from((a, b) if order[a] < order[b] else (b, a) for a, b in graph.edges)
+    return directed
+
+
+def _card(name: str, states: Sequence[str], probabilities: np.ndarray, has_evidence: bool) -> _Card:
+    labels = [plain(state, 20) for state in states]
+    if len(states) > _MOST_STATES:
+        shown, rest = np.split(np.argsort(-probabilities, kind="stable"), [_MOST_STATES - 1])
+        labels = [*(labels[at] for at in sorted(shown)), f"{len(rest):,} others"]
+        probabilities = np.append(probabilities[sorted(shown)], probabilities[rest].sum())
+    title = plain(name, 24)
+    width = max(widest([title], bold=True), widest(labels) + _NUMBER) + 2 * _PADDING
+    return _Card(title, labels, probabilities, has_evidence, (width, _LINE * (len(labels) + 1)))
+
+
+def _corners(drawing: Drawing, flip: int, cards: dict[str, _Card]) -> np.ndarray:
+    boxes = [drawing.centres[name][::flip] + np.outer([-0.5, 0.5], card.size) for name, card in cards.items()]
+    return np.concatenate([*boxes, *(route[:, ::flip] for route in drawing.routes)])
+
+
+def _draw_edge(ax: Axes, route: np.ndarray, flip: int, has_arrow: bool) -> None:
+    if has_arrow:
+        head = route[-1] + _ARROW * np.array([[0, 0], [-0.4, -1], [0.4, -1]])
+        ax.add_artist(Polygon(head[:, ::flip], color="#666666", linewidth=0))
+        route[-2:, 1] = np.minimum(route[-2:, 1], head[1, 1])
+    points, codes = [route[0], route[1]], [Path.MOVETO, Path.LINETO]
+    for leaving, entering, through in zip(route[1::2], route[2::2], route[3::2], strict=False):
+        middle = (leaving[1] + entering[1]) / 2
+        points += [(leaving[0], middle), (entering[0], middle), entering, through]
+        codes += [Path.CURVE4] * 3 + [Path.LINETO]
+    ax.add_artist(PathPatch(Path(np.array(points)[:, ::flip], codes), fill=False, color="#666666"))
+
+
+def _draw_card(ax: Axes, card: _Card, left: float, top: float) -> None:
+    (width, height), shade = card.size, COLOURS[card.has_evidence]
+    ax.add_artist(Rectangle((left, top), width, height, facecolor="white", linewidth=0, zorder=2))
+    ax.add_artist(Rectangle((left, top), width, _LINE, facecolor=shade, linewidth=0, zorder=2))
+    ink = "black" if card.has_evidence else "white"
+    write(ax, left + width / 2, top + _LINE / 2, card.title, weight="bold", color=ink)
+    for line, (state, p) in enumerate(zip(card.states, card.probabilities, strict=True), 1):
+        y = top + line * _LINE
+        ax.add_artist(Rectangle((left, y + 1), width * p, _LINE - 2, facecolor=tint(shade, 0.35), zorder=2))
+        write(ax, left + _PADDING, y + _LINE / 2, state, ha="left")
+        write(ax, left + width - _PADDING, y + _LINE / 2, _probability(p), ha="right")
+    ax.add_artist(Rectangle((left, top), width, height, fill=False, color=FAINT, linewidth=0.6, zorder=3))
+
+
+def _probability(p: float) -> str:
+    """Rounding must not make the possible look impossible, or the likely look certain."""
+    if p in (0, 1):
+        return f"{p:.0f}"
+    return f"{p:.0e}".replace("e-0", "e-") if p < 5e-4 else ">.999" if p >= 0.9995 else f"{p:.3f}"

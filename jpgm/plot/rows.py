@@ -1,0 +1,139 @@
+"""Rows coloured by their labels, with a model's Gaussians or centres."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Polygon
+
+from jpgm.core.display import names_or_ids
+from jpgm.core.errors import JpgmError
+from jpgm.core.vocabulary import fill_gaps
+from jpgm.emissions.columns import Columns
+from jpgm.emissions.gaussian import Gaussian
+from jpgm.mixtures.base import Components
+from jpgm.mixtures.density import GaussianDensity
+from jpgm.mixtures.kmeans import KMeans
+from jpgm.plot.style import axes_for, check_fits, colour, expect, legend, marker, plain
+
+_MOST_POINTS, _MOST_LABELS = 20_000, 256
+
+
+def clusters(
+    model: Any, x: Any = None, *, columns: Sequence[Any] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Plot two `columns` of the rows by their mode, with k-means centres or ellipses at 1 and 2 deviations.
+
+    The modes use every column. One column gives a histogram with each weighted density.
+    """
+    expect("model", model, Components | KMeans | GaussianDensity, "a Mixture, NaiveBayes or KMeans")
+    model = model.mixture if isinstance(model, GaussianDensity) else model
+    is_kmeans = isinstance(model, KMeans)
+    width = (None if model.scalar else model.centre.shape[-1]) if is_kmeans else model.emission.width
+    size = model.num_clusters if is_kmeans else len(model.log_weights)
+    check_fits("model", size, _MOST_LABELS, "labels")
+    shown = (
+        list(range(width or 1))[:2]
+        if columns is None
+        else model.schema.positions(columns, width or 1, "columns")
+    )
+    if len(shown) not in (1, 2):
+        raise JpgmError(f"columns: expected one or two, got {len(shown)}.")
+    if is_kmeans:
+        means, covariances = model.centres.reshape(size, -1)[:, shown], None
+    else:
+        means, covariances = _moments(model, shown)
+    points, labels = (
+        (np.zeros((0, len(shown))), np.zeros(0, int)) if x is None else _rows(model, x, width, shown)
+    )
+
+    ax = axes_for(ax, 6.4, 4.4)
+    if len(shown) == 2:
+        _scatter(ax, points, labels, means, covariances)
+    else:
+        weights = None if is_kmeans else np.exp(np.asarray(model.log_weights, float))
+        _histogram(ax, points[:, 0], labels, means[:, 0], covariances, weights)
+    names = [plain(model.features[at] if model.features else f"column {at}") for at in shown]
+    ax.set(xlabel=names[0], ylabel=[*names, "density"][1])
+    symbols = (Line2D([], [], linestyle="", marker=marker(at), color=colour(at)) for at in range(size))
+    legend(ax, dict(zip(names_or_ids(getattr(model, "labels", None), size), symbols, strict=True)))
+    return ax
+
+
+def _moments(model: Components, shown: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's mean and covariance in some columns. Those of different groups are independent."""
+    emission, size = model.emission, len(model.log_weights)
+    groups = (
+        zip(emission.parts, emission.groups, strict=True)
+        if isinstance(emission, Columns)
+        else [(emission, tuple(range(emission.width or 1)))]
+    )
+    means, covariances = np.zeros((size, len(shown))), np.zeros((size, len(shown), len(shown)))
+    for part, group in groups:
+        own = np.flatnonzero(np.isin(shown, group))
+        if not len(own):
+            continue
+        if not isinstance(part, Gaussian):
+            raise JpgmError(
+                f"columns: expected Gaussian ones, and one is {part!r}; choose others with columns=."
+            )
+        dims, scale = [group.index(shown[at]) for at in own], np.asarray(part.scales(np), float)
+        factor = scale[:, dims, None] * np.eye(len(dims)) if part.aligned else scale[:, dims]
+        means[:, own] = part.mean.reshape(size, -1)[:, dims]
+        covariances[:, own[:, None], own[None]] = factor @ factor.mT
+    return means, covariances
+
+
+def _rows(model: Any, x: Any, width: int | None, shown: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    table = model.schema.read(x, width, frames=True)
+    if len(table) > _MOST_POINTS:
+        table = table[np.sort(np.random.default_rng(0).choice(len(table), _MOST_POINTS, replace=False))]
+    unnamed = model.replace(label_names=None) if hasattr(model, "label_names") else model
+    labels = np.asarray(unnamed.mode(table.values))
+    points = np.asarray(table.values).reshape(len(table), width or 1)[:, shown]
+    points = np.asarray(fill_gaps(points, np.nan) if points.dtype == object else points, float)
+    kept = ~np.isnan(points).any(axis=1) & (labels >= 0)
+    return points[kept], labels[kept]
+
+
+def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, means: np.ndarray, covariances: Any) -> None:
+    turn = np.linspace(0, 2 * np.pi, 100)
+    circle, area = np.array([np.cos(turn), np.sin(turn)]), np.clip(8000 / max(len(points), 1), 1, 18)
+    for label, mean in enumerate(means):
+        shade = colour(label)
+        ax.scatter(
+            *points[labels == label].T, s=area, color=shade, marker=marker(label), alpha=0.7, linewidth=0
+        )
+        if covariances is None:
+            ax.scatter(*mean, s=130, color=shade, marker="X", edgecolor="black", zorder=3)
+            continue
+        values, vectors = np.linalg.eigh(covariances[label])
+        offsets = (vectors * np.sqrt(np.maximum(values, 0)) @ circle).T
+        for deviations, line in ((1, "-"), (2, "--")):
+            ax.add_patch(
+                Polygon(mean + deviations * offsets, fill=False, color=shade, linestyle=line, linewidth=1.4)
+            )
+    ax.autoscale_view()
+
+
+def _histogram(
+    ax: Axes, values: np.ndarray, labels: np.ndarray, means: np.ndarray, covariances: Any, weights: Any
+) -> None:
+    shades = list(map(colour, range(len(means))))
+    if len(values):
+        groups = [values[labels == label] for label in range(len(means))]
+        ax.hist(
+            groups, min(int(len(values) ** 0.5) + 1, 80), density=True, stacked=True, color=shades, alpha=0.4
+        )
+    for label, (mean, shade) in enumerate(zip(means, shades, strict=True)):
+        if covariances is None:
+            ax.axvline(mean, color=shade)
+            continue
+        deviation, z = np.sqrt(covariances[label, 0, 0]), np.linspace(-4, 4, 200)
+        ax.plot(
+            mean + deviation * z,
+            weights[label] * np.exp(-(z**2) / 2) / (deviation * np.sqrt(2 * np.pi)),
+            color=shade,
+        )
