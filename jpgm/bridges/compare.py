@@ -43,7 +43,7 @@ Outcome = tuple[Marginals | JpgmError, float]
 
 
 def compare(
-    net: Any,
+    model: Any,
     x: Any = None,
     *,
     key: PRNGKeyArray,
@@ -56,12 +56,11 @@ def compare(
     Any other model is first unrolled on `x` by `to_network`, except LDA: an `LDA` and a tiny corpus,
     or a `TopicKernel`, gives the probability that two tokens share a topic, with the topics unknown.
     """
-    if isinstance(net, LDA) or hasattr(net, "eta"):
+    if isinstance(model, LDA) or hasattr(model, "eta"):
         return _compare_topics(
-            net, x, check_key(key), _label([Gibbs()] if methods is None else methods), variables
+            model, x, check_key(key), _label([Gibbs()] if methods is None else methods), variables
         )
-    if not isinstance(net, Network):
-        net, x = to_network(net, x), None
+    net, x = (model, x) if isinstance(model, Network) else (to_network(model, x), None)
     cases = parse_cases(net.structure.variables, x)
     if cases.batch_shape:
         raise JpgmError("evidence: compare takes one case, not a batch.")

@@ -19,8 +19,7 @@ from jpgm.core.results import Marginals, PerState, SampledMarginals
 from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.core.variables import Variables
 from jpgm.mcmc.counting import Chains
-from jpgm.mcmc.diagnostics import with_room_for_the_unseen
-from jpgm.networks.estimates import ENOUGH_DRAWS
+from jpgm.mcmc.diagnostics import have_mixed, with_room_for_the_unseen
 from jpgm.networks.methods import Gibbs
 from jpgm.topics.corpus import list_tokens
 from jpgm.topics.kernel import TopicKernel
@@ -30,7 +29,6 @@ from jpgm.topics.sweep import Sampler
 _MOST_ASSIGNMENTS = 2**21
 _MOST_TOKENS = 21
 _DRAWS = 128_000
-_LARGEST_R_HAT = 1.05
 
 
 def as_kernel(model: LDA | TopicKernel, x: Any) -> TopicKernel:
@@ -97,7 +95,7 @@ class SharedTopics:
             stderr=self._table(PerState, stderr, stderr),
             ess=self._table(PerState, ess, ess),
             r_hat=self._table(PerState, found.r_hat, found.r_hat),
-            converged=bool(found.r_hat.max() <= _LARGEST_R_HAT and ess.min() >= ENOUGH_DRAWS),
+            converged=have_mixed(found.r_hat, ess),
             num_samples=kept,
             num_kept=kept,
             block_sizes=None,

@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 from jax import Array
 from numpyro.distributions import Categorical
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import has_tracers, on_host
 from jpgm.networks.bayes_net import BayesNet
 
 
@@ -52,7 +51,7 @@ def _as_ids(net: BayesNet, name: str, value: Any) -> Array:
     size = variables.sizes[variables.position(name, "evidence")]
     if isinstance(value, str):
         return jnp.asarray(variables.state_position(name, value, "evidence"))
-    ids = value if has_tracers(value) else np.asarray(value)
+    ids = on_host(value)
     if ids.dtype.kind not in "iu" or not (has_tracers(ids) or ((ids >= 0) & (ids < size)).all()):
         raise JpgmError(
             f"evidence: {name} takes a state's name, or ids from 0 to {size - 1}. "

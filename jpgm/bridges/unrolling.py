@@ -9,9 +9,8 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import has_tracers, on_host
 from jpgm.mixtures.base import Components
-from jpgm.networks.factorisation import on_host
 from jpgm.networks.markov_net import MarkovNet
 from jpgm.sequences.path_queries import PathQueries
 from jpgm.sequences.tagger import Tagger

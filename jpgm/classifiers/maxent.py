@@ -8,14 +8,16 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jpgm.classifiers.maxent_training import LabelledRows, log_softmax
+from jpgm.classifiers.maxent_training import CentredProblem, LabelledRows, log_softmax
+from jpgm.core import processes
 from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.products import times
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.sparse import Sparse
 from jpgm.core.streams import streaming
-from jpgm.core.tracing import numpy_for
+from jpgm.core.tracing import is_traced, numpy_for
 from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
 from jpgm.features import rows
 from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
@@ -29,7 +31,7 @@ from jpgm.learning.parts import EXPECTED, OBSERVED
 if TYPE_CHECKING:
     import pandas as pd
 
-# Centring leaves the optimum as it is, so it starts at this few standard deviations from zero.
+# A model keeps the mean of a feature that lies this many standard deviations from zero.
 _FAR = 8
 
 
@@ -185,9 +187,32 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
             features, known, rows.check_sample_weight(sample_weight, len(known)), self.num_labels
         )
 
+    def gradient_problem(self, x: Any, **options: Any) -> LogLinearProblem:
+        """Centring dense features leaves the optimum as it is, and reaches it several times as fast."""
+        # Held-out rows could be sparse, and so could not be centred.
+        if self.offset is None or options.get("held_out") is not None or is_traced(self):
+            return LogLinearProblem(self, x, **options)
+        with processes.together():
+            features = self._features(x)[0]
+        sums = (
+            np.zeros(len(self.weights)) if isinstance(features, Sparse) else features.sum(axis=0, dtype=float)
+        )
+        sums, count, any_sparse = processes.total((sums, len(features), int(isinstance(features, Sparse))))
+        if any_sparse or not count:
+            return LogLinearProblem(self, x, **options)
+        centred = self.with_origin(tuple((sums / count + (self.origin or 0)).tolist()))
+        return CentredProblem(centred, self.origin, x, **options)
+
     def scaling_problem(self, x: Any, **options: Any) -> LogLinearProblem:
         # Centring would make features negative.
-        return LogLinearProblem(self.replace(offset=as_weights("bias", self.bias), origin=()), x, **options)
+        return LogLinearProblem(self.with_origin(()), x, **options)
+
+    def with_origin(self, origin: Origin) -> Self:
+        """The same distribution, with dense features measured from elsewhere."""
+        if origin == self.origin:
+            return self
+        shift = np.subtract(origin or 0, self.origin or 0) @ as_numbers("weights", self.weights)
+        return self.replace(offset=as_weights("bias", as_numbers("bias", self.offset) + shift), origin=origin)
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"

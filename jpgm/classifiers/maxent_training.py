@@ -14,8 +14,11 @@ from jpgm.core.products import times
 from jpgm.core.pytree import Pytree
 from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import AnyArray
+from jpgm.features.origin import Origin
 from jpgm.learning.fit import partial_sums
+from jpgm.learning.log_linear import LogLinearProblem
 from jpgm.learning.parts import Chunk, Mix
+from jpgm.learning.task import Vector
 from jpgm.learning.weights import Tables
 
 _NUMBERS_AT_ONCE = 2**20
@@ -55,6 +58,17 @@ class LabelledRows:
 
     def chunks_where(self, chosen: np.ndarray) -> Iterator[Chunk]:
         return self.chunks(np.flatnonzero(chosen.any(axis=1)), chosen)
+
+
+class CentredProblem(LogLinearProblem):
+    """Fits a model that measures features from their mean, and returns it measuring from `origin`."""
+
+    def __init__(self, centred: Any, origin: Origin, x: Any, **options: Any) -> None:
+        super().__init__(centred, x, **options)
+        self._wanted_origin = origin
+
+    def model(self, position: Vector) -> Any:
+        return super().model(position).with_origin(self._wanted_origin)
 
 
 class SoftmaxHead(Pytree):

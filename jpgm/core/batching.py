@@ -50,7 +50,7 @@ def map_chunks(
     def call(start: int) -> Any:
         used = min(size, count - start)
         chunks = _cut(rows, start, start + used, chunks_per_call, lanes)
-        results = _run(function, shared, chunks, np.int32(-(-used // lanes)))
+        _, results = _run(function, shared, chunks, np.int32(-(-used // lanes)), False)
         return jax.tree.map(lambda leaf: _join(np.asarray(leaf))[:used], results)
 
     starts, joined = range(0, count, size), None
@@ -82,7 +82,7 @@ def sum_chunks(
         used = min(size, count - start)
         padded = np.pad(weights[start : start + used], (0, chunks_per_call * lanes - used))
         chunks = (_cut(rows, start, start + used, chunks_per_call, lanes), padded.reshape(-1, lanes))
-        total, values = _add_up(function, shared, chunks, np.int32(-(-used // lanes)))
+        total, values = _run(function, shared, chunks, np.int32(-(-used // lanes)), True)
         if not traced:
             total, values = np.asarray(total, np.float64), np.asarray(values)
         return total, _join(values)[:used]
@@ -106,16 +106,24 @@ def rows_per_call(count: int, lanes: int, chunks_per_call: int, workers: int) ->
     return lanes * -(-count // (lanes * rounds * workers))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _add_up(function: Any, shared: Any, chunks: tuple[Any, jax.Array], used: jax.Array) -> Any:
-    function = jax.jit(function)
+def loop_over_chunks(
+    function: ChunkFunction, shared: Any, chunk: Callable[[Any], Any], count: int, used: jax.Array
+) -> tuple[Any, Any]:
+    """`function(shared, chunk(index))` gives a pair. Add up the first parts, and stack `count` of the second.
 
-    def step(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        total, values = function(shared, *jax.tree.map(lambda x: x[index], chunks))
-        return carry[0] + total, carry[1].at[index].set(values)
+    Only the first `used` chunks are run, in the same working memory.
+    """
+    # As a jitted function it is traced once for both its shapes and its use in the loop.
+    compiled = jax.jit(function)
 
-    total, values = function.eval_shape(shared, *jax.tree.map(lambda x: x[0], chunks))
-    return lax.fori_loop(0, used, step, (jnp.zeros_like(total), jnp.zeros(chunks[1].shape, values.dtype)))
+    def step(index: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        added, kept = compiled(shared, chunk(index))
+        stacked = jax.tree.map(lambda whole, part: whole.at[index].set(part), carry[1], kept)
+        return jax.tree.map(jnp.add, carry[0], added), stacked
+
+    added, kept = compiled.eval_shape(shared, chunk(0))
+    room = jax.tree.map(lambda like: jnp.zeros((count, *like.shape), like.dtype), kept)
+    return lax.fori_loop(0, used, step, (jax.tree.map(jnp.zeros_like, added), room))
 
 
 def _cut(rows: Any, start: int, stop: int, num_chunks: int, lanes: int) -> Any:
@@ -133,20 +141,16 @@ def _shapes(function: ChunkFunction, shared: Any, rows: Any, lanes: int) -> Any:
     return jax.eval_shape(function, shared, chunk)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _run(function: ChunkFunction, shared: Any, chunks: Any, used: jax.Array) -> Any:
-    # As a jitted function it is traced once for both its shapes and its use in the loop.
-    function = jax.jit(function)
-    first = jax.tree.map(lambda x: x[0], chunks)
-    num_chunks = len(jax.tree.leaves(chunks)[0])
-    if num_chunks == 1:
-        return jax.tree.map(lambda x: x[None], function(shared, first))
+@jax.jit(static_argnums=(0, 4))
+def _run(function: ChunkFunction, shared: Any, chunks: Any, used: jax.Array, adds: bool) -> tuple[Any, Any]:
+    def pair(shared: Any, chunk: Any) -> tuple[Any, Any]:
+        return function(shared, *chunk) if adds else (None, function(shared, chunk))
 
-    def step(index: jax.Array, results: Any) -> Any:
-        result = function(shared, jax.tree.map(lambda x: x[index], chunks))
-        return jax.tree.map(lambda whole, part: whole.at[index].set(part), results, result)
+    def chunk(index: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[index], chunks)
 
-    shapes = function.eval_shape(shared, first)
-    return lax.fori_loop(
-        0, used, step, jax.tree.map(lambda x: jnp.zeros((num_chunks, *x.shape), x.dtype), shapes)
-    )
+    count = len(jax.tree.leaves(chunks)[0])
+    if count > 1:
+        return loop_over_chunks(pair, shared, chunk, count, used)
+    added, kept = pair(shared, chunk(0))
+    return added, jax.tree.map(lambda leaf: leaf[None], kept)

@@ -1,5 +1,6 @@
 """Checks on arguments that every model takes."""
 
+import math
 import numbers
 from typing import Any
 
@@ -45,6 +46,11 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise JpgmError(f"{name}: expected a whole number of at least {least}, got {value!r}.")
     return int(value)
+
+
+def check_not_negative(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise JpgmError(f"{name}: expected a number that is not negative, got {value!r}.")
 
 
 def as_real_array(name: str, value: Any) -> Float[np.ndarray, "..."]:

@@ -19,7 +19,7 @@ from jpgm.core.progress import progress
 Result = TypeVar("Result")
 
 # Each call in flight has working memory of its own.
-_MOST_WORKERS = 8
+_CORES = min(os.cpu_count() or 1, 8)
 # Compiler options for calls that each get a core: splitting their small loops as well only costs time.
 ONE_CORE: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -28,7 +28,7 @@ ONE_CORE: dict[str, Any] = {
 
 
 def count_workers() -> int:
-    return min(os.cpu_count() or 1, _MOST_WORKERS) if on_cpu() and count_devices() == 1 else count_devices()
+    return _CORES if on_cpu() and count_devices() == 1 else count_devices()
 
 
 def in_parallel(

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.batching import map_chunks, round_down_to_power_of_two
 from jpgm.core.devices import at_once, lanes_for
+from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.layout import Layout
 from jpgm.core.parallel import count_workers
 from jpgm.core.sparse import Sparse
@@ -19,7 +20,6 @@ Weights = Float[Array, "feature *output"]
 
 _MOST_SLOTS = 32
 _NUMBERS_AT_ONCE = 2**16
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Slotted(NamedTuple):
@@ -88,7 +88,7 @@ def transposed_product(x: Slotted | AnyArray, outputs: Array, shape: tuple[int, 
     pieces = jnp.concatenate([_flat(outputs), _flat(outputs)[x.owner]])
 
     def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
-        return total.at[slot[0]].add(_scaled(pieces, slot[1]), **_IN_BOUNDS), None
+        return total.at[slot[0]].add(_scaled(pieces, slot[1]), **IN_BOUNDS), None
 
     zeros = jnp.zeros((shape[0], pieces.shape[1]), pieces.dtype)
     return lax.scan(add_slot, zeros, (x.ids, x.values))[0].reshape(shape)
@@ -98,7 +98,7 @@ def _pieces(weights: Weights, ids: AnyArray, values: AnyArray | None) -> Float[A
     table = _flat(weights)
 
     def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
-        return total + _scaled(table.at[slot[0]].get(**_IN_BOUNDS), slot[1]), None
+        return total + _scaled(table.at[slot[0]].get(**IN_BOUNDS), slot[1]), None
 
     zeros = jnp.zeros((ids.shape[1], table.shape[1]), table.dtype)
     return lax.scan(add_slot, zeros, (ids, values), unroll=4)[0]

@@ -25,6 +25,11 @@ def numpy_for(*trees: Any) -> Any:
     return jnp if has_tracers(trees) else np
 
 
+def on_host(array: Any) -> Any:
+    """NumPy where the values are known, as JAX would compile once for every shape."""
+    return array if has_tracers(array) else np.asarray(array)
+
+
 def to_device(tree: Any) -> Any:
     """Move arrays to the device at once, so that they are safe to cache even under a trace."""
     with jax.ensure_compile_time_eval():
@@ -33,7 +38,7 @@ def to_device(tree: Any) -> Any:
 
 def reshaped(array: Any, index: Any, shape: tuple[int, ...] | None = None) -> jax.Array:
     """Index and reshape; on the host when possible, as JAX would compile once for every shape."""
-    part = (array if has_tracers(array) else np.asarray(array))[index]
+    part = on_host(array)[index]
     return jax.device_put(part if shape is None else part.reshape(shape))
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.batching import round_up_to_power_of_two
 from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.indexing import CLIP
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers
@@ -17,7 +18,6 @@ from jpgm.emissions.base import Weights, numeric_values, wrong_shape
 _MOST_ENTRIES = 2**28
 _EMBEDDING = 64
 SLOTS, _FEWEST_PIECES = 16, 64
-_CLIP: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
 
 
 class Entries(Pytree):
@@ -96,25 +96,25 @@ def product(x: Counts, table: Float[Array, "state word"]) -> Float[Array, "step 
 
 def by_row(x: Entries, terms: Float[Any, "piece ..."]) -> Float[Array, "step ..."]:
     zeros = jnp.zeros((x.num_rows, *terms.shape[1:]), terms.dtype)
-    return zeros.at[x.row].add(terms, indices_are_sorted=True, **_CLIP)
+    return zeros.at[x.row].add(terms, indices_are_sorted=True, **CLIP)
 
 
 def by_word(x: Counts, weights: Weights, words: int) -> Float[Array, "state word"]:
     if not isinstance(x, Entries):
         return jnp.matmul(weights.T, x, precision="highest")
-    own = weights.at[x.row].get(**_CLIP)
+    own = weights.at[x.row].get(**CLIP)
 
     def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
-        return total.at[slot[0]].add(own * slot[1][:, None], **_CLIP), None
+        return total.at[slot[0]].add(own * slot[1][:, None], **CLIP), None
 
     return lax.scan(add_slot, jnp.zeros((words, own.shape[1]), own.dtype), (x.word.T, x.count.T))[0].T
 
 
 def by_label(x: Entries, labels: Array, shares: Array, shape: tuple[int, ...]) -> Float[Array, "state word"]:
     """`by_word` for rows that each belong to one state, at a cost that does not grow with the states."""
-    cells = labels.at[x.row].get(**_CLIP)[:, None] * shape[1] + x.word
-    terms = shares.at[x.row].get(**_CLIP)[:, None] * x.count
-    return jnp.zeros(shape[0] * shape[1], terms.dtype).at[cells].add(terms, **_CLIP).reshape(shape)
+    cells = labels.at[x.row].get(**CLIP)[:, None] * shape[1] + x.word
+    terms = shares.at[x.row].get(**CLIP)[:, None] * x.count
+    return jnp.zeros(shape[0] * shape[1], terms.dtype).at[cells].add(terms, **CLIP).reshape(shape)
 
 
 def embedded(x: Any, words: int, proportions: bool) -> Float[np.ndarray, "step feature"]:
@@ -137,9 +137,7 @@ def embedded(x: Any, words: int, proportions: bool) -> Float[np.ndarray, "step f
 
 def _slot_by_slot(x: Entries, table: Float[Array, "word state"], term: Any) -> Float[Array, "step state"]:
     # One gather a slot fuses with the sum, so nothing as large as entries x states is stored.
-    return by_row(
-        x, sum(term(x.count[:, s, None], table.at[x.word[:, s]].get(**_CLIP)) for s in range(SLOTS))
-    )
+    return by_row(x, sum(term(x.count[:, s, None], table.at[x.word[:, s]].get(**CLIP)) for s in range(SLOTS)))
 
 
 def count_pieces(row_starts: Int[np.ndarray, " bound"]) -> Int[np.ndarray, " row"]:

@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core.indexing import take
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
-from jpgm.factor_graph.workspace import take
 
 Parity = tuple[int, int]
 Quarters = dict[Parity, Array]

@@ -10,12 +10,13 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core import wide
+from jpgm.core.indexing import CLIP, take
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.factor_graph.circuit import ONE
 from jpgm.factor_graph.elimination import Choice
 from jpgm.factor_graph.graph import FactorGraph
-from jpgm.factor_graph.workspace import Workspace, take
+from jpgm.factor_graph.workspace import Workspace
 
 
 class Wave(NamedTuple):
@@ -98,7 +99,7 @@ def choose(
         first = wave.base[:, :, None] + shifts.sum(axis=0, dtype=jnp.int32)
         rows = first[:, None] + state[None] * wave.stride[:, None, :, None]
         rows = jnp.where(state[None] < wave.size[None, None, :, None], rows, 0)
-        values = workspace.at[rows, :, lane].get(mode="clip", wrap_negative_indices=False)
+        values = workspace.at[rows, :, lane].get(**CLIP)
         product = wide.multiply(*(wide.Wide(side[..., 0], side[..., 1]) for side in values))
         top = product.exponent.max(axis=0)
         weights = wide.in_units(product, top[None])

@@ -13,7 +13,7 @@ class Table(NamedTuple):
     scope: Scope
 
 
-ZERO = Table(0, ())
+# Id 0 is the row of zero.
 ONE = Table(1, ())
 
 

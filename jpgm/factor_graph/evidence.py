@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from jpgm.core.indexing import take
 from jpgm.core.tracing import AnyArray
-from jpgm.factor_graph.workspace import take
 
 UNOBSERVED = -1
 

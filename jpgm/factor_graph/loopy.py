@@ -18,6 +18,7 @@ from jaxtyping import Bool, Float, Int
 
 from jpgm.core.batching import map_chunks, round_down_to_power_of_two
 from jpgm.core.devices import at_once, count_devices, lanes_for
+from jpgm.core.indexing import IN_BOUNDS, take
 from jpgm.core.parallel import count_workers
 from jpgm.core.probabilities import safe_log
 from jpgm.core.pytree import Pytree, static
@@ -25,7 +26,6 @@ from jpgm.core.tracing import AnyArray
 from jpgm.factor_graph.evidence import Evidence, StateList, log_factors
 from jpgm.factor_graph.groups import Group, Wiring
 from jpgm.factor_graph.recipes import OverBudgetError
-from jpgm.factor_graph.workspace import take
 
 Messages = Float[Array, "message lane"]
 
@@ -177,7 +177,7 @@ def _iterate(loopy: Loopy, seen: Array, old: Messages) -> tuple[Messages, Float[
 
 def _beliefs(loopy: Loopy, seen: Array, messages: Messages) -> tuple[Array, Float[Array, "variable lane"]]:
     """Each state's evidence plus its messages, less the largest of its variable; and those largest."""
-    totals = seen.at[loopy.targets].add(messages, mode="promise_in_bounds", wrap_negative_indices=False)
+    totals = seen.at[loopy.targets].add(messages, **IN_BOUNDS)
     tops = jax.ops.segment_max(totals, loopy.states.variable, loopy.num_variables, True)
     return totals - take(jnp.where(tops == -jnp.inf, 0, tops), loopy.states.variable), tops
 

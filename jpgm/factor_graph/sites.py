@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
+from jpgm.core.indexing import take
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray
 from jpgm.factor_graph.choices import invert
 from jpgm.factor_graph.groups import Group, Wiring, linked_pairs
-from jpgm.factor_graph.workspace import take
 
 States = Int[Array, " variable"]
 # Each variable's own log factors, with -inf past its last state.

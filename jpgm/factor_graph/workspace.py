@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core import wide
+from jpgm.core.indexing import take
 from jpgm.core.tracing import AnyArray
 from jpgm.factor_graph.graph import Part
 from jpgm.factor_graph.stages import Axis
@@ -103,11 +104,6 @@ def run_tiles(
 def read(workspace: Workspace, rows: Int[AnyArray, " index"]) -> wide.Wide:
     values = take(workspace, rows)
     return wide.Wide(values[:, 0], values[:, 1])
-
-
-def take(array: AnyArray, index: Int[AnyArray, "..."]) -> Array:
-    """Gather along the first axis, clipping the index."""
-    return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
 def _interleave(values: wide.Wide) -> Workspace:

@@ -7,6 +7,8 @@ The metadata holds the format's version and a SHA-256 of all tensors.
 import dataclasses
 import hashlib
 import json
+import math
+import operator
 import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -36,6 +38,7 @@ from jpgm.mixtures.mixture import Mixture
 from jpgm.mixtures.naive_bayes import NaiveBayes
 from jpgm.mixtures.schema import Schema
 from jpgm.networks.bayes_net import BayesNet
+from jpgm.networks.factorisation import MOST_ENTRIES
 from jpgm.networks.fields import FactorList, Pairwise
 from jpgm.networks.markov_net import MarkovNet
 from jpgm.networks.structure import Structure
@@ -106,9 +109,15 @@ def from_bytes(
         raise JpgmError(f"{source}: it has been altered since it was saved; its checksum does not match.")
     known = {_name_of(cls): cls for cls in (*_BUILT_IN, *classes)}
     try:
-        return _rebuild(json.loads(tensors["manifest"].tobytes()), tensors, known, functions)
+        model = _rebuild(json.loads(tensors["manifest"].tobytes()), tensors, known, functions)
     except JpgmError as error:
         raise JpgmError(f"{source}: {error}") from None
+    # Anyone can compute the checksum, so the manifest may still be nonsense.
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        model = None
+    if not isinstance(model, MODELS):
+        raise JpgmError(f"{source}: its manifest does not describe a model.")
+    return model
 
 
 def _describe(value: Any, path: str, tensors: Tensors) -> Any:
@@ -172,6 +181,8 @@ def _rebuild(
         case {"pairwise": parts}:
             return Pairwise(*_rebuild(parts, tensors, known, functions))
         case {"shape": shape, "states": states}:
+            if math.prod(map(operator.index, shape)) * max(len(states), 1) > MOST_ENTRIES:
+                raise JpgmError(f"its variables have more than {MOST_ENTRIES:,} states.")
             return Numbered(shape, states)
         case {"variables": states}:
             return Variables(states)

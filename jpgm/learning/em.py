@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jpgm.core import processes
-from jpgm.core.checks import check_count
+from jpgm.core.checks import check_count, check_not_negative
 from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.progress import progress
 from jpgm.learning import checkpoints, pooling
-from jpgm.learning.fit import Fit, FitInterrupted, Model, Record, check_not_negative
+from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
 from jpgm.learning.task import Task
 
 MAX_ITERATIONS = 1000
@@ -23,8 +23,8 @@ _ROUNDING = 1e-4
 def fit_em(
     model: Model,
     x: Any,
-    *,
     hidden: Any = None,
+    *,
     prior: Any = None,
     frozen: Collection[str] = (),
     max_iterations: int = MAX_ITERATIONS,

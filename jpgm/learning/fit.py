@@ -1,7 +1,5 @@
 """What fitting returns, and the record of the best model so far."""
 
-import math
-import numbers
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -11,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from jpgm.core.checks import check_not_negative
 from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.tracing import AnyArray, float_dtype
@@ -66,11 +65,6 @@ class Prior:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             check_not_negative(f"prior: {name}", value)
-
-
-def check_not_negative(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise JpgmError(f"{name}: expected a number that is not negative, got {value!r}.")
 
 
 def check_frozen(frozen: Collection[str], parts: Sequence[str]) -> frozenset[str]:

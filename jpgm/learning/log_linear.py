@@ -11,11 +11,11 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import processes
-from jpgm.core.checks import check_count, host_generator
+from jpgm.core.checks import check_count, check_not_negative, host_generator
 from jpgm.core.errors import JpgmError
 from jpgm.core.sparse import Sparse
-from jpgm.core.tracing import has_tracers, is_traced
-from jpgm.learning.fit import Fit, Model, check_not_negative
+from jpgm.core.tracing import has_tracers, is_traced, on_host
+from jpgm.learning.fit import Fit, Model
 from jpgm.learning.gradient import fit_gradient
 from jpgm.learning.parts import GRADIENT, Chunk, Head, Mix, Part, add_up, build_parts
 from jpgm.learning.task import Evaluate, Problem, Vector
@@ -150,7 +150,7 @@ class LogLinearProblem(Problem):
             _to_weights(position, self.penalty),
             self.weights.shapes.keys() - self.features.keys(),
         )
-        known = weights if has_tracers(weights) else np.asarray(weights)
+        known = on_host(weights)
         tables = {name: known[self.weights.spans[name]].reshape(self.weights.shapes[name]) for name in shared}
         return processes.total(add_up((examples or self.examples).head(tables), weights, parts, mix))
 

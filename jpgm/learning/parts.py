@@ -17,6 +17,7 @@ from jaxtyping import Int
 
 from jpgm.core.batching import round_up_to_power_of_two
 from jpgm.core.devices import device_for
+from jpgm.core.indexing import CLIP
 from jpgm.core.layout import Layout
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.products import Slotted, count_slots, product, to_slots, transposed_product
@@ -75,7 +76,7 @@ class LocalTable(Pytree):
     outputs: tuple[int, ...] = static()
 
     def scores(self, weights: Vector) -> Array:
-        own = weights.at[self.source].get(mode="clip", wrap_negative_indices=False)
+        own = weights.at[self.source].get(**CLIP)
         table = (
             jnp.zeros(math.prod(self.shape), own.dtype)
             .at[self.place]
@@ -88,7 +89,7 @@ class LocalTable(Pytree):
         flat = of_scores.reshape(len(of_scores), -1)
         padded = jnp.pad(flat, [(0, 0), (0, self.shape[1] - flat.shape[1])])
         table = transposed_product(self.features, padded, self.shape)
-        return table.ravel().at[self.place].get(mode="clip", wrap_negative_indices=False)
+        return table.ravel().at[self.place].get(**CLIP)
 
 
 class Part(NamedTuple):
@@ -128,7 +129,7 @@ def add_up(head: Head, weights: Vector, parts: Sequence[Part], mix: Mix) -> tupl
         terms, counts = (_evaluate_traced if traced else _evaluate_bare)(head, weights, part, mix)
         return (terms if traced else np.asarray(terms, np.float64)).sum(), counts
 
-    loss, total = 0.0, jnp.zeros_like(weights)
+    loss, total = 0.0, _zeros_like(weights)
     for part, (own, counts) in zip(
         parts, in_parallel(evaluate, parts, 1 if traced else count_workers()), strict=True
     ):
@@ -146,6 +147,8 @@ def _evaluate(head: Head, weights: Vector, part: Part, mix: Mix) -> tuple[Array,
     return terms, {name: table.counts(counts[name]) for name, table in part.tables.items()}
 
 
+# Called bare, this would take longer than a small model's whole gradient.
+_zeros_like = jax.jit(jnp.zeros_like)
 _evaluate_traced = jax.jit(_evaluate)
 _evaluate_bare = jax.jit(_evaluate, compiler_options=ONE_CORE)
 

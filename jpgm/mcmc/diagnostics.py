@@ -5,6 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+LARGEST_R_HAT = 1.05
+# With fewer effective draws than this, the standard errors are themselves unreliable.
+ENOUGH_DRAWS = 100
+
 Values = Float[np.ndarray, " indicator"]
 
 
@@ -13,6 +17,10 @@ class Estimate(NamedTuple):
     stderr: Values
     ess: Values
     r_hat: Values
+
+
+def have_mixed(r_hat: Values, ess: Values) -> bool:
+    return bool(r_hat.max() <= LARGEST_R_HAT and ess.min() >= ENOUGH_DRAWS)
 
 
 def summarise(counts: Int[np.ndarray, "2 chain indicator"], steps_per_half: int) -> Estimate:

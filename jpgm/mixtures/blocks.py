@@ -6,12 +6,17 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jpgm.core.batching import add_up, round_down_to_power_of_two, round_up_to_power_of_two, rows_per_call
+from jpgm.core.batching import (
+    add_up,
+    loop_over_chunks,
+    round_down_to_power_of_two,
+    round_up_to_power_of_two,
+    rows_per_call,
+)
 from jpgm.core.devices import at_once, count_devices, memory_bytes, on_cpu, unpinned
 from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.tracing import AnyArray, is_traced
@@ -175,18 +180,12 @@ def _loop(function: Function, shared: Any, block: Block, used: Array, lanes: int
     """A chunk of `lanes` rows stays in the cache."""
     if lanes in (0, len(block.weights)):
         return function(shared, block)
-    # As a jitted function it is traced once for both its shapes and its use in the loop.
-    compiled = jax.jit(function)
+
+    def pair(shared: Any, chunk: Block) -> tuple[Any, Any]:
+        return (function(shared, chunk), None) if add else (None, function(shared, chunk))
 
     def chunk(index: Any) -> Block:
         return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * lanes, lanes), block)
 
-    def step(index: Array, total: Any) -> Any:
-        result = compiled(shared, chunk(index))
-        place = functools.partial(lax.dynamic_update_slice_in_dim, start_index=index * lanes, axis=0)
-        return jax.tree.map(jnp.add if add else place, total, result)
-
-    def zeros(like: Any) -> Array:
-        return jnp.zeros(like.shape if add else (len(block.weights), *like.shape[1:]), like.dtype)
-
-    return lax.fori_loop(0, used, step, jax.tree.map(zeros, compiled.eval_shape(shared, chunk(0))))
+    total, rows = loop_over_chunks(pair, shared, chunk, len(block.weights) // lanes, used)
+    return total if add else jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), rows)

@@ -1,4 +1,4 @@
-"""A mixture's objective as a loss over one vector: an unconstrained step away from the starting model."""
+"""Fitting a mixture by gradients."""
 
 from typing import Any
 
@@ -11,7 +11,8 @@ from jax.flatten_util import ravel_pytree
 from jpgm.core import probabilities, processes
 from jpgm.core.tracing import has_tracers
 from jpgm.learning.fit import partial_sums
-from jpgm.learning.task import Problem, Vector
+from jpgm.learning.steps import StepProblem, add_traced
+from jpgm.learning.task import Vector
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Block
 from jpgm.mixtures.training import MixtureTask, Settings
@@ -19,27 +20,23 @@ from jpgm.mixtures.training import MixtureTask, Settings
 Shared = tuple[Settings, Any, Vector]
 
 
-class MixtureProblem(Problem):
+class MixtureProblem(StepProblem):
     def __init__(self, origin: Any, task: MixtureTask) -> None:
-        self._origin, self._task = processes.least(task.begin(origin)), task
-        self.size = processes.total(task.size)
-        self.start = probabilities.as_leaf(np.zeros(sum(map(np.size, jax.tree.leaves(self._origin)))))
+        super().__init__(task.begin(origin), task.size)
+        self._task = task
 
     def evaluate(self, position: Vector) -> tuple[Any, Vector]:
-        shared = self._task.settings, self._origin, position
+        shared = self._task.settings, self.origin, position
         penalty, its_slope = _penalty(shared)
         if has_tracers(position):
-            processes.check_bare()
-            terms, slope = jax.tree.map(
-                lambda *parts: sum(parts), *(_descend(shared, b) for b in self._task.blocks)
-            )
+            terms, slope = add_traced(_descend(shared, block) for block in self._task.blocks)
             return terms.sum() + penalty, slope + its_slope
         terms, slope = self._task.blocks.total(_descend, shared)
         loss, slope = processes.total((terms.sum(), slope))
         return loss + float(penalty), probabilities.as_leaf(slope + np.asarray(its_slope))
 
     def model(self, position: Vector) -> Any:
-        return self._task.finish(_moved(self._task.settings, self._origin, position))
+        return self._task.finish(_moved(self._task.settings, self.origin, position))
 
 
 @jax.jit

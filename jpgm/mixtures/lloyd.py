@@ -1,12 +1,13 @@
 """Lloyd's two steps on a block of rows: find each row's nearest centre, and add up the residuals."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.pytree import Pytree, static
 from jpgm.emissions.gaussian_math import Means, gap, shifted
 from jpgm.learning.fit import partial_sums
@@ -16,7 +17,6 @@ from jpgm.mixtures.blocks import Block
 _MOST_CANCELLED = 1e3
 # A label can ride in the last bits of its distance while that leaves five digits.
 _MOST_PACKED = 256
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Points(NamedTuple):
@@ -86,7 +86,7 @@ def expect(
     residuals, seen = _residuals(centres, block.x, nearest)
     errors = partial_sums((residuals**2).sum(axis=1) * block.weights, block.weights > 0)
     totals, sums = (
-        jnp.zeros((count, terms.shape[1]), terms.dtype).at[nearest].add(terms, **_IN_BOUNDS)
+        jnp.zeros((count, terms.shape[1]), terms.dtype).at[nearest].add(terms, **IN_BOUNDS)
         for terms in (weights * seen, weights * residuals)
     )
     return errors, totals, sums
@@ -97,7 +97,7 @@ def moved(centres: Centres, totals: Array, sums: Float[Array, "cluster dim"]) ->
 
 
 def _residuals(centres: Centres, x: Points, nearest: Array) -> tuple[Float[Array, "row dim"], Array]:
-    residuals = x.less(*(part.at[nearest].get(**_IN_BOUNDS) for part in centres.centre.swapaxes(0, 1)))
+    residuals = x.less(*(part.at[nearest].get(**IN_BOUNDS) for part in centres.centre.swapaxes(0, 1)))
     if not centres.gaps:
         return residuals * (1 / centres.unit), jnp.ones((1, 1), residuals.dtype)
     seen = ~jnp.isnan(residuals)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from jpgm.core import probabilities
-from jpgm.core.checks import log_on_host
+from jpgm.core.checks import check_not_negative, log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers, numpy_for
@@ -15,7 +15,7 @@ from jpgm.core.vocabulary import Vocabulary, check_order, optional_vocabulary, s
 from jpgm.emissions.base import Emission
 from jpgm.features.text import Tokeniser
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
-from jpgm.learning.fit import Fit, check_not_negative
+from jpgm.learning.fit import Fit
 from jpgm.mixtures import families
 from jpgm.mixtures.base import SMOOTHING, Components
 from jpgm.mixtures.labelled import fit_to_labels

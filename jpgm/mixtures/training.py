@@ -9,13 +9,14 @@ from jax import Array
 from jaxtyping import Float
 
 from jpgm.core import probabilities
+from jpgm.core.checks import check_not_negative
 from jpgm.core.pytree import Pytree, static
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.expanded import Expansion
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.labelled import updated
 from jpgm.learning.em import stack
-from jpgm.learning.fit import check_frozen, check_not_negative
+from jpgm.learning.fit import check_frozen
 from jpgm.learning.task import Task, in_float_of
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Block, Blocks

@@ -12,8 +12,9 @@ from jaxtyping import Bool, Float, Int
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import static
 from jpgm.core.results import Marginals
+from jpgm.core.tracing import on_host
 from jpgm.factor_graph.evidence import Evidence, list_states, log_factors
-from jpgm.networks.factorisation import Factorisation, on_host
+from jpgm.networks.factorisation import Factorisation
 
 
 class Beliefs(Marginals):

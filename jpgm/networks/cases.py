@@ -13,7 +13,7 @@ from jpgm.core.checks import as_real_array, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import safe_log
-from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, reshaped
+from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, on_host, reshaped
 from jpgm.core.variables import Variables
 from jpgm.core.vocabulary import narrow_ids
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
@@ -105,7 +105,7 @@ def parse_states(variables: Variables, x: Any, where: str) -> Int[Array | np.nda
             f"a grid of the shape {shape}" if shape[1:] else f"one column for each of the {count} variables"
         )
         raise JpgmError(f"{where}: expected {wanted}, got the shape {x.shape}.")
-    x = (x if has_tracers(x) else np.asarray(x)).reshape(*x.shape[: -len(shape)], count)
+    x = on_host(x).reshape(*x.shape[: -len(shape)], count)
     if has_tracers(x):
         return narrow_ids(x)
     ids = np.asarray(x)

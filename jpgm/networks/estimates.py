@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 from jpgm.mcmc.diagnostics import Values
 
-# With fewer effective draws than this, the standard errors are themselves unreliable.
-ENOUGH_DRAWS = 100
-
 
 class CaseEstimate(NamedTuple):
     """Values for every state of every variable."""

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.pytree import Digested
-from jpgm.core.tracing import AnyArray, has_tracers
+from jpgm.core.tracing import AnyArray, on_host
 from jpgm.core.variables import Variables
 from jpgm.factor_graph import loopy, sites
 from jpgm.factor_graph.evidence import StateList, list_states
@@ -76,8 +76,3 @@ class Factorisation(Digested):
 
     def _colours(self) -> Int[np.ndarray, " variable"]:
         return sites.colour(self.wiring, len(self.variables.sizes))
-
-
-def on_host(array: Any) -> Any:
-    """NumPy where the values are known, as JAX would compile once for every shape."""
-    return array if has_tracers(array) else np.asarray(array)

@@ -9,15 +9,14 @@ from jax import Array
 from jaxtyping import Bool, Int
 
 from jpgm.core import processes
+from jpgm.core.checks import check_not_negative
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import has_tracers, numpy_for, on_host
 from jpgm.factor_graph.evidence import UNOBSERVED
-from jpgm.learning.fit import check_not_negative
 from jpgm.learning.task import Problem, Vector
 from jpgm.networks import frames
 from jpgm.networks.counts import Counts
-from jpgm.networks.factorisation import on_host
 from jpgm.networks.fields import FactorList, Pairwise
 from jpgm.networks.potentials import read_scopes
 

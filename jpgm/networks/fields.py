@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.errors import TooLargeError, listing
-from jpgm.core.tracing import numpy_for
+from jpgm.core.tracing import numpy_for, on_host
 from jpgm.core.variables import Variables
 from jpgm.factor_graph.graph import FactorGraph, Scope
 from jpgm.factor_graph.groups import Group, Wiring
-from jpgm.networks.factorisation import MOST_ENTRIES, Factorisation, Parameters, on_host
+from jpgm.networks.factorisation import MOST_ENTRIES, Factorisation, Parameters
 
 MOST_SCOPE = 60
 # Planning for more would take minutes.

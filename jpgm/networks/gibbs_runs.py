@@ -8,15 +8,14 @@ from jaxtyping import PRNGKeyArray
 
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, StateList
 from jpgm.mcmc.counting import Chains
-from jpgm.mcmc.diagnostics import Estimate, with_room_for_the_unseen
+from jpgm.mcmc.diagnostics import Estimate, have_mixed, with_room_for_the_unseen
 from jpgm.mcmc.tallies import Tallies
 from jpgm.networks import site_gibbs
-from jpgm.networks.estimates import ENOUGH_DRAWS, CaseEstimate
+from jpgm.networks.estimates import CaseEstimate
 from jpgm.networks.factorisation import Factorisation, Parameters
 from jpgm.networks.gibbs_setup import check_possible, set_up
 from jpgm.networks.methods import Gibbs
 
-_LARGEST_R_HAT = 1.05
 _STUCK_R_HAT = 1.5
 _WANTED_STDERR = 0.005
 _MOST_SAMPLES = 2_000_000
@@ -90,7 +89,7 @@ def _run_rounds(
     while True:
         found, kept = chains.measure(half), 2 * half * method.num_chains
         ess, stderr = _fill_in_constants(found, kept, states)
-        mixed = bool(found.r_hat.max() <= _LARGEST_R_HAT and ess.min() >= ENOUGH_DRAWS)
+        mixed = have_mixed(found.r_hat, ess)
         if improve is None or half == longest or (mixed and stderr.max() <= _WANTED_STDERR):
             return CaseEstimate(found.mean, stderr, ess, found.r_hat, mixed, kept, kept)
         if improve(found):

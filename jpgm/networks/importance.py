@@ -10,12 +10,12 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.errors import ImpossibleEvidenceError
+from jpgm.core.indexing import take
 from jpgm.core.progress import progress
 from jpgm.factor_graph.evidence import Evidence
-from jpgm.factor_graph.workspace import take
-from jpgm.mcmc.diagnostics import with_room_for_the_unseen
+from jpgm.mcmc.diagnostics import ENOUGH_DRAWS, with_room_for_the_unseen
 from jpgm.networks.ancestral import Ancestral, ancestral
-from jpgm.networks.estimates import ENOUGH_DRAWS, CaseEstimate
+from jpgm.networks.estimates import CaseEstimate
 from jpgm.networks.methods import ForwardSampling, Importance
 from jpgm.networks.structure import Structure
 from jpgm.networks.weight_bound import log_mean_square_bound

@@ -15,7 +15,7 @@ from jpgm.core.batching import map_chunks, round_down_to_power_of_two
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, from_log_table
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import has_tracers, numpy_for, on_host
 from jpgm.factor_graph import exact
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.factor_graph.groups import Group, log_potential
@@ -25,7 +25,6 @@ from jpgm.networks import field_learning, propagation, spins
 from jpgm.networks.cases import Cases
 from jpgm.networks.conditional_modes import local_modes
 from jpgm.networks.counts import may_confuse_states, training_rows
-from jpgm.networks.factorisation import on_host
 from jpgm.networks.fields import FactorList, Pairwise
 from jpgm.networks.methods import BeliefPropagation, Method
 from jpgm.networks.network import Likelihoods, Network

@@ -108,8 +108,8 @@ class Network(GraphQueries):
     def log_prob(
         self,
         x: Any = None,
-        *,
         hidden: Any = None,
+        *,
         likelihoods: Likelihoods = None,
         method: Method | None = None,
     ) -> Float[Array, "*row"]:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jpgm.core.checks import as_real_array
+from jpgm.core.checks import as_real_array, check_not_negative
 from jpgm.core.errors import JpgmError
-from jpgm.learning.fit import check_not_negative
 from jpgm.networks.structure import Structure
 
 

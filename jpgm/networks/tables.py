@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import from_log_table, safe_log
-from jpgm.core.tracing import float_dtype, has_tracers, to_device
+from jpgm.core.tracing import float_dtype, has_tracers, on_host, to_device
 from jpgm.core.variables import Variables
 from jpgm.networks.structure import Structure
 
@@ -35,7 +35,7 @@ class TableView(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         graph, factor = self._structure.graph, self._structure.variables.position(name, "tables")
-        entries = self._log_entries if has_tracers(self._log_entries) else np.asarray(self._log_entries)
+        entries = on_host(self._log_entries)
         table = entries[graph.entries(factor)].reshape(graph.shape(graph.scopes[factor]))
         return from_log_table(table) if self._exponentiate else table
 

@@ -10,10 +10,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
 from matplotlib.path import Path
 
+from jpgm.core.checks import check_not_negative
 from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.ragged import as_ragged
-from jpgm.learning.fit import check_not_negative
 from jpgm.plot.style import (
     COLOURS,
     FAINT,

@@ -62,7 +62,7 @@ class ChainModel(PathQueries, Tabulated):
         return probabilities.count_free(self.log_initial) + probabilities.count_free(self.log_transition)
 
     @streaming
-    def log_prob(self, x: Any, *, hidden: Any = None) -> Array:
+    def log_prob(self, x: Any, hidden: Any = None) -> Array:
         """log P(x), or with `hidden`, log P(x and hidden)."""
         if is_long_and_mapped(x) and not is_traced(self):
             shape = (1,) if isinstance(x, Ragged) else ()

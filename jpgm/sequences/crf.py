@@ -115,11 +115,11 @@ class CRF(PathQueries, LogLinear):
 
     @classmethod
     def fit(
-        cls, x: Any, hidden: Any, *, num_labels: int | None = None, forbidden: Any = None, **options: Any
+        cls, x: Any, labels: Any, *, num_labels: int | None = None, forbidden: Any = None, **options: Any
     ) -> Fit[Self]:
         """Learn every kind of weight from zero. `options` are those of `fit_gradient`, but `l2` is 1."""
         features = by_table(x)
-        names, size = survey("hidden", aligned(hidden, features["state"].layout), num_labels, "num_labels")
+        names, size = survey("labels", aligned(labels, features["state"].layout), num_labels, "num_labels")
         check_num_labels(size)
         tables = {
             name: zero_weights(part.values, *[size] * (1 + (name == "edge")))
@@ -131,7 +131,7 @@ class CRF(PathQueries, LogLinear):
         )
         origins = {name: find_origin(part.values, _FAR) for name, part in features.items()}
         model = model.replace(**tables, origin=origins["state"], edge_origin=origins.get("edge", ()))
-        return fit_from_zero(model, x, hidden, options)
+        return fit_from_zero(model, x, labels, options)
 
     @property
     def labels(self) -> tuple[Any, ...] | None:

@@ -11,7 +11,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.tracing import has_tracers
-from jpgm.emissions.base import Emission, fill_missing, find_missing
+from jpgm.emissions.base import Emission, find_missing, score_observed, tally_observed
 from jpgm.sequences import stream
 from jpgm.sequences.base import ChainModel, Steps
 
@@ -75,19 +75,21 @@ class EmittingModel(ChainModel):
         return self.replace(emission=self.emission.learnt())
 
     def _log_emissions(self, observed: Array) -> Array:
-        x, missing = fill_missing(lax.collapse(observed, 0, 2))
-        scores, wanted = self.emission.log_prob(x), (len(x), self.emission.num_states)
-        if scores.shape != wanted:
-            raise JpgmError(
-                f"emission: for x of the shape {list(x.shape)}, its log_prob gave {list(scores.shape)}, "
-                f"not [steps, states], {list(wanted)}."
-            )
-        return jnp.where(missing[:, None], 0, scores)
+        def score(x: Array) -> Array:
+            scores, wanted = self.emission.log_prob(x), (len(x), self.emission.num_states)
+            if scores.shape != wanted:
+                raise JpgmError(
+                    f"emission: for x of the shape {list(x.shape)}, its log_prob gave {list(scores.shape)}, "
+                    f"not [steps, states], {list(wanted)}."
+                )
+            return scores
+
+        return score_observed(score, lax.collapse(observed, 0, 2))
 
     def _statistics(self, observed: Array, real: Array, weights: Array, share: Array | None) -> Any:
-        x, missing = fill_missing(lax.collapse(observed, 0, 2))
-        weights = weights.reshape(len(x), -1)
+        weights = weights.reshape(real.size, -1)
         if share is not None and self.emission.prior_follows_data:
             # What a state cannot emit is a structural zero.
-            weights = weights + jnp.where(self.emission.log_prob(x) > -jnp.inf, share, 0)
-        return self.emission.statistics(x, jnp.where((real.ravel() & ~missing)[:, None], weights, 0))
+            weights = weights + jnp.where(self._log_emissions(observed) > -jnp.inf, share, 0)
+        x = lax.collapse(observed, 0, 2)
+        return tally_observed(self.emission, x, jnp.where(real.reshape(-1, 1), weights, 0))

@@ -42,7 +42,7 @@ class MarkovChain(ChainModel):
         return cls(counting.normalise("initial", first), counting.normalise("transition", counts), states)
 
     @streaming
-    def log_prob(self, x: Any, *, hidden: Any = None) -> Array:
+    def log_prob(self, x: Any, hidden: Any = None) -> Array:
         if is_long_and_mapped(x):
             return super().log_prob(x, hidden=hidden)
         chains = self.chains(x, hidden)

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
+from jpgm.core.indexing import take_in_bounds
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.mcmc.draws import choose, fast_keys, padded_width, uniforms_needed
-from jpgm.topics.tables import Counts, Table, Topics, take
+from jpgm.topics.tables import Counts, Table, Topics
 
 _SETTLING_SWEEPS = 20
 # At the start, a row's weights for the topics span this range of logarithms.
@@ -54,7 +55,7 @@ class FixedSampler(Pytree):
         leanings = jnp.exp(-_DISPERSION * jax.random.uniform(lean_key, shape))
 
         def draw(block: Any) -> Array:
-            return self._choose(take(leanings, block[0]), *block[1:])
+            return self._choose(take_in_bounds(leanings, block[0]), *block[1:])
 
         topics = lax.map(draw, (self.documents.rows, self.words, self._uniforms(key)))
         return topics, self.documents.count(topics)
@@ -81,7 +82,9 @@ class FixedSampler(Pytree):
         return topics, counts
 
     def _choose(self, weights: AnyArray, words: Int[Array, " slot"], uniforms: Array) -> Int[Array, " slot"]:
-        return choose(take(self.likelihoods.scaled, words) * weights, uniforms, self.likelihoods.num_topics)
+        return choose(
+            take_in_bounds(self.likelihoods.scaled, words) * weights, uniforms, self.likelihoods.num_topics
+        )
 
     def _uniforms(self, key: PRNGKeyArray) -> Float[Array, "block needed slot"]:
         blocks, size = self.words.shape

@@ -21,13 +21,16 @@ class CorpusDraw(NamedTuple):
 
 
 def draw_corpus(
-    generator: np.random.Generator, topics: np.ndarray, alpha: np.ndarray, num_documents: Any, length: Any
+    generator: np.random.Generator, topics: np.ndarray, alpha: np.ndarray, length: Any, num_samples: Any
 ) -> CorpusDraw:
     from scipy import sparse
 
-    shape = (check_count("num_documents", num_documents), topics.shape[1])
-    check_size(shape, len(topics))
     lengths = as_real_array("length", length)
+    shape = (
+        check_count("num_samples", lengths.size if num_samples is None else num_samples),
+        topics.shape[1],
+    )
+    check_size(shape, len(topics))
     if lengths.shape not in ((), shape[:1]) or not np.all((lengths >= 0) & (lengths == np.floor(lengths))):
         raise JpgmError("length: expected a whole number of tokens, or one for each document.")
     lengths = np.broadcast_to(lengths, shape[:1])

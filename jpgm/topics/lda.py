@@ -166,11 +166,11 @@ class LDA(Pytree, Tabulated):
         """Each topic's NPMI, from -1 to 1: how often its n top words share a document of `x`."""
         return reports.npmi(reports.top_ids(self.log_topics, check_count("n", n, 2)), self.encode(x))
 
-    def sample(self, key: PRNGKeyArray, num_documents: int, length: Any) -> CorpusDraw:
-        """Draw documents of `length` tokens, which is one number or one for each."""
+    def sample(self, key: PRNGKeyArray, length: Any, num_samples: int | None = None) -> CorpusDraw:
+        """Draw documents of `length` tokens: one for each length given, or `num_samples` of one length."""
         _check_not_traced(self)
         alpha = np.asarray(self.alpha, np.float64)
-        return draw_corpus(host_generator(key), self.topics, alpha, num_documents, length)
+        return draw_corpus(host_generator(key), self.topics, alpha, length, num_samples)
 
     def to_pyldavis(self, x: Any, *, key: PRNGKeyArray) -> dict[str, Any]:
         """The keyword arguments of `pyLDAvis.prepare`, for the documents `x`."""

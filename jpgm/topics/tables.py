@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core.indexing import IN_BOUNDS, take_in_bounds
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.mcmc.draws import gamma, padded_width
@@ -56,20 +57,16 @@ class Table(Pytree):
         """For one sweep, a function from the current counts and a block's rows to their topics' weights."""
         width, prior = len(self.prior), self.prior[None]
         if not len(self.drawn):
-            return lambda counts, rows: take(counts.reshape(-1, width), rows) + prior
+            return lambda counts, rows: take_in_bounds(counts.reshape(-1, width), rows) + prior
         added = jnp.concatenate([prior, gamma(key, counts.reshape(-1, width)[self.drawn] + prior)])
 
         def weigh(counts: Counts, rows: Int[Array, " slot"]) -> Float[Array, "slot padded"]:
-            place = take(self.places, rows)
-            own = jnp.where(place[:, None] == 0, take(counts.reshape(-1, width), rows), 0)
-            return own + take(added, place)
+            place = take_in_bounds(self.places, rows)
+            own = jnp.where(place[:, None] == 0, take_in_bounds(counts.reshape(-1, width), rows), 0)
+            return own + take_in_bounds(added, place)
 
         return weigh
 
 
-def take(array: AnyArray, index: Array) -> Array:
-    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def add_at(array: Array, index: AnyArray, change: Array | int) -> Array:
-    return array.at[index].add(change, mode="promise_in_bounds", wrap_negative_indices=False)
+    return array.at[index].add(change, **IN_BOUNDS)

@@ -22,6 +22,7 @@ from jpgm.core.progress import progress
 from jpgm.core.tracing import float_dtype
 from jpgm.learning import checkpoints
 from jpgm.learning.fit import FitInterrupted
+from jpgm.mcmc.diagnostics import LARGEST_R_HAT
 from jpgm.mcmc.runner import run_segment
 from jpgm.topics.blocks import build_sampler
 from jpgm.topics.fit import TopicChain, TopicFit
@@ -31,7 +32,6 @@ from jpgm.topics.sweep import Position, Sampler
 if TYPE_CHECKING:
     from jpgm.topics.lda import LDA
 
-_LARGEST_R_HAT = 1.05
 _FEWEST_DRAWS = 10
 # About a tenth of a second, in tokens redrawn or counts stored.
 _WORK_PER_SEGMENT = 2**22
@@ -120,7 +120,7 @@ class Run:
         return TopicFit(
             model=results[best].model,
             history=traces[best],
-            converged=kept.shape[1] >= _FEWEST_DRAWS and r_hat <= _LARGEST_R_HAT,
+            converged=kept.shape[1] >= _FEWEST_DRAWS and r_hat <= LARGEST_R_HAT,
             proportions=results[best].proportions,
             traces=traces,
             sweeps=sweeps,

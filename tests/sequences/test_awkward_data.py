@@ -86,14 +86,14 @@ def test_a_prior_leaves_a_rate_of_zero_alone():
 
 
 def test_an_interrupt_between_the_rounds_of_a_fit_keeps_the_best_trial(key, monkeypatch):
-    expect = ChainTask.expect
+    tally = ChainTask.tally
 
     def interrupted(task, models):
         if len(models.log_initial) == 3:
             raise KeyboardInterrupt
-        return expect(task, models)
+        return tally(task, models)
 
-    monkeypatch.setattr(ChainTask, "expect", interrupted)
+    monkeypatch.setattr(ChainTask, "tally", interrupted)
     with pytest.raises(jpgm.FitInterrupted) as caught:
         HMM.fit(key, X, 2, restarts=4, tolerance=0)
     assert_allclose(caught.value.fit.model.log_prob(X), caught.value.fit.history[40], rtol=1e-5)

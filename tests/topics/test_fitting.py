@@ -16,7 +16,7 @@ QUICK = {"alpha": 0.3, "num_sweeps": 400, "thinning": 2}
 
 @pytest.fixture(scope="module")
 def drawn():
-    return TRUTH.sample(jax.random.key(1), 150, 40)
+    return TRUTH.sample(jax.random.key(1), 40, 150)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def test_a_fit_resumes_where_it_stopped(fit, key):
 
 
 def test_a_model_starts_a_fit_on_other_documents(key):
-    fit = TRUTH.refit(key, TRUTH.sample(key, 100, 50).counts, num_sweeps=2)
+    fit = TRUTH.refit(key, TRUTH.sample(key, 50, 100).counts, num_sweeps=2)
     assert_allclose(fit.model.topics, TRUTH.topics, atol=0.04)
 
 

@@ -113,15 +113,15 @@ def test_top_words_and_their_coherence():
 
 
 def test_a_sampled_corpus_has_the_models_moments(key):
-    proportions, counts = MODEL.sample(key, 20_000, 10)
+    proportions, counts = MODEL.sample(key, 10, 20_000)
     assert (counts.sum(axis=1) == 10).all()
     mean = ALPHA / ALPHA.sum()
     assert_allclose(proportions.mean(axis=0), mean, atol=0.01)
     assert_allclose(proportions.var(axis=0), mean * (1 - mean) / (ALPHA.sum() + 1), atol=0.005)
     assert_allclose(np.linalg.lstsq(proportions, counts.toarray() / 10)[0], TOPICS, atol=0.02)
-    assert_array_equal(MODEL.sample(key, 3, [0, 2, 5]).counts.sum(axis=1), [0, 2, 5])
+    assert_array_equal(MODEL.sample(key, [0, 2, 5]).counts.sum(axis=1), [0, 2, 5])
     with pytest.raises(jpgm.TooLargeError):
-        MODEL.sample(key, 2, 1e12)
+        MODEL.sample(key, 1e12, 2)
 
 
 def test_pyldavis_gets_its_arrays(key):

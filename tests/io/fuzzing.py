@@ -1,0 +1,180 @@
+"""Damages sample files at random and reads them, under caps on time and memory.
+
+`python -m tests.io.fuzzing ROUNDS SEED` prints each input that gives neither a result nor a JpgmError.
+"""
+
+import gzip
+import json
+import random
+import re
+import resource
+import signal
+import sys
+import tempfile
+import warnings
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+import jpgm
+from jpgm.features.template import parse_template
+from jpgm.io import archive, conll
+from jpgm.io.arcs import read_arcs
+from jpgm.io.case_reader import CaseReader
+from jpgm.io.files import read_text
+from tests.io import samples
+
+SECONDS, BYTES = 10, 2**30
+NET = jpgm.example("sprinkler")
+SAVED = [path.read_bytes() for path in sorted(Path(__file__).with_name("saved").glob("*.safetensors"))]
+WORDS = [
+    *(
+        b"",
+        b"0",
+        b"1",
+        b"-1",
+        b"2",
+        b"0.5",
+        b"1e308",
+        b"1e999",
+        b"1e-999",
+        b"nan",
+        b"inf",
+        b"99999999",
+        b"9" * 30,
+    ),
+    *(
+        b"9" * 5000,
+        b"\0",
+        b"\xff",
+        b"\xef\xbb\xbf",
+        "²".encode(),
+        "٣".encode(),
+        b"\r",
+        b"\n\n",
+        b"/*",
+        b"&x;",
+    ),
+    *(bytes([mark]) for mark in b"\"'(){}[]<>|,;:#%=\\\t "),
+]
+VALUES = [None, True, -1, 0, 10**12, 0.5, "", "x", [], [[]], [10**6, 10**6], {}, {"tensor": "manifest"}]
+
+
+def beside(path, name, text):
+    path.with_name(name).write_text(text)
+    return path.with_name(name)
+
+
+CASES = 'Title\nid,rain,grass\na,yes,wet\nb,,dry\n"c,1",no,\n'
+CONLLU = "# text = a b\n1-2\tab\t_\t_\t_\t_\t_\t_\t_\t_\n" + "".join(
+    f"{n}\t{w}\t{w}\tNOUN\t_\t_\t0\troot\t_\t_\n" for n, w in enumerate("ab", 1)
+)
+LDA_C = "2 0:1 2:3\n0\n1 1:4\n"
+READERS = {
+    "net.bif": ((resources.files("jpgm.examples") / "sprinkler.bif").read_text(), jpgm.load),
+    "net.xml": (samples.XMLBIF, jpgm.load),
+    "net.net": (samples.HUGIN, jpgm.load),
+    "net.xdsl": (samples.XDSL, jpgm.load),
+    "net.uai": (samples.UAI, jpgm.load),
+    "field.uai": (samples.UAI.replace("BAYES", "MARKOV"), jpgm.load),
+    "net.uai.gz": (gzip.compress(samples.UAI.encode(), mtime=0), jpgm.load),
+    "bytes.safetensors": (SAVED[0], jpgm.load),
+    "manifest.safetensors": (SAVED[0], jpgm.load),
+    "net.evid": ("2\n1 0 1\n2 1 0 2 1\n", lambda path: jpgm.uai.read_evidence(path, NET)),
+    "net.MAR": ("MAR\n3 2 0.5 0.5 2 1 0 2 0.25 0.75\n", lambda path: jpgm.uai.read_marginals(path, NET)),
+    "net.PR": ("PR\n2\n-1.5\n-inf\n", jpgm.uai.read_log_partition),
+    "net.MAP": ("MAP\n3 0 1 1\n-BEGIN-\n3 1 1 0\n", lambda path: jpgm.uai.read_mode(path, NET)),
+    "cases.csv": (CASES, lambda path: list(CaseReader(path, NET.structure.variables))),
+    "states.csv": (
+        CASES.replace("yes", "1").replace("no", "2.5"),
+        lambda path: CaseReader(path, NET.structure.variables).survey(),
+    ),
+    "arcs.txt": ("# arcs\na -> b -> c\na, b -> d\ne\n", read_arcs),
+    "columns.txt": ("word pos label\nHe PRP B-NP\nran VBD B-VP\n\nNo DT O\n", conll.read_corpus),
+    "words.conllu": (CONLLU, conll.read_corpus),
+    "uncut.txt": (CONLLU, conll.read_uncut),
+    "features.template": (
+        "# c\nU0:%x[-1,0]/%x[0,1]\nB1:%x[0,0]\nB\n",
+        lambda path: parse_template(read_text(path, 2**20)),
+    ),
+    "counts.dat": (LDA_C, jpgm.read_counts),
+    "docword.txt": ("2\n3\n3\n1 1 2\n1 3 1\n2 2 5\n", jpgm.read_counts),
+    "vocabulary.txt": ("a\nb\nc\n", lambda path: jpgm.read_counts(beside(path, "own.dat", LDA_C), path)),
+}
+
+
+def damage(rng, data):
+    parts = re.findall(rb"[\w.]+|.", data, re.DOTALL)
+    for _ in range(rng.choice([1, 1, 2, 3, 8])):
+        start = rng.randrange(len(parts) + 1)
+        span = slice(start, start + rng.choice([0, 1, 1, 1, 1, 3, 20, len(parts)]))
+        other = parts[rng.randrange(len(parts) + 1) :][: rng.choice([1, 1, 10])]
+        long = [b"".join(parts[span])[:40] * rng.choice([2, 50, 5000])]
+        parts[span] = rng.choice(
+            [[], [rng.choice(WORDS)], [rng.choice(WORDS)], other, other, long, [rng.randbytes(1)]]
+        )
+    return b"".join(parts)
+
+
+def damage_manifest(rng):
+    """The checksum is made right again, or nothing past it would be reached."""
+    tensors = safetensors.numpy.load(rng.choice(SAVED))
+    root = [json.loads(tensors["manifest"].tobytes())]
+    places = [(root, 0)]
+    for parent, key in places:
+        if isinstance(own := parent[key], dict | list):
+            places += [(own, inner) for inner in (own if isinstance(own, dict) else range(len(own)))]
+    (parent, key), (other, its_key) = rng.choice(places), rng.choice(places)
+    parent[key] = rng.choice([rng.choice(VALUES), json.loads(json.dumps(other[its_key]))])
+    tensors["manifest"] = np.frombuffer(json.dumps(root[0]).encode(), np.uint8)
+    return safetensors.numpy.save(
+        tensors, {"format": "jpgm", "version": "1", "sha256": archive._checksum(tensors)}
+    )
+
+
+def fault(read, path):
+    signal.alarm(SECONDS)
+    try:
+        read(path)
+    except jpgm.JpgmError:
+        pass
+    except Exception as error:
+        return repr(error)[:200]
+    finally:
+        signal.alarm(0)
+    return None
+
+
+def limit_time_and_memory():
+    def too_long(*_):
+        raise RuntimeError(f"it took over {SECONDS} seconds")
+
+    signal.signal(signal.SIGALRM, too_long)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + BYTES, used + BYTES))
+
+
+def main(rounds, seed):
+    rng, faults = random.Random(seed), 0
+    warnings.simplefilter("error")
+    warnings.simplefilter("ignore", jpgm.JpgmWarning)
+    with tempfile.TemporaryDirectory() as folder:
+        files = {Path(folder, name): pair for name, pair in READERS.items()}
+        for path, (sample, read) in files.items():
+            path.write_bytes(sample.encode() if isinstance(sample, str) else sample)
+            read(path)
+        limit_time_and_memory()
+        for path, (_, read) in files.items():
+            clean = path.read_bytes()
+            for _ in range(rounds):
+                path.write_bytes(damage_manifest(rng) if path.stem == "manifest" else damage(rng, clean))
+                if found := fault(read, path):
+                    faults += 1
+                    print(path.name, found, path.read_bytes()[:400], flush=True)
+    print(f"{faults} faults in {rounds * len(files):,} inputs")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
