@@ -5,6 +5,7 @@ float32 and nothing depends on the units of the data.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jpgm.core.batching import round_down_to_power_of_two
+from jpgm.core.devices import at_once, on_cpu
 from jpgm.core.tracing import float_dtype, has_tracers
 from jpgm.emissions.base import Weights
 from jpgm.emissions.linear_algebra import Factors, invert_lower, one_at_a_time, solve_lower, triangular
@@ -26,6 +29,7 @@ Floor = Float[Array, " dim"]
 # One update shrinks no variance by more than float32 can resolve; the next goes on from there.
 _MOST_SHRINKING = 1e-5
 _FAR = 30
+_STEPS_IN_CACHE = 1024
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -56,35 +60,38 @@ def shifted(mean: Means, shift: Scales) -> Means:
 
 
 def aligned_log_prob(x: Points, mean: Means, scale: Scales) -> Float[Array, "step state"]:
-    return _sum_over_dims(_aligned_term, x.T, mean.T, scale.T)
+    def score(x: Float[Array, "dim 2 step"]) -> Float[Array, "state step"]:
+        return _sum_over_dims(_aligned_term, x, mean.T, scale.T)
+
+    # With few dimensions, the copies for the blocks cost more than they save.
+    if x.shape[2] <= 4 or len(x) <= _STEPS_IN_CACHE or not on_cpu():
+        return score(x.T).T
+    return lax.collapse(_by_block(score, _STEPS_IN_CACHE, x).mT, 0, 2)[: len(x)]
 
 
 def aligned_log_odds(x: Points, mean: Means, scale: Scales) -> Float[Array, "step state"]:
     """Against the best state, dimension by dimension, so that a huge term that states share cancels."""
-    best = aligned_log_prob(x, mean, scale).argmax(axis=1)[:, None]
+    best = aligned_log_prob(x, mean, scale).argmax(axis=1)[None]
 
     def term(x: Array, mean: Array, scale: Array) -> Array:
         terms = lax.optimization_barrier(_aligned_term(x, mean, scale))
-        return terms - jnp.take_along_axis(terms, best, axis=1)
+        return terms - jnp.take_along_axis(terms, best, axis=0)
 
-    return _sum_over_dims(term, x.T, mean.T, scale.T)
+    return _sum_over_dims(term, x.T, mean.T, scale.T).T
 
 
 def aligned_sums(x: Points, weights: Weights, mean: Means, scale: Scales) -> Sums:
-    def one_block(block: tuple[Points, Weights]) -> Sums:
-        x, weights = block[0].swapaxes(0, 1)[..., None], block[1][:, None]
-        missing = jnp.isnan(x[0])
-        z = jnp.where(missing, 0, gap(x, mean.transpose(1, 2, 0)[:, None]) * (1 / scale).T[None])
-        terms = jnp.where(missing, 0, weights), weights * z, weights * z * z
-        return Sums(*(term.sum(axis=0) for term in terms))
+    centre, inverse = mean.swapaxes(0, 1)[..., None], (1 / scale)[..., None]
 
-    # A block's [step, dim, state] arrays stay in the cache.
-    size = min(max(2**15 // scale.size, 16), len(x))
-    blocks = tuple(
-        jnp.pad(a, [(0, -len(x) % size)] + [(0, 0)] * (a.ndim - 1)).reshape(-1, size, *a.shape[1:])
-        for a in (x, weights)
-    )
-    return jax.tree.map(lambda sums: sums.sum(axis=0).T, lax.map(one_block, blocks))
+    def add_up(x: Float[Array, "dim 2 step"], weights: Float[Array, "state step"]) -> Sums:
+        seen = ~jnp.isnan(x[:, 0])
+        z = jnp.where(seen[None], gap(x.swapaxes(0, 1)[:, None], centre) * inverse, 0)
+        moments = (jnp.einsum("sdn,sn->sd", power, weights, precision="highest") for power in (z, z * z))
+        return Sums(jnp.matmul(weights, seen.T.astype(z.dtype), precision="highest"), *moments)
+
+    # A block's [state, dim, step] arrays stay in the cache.
+    size = min(round_down_to_power_of_two(max(at_once(2**15) // scale.size, 64)), len(x))
+    return jax.tree.map(lambda sums: sums.sum(axis=0), _by_block(add_up, size, x, weights))
 
 
 def aligned_update(
@@ -209,9 +216,22 @@ def _detach_constants(mean: Means, factor: Factors, floor: Floor, has_data: Arra
 
 
 def _aligned_term(x: Float[Array, "2 step"], mean: Float[Array, "2 state"], scale: Array) -> Array:
-    seen = ~jnp.isnan(x[0])[:, None]
-    z = gap(jnp.where(seen[None], x[:, :, None], 0), mean[:, None]) * (1 / scale)[None]
-    return jnp.where(seen, -0.5 * z**2 - (jnp.log(scale) + _HALF_LOG_TWO_PI)[None], 0)
+    seen, scale = ~jnp.isnan(x[0])[None], scale[:, None]
+    z = gap(jnp.where(seen, x, 0)[:, None], mean[..., None]) * (1 / scale)
+    return jnp.where(seen, -0.5 * z**2 - (jnp.log(scale) + _HALF_LOG_TWO_PI), 0)
+
+
+def _by_block(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
+    """Stack its results on each `size` steps, padded with zeros and transposed, so that steps come last."""
+
+    def cut(steps: Array) -> Array:
+        padded = jnp.pad(steps, [(0, -len(steps) % size)] + [(0, 0)] * (steps.ndim - 1))
+        return jax.vmap(jnp.transpose)(padded.reshape(-1, size, *steps.shape[1:]))
+
+    # Arithmetic that XLA fuses with the slicing of a scan's input is not vectorised. On a carry it is.
+    blocks = list(map(cut, arrays))
+    following = [jnp.roll(own, -1, axis=0) for own in blocks]
+    return lax.scan(lambda now, after: (after, function(*now)), [own[0] for own in blocks], following)[1]
 
 
 def gap(x: Float[Array, "2 ..."], mean: Float[Array, "2 ..."]) -> Array:
@@ -248,7 +268,7 @@ def _log_determinant(factor: Factors) -> Float[Array, " state"]:
 
 
 def _sum_over_dims(term: Any, *columns: Array) -> Array:
-    """Add a [step, state] term for each dimension, without an array that has all three axes."""
+    """Add a [state, step] term for each dimension, without an array that has all three axes."""
     if len(columns[0]) <= 16:
         return sum(map(term, *columns))
     first = term(*(column[0] for column in columns))
