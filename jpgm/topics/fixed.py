@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import betaln
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
-from jpgm.core.indexing import take_in_bounds
+from jpgm.core.indexing import IN_BOUNDS, take_in_bounds
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.mcmc.draws import choose, fast_keys, padded_width, uniforms_needed
@@ -66,6 +67,30 @@ class FixedSampler(Pytree):
         return lax.fori_loop(
             0, sweeps, lambda at, state: self._sweep(jax.random.fold_in(key, at), *state), state
         )
+
+    def relabel(self, key: PRNGKeyArray, topics: Topics, counts: Counts) -> tuple[Topics, Counts]:
+        """Redraw one topic of each row for all its n tokens at once, from itself and the unused topics.
+
+        Single tokens cannot cross between two topics that are alike. This Gibbs step does, with the weight
+        product of p(word | k) * Gamma(n + alpha[k]) / Gamma(alpha[k]).
+        """
+        (old_key, new_key), rows, prior = jax.random.split(key), self.documents.rows, self.documents.prior
+        table = counts.reshape(-1, len(prior))
+        old = jax.random.categorical(old_key, jnp.log(table))
+        moving = topics == take_in_bounds(old, rows)
+
+        def add(odds: Float[Array, "row padded"], block: Any) -> tuple[Array, None]:
+            documents, words, own, moves = block
+            logs = jnp.log(take_in_bounds(self.likelihoods.scaled, words))
+            gain = logs - jnp.take_along_axis(logs, own[:, None], axis=1)
+            return odds.at[documents].add(jnp.where(moves[:, None], gain, 0), **IN_BOUNDS), None
+
+        odds = -betaln(jnp.take_along_axis(table, old[:, None], axis=1), prior[None])
+        odds = lax.scan(add, odds, (rows, self.words, topics, moving))[0]
+        free = (table == 0) | (jnp.arange(len(prior))[None] == old[:, None])
+        new = jax.random.categorical(new_key, jnp.where(free, odds, -jnp.inf)).astype(topics.dtype)
+        topics = jnp.where(moving, take_in_bounds(new, rows), topics)
+        return topics, self.documents.count(topics)
 
     def _sweep(self, key: PRNGKeyArray, topics: Topics, counts: Counts) -> tuple[Topics, Counts]:
         weight_key, topic_key = jax.random.split(key)

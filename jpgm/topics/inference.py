@@ -81,7 +81,8 @@ def _moments(sampler: FixedSampler, key: PRNGKeyArray, draws: Array) -> Float[Ar
 
     def draw(index: Array, carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
         state, mean, squares = carry
-        state = sampler.run(jax.random.fold_in(key, index), state, _THINNING)
+        jump_key, sweep_key = jax.random.split(jax.random.fold_in(key, index))
+        state = sampler.run(sweep_key, sampler.relabel(jump_key, *state), _THINNING)
         # Welford's update, which starts afresh for as long as the warm-up lasts.
         number, gap = jnp.maximum(index + 1 - draws, 1), state[1] - mean
         return state, mean + gap / number, squares + gap**2 * (number - 1) / number

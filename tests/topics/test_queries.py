@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import integrate, sparse
+from scipy import integrate, sparse, special
 
 import jpgm
 from tests.oracles import topics as oracle
@@ -67,8 +67,8 @@ def test_one_key_gives_one_result_and_leaves_the_model_alone(key):
 
 
 def test_chains_that_disagree_say_so(key):
-    alike = jpgm.LDA([[0.5, 0.5], [0.5, 0.5]], 0.01)
-    assert "NOT converged" in repr(alike.marginals([150, 150], key=key))
+    alike = jpgm.LDA([[0.5, 0.5], [0.5, 0.5]], 1.0)
+    assert "NOT converged" in repr(alike.marginals([3000, 3000], key=key))
 
 
 def test_many_sizes_compile_a_few_times(compilations, key):
@@ -138,10 +138,26 @@ def test_a_trace_is_refused_clearly(key):
         jax.jit(lambda x: MODEL.marginals(x, key=key))(np.ones((1, 4), int))
 
 
+@pytest.mark.parametrize("alpha", [[0.01, 0.01], [0.001, 0.004]])
+def test_chains_cross_between_topics_that_are_alike(alpha, key):
+    """No single token would leave the topic that holds all the others."""
+    topics, counts, alpha = np.array([[0.55, 0.45], [0.45, 0.55]]), np.array([30, 20]), np.array(alpha)
+    in_first = np.indices(counts + 1).reshape(2, -1).T
+    split = np.stack([in_first, counts - in_first], axis=1)
+    sizes = split.sum(axis=2) + alpha
+    weights = (
+        special.comb(counts, in_first).prod(axis=1)
+        * (topics**split).prod(axis=(1, 2))
+        * special.beta(*sizes.T)
+    )
+    exact = weights @ sizes[:, 0] / weights.sum() / sizes[0].sum()
+    found = jpgm.LDA(topics, alpha).marginals(np.tile(counts, (300, 1)), key=key)
+    assert abs(found[:, 0].mean() - exact) < 4 * found[:, 0].std() / np.sqrt(300)
+    assert np.mean(abs(found[:, 0] - exact) < 2.4 * found.stderr[:, 0]) > 0.9
+    assert found.stderr.max() < 0.1
+
+
 def test_chains_start_apart_and_forget_it(key):
-    """With topics this alike, a chain seldom leaves the one it starts in."""
-    found = jpgm.LDA([[0.55, 0.45], [0.45, 0.55]], 0.01).marginals(np.tile([30, 20], (300, 1)), key=key)
-    assert found.converged.mean() < 0.05
     found = jpgm.LDA([[0.8, 0.2], [0.1, 0.9]], 1.0).marginals(np.tile([30, 70], (300, 1)), key=key)
     grid = np.linspace(0, 1, 2001)
     density = (0.1 + 0.7 * grid) ** 30 * (0.9 - 0.7 * grid) ** 70
