@@ -11,7 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.chain import best_paths, blocks, forward_backward
 from jpgm.chain.running import Algorithm, Outcome, Scorer, run
 from jpgm.core.checks import check_count, check_key
-from jpgm.core.display import fields_repr
+from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.layout import Layout
@@ -19,11 +19,10 @@ from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers, numpy_for
 
 
+@shown_briefly
 class BestPaths(NamedTuple):
     paths: Int[Array, "rank time"]
     scores: Float[Array, " rank"]
-
-    __repr__ = fields_repr
 
 
 class Chains(NamedTuple):

@@ -84,6 +84,7 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
 
     @property
     def bias(self) -> Any:
+        """Each label's score at x = 0."""
         if not self.origin:
             return self.offset
         weights = as_numbers("weights", self.weights)
@@ -91,6 +92,7 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
 
     @property
     def labels(self) -> tuple[Any, ...] | None:
+        """The labels, or None if they are only ids."""
         return (
             self.functions.labels if self.functions else self.label_names.names if self.label_names else None
         )
@@ -101,6 +103,7 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
 
     @property
     def attributes(self) -> tuple[str, ...] | None:
+        """The name of each row of `weights`, if they have names."""
         return self.vocabulary.names if self.vocabulary else None
 
     @streaming
@@ -118,6 +121,7 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
 
     @streaming
     def marginals(self, x: Any) -> Float[Array, "*row label"]:
+        """P(label | x), as [rows, labels]."""
         logs, single = self._log_marginals(x)
         return _result(numpy_for(logs).exp(logs), single)
 

@@ -3,7 +3,7 @@
 import html
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from jpgm.core.errors import listing
 
 Rows = Iterable[Sequence[str]]
+Class = TypeVar("Class", bound=type)
 
 _ROWS_SHOWN = 120
 _NUMBERS_SHOWN = 24
@@ -81,8 +82,14 @@ def names_or_ids(names: Sequence[Any] | None, count: int) -> list[str]:
 
 def fields_repr(value: Any) -> str:
     """For a named tuple or a dataclass: small arrays in full, and the shapes of the others."""
-    fields: Mapping[str, Any] = value._asdict() if isinstance(value, tuple) else vars(value)
+    fields: Mapping[str, Any] = value._asdict() if hasattr(value, "_asdict") else vars(value)
     return f"{type(value).__name__}({', '.join(f'{name}={_brief(own)}' for name, own in fields.items())})"
+
+
+def shown_briefly(cls: Class) -> Class:
+    """For a named tuple, which can inherit no method."""
+    cls.__repr__ = fields_repr  # type: ignore[method-assign, assignment]
+    return cls
 
 
 def _brief(value: Any) -> str:

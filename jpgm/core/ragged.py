@@ -50,9 +50,11 @@ class Ragged(Pytree):
 
     @property
     def lengths(self) -> Int[np.ndarray, " sequence"]:
+        """The number of steps in each sequence."""
         return self.layout.lengths
 
     def to_list(self) -> list[Any]:
+        """One array for each sequence."""
         return list(self)
 
     def __len__(self) -> int:

@@ -46,6 +46,7 @@ class Emission(Pytree):
                 vars(self)[name] = as_leaf(as_numbers(name, value))
 
     def log_prob(self, x: Observations) -> Float[Array, "step state"]:
+        """log P(x | state) for every step and state."""
         raise self._lacks("log_prob")
 
     def statistics(self, x: Observations, weights: Weights) -> Any:
@@ -57,6 +58,7 @@ class Emission(Pytree):
         raise self._lacks("update")
 
     def sample(self, key: PRNGKeyArray, states: Array) -> Observations:
+        """Draw one observation for each of these states."""
         raise self._lacks("sample")
 
     @classmethod
@@ -112,6 +114,7 @@ class Emission(Pytree):
 
     @property
     def num_parameters(self) -> int:
+        """The free parameters, which AIC and BIC count."""
         return sum(np.size(leaf) for leaf in jax.tree.leaves(self))
 
     def encode(self, x: Ragged) -> Any:

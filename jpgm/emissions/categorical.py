@@ -48,6 +48,7 @@ class Categorical(Tabular):
 
     @property
     def symbols(self) -> tuple[str, ...] | None:
+        """The name of each column of `probs`, if they have names."""
         return self.vocabulary.names if self.vocabulary else None
 
     def encode(self, x: Ragged) -> Any:

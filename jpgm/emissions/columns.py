@@ -1,5 +1,6 @@
 """A different family for each group of a table's columns."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -169,9 +170,10 @@ class Columns(Emission):
 
     def __repr__(self) -> str:
         parts = (
-            f"{listing((self.names[at] for at in group), 4)}: {part!r}" for part, group in self._grouped()
+            f"{listing((self.names[at] for at in group), 4)}: {type(part).__name__}"
+            for part, group in self._grouped()
         )
-        return f"Columns({'; '.join(parts)})"
+        return f"Columns({'; '.join(itertools.islice(parts, 4))}{'; ...' * (len(self.parts) > 4)})"
 
     def _grouped(self) -> list[tuple[Emission, tuple[int, ...]]]:
         return list(zip(self.parts, self.groups, strict=True))

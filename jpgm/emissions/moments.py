@@ -6,16 +6,15 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jpgm.core.display import fields_repr
+from jpgm.core.display import shown_briefly
 
 
+@shown_briefly
 class Moments(NamedTuple):
     """For observations that are single numbers, `covariance` is the variance."""
 
     mean: Float[Array, "..."]
     covariance: Float[Array, "..."]
-
-    __repr__ = fields_repr
 
 
 def mix(

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities, processes
 from jpgm.core.checks import check_count, check_key
-from jpgm.core.display import Rows, Tabulated, fields_repr, likeliest, names_or_ids
+from jpgm.core.display import Rows, Tabulated, likeliest, names_or_ids, shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.pytree import Pytree
@@ -36,11 +36,10 @@ SMOOTHING = 1.0
 _COLUMNS_SHOWN = 6
 
 
+@shown_briefly
 class Draw(NamedTuple):
     labels: Int[Array, "*draw"]
     observations: Any
-
-    __repr__ = fields_repr
 
 
 class Components(Pytree, Tabulated):
@@ -89,6 +88,7 @@ class Components(Pytree, Tabulated):
 
     @streaming
     def log_marginals(self, x: Any) -> Float[Array, "*row component"]:
+        """log P(label | x), which cannot underflow."""
         return as_result(*self._log_marginals(x))
 
     @streaming
@@ -125,6 +125,7 @@ class Components(Pytree, Tabulated):
         return filling.filled(scoring.Scorer(self.log_weights, self.emission), self.schema, table, x)
 
     def aic(self, x: Any, *, sample_weight: Any = None) -> Any:
+        """2 parameters - 2 log P(x); lower is better."""
         return 2 * self.num_parameters - 2 * self._log_likelihood(x, sample_weight)[0]
 
     def bic(self, x: Any, *, sample_weight: Any = None) -> Any:
@@ -194,7 +195,8 @@ class Components(Pytree, Tabulated):
             names = names_or_ids(self.features, emission.width)[:_COLUMNS_SHOWN]
             columns = {name: emission.column(at) for at, name in enumerate(names)}
         yield ["label", self.weights_name, *columns]
-        for at, label in enumerate(names_or_ids(self._label_names and self._label_names.names, len(weights))):
+        labels = self._label_names.names if self._label_names else None
+        for at, label in enumerate(names_or_ids(labels, len(weights))):
             cells = (
                 likeliest(own.probs[at], self.features, 8)
                 if own is emission and isinstance(own, Multinomial | Bernoulli)

@@ -61,13 +61,16 @@ class GaussianDensity(Pytree):
 
     @property
     def features(self) -> tuple[str, ...] | None:
+        """The columns' names, if it learnt from named ones."""
         return self.mixture.features
 
     @streaming
     def log_prob(self, x: Any) -> Float[Array, "*row"]:
+        """The log density of each row, with missing values summed out."""
         return self.mixture.log_prob(x)
 
     def sample(self, key: PRNGKeyArray, num_samples: int | None = None) -> Any:
+        """Draw rows."""
         return self.mixture.sample(key, num_samples).observations
 
     def impute(self, x: Any) -> Any:

@@ -106,6 +106,7 @@ class KMeans(Pytree, Tabulated):
 
     @property
     def features(self) -> tuple[str, ...] | None:
+        """The columns' names, if it learnt from named ones."""
         return self.schema.names.names if self.schema.names else None
 
     @streaming
@@ -116,6 +117,7 @@ class KMeans(Pytree, Tabulated):
 
     @streaming
     def distances(self, x: Any) -> Float[Array, "*row cluster"]:
+        """The Euclidean distance from each row to each centre."""
         table = self._table(x)
         return as_result(self._each_row(lloyd.distances, table), table)
 

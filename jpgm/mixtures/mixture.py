@@ -92,6 +92,7 @@ class Mixture(Components):
 
     @property
     def weights(self) -> Any:
+        """P(component)."""
         return probabilities.from_log_table(self.log_weights)
 
     @property

@@ -97,10 +97,12 @@ class NaiveBayes(Components):
 
     @property
     def class_prior(self) -> Any:
+        """P(label), in the order of `labels`."""
         return probabilities.from_log_table(self.log_weights)
 
     @property
     def labels(self) -> tuple[str, ...] | None:
+        """The labels, or None if they are only ids."""
         return self.label_names.names if self.label_names else None
 
     @property

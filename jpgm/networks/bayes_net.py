@@ -89,6 +89,7 @@ class BayesNet(Network, Pytree, Tabulated):
 
     @property
     def parents(self) -> Mapping[str, tuple[str, ...]]:
+        """Each variable's parents, in the order of its table's axes."""
         return MappingProxyType(self.structure.parents)
 
     @property

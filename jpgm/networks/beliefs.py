@@ -41,6 +41,7 @@ class Beliefs(Marginals):
         return jnp.exp(self.log_message(source, target))
 
     def log_message(self, source: Any, target: Any) -> Float[Array, "*row state"]:
+        """The logarithm of `message`, which cannot underflow."""
         if isinstance(source, str) == isinstance(target, str):
             raise JpgmError(
                 "message: it passes between a variable, such as 'a', and a factor, such as ('a', 'b')."

@@ -125,6 +125,7 @@ class MarkovNet(Network, Pytree):
 
     @property
     def log_factors(self) -> list[Factor]:
+        """Like `factors`, with the logarithm of each table."""
         graph, names = self.structure.graph, self.variables
         entries, scales = _widened(self.structure.log_entries(self.parameters)), _widened(self.log_scales)
         return [
@@ -142,10 +143,12 @@ class MarkovNet(Network, Pytree):
 
     @property
     def couplings(self) -> Float[Any, " #edge"]:
+        """Of an Ising or Potts model: one for all edges, or one for each."""
         return _widened(self._pairwise("couplings").split(self.parameters)[1])
 
     @property
     def biases(self) -> Float[Any, "..."]:
+        """Of an Ising or Potts model: one for all variables, or one for each."""
         structure = self._pairwise("biases")
         biases = _widened(structure.split(self.parameters)[0])
         shape = structure.variables.shape if len(biases) == len(structure.variables.sizes) else ()

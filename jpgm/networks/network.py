@@ -45,10 +45,12 @@ class Network(GraphQueries):
 
     @property
     def variables(self) -> tuple[str, ...]:
+        """The names, in the order of the columns of ids."""
         return self.structure.variables.names
 
     @property
     def states(self) -> Mapping[str, tuple[str, ...]]:
+        """Each variable's states, in the order of their ids."""
         return self.structure.variables.states
 
     def encode(self, frame: "pd.DataFrame") -> Int[np.ndarray, "row *variable"]:

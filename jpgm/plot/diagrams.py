@@ -42,7 +42,7 @@ def states(model: ChainModel, *, least: float = 0.01, ax: Axes | None = None) ->
     check_fits("model", size, _MOST_STATES, "states", "; jpgm.plot.transitions holds more")
     check_not_negative("least", least)
     texts = [_state_lines(model, state) for state in range(size)]
-    radius = 6 + max(math.hypot(1.1 * widest(own), 11 * len(own)) for own in texts) / 2
+    radius = 6 + max(math.hypot(widest(own, bold=True), 11 * len(own)) for own in texts) / 2
     angles = np.pi + 2 * np.pi * np.arange(size) / size
     outward = np.column_stack([np.cos(angles), np.sin(angles)])
     centres = outward * (radius + 50) / math.sin(math.pi / max(size, 2))
@@ -80,7 +80,7 @@ def trellis(model: ChainModel, x: Any, *, ax: Axes | None = None) -> Axes:
     best = np.asarray(model.chains(x).viterbi())
 
     across, down, half = 88, 40, 25
-    left = -half - 10 - widest(names, bold=True)
+    left = -half - 14 - widest(names, bold=True)
     ax = canvas(ax, left, across * (len(logs) - 1) + across / 2, -40, down * (size - 1) + 14)
     for state, name in enumerate(names):
         write(ax, -half - 8, down * state, name, ha="right", weight="bold")

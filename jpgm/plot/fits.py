@@ -20,7 +20,7 @@ _LOG_JOINT = "log p(words, assignments)"
 
 def history(fits: Fit[Any] | Mapping[Any, Fit[Any]], *, ax: Axes | None = None) -> Axes:
     """Plot the objective at each iteration of one fit, or of a dict of them. Held-out scores are dashed."""
-    labelled = fits if isinstance(fits, Mapping) and fits else {"training": fits}
+    labelled: Mapping[Any, Any] = fits if isinstance(fits, Mapping) and fits else {"training": fits}
     for fit in labelled.values():
         expect("fits", fit, Fit, "a Fit, or a dict of them")
     ax, entries = axes_for(ax), {}
@@ -36,7 +36,7 @@ def history(fits: Fit[Any] | Mapping[Any, Fit[Any]], *, ax: Axes | None = None) 
         ax.set(xlabel="sweep", ylabel=_LOG_JOINT)
     else:
         ax.set(xlabel="iteration", ylabel="inertia" if isinstance(fit.model, KMeans) else "objective")
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     legend(ax, entries if len(entries) > 1 or labelled is fits else {})
     return ax
 

@@ -14,7 +14,7 @@ _SWEEPS = 24
 _LAYER_GAP, _BOX_GAP, _EDGE_ROOM = 30, 12, 2
 
 Layers = list[list[Hashable]]
-Sizes = Mapping[Any, tuple[float, float]]
+Sizes = Mapping[Any, tuple[float, ...]]
 
 
 class Drawing(NamedTuple):
@@ -83,7 +83,8 @@ def _untangled(graph: "nx.DiGraph[Any]", layers: Layers) -> Layers:
     tried = [layers]
     for sweep in range(_SWEEPS):
         step, neighbours = (-1, graph.succ) if sweep % 2 else (1, graph.pred)
-        layers, place = [list(layer) for layer in layers], {}
+        layers = [list(layer) for layer in layers]
+        place: dict[Hashable, int] = {}
         for layer in layers[::step]:
             pulls = {node: [place[other] for other in neighbours[node]] for node in layer}
             movers = iter(sorted(filter(pulls.__getitem__, layer), key=lambda node: np.mean(pulls[node])))

@@ -77,7 +77,7 @@ def network(
             (lay_out(directed, {name: card.size[::flip] for name, card in cards.items()}), flip)
             for flip in (1, -1)
         ),
-        key=lambda pair: abs(np.log(np.divide(*np.ptp(_corners(*pair, cards), axis=0)) / 1.3)),
+        key=lambda pair: abs(np.log(np.divide(*np.ptp(_corners(pair[0], pair[1], cards), axis=0)) / 1.3)),
     )
     corners = _corners(drawing, flip, cards)
     ax = canvas(

@@ -102,12 +102,10 @@ def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, means: np.ndarray
     turn = np.linspace(0, 2 * np.pi, 100)
     circle, area = np.array([np.cos(turn), np.sin(turn)]), np.clip(8000 / max(len(points), 1), 1, 18)
     for label, mean in enumerate(means):
-        shade = colour(label)
-        ax.scatter(
-            *points[labels == label].T, s=area, color=shade, marker=marker(label), alpha=0.7, linewidth=0
-        )
+        shade, (x, y) = colour(label), points[labels == label].T
+        ax.scatter(x, y, s=area, color=shade, marker=marker(label), alpha=0.7, linewidth=0)
         if covariances is None:
-            ax.scatter(*mean, s=130, color=shade, marker="X", edgecolor="black", zorder=3)
+            ax.scatter(mean[0], mean[1], s=130, color=shade, marker="X", edgecolor="black", zorder=3)
             continue
         values, vectors = np.linalg.eigh(covariances[label])
         offsets = (vectors * np.sqrt(np.maximum(values, 0)) @ circle).T

@@ -64,7 +64,7 @@ def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     curves, order = _checked(comparison).convergence.dropna(subset="max_error"), list(comparison.results)
     ax, entries = axes_for(ax, 7.5), {}
     for label, runs in curves.groupby("method", sort=False):
-        index = order.index(label)
+        index = order.index(str(label))
         (entries[label],) = ax.plot(
             runs["samples"], runs["max_error"], marker=marker(index), color=colour(index)
         )

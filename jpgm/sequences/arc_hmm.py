@@ -47,11 +47,13 @@ class ArcHMM(EmittingModel):
 
     @property
     def probs(self) -> Any:
+        """P(symbol | move), as [from, to, symbols]."""
         assert isinstance(self.emission, Categorical)
         return self.emission.probs.reshape(self.num_states, self.num_states, -1)
 
     @property
     def symbols(self) -> tuple[str, ...] | None:
+        """The symbols' names, or None if they are only ids."""
         assert isinstance(self.emission, Categorical)
         return self.emission.symbols
 

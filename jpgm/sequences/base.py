@@ -43,14 +43,17 @@ class ChainModel(PathQueries, Tabulated):
 
     @property
     def initial(self) -> Any:
+        """P(first state)."""
         return probabilities.from_log_table(self.log_initial)
 
     @property
     def transition(self) -> Any:
+        """P(next state | state), as [from, to]."""
         return probabilities.from_log_table(self.log_transition)
 
     @property
     def states(self) -> tuple[str, ...] | None:
+        """The states' names, or None if they are only ids."""
         return self.state_names.names if self.state_names else None
 
     @property

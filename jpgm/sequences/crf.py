@@ -135,6 +135,7 @@ class CRF(PathQueries, LogLinear):
 
     @property
     def labels(self) -> tuple[Any, ...] | None:
+        """The labels, or None if they are only ids."""
         return (
             self.functions.labels if self.functions else self.state_names.names if self.state_names else None
         )

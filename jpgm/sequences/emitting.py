@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jpgm.core.display import fields_repr
+from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.ragged import Ragged, as_ragged
@@ -16,11 +16,10 @@ from jpgm.sequences import stream
 from jpgm.sequences.base import ChainModel, Steps
 
 
+@shown_briefly
 class Draw(NamedTuple):
     states: Array
     observations: Any
-
-    __repr__ = fields_repr
 
 
 class EmittingModel(ChainModel):

@@ -43,6 +43,7 @@ class MarkovChain(ChainModel):
 
     @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Array:
+        """log P(x), with missing steps summed out."""
         if is_long_and_mapped(x):
             return super().log_prob(x, hidden=hidden)
         chains = self.chains(x, hidden)

@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jpgm.chain.scores import Scores, shift_max_to_zero
-from jpgm.core.display import fields_repr
+from jpgm.core.display import shown_briefly
 from jpgm.core.probabilities import from_log_table
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import float_dtype, numpy_for
@@ -54,6 +54,7 @@ class Potentials(Pytree):
         return scores.given(known)
 
 
+@shown_briefly
 class Matrices(NamedTuple):
     """M[i] leads into step i, and M[T] out of the last. The start and the stop are label 0.
 
@@ -64,8 +65,6 @@ class Matrices(NamedTuple):
     log_alpha: Float[Array, "time label"]
     log_beta: Float[Array, "time label"]
     log_Z: Float[Array, ""]
-
-    __repr__ = fields_repr
 
     @property
     def M(self) -> Any:

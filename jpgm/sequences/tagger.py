@@ -79,6 +79,7 @@ class Tagger(Pytree, LogLinear, Tabulated):
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The labels, in the order of the columns of `marginals`."""
         return self.crf.labels or ()
 
     @property
@@ -171,7 +172,8 @@ class Tagger(Pytree, LogLinear, Tabulated):
         return f"Tagger({len(self.labels)} labels, {len(self.attributes):,} attributes)"
 
     def _rows(self) -> Rows:
-        return strongest_rows(self.top_features(5)) if np.ndim(self.crf.state) == 2 else ()
+        state = self.crf.state
+        return strongest_rows(self.top_features(5)) if state is not None and state.ndim == 2 else ()
 
     def _encode(self, features: Any) -> "_Encoded":
         if isinstance(features, _Encoded):

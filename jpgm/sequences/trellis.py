@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from jax import Array
 from jaxtyping import Float, Int
 
-from jpgm.core.display import fields_repr
+from jpgm.core.display import shown_briefly
 from jpgm.core.probabilities import from_log_table
 
 
+@shown_briefly
 class Trellis(NamedTuple):
     """Alpha, beta and delta are unscaled, so on a long sequence only their logs are of use.
 
@@ -21,8 +22,6 @@ class Trellis(NamedTuple):
     xi: Float[Array, "time-1 state state"]
     log_delta: Float[Array, "time state"]
     psi: Int[Array, "time state"]
-
-    __repr__ = fields_repr
 
     @property
     def alpha(self) -> Any:

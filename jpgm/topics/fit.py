@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.display import fields_repr
+from jpgm.core.display import shown_briefly
 from jpgm.learning.fit import Fit
 from jpgm.topics.reports import pyldavis_arguments
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jpgm.topics.training import Run
 
 
+@shown_briefly
 class TopicChain(NamedTuple):
     """One chain's averages over its kept sweeps, and each token's topic after its last."""
 
@@ -23,8 +24,6 @@ class TopicChain(NamedTuple):
     log_likelihood: float
     acceptance: float
     assignments: Int[np.ndarray, " token"]
-
-    __repr__ = fields_repr
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -6,18 +6,17 @@ import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array, check_count
-from jpgm.core.display import fields_repr
+from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.topics.corpus import MOST_TOKENS, check_size
 
 
+@shown_briefly
 class CorpusDraw(NamedTuple):
     """Each document's topic proportions, and SciPy sparse counts [documents, words]."""
 
     proportions: Float[np.ndarray, "document topic"]
     counts: Any
-
-    __repr__ = fields_repr
 
 
 def draw_corpus(

@@ -32,7 +32,7 @@ class TopicKernel(StepKernel):
     ) -> None:
         self.alpha, self.eta = check_priors(num_topics, alpha, eta)
         self.counts, vocabulary, _ = learn_corpus(x, words, tokeniser)
-        self.words = vocabulary and vocabulary.names
+        self.words = vocabulary.names if vocabulary else None
         sampler = build_sampler(self.counts, self.alpha, self.eta)
         self.sampler = sampler.replace(sweeps=np.int32(check_count("sweeps", sweeps)))
         super().__init__(self.sampler, self.sampler.start, self.sampler.describe)

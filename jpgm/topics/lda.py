@@ -123,6 +123,7 @@ class LDA(Pytree, Tabulated):
 
     @property
     def topics(self) -> Float[np.ndarray, "topic word"]:
+        """P(word | topic), as [topics, words]."""
         return from_log_table(self.log_topics)
 
     @property
@@ -131,6 +132,7 @@ class LDA(Pytree, Tabulated):
 
     @property
     def words(self) -> tuple[str, ...] | None:
+        """The name of each column of `topics`, if they have names."""
         return self.vocabulary.names if self.vocabulary else None
 
     def encode(self, x: Any) -> Any:

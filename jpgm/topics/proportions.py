@@ -23,6 +23,7 @@ class Proportions:
 
     @property
     def converged(self) -> Bool[np.ndarray, "*document"]:
+        """For each document, whether its chains agree on every topic."""
         return self.r_hat <= _LARGEST_R_HAT
 
     @property

@@ -147,3 +147,10 @@ def test_spam(data_folder):
 def test_mistakes_are_named(call, message):
     with pytest.raises(jpgm.JpgmError, match=message):
         call()
+
+
+def test_centring_reaches_the_sparse_fit_sooner_and_leaves_no_origin():
+    dense, sparse = (MaxEnt.fit(x, Y) for x in (X + 1.5, scipy.sparse.csr_matrix(X + 1.5)))
+    assert_allclose(dense.model.marginals(X + 1.5), sparse.model.marginals(X + 1.5), atol=1e-3)
+    assert len(dense.history) < len(sparse.history)
+    assert not dense.model.origin

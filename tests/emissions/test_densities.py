@@ -74,3 +74,12 @@ def test_bad_parameters_and_values_are_named():
     ]:
         with pytest.raises(jpgm.JpgmError, match=message):
             call()
+
+
+def test_a_diagonal_gaussian_matches_scipy_across_blocks():
+    rng = np.random.default_rng(0)
+    mean, deviation, x = rng.normal(size=(3, 6)), 0.5 + rng.random((3, 6)), rng.normal(size=(2500, 6))
+    x[rng.random(x.shape) < 0.1] = np.nan
+    emission = jpgm.Gaussian(mean, deviation**2)
+    found = jax.jit(jpgm.Gaussian.log_prob)(emission, emission.encode(jpgm.Ragged.from_list([x])))
+    assert_allclose(found, np.nansum(stats.norm.logpdf(x[:, None], mean, deviation), axis=2), rtol=1e-5)

@@ -115,3 +115,14 @@ def test_a_failed_save_leaves_the_old_file(boxes, path):
     with pytest.raises(jpgm.JpgmError, match="cannot be saved"):
         jpgm.save(boxes.replace(emission=Exponential(print)), path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+@pytest.mark.parametrize(
+    "manifest", [b"{", b"null", b'{"class": 3}', b'{"shape": [99999, 99999], "states": ["a"]}']
+)
+def test_a_manifest_of_nonsense_is_refused_despite_its_checksum(manifest, path):
+    tensors = {"manifest": np.frombuffer(manifest, np.uint8)}
+    metadata = {"format": "jpgm", "version": "1", "sha256": archive._checksum(tensors)}
+    safetensors.numpy.save_file(tensors, path, metadata)
+    with pytest.raises(jpgm.JpgmError, match=path.name):
+        jpgm.load(path)

@@ -1,0 +1,123 @@
+"""Each picture holds the right numbers, in the right places."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.colors import to_rgba
+from matplotlib.patches import FancyArrowPatch, Rectangle
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jpgm
+from jpgm import plot
+
+
+def texts(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+def test_a_network_shows_the_posterior_and_marks_evidence(sprinkler):
+    ax = plot.network(sprinkler, {"grass": "wet"})
+    words = texts(ax)
+    at = words.index("rain")
+    assert words[at : at + 5] == ["rain", "yes", "0.358", "no", "0.642"]
+    (orange,) = [patch for patch in ax.patches if patch.get_facecolor() == to_rgba(plot.COLOURS[1])]
+    assert orange.get_bbox().contains(*ax.texts[words.index("grass")].get_position())
+
+
+def test_rounding_shows_nothing_as_impossible_or_certain():
+    net = jpgm.BayesNet.from_tables({"a": ["x", "y", "z"]}, {}, {"a": [1 - 1e-6, 1e-6, 0]})
+    assert texts(plot.network(net))[2::2] == [">.999", "1e-6", "0"]
+
+
+def test_none_of_alarms_cards_or_labels_overlap(published):
+    ax = plot.network(published("alarm"), {"BP": "LOW"})
+    ax.figure.canvas.draw()
+    cards = [own.get_bbox() for own in ax.patches if isinstance(own, Rectangle) and not own.get_fill()]
+    assert len(cards) == 37
+    for boxes in (cards, [text.get_window_extent() for text in ax.texts]):
+        assert not any(a.fully_overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_errors_and_intervals_are_the_comparisons(sprinkler, key):
+    comparison = jpgm.compare(
+        sprinkler, {"grass": "wet"}, key=key, methods=[jpgm.LikelihoodWeighting(10_000)]
+    )
+    (drawn,) = comparison.results.values()
+    (errors,) = plot.marginals(comparison, variables=["rain"]).containers
+    error, reach = drawn["rain"][0] - 0.357688, 1.96 * drawn.stderr["rain"][0]
+    assert_allclose(errors.lines[2][0].get_segments()[0][:, 0], [error - reach, error + reach], atol=1e-6)
+    assert len(plot.marginals(comparison).get_yticks()) == 2
+    (line,) = plot.convergence(comparison).lines
+    assert_allclose(line.get_xydata(), comparison.convergence[["samples", "max_error"]])
+
+
+def test_a_trellis_holds_li_hangs_table(boxes):
+    ax = plot.trellis(boxes, ["red", "white", "red"])
+    table = [[0.1, 0.16, 0.28], [0.028, 0.0504, 0.042], [0.00756, 0.01008, 0.0147]]
+    assert_allclose(list(map(float, texts(ax)[-9:])), np.ravel(table), rtol=5e-3)
+    best = [own.get_center()[1] for own in ax.patches if own.get_edgecolor() == to_rgba(plot.COLOURS[1])]
+    assert best == [ax.texts[2].get_position()[1]] * 3
+
+
+def test_a_diagram_has_an_arrow_for_each_likely_move():
+    chain = jpgm.MarkovChain([1, 0], [[0.999, 0.001], [1, 0]])
+    for least, count in ((0.01, 2), (0, 3)):
+        ax = plot.states(chain, least=least)
+        assert sum(isinstance(own, FancyArrowPatch) for own in ax.patches) == count
+    assert "0.999" in texts(ax)
+
+
+def test_a_series_follows_its_index_its_posterior_and_its_path():
+    hmm = jpgm.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], jpgm.Gaussian([0, 2], [1, 1]))
+    x = pd.Series([-1, 0.2, np.nan, 2.5, 3], [10, 20, 30, 40, 50])
+    ax = plot.series(hmm, x)
+    assert_array_equal(ax.lines[0].get_xydata(), np.column_stack([x.index, x]))
+    band, shade = (own.get_paths()[0] for own in ax.collections[:2])
+    for time, share, state in zip(x.index, np.asarray(hmm.marginals(x))[:, 0], hmm.mode(x), strict=True):
+        assert band.contains_point((time, 0.2 * share * 0.99))
+        assert not band.contains_point((time, 0.2 * share * 1.01))
+        assert shade.contains_point((time, 0.6)) == (state == 0)
+
+
+def test_ellipses_lie_at_one_and_two_deviations():
+    covariance = np.array([[2, 0.3, 1], [0.3, 1, 0], [1, 0, 4]])
+    ax = plot.clusters(jpgm.GaussianDensity([1, 2, 3], covariance), columns=[2, 0])
+    inverse = np.linalg.inv(covariance[np.ix_([2, 0], [2, 0])])
+    for deviations, ellipse in zip((1, 2), ax.patches, strict=True):
+        offsets = ellipse.get_xy() - [3, 1]
+        assert_allclose(np.einsum("ni,ij,nj->n", offsets, inverse, offsets), deviations**2, rtol=1e-4)
+
+
+def test_rows_are_coloured_by_columns_that_are_not_shown():
+    ax = plot.clusters(jpgm.KMeans([[0, 0, 0], [1, 1, 50]]), np.array([[0, 0.1, 49], [1, 0.9, 2]]))
+    assert_allclose([own.get_offsets()[0] for own in ax.collections], [[1, 0.9], [0, 0], [0, 0.1], [1, 1]])
+
+
+def test_an_image_counts_wrong_pixels():
+    field = jpgm.MarkovNet.ising_grid(0.0, np.array([[1.0, -1, 1], [-1, -1, 1]]))
+    ax = plot.image(field.marginals(), truth=[[1, 0, 1], [1, 0, 1]])
+    assert_allclose(ax.images[0].get_array()[0, 0], 1 / (1 + np.exp(-2)), rtol=1e-5)
+    assert np.argwhere(ax.images[1].get_array()[..., 3]).tolist() == [[1, 0]]
+    assert ax.get_xlabel() == "1 of 6 pixels wrong"
+    with pytest.raises(jpgm.JpgmError, match="spins"):
+        plot.image(field.mode(), truth=[[1, -1, 1], [1, -1, 1]])
+
+
+def test_transitions_hide_forbidden_moves():
+    crf = jpgm.CRF(transition=[[1.0, 2], [3, 4]], labels=["O", "I"], forbidden=[("O", "I")])
+    assert plot.transitions(crf).images[0].get_array().tolist() == [[1, None], [3, 4]]
+
+
+def test_top_words_have_bars_in_proportion():
+    ax = plot.top_words(jpgm.LDA([[0.1, 0.6, 0.3], [0.5, 0.1, 0.4]], words=["a", "b", "c"]), 2, topics=[0])
+    assert texts(ax)[-2:] == ["b", "c"]
+    assert_allclose(ax.patches[1].get_width() / ax.patches[0].get_width(), 0.5, rtol=1e-5)
+
+
+def test_histories_and_running_means(boxes):
+    fit = jpgm.Fit(boxes, np.array([-3.0, -2]), True, held_out=np.array([-5.0, -4, -6]))
+    assert [line.get_ydata().tolist() for line in plot.history(fit).lines] == [[-3, -2], [-5, -4, -6]]
+    lines = plot.traces([[1, 0, 2], [0, 1, 1]], running=True).lines
+    assert_allclose([line.get_ydata() for line in lines], [[1, 0.5, 1], [0, 0.5, 2 / 3]])
