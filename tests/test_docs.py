@@ -7,8 +7,11 @@ import nbclient
 import nbformat
 import pytest
 
+import jpgm
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
 def name_of(path):
@@ -29,19 +32,45 @@ def test_examples_run(page, tmp_path, monkeypatch):
         assert "jpgm" in runpy.run_path(str(script))
 
 
-def test_links_lead_somewhere():
+def test_links_lead_to_files_and_headings():
+    def headings(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
     links = [
-        page.parent / link
-        for page in PAGES
-        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+        (page.parent / file if file else page, heading)
+        for page in [*PAGES, *NOTEBOOKS]
+        for file, heading in re.findall(
+            r"\]\(([\w./-]*\.(?:md|ipynb)|(?=#))#?([\w-]*)\)", page.read_text("utf-8")
+        )
     ]
-    assert links
-    assert [link for link in links if not link.exists()] == []
+    assert any(heading for _, heading in links)
+    assert [file for file, _ in links if not file.exists()] == []
+    assert [
+        (file.name, heading) for file, heading in links if heading and heading not in headings(file)
+    ] == []
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=name_of)
-def test_notebooks_run_and_draw(path):
-    notebook = nbclient.execute(nbformat.read(path, as_version=4), timeout=300)
-    assert any(
-        "image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
-    )
+def test_every_public_name_has_a_docstring_and_a_place_in_the_manual():
+    manual = "".join(page.read_text("utf-8") for page in PAGES[1:])
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", manual.replace("```", "`")))))
+    public = {
+        name: getattr(module, name) for module in (jpgm, jpgm.chain, jpgm.plot) for name in module.__all__
+    }
+    assert public.keys() - named == set()
+    # A dataclass without a docstring gets its signature for one.
+    assert [name for name, own in public.items() if (own.__doc__ or f"{name}(").startswith(f"{name}(")] == []
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=name_of)
+def test_notebooks_are_kept_with_their_pictures_and_run(path):
+    def outputs(notebook):
+        return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+    def count_pictures(notebook):
+        return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
+
+    notebook = nbformat.read(path, as_version=4)
+    assert not any(output.get("name") == "stderr" for output in outputs(notebook))
+    kept = count_pictures(notebook)
+    assert count_pictures(nbclient.execute(notebook, timeout=300)) == kept > 0
