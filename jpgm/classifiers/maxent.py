@@ -23,7 +23,7 @@ from jpgm.features import rows
 from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, check_features, zero_weights
-from jpgm.features.origin import Origin, find_origin, measured_from
+from jpgm.features.origin import Origin, find_origin, measured_from, near_means
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
 from jpgm.learning.parts import EXPECTED, OBSERVED
@@ -187,9 +187,8 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         known = self._known(hidden, len(features))
         if (known < 0).any():
             raise JpgmError(f"labels: row {known.argmin()} has none, or -1; labels are names, or ids from 0.")
-        return LabelledRows(
-            features, known, rows.check_sample_weight(sample_weight, len(known)), self.num_labels
-        )
+        weight = rows.check_sample_weight(sample_weight, len(known))
+        return LabelledRows(features, known, weight, self.num_labels)
 
     def gradient_problem(self, x: Any, **options: Any) -> LogLinearProblem:
         """Centring dense features leaves the optimum as it is, and reaches it several times as fast."""
@@ -198,13 +197,10 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
             return LogLinearProblem(self, x, **options)
         with processes.together():
             features = self._features(x)[0]
-        sums = (
-            np.zeros(len(self.weights)) if isinstance(features, Sparse) else features.sum(axis=0, dtype=float)
-        )
-        sums, count, any_sparse = processes.total((sums, len(features), int(isinstance(features, Sparse))))
-        if any_sparse or not count:
+            weight = rows.check_sample_weight(options.get("sample_weight"), len(features))
+        if processes.greatest(int(isinstance(features, Sparse))):
             return LogLinearProblem(self, x, **options)
-        centred = self.with_origin(tuple((sums / count + (self.origin or 0)).tolist()))
+        centred = self.with_origin(tuple((near_means(features, weight, _FAR) + (self.origin or 0)).tolist()))
         return CentredProblem(centred, self.origin, x, **options)
 
     def scaling_problem(self, x: Any, **options: Any) -> LogLinearProblem:
@@ -222,7 +218,9 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
 
     def _rows(self) -> Rows:
-        return strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 else ()
+        return (
+            strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 and not self.functions else ()
+        )
 
     def _features(self, x: Any) -> tuple[Any, bool]:
         """The checked rows, and whether x was a single one."""

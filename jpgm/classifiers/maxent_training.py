@@ -35,7 +35,7 @@ class Batch(NamedTuple):
 
 class LabelledRows:
     def __init__(self, x: Any, known: np.ndarray, weight: np.ndarray, num_labels: int) -> None:
-        self.features, self._known, self._weight = {"weights": x}, known, weight
+        self.features, self._known, self._weight = {"weights": _blanked(x, weight == 0)}, known, weight
         self.count, self.size = len(known), float(weight.sum(dtype=float))
         numbers = (x.rows.total if isinstance(x, Sparse) else x.size) // self.count + num_labels
         self._most_rows = max(at_once(_NUMBERS_AT_ONCE) // numbers, _FEWEST_ROWS)
@@ -85,3 +85,12 @@ def log_softmax(scores: Any, xp: Any) -> Any:
     """NumPy can run it too, which spares a compilation for every number of rows."""
     shifted = scores - scores.max(axis=1, keepdims=True)
     return shifted - xp.log(xp.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _blanked(x: Any, unused: Bool[np.ndarray, " row"]) -> Any:
+    """A wild value in a row of weight 0 must not set its feature's scale."""
+    if not unused.any():
+        return x
+    if isinstance(x, Sparse):
+        return x.replace(values=np.where(unused.repeat(x.rows.lengths), 0, x.values))
+    return np.where(unused.reshape(-1, *[1] * (x.ndim - 1)), 0, x)

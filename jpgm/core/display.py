@@ -29,7 +29,7 @@ class Tabulated:
 
     def _repr_html_(self) -> str | None:
         # `jax.tree.map` and a trace can put anything in the leaves.
-        leaves = [leaf for leaf in jax.tree.leaves(self) if leaf is not self]
+        leaves = [leaf for leaf in jax.tree.leaves(self, _is_shape) if leaf is not self]
         if any(isinstance(leaf, jax.core.Tracer) or not _is_numeric(leaf) for leaf in leaves):
             return None
         table = html_table(self._rows())
@@ -76,6 +76,11 @@ def likeliest(probabilities: Any, names: Sequence[Any] | None, limit: int = 3) -
     return ", ".join(f"{names[at] if names else at} {probabilities[at]:.2g}" for at in best)
 
 
+def is_distribution(logs: Any) -> bool:
+    """False for stacked models, and for a gradient, whose leaves are no logarithms of probabilities."""
+    return np.ndim(logs) == 1 and bool(abs(np.logaddexp.reduce(np.nan_to_num(logs, neginf=-np.inf))) < 1e-3)
+
+
 def names_or_ids(names: Sequence[Any] | None, count: int) -> list[str]:
     return list(map(str, names or range(count)))
 
@@ -102,6 +107,10 @@ def _brief(value: Any) -> str:
 
 def _is_numeric(value: Any) -> bool:
     return isinstance(value, jax.Array | np.ndarray | np.number | np.bool_ | int | float)
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, tuple) and bool(value) and all(isinstance(size, int) for size in value)
 
 
 def _escaped(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jpgm.core import processes
 from jpgm.core.errors import JpgmError
 from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype, has_tracers
@@ -23,6 +24,17 @@ def find_origin(x: Any, deviations: float) -> Origin:
     mean = x.mean(axis=0, dtype=float)
     far = (np.abs(mean) > deviations * x.std(axis=0, dtype=float)) & (x != x[0]).any(axis=0)
     return tuple(np.where(far, mean, 0).tolist()) if far.any() else ()
+
+
+def near_means(x: np.ndarray, weight: np.ndarray, deviations: float) -> np.ndarray:
+    """Each feature's mean in all processes, or 0 if that is more standard deviations than this from zero.
+
+    Taking off a constant's mean would leave only rounding, and a far mean cannot be put back in float32.
+    """
+    sums = np.einsum("r,rf->f", weight, x, dtype=float), np.einsum("r,rf,rf->f", weight, x, x, dtype=float)
+    (first, second), count = processes.total((sums, weight.sum(dtype=float)))
+    mean, square = first / (count or 1), second / (count or 1)
+    return np.where(mean**2 < deviations**2 * (square - mean**2), mean, 0)
 
 
 def measured_from(origin: Origin, x: Any) -> Any:

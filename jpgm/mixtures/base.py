@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities, processes
 from jpgm.core.checks import check_count, check_key
-from jpgm.core.display import Rows, Tabulated, likeliest, names_or_ids, shown_briefly
+from jpgm.core.display import Rows, Tabulated, is_distribution, likeliest, names_or_ids, shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.pytree import Pytree
@@ -187,7 +187,7 @@ class Components(Pytree, Tabulated):
         return None
 
     def _rows(self) -> Rows:
-        if np.ndim(self.log_weights) != 1:
+        if not is_distribution(self.log_weights):
             return
         emission, weights = self.emission, probabilities.from_log_table(self.log_weights)
         columns = {"emits": emission}

@@ -15,7 +15,7 @@ from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
 from jpgm.core import probabilities, processes
 from jpgm.core.checks import check_count
-from jpgm.core.display import Rows, Tabulated, likeliest, names_or_ids
+from jpgm.core.display import Rows, Tabulated, is_distribution, likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.streams import streaming
@@ -188,7 +188,7 @@ class ChainModel(PathQueries, Tabulated):
         return ""
 
     def _rows(self) -> Rows:
-        if np.ndim(self.log_initial) != 1:
+        if not is_distribution(self.log_initial):
             return
         names, initial, transition = names_or_ids(self.states, self.num_states), self.initial, self.transition
         emits = ["emits"] * bool(self.describe_state(0))

@@ -154,3 +154,20 @@ def test_centring_reaches_the_sparse_fit_sooner_and_leaves_no_origin():
     assert_allclose(dense.model.marginals(X + 1.5), sparse.model.marginals(X + 1.5), atol=1e-3)
     assert len(dense.history) < len(sparse.history)
     assert not dense.model.origin
+
+
+def test_a_constant_column_changes_nothing():
+    expected, wider = MaxEnt.fit(X, Y, l2=0).model.marginals(X), np.c_[X, np.full(len(X), 0.1)]
+    assert_allclose(MaxEnt.fit(wider, Y, l2=0).model.marginals(wider + 1e-6), expected, atol=1e-3)
+
+
+def test_the_objective_is_that_of_the_model_returned():
+    fit = jpgm.fit_gradient(MaxEnt(np.zeros((4, 3)), np.zeros(3)), X + 1e6, Y, max_iterations=50)
+    assert_allclose(fit.history[-1], fit.model.log_prob(X + 1e6, Y).sum(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+def test_a_wild_row_of_weight_zero_changes_nothing(form):
+    wild, weight = np.vstack([np.full(4, 1e9), X[1:]]), np.arange(len(X)) > 0
+    fit = MaxEnt.fit(form(wild), Y, sample_weight=weight)
+    assert_allclose(fit.history[-1], MaxEnt.fit(X[1:], Y[1:]).history[-1], rtol=1e-5)

@@ -71,3 +71,8 @@ def test_every_model_has_a_short_repr_also_when_stacked_or_traced(path):
     show(jax.tree.map(lambda leaf: np.stack([leaf] * 3), model))
     jax.eval_shape(show, model)
     assert all(text.startswith(type(model).__name__) and len(text) < 120 for text in shown)
+
+
+def test_gradients_and_shapes_get_no_table(boxes):
+    assert jax.grad(lambda hmm: hmm.log_prob(np.array([0, 1])))(boxes)._repr_html_() is None
+    assert jax.tree.map(np.shape, boxes)._repr_html_() is None
