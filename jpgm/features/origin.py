@@ -9,6 +9,7 @@ import numpy as np
 
 from jpgm.core import processes
 from jpgm.core.errors import JpgmError
+from jpgm.core.outliers import usual_sizes
 from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype, has_tracers
 
@@ -30,11 +31,13 @@ def near_means(x: np.ndarray, weight: np.ndarray, deviations: float) -> np.ndarr
     """Each feature's mean in all processes, or 0 if that is more standard deviations than this from zero.
 
     Taking off a constant's mean would leave only rounding, and a far mean cannot be put back in float32.
+    One that an outlier has dragged far from the usual values would round those away.
     """
     sums = np.einsum("r,rf->f", weight, x, dtype=float), np.einsum("r,rf,rf->f", weight, x, x, dtype=float)
     (first, second), count = processes.total((sums, weight.sum(dtype=float)))
     mean, square = first / (count or 1), second / (count or 1)
-    return np.where(mean**2 < deviations**2 * (square - mean**2), mean, 0)
+    limit = deviations * np.minimum(np.sqrt(np.maximum(square - mean**2, 0)), usual_sizes(x))
+    return np.where(np.abs(mean) < limit, mean, 0)
 
 
 def measured_from(origin: Origin, x: Any) -> Any:

@@ -8,10 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jpgm.core import processes
+from jpgm.core.outliers import usual_sizes
 from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype
 
 Tables = Mapping[str, Any]
+_MOST_ABOVE_USUAL = 100
 
 
 class FreeWeights:
@@ -56,7 +58,7 @@ def seen_pairs(
 
 
 def typical_sizes(x: Any, width: int) -> Float[np.ndarray, " feature"]:
-    """The root mean square of each feature where it is not zero, or else 1."""
+    """The root mean square of each feature where it is not zero, or else 1; less with outliers."""
     if isinstance(x, Sparse):
         squares, counts = (
             np.bincount(x.ids, np.square(x.values, dtype=float), width),
@@ -66,4 +68,8 @@ def typical_sizes(x: Any, width: int) -> Float[np.ndarray, " feature"]:
         x = x.reshape(-1, width)
         squares, counts = np.einsum("rf,rf->f", x, x, dtype=float), np.count_nonzero(x, axis=0)
     squares, counts = processes.total((squares, counts))
-    return np.where(squares > 0, np.sqrt(squares / np.maximum(counts, 1)), 1)
+    sizes = np.where(squares > 0, np.sqrt(squares / np.maximum(counts, 1)), 1)
+    # In an outlier's units the other rows would have no slope, and the fit would stop as if converged.
+    # Values that are usually tiny, as a radial basis's are, stand for zeros and make no outliers.
+    usual = usual_sizes(np.zeros((0, width)) if isinstance(x, Sparse) else x)
+    return np.where(usual > 0, np.minimum(sizes, _MOST_ABOVE_USUAL * np.maximum(usual, 1)), sizes)

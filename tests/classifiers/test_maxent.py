@@ -171,3 +171,17 @@ def test_a_wild_row_of_weight_zero_changes_nothing(form):
     wild, weight = np.vstack([np.full(4, 1e9), X[1:]]), np.arange(len(X)) > 0
     fit = MaxEnt.fit(form(wild), Y, sample_weight=weight)
     assert_allclose(fit.history[-1], MaxEnt.fit(X[1:], Y[1:]).history[-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("wild", [1e7, 1e9, 1e12])
+def test_an_outlier_on_the_right_side_changes_nothing(wild):
+    expected = MaxEnt.fit(X, Y)
+    label = np.argmax(expected.model.weights[0])
+    fit = MaxEnt.fit(np.vstack([[wild, 0, 0, 0], X]), np.append(label, Y))
+    assert_allclose(fit.model.marginals(X), expected.model.marginals(X), atol=1e-3)
+
+
+def test_features_that_are_usually_tiny_fit_like_zeros():
+    indicators = np.eye(20)[np.arange(len(Y)) % 20]
+    exact, noisy = (MaxEnt.fit(x, Y, l2=0).history[-1] for x in (indicators, indicators + 1e-17))
+    assert_allclose(noisy, exact, rtol=1e-5)
