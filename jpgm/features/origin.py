@@ -35,7 +35,7 @@ def near_means(x: np.ndarray, weight: np.ndarray, deviations: float) -> np.ndarr
     """
     sums = np.einsum("r,rf->f", weight, x, dtype=float), np.einsum("r,rf,rf->f", weight, x, x, dtype=float)
     (first, second), count = processes.total((sums, weight.sum(dtype=float)))
-    mean, square = first / (count or 1), second / (count or 1)
+    mean, square = first / count, second / count
     limit = deviations * np.minimum(np.sqrt(np.maximum(square - mean**2, 0)), usual_sizes(x))
     return np.where(np.abs(mean) < limit, mean, 0)
 

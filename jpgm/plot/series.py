@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator
 
+from jpgm.chain.queries import Chains
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.ragged import as_ragged
@@ -31,7 +32,7 @@ def series(model: ChainModel, x: Any, *, time: Any = None, ax: Axes | None = Non
     size = expect("model", model, ChainModel, A_CHAIN).num_states
     check_fits("model", size, _MOST_STATES, "states")
     chains = model.chains(x).single("a picture")
-    values, symbols = _values(model, x)
+    values, symbols = _values(model, x, chains)
     if not len(values):
         raise JpgmError("x: a picture needs at least one step.")
     times = _times(x, time, len(values))
@@ -72,11 +73,11 @@ def series(model: ChainModel, x: Any, *, time: Any = None, ax: Axes | None = Non
     return ax
 
 
-def _values(model: Any, x: Any) -> tuple[np.ndarray, list[str] | None]:
+def _values(model: Any, x: Any, chains: Chains) -> tuple[np.ndarray, list[str] | None]:
     """Numbers with NaN for gaps, and the names that they stand for if they are ids."""
     emission = getattr(model, "emission", None)
     if emission is None:
-        ids, names = model.chains(x).x.values[1], names_or_ids(model.states, model.num_states)
+        ids, names = chains.x.values[1], names_or_ids(model.states, model.num_states)
     elif isinstance(emission, Categorical):
         ids, names = model.encode(x), names_or_ids(emission.symbols, emission.log_probs.shape[-1])
     else:

@@ -191,10 +191,10 @@ class ChainModel(PathQueries, Tabulated):
         if not is_distribution(self.log_initial):
             return
         names, initial, transition = names_or_ids(self.states, self.num_states), self.initial, self.transition
-        emits = ["emits"] * bool(self.describe_state(0))
+        emits, targets = ["emits"] * bool(self.describe_state(0)), [f"to {name}:" for name in names]
         yield ["state", "initial", "likeliest moves", *emits]
         for at, name in enumerate(names):
-            moves = likeliest(transition[at], [f"to {other}:" for other in names], 4)
+            moves = likeliest(transition[at], targets, 4)
             yield [name, f"{initial[at]:.3g}", moves, *(self.describe_state(at) for _ in emits)]
 
     def _set_chain(self, initial: Any, transition: Any, states: Iterable[str] | None) -> None:
