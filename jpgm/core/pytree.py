@@ -8,6 +8,10 @@ from typing import Any, Self, dataclass_transform
 import jax
 
 from jpgm.core.display import fields_repr
+from jpgm.core.mappings import watch_mappings
+
+# Here, as every model imports this module and `import jpgm` must not load JAX.
+watch_mappings()
 
 
 def static(**options: Any) -> Any:
