@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jpgm.core import processes
-from jpgm.core.outliers import usual_sizes
+from jpgm.core.outliers import usual_entry_sizes, usual_sizes
 from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype
 
 Tables = Mapping[str, Any]
-_MOST_ABOVE_USUAL = 100
+_MOST_ABOVE_USUAL = 10
 
 
 class FreeWeights:
@@ -71,5 +71,19 @@ def typical_sizes(x: Any, width: int) -> Float[np.ndarray, " feature"]:
     sizes = np.where(squares > 0, np.sqrt(squares / np.maximum(counts, 1)), 1)
     # In an outlier's units the other rows would have no slope, and the fit would stop as if converged.
     # Values that are usually tiny, as a radial basis's are, stand for zeros and make no outliers.
-    usual = usual_sizes(np.zeros((0, width)) if isinstance(x, Sparse) else x)
-    return np.where(usual > 0, np.minimum(sizes, _MOST_ABOVE_USUAL * np.maximum(usual, 1)), sizes)
+    usual = _usual_where_not_zero(x, sizes > _MOST_ABOVE_USUAL)
+    return np.minimum(sizes, _MOST_ABOVE_USUAL * np.maximum(usual, 1))
+
+
+def _usual_where_not_zero(x: Any, wanted: Bool[np.ndarray, " feature"]) -> Float[np.ndarray, " feature"]:
+    """Only the wanted features are sorted, and a dense one whole only if it is mostly zero."""
+    if not wanted.any():
+        return np.zeros(len(wanted))
+    if isinstance(x, Sparse):
+        ids, values = np.asarray(x.ids), np.asarray(x.values)
+        return usual_entry_sizes(ids[wanted[ids]], values[wanted[ids]], len(wanted))
+    usual = usual_sizes(x)
+    rare = np.flatnonzero(wanted & (usual == 0))
+    rows, columns = np.nonzero(x[:, rare])
+    usual[rare] = usual_entry_sizes(columns, x[rows, rare[columns]], len(rare))
+    return usual

@@ -173,12 +173,16 @@ def test_a_wild_row_of_weight_zero_changes_nothing(form):
     assert_allclose(fit.history[-1], MaxEnt.fit(X[1:], Y[1:]).history[-1], rtol=1e-5)
 
 
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("rows_with_feature", [300, 20])
 @pytest.mark.parametrize("wild", [1e7, 1e9, 1e12])
-def test_an_outlier_on_the_right_side_changes_nothing(wild):
-    expected = MaxEnt.fit(X, Y)
+def test_an_outlier_on_the_right_side_changes_nothing(wild, rows_with_feature, form):
+    x = X.copy()
+    x[rows_with_feature:, 0] = 0
+    expected = MaxEnt.fit(x, Y)
     label = np.argmax(expected.model.weights[0])
-    fit = MaxEnt.fit(np.vstack([[wild, 0, 0, 0], X]), np.append(label, Y))
-    assert_allclose(fit.model.marginals(X), expected.model.marginals(X), atol=1e-3)
+    fit = MaxEnt.fit(form(np.vstack([[wild, 0, 0, 0], x])), np.append(label, Y))
+    assert_allclose(fit.model.marginals(x), expected.model.marginals(x), atol=1e-3)
 
 
 def test_features_that_are_usually_tiny_fit_like_zeros():
