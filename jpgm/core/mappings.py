@@ -4,8 +4,9 @@ JAX keeps every program mapped. Linux allows 65,530 mappings by default, and XLA
 when they run out, which takes only some 75 fits of different sizes.
 """
 
-import dataclasses
+import threading
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import jax
@@ -20,26 +21,26 @@ def count_mappings() -> int:
     return _MAPPINGS.read_bytes().count(b"\n")
 
 
-@dataclasses.dataclass
 class Watch:
     """A listener to JAX that clears its caches once three quarters of the room for programs is taken."""
 
-    limit: int
-    # What the last clearing could not free. Without it, a crowded process would clear after every program.
-    kept: int = 0
-    safe_seconds: float = 0.0
+    def __init__(self, limit: int) -> None:
+        self._limit, self._next_count, self._lock = limit, 0.0, threading.Lock()
+        # What clearing could not free. Without it, a crowded process would clear after every program.
+        self._kept = 0
 
     def __call__(self, event: str, duration_secs: float, **details: Any) -> None:
         if not event.endswith("backend_compile_duration"):
             return
-        self.safe_seconds -= duration_secs
-        if self.safe_seconds > 0:
-            return
-        used = count_mappings()
-        if 4 * (self.limit - used) < self.limit - self.kept:
-            jax.clear_caches()
-            used = self.kept = count_mappings()
-        self.safe_seconds = (self.limit - used) / _MOST_PER_SECOND
+        with self._lock:
+            if monotonic() < self._next_count:
+                return
+            used = count_mappings()
+            self._kept = min(self._kept, used)
+            if 4 * (self._limit - used) < self._limit - self._kept:
+                jax.clear_caches()
+                used = self._kept = count_mappings()
+            self._next_count = monotonic() + (self._limit - used) / _MOST_PER_SECOND
 
 
 def watch_mappings() -> None:

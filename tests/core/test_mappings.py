@@ -1,14 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
-import jax
-import numpy as np
 import pytest
 
-from jpgm.core.mappings import Watch, count_mappings
+from jpgm.core.mappings import Watch
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-
+LIMIT = Path("/proc/sys/vm/max_map_count")
 CROWDED_SWEEP = """
 import mmap, resource, sys
 from pathlib import Path
@@ -39,19 +37,56 @@ for size in range(5, 25):
 """
 
 
+@pytest.mark.skipif(not LIMIT.exists() or int(LIMIT.read_text()) > 100_000, reason="no limit is within reach")
 def test_a_sweep_that_would_use_up_the_mappings_finishes():
     def run(mode):
-        return subprocess.run([sys.executable, "-c", CROWDED_SWEEP, mode], capture_output=True, text=True)
+        command = [sys.executable, "-c", CROWDED_SWEEP, mode]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
-    assert run("unwatched").returncode != 0
-    watched = run("watched")
+    unwatched, watched = run("unwatched"), run("watched")
+    assert unwatched.returncode != 0
+    assert "Cannot allocate memory" in unwatched.stderr
     assert watched.returncode == 0, watched.stderr
 
 
-@pytest.mark.parametrize(("room", "expected"), [(10**6, 1), (100, 2)])
-def test_programs_are_freed_only_near_the_limit_and_only_while_that_helps(compilations, room, expected):
-    watch, double = Watch(count_mappings() + room), jax.jit(lambda x: 2 * x)
-    for _ in range(4):
-        double(np.ones(3))
-        watch("backend_compile_duration", 1000.0)
-    assert len(compilations) == expected
+class Process:
+    """One that may have 40,000 mappings, on a clock of its own."""
+
+    def __init__(self, monkeypatch):
+        self.watch, self.now, self.programs, self.others = Watch(40_000), 0, 0, 0
+        monkeypatch.setattr("jpgm.core.mappings.count_mappings", lambda: self.programs + self.others)
+        monkeypatch.setattr("jpgm.core.mappings.monotonic", lambda: self.now)
+        monkeypatch.setattr("jax.clear_caches", lambda: setattr(self, "programs", 0))
+
+    def compile(self, mappings, seconds=100):
+        """Return whether the caches were cleared."""
+        self.programs += mappings
+        self.now += seconds
+        self.watch("/jax/core/compile/backend_compile_duration", 0.01)
+        return self.programs == 0
+
+
+@pytest.fixture
+def process(monkeypatch):
+    return Process(monkeypatch)
+
+
+def test_programs_are_freed_past_three_quarters_of_the_limit(process):
+    assert not process.compile(30_000)
+    assert process.compile(1)
+
+
+def test_the_room_follows_the_other_mappings_up_and_down(process):
+    process.others = 36_000
+    assert process.compile(1)
+    assert not process.compile(3000)
+    assert process.compile(1)
+    process.others = 0
+    assert not process.compile(1)
+    assert process.compile(30_001)
+
+
+def test_counting_waits_only_while_the_limit_is_out_of_reach(process):
+    assert not process.compile(1)
+    assert not process.compile(31_000, seconds=3)
+    assert process.compile(1, seconds=1)
