@@ -14,6 +14,8 @@ from jpgm.core.tracing import float_dtype
 
 Tables = Mapping[str, Any]
 _MOST_ABOVE_USUAL = 10
+# Times the usual size: a lone outlier is fitted best at 1, and a heavy tail at 10.
+_WITH_OUTLIERS = 3
 
 
 class FreeWeights:
@@ -71,8 +73,8 @@ def typical_sizes(x: Any, width: int) -> Float[np.ndarray, " feature"]:
     sizes = np.where(squares > 0, np.sqrt(squares / np.maximum(counts, 1)), 1)
     # In an outlier's units the other rows would have no slope, and the fit would stop as if converged.
     # Values that are usually tiny, as a radial basis's are, stand for zeros and make no outliers.
-    usual = _usual_where_not_zero(x, sizes > _MOST_ABOVE_USUAL)
-    return np.minimum(sizes, _MOST_ABOVE_USUAL * np.maximum(usual, 1))
+    usual = np.maximum(_usual_where_not_zero(x, sizes > _MOST_ABOVE_USUAL), 1)
+    return np.where(sizes > _MOST_ABOVE_USUAL * usual, _WITH_OUTLIERS * usual, sizes)
 
 
 def _usual_where_not_zero(x: Any, wanted: Bool[np.ndarray, " feature"]) -> Float[np.ndarray, " feature"]:
