@@ -37,12 +37,18 @@ def test_links_lead_to_files_and_headings():
         titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
+    def prose(page):
+        return re.sub(r"(`+).*?\1|\n {4}[^\n]*", "", page.read_text("utf-8"), flags=re.DOTALL)
+
     links = [
         (page.parent / file if file else page, heading)
         for page in [*PAGES, *NOTEBOOKS]
         for file, heading in re.findall(
             r"\]\(([\w./-]*\.(?:md|ipynb)|(?=#))#?([\w-]*)\)", page.read_text("utf-8")
         )
+    ]
+    links += [
+        (page.parent / file, "") for page in PAGES for file in re.findall(r"\]\(([^)#:]+)[)#]", prose(page))
     ]
     assert any(heading for _, heading in links)
     assert [file for file, _ in links if not file.exists()] == []
