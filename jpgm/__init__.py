@@ -11,15 +11,14 @@ if TYPE_CHECKING:
     from jpgm.bridges.unrolling import to_network as to_network
     from jpgm.classifiers.maxent import MaxEnt as MaxEnt
     from jpgm.core.chunks import Chunks as Chunks
-    from jpgm.core.devices import spread as spread
     from jpgm.core.errors import ImpossibleEvidenceError as ImpossibleEvidenceError
     from jpgm.core.errors import JpgmError as JpgmError
     from jpgm.core.errors import JpgmWarning as JpgmWarning
     from jpgm.core.errors import TooLargeError as TooLargeError
-    from jpgm.core.ragged import Ragged as Ragged
-    from jpgm.core.results import Marginals as Marginals
-    from jpgm.core.results import SampledMarginals as SampledMarginals
-    from jpgm.core.sparse import Sparse as Sparse
+    from jpgm.data.ragged import Ragged as Ragged
+    from jpgm.data.results import Marginals as Marginals
+    from jpgm.data.results import SampledMarginals as SampledMarginals
+    from jpgm.data.sparse import Sparse as Sparse
     from jpgm.emissions.base import Emission as Emission
     from jpgm.emissions.bernoulli import Bernoulli as Bernoulli
     from jpgm.emissions.categorical import Categorical as Categorical
@@ -57,6 +56,7 @@ if TYPE_CHECKING:
     from jpgm.networks.methods import VariableElimination as VariableElimination
     from jpgm.networks.priors import BDeu as BDeu
     from jpgm.networks.priors import Dirichlet as Dirichlet
+    from jpgm.runtime.devices import spread as spread
     from jpgm.sequences.arc_hmm import ArcHMM as ArcHMM
     from jpgm.sequences.crf import CRF as CRF
     from jpgm.sequences.crf_inputs import Features as Features
@@ -78,11 +78,11 @@ _PUBLIC = {
     "bridges.unrolling": ["to_network"],
     "classifiers.maxent": ["MaxEnt"],
     "core.chunks": ["Chunks"],
-    "core.devices": ["spread"],
+    "runtime.devices": ["spread"],
     "core.errors": ["ImpossibleEvidenceError", "JpgmError", "JpgmWarning", "TooLargeError"],
-    "core.ragged": ["Ragged"],
-    "core.results": ["Marginals", "SampledMarginals"],
-    "core.sparse": ["Sparse"],
+    "data.ragged": ["Ragged"],
+    "data.results": ["Marginals", "SampledMarginals"],
+    "data.sparse": ["Sparse"],
     "emissions.base": ["Emission"],
     "emissions.bernoulli": ["Bernoulli"],
     "emissions.categorical": ["Categorical"],

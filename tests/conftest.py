@@ -80,8 +80,8 @@ def accelerator(monkeypatch):
             return {"bytes_limit": self.size}
 
     card = Card()
-    monkeypatch.setattr("jpgm.core.devices._first_device", lambda: card)
-    monkeypatch.setattr("jpgm.core.devices._memory_of", lambda card: card.memory_stats()["bytes_limit"])
+    monkeypatch.setattr("jpgm.runtime.devices._first_device", lambda: card)
+    monkeypatch.setattr("jpgm.runtime.devices._memory_of", lambda card: card.memory_stats()["bytes_limit"])
     jax.clear_caches()
     yield card
     jax.clear_caches()

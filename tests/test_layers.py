@@ -9,6 +9,8 @@ LAYERS = [
     {"bridges"},
     {"networks", "sequences", "classifiers", "mixtures", "topics"},
     {"chain", "factor_graph", "emissions", "learning", "mcmc", "features"},
+    {"runtime"},
+    {"data"},
     {"core"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

@@ -17,7 +17,7 @@ from jpgm.bridges.comparison import Comparison, Score, TopicComparison
 from jpgm.bridges.unrolling import to_network
 from jpgm.core.checks import check_key
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, TooLargeError, listing
-from jpgm.core.results import Marginals, SampledMarginals
+from jpgm.data.results import Marginals, SampledMarginals
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.beliefs import Beliefs

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jpgm.core.display import html_paragraph, html_table, text_table
-from jpgm.core.results import Marginals
+from jpgm.data.results import Marginals
 
 if TYPE_CHECKING:
     import pandas as pd

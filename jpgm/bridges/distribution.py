@@ -14,8 +14,8 @@ from numpyro.distributions import Distribution, constraints
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.columns import Columns
 from jpgm.mixtures.mixture import Mixture
 from jpgm.networks.bayes_net import BayesNet

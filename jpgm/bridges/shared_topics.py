@@ -15,9 +15,9 @@ from jaxtyping import Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.pytree import Pytree
-from jpgm.core.results import Marginals, PerState, SampledMarginals
 from jpgm.core.tracing import AnyArray, float_dtype
-from jpgm.core.variables import Variables
+from jpgm.data.results import Marginals, PerState, SampledMarginals
+from jpgm.data.variables import Variables
 from jpgm.mcmc.counting import Chains
 from jpgm.mcmc.diagnostics import have_mixed, with_room_for_the_unseen
 from jpgm.networks.methods import Gibbs

@@ -20,11 +20,11 @@ from jpgm.chain.packing import Chunk, as_chunk, most_lanes
 from jpgm.chain.running import Algorithm, Outcome, Scorer, apply_bare, gather, run_bare
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.chain.scores import Scores, shift_max_to_zero
-from jpgm.core.devices import on_cpu, unpinned
 from jpgm.core.layout import Layout
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import is_traced
+from jpgm.data.ragged import Ragged
+from jpgm.runtime.devices import on_cpu, unpinned
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 
 Passages = Float[Any, "block before last"]
 Messages = Float[Any, "block state"]

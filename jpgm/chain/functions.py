@@ -16,8 +16,8 @@ from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
-from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
+from jpgm.data.ragged import Ragged, as_ragged
 
 
 def log_partition(initial: Any, transition: Any, evidence: Any) -> Array:

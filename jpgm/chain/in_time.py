@@ -16,8 +16,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool
 
-from jpgm.core.devices import at_once, on_cpu
 from jpgm.core.errors import JpgmError
+from jpgm.runtime.devices import at_once, on_cpu
 
 _SHORTEST = 256
 _SHORTEST_BLOCK = 16

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jpgm.core.batching import round_down_to_power_of_two
-from jpgm.core.devices import at_once, count_devices, on_cpu
 from jpgm.core.layout import Layout
+from jpgm.runtime.batching import round_down_to_power_of_two
+from jpgm.runtime.devices import at_once, count_devices, on_cpu
 
 # Below this many steps, compiling for another shape costs more than padding does.
 _SMALL = 2**15

@@ -15,8 +15,8 @@ from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.layout import Layout
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.ragged import Ragged
 
 
 @shown_briefly

@@ -14,11 +14,11 @@ from jpgm.chain import in_time
 from jpgm.chain.packing import Chunk, pack
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.chain.scores import Scores
-from jpgm.core.devices import unpinned
 from jpgm.core.layout import Layout
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import is_traced
+from jpgm.data.ragged import Ragged
+from jpgm.runtime.devices import unpinned
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 
 Algorithm = Callable[..., tuple[Any, Array]]
 

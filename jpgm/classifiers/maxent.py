@@ -9,16 +9,13 @@ from jax import Array
 from jaxtyping import Float
 
 from jpgm.classifiers.maxent_training import CentredProblem, LabelledRows, log_softmax
-from jpgm.core import processes
 from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
-from jpgm.core.products import times
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.sparse import Sparse
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import is_traced, numpy_for
-from jpgm.core.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
+from jpgm.data.sparse import Sparse
+from jpgm.data.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
 from jpgm.features import rows
 from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.functions import Functions, check_labels, split_weights
@@ -27,6 +24,9 @@ from jpgm.features.origin import Origin, find_origin, measured_from, near_means
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
 from jpgm.learning.parts import EXPECTED, OBSERVED
+from jpgm.runtime import processes
+from jpgm.runtime.products import times
+from jpgm.runtime.streams import streaming
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,17 +9,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jpgm.core.devices import at_once, count_devices
-from jpgm.core.products import times
 from jpgm.core.pytree import Pytree
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import AnyArray
+from jpgm.data.sparse import Sparse
 from jpgm.features.origin import Origin
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.log_linear import LogLinearProblem
 from jpgm.learning.parts import Chunk, Mix
 from jpgm.learning.task import Vector
 from jpgm.learning.weights import Tables
+from jpgm.runtime.devices import at_once, count_devices
+from jpgm.runtime.products import times
 
 _NUMBERS_AT_ONCE = 2**20
 _FEWEST_ROWS = 256

@@ -10,7 +10,7 @@ from jpgm.cli.arguments import open_network
 from jpgm.cli.convert import save_network
 from jpgm.cli.outputs import print_warning
 from jpgm.core.errors import JpgmError, listing, suggestion
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.arcs import read_arcs
 from jpgm.io.case_reader import CaseReader

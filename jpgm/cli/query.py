@@ -16,7 +16,7 @@ from jpgm.cli.outputs import print_warning
 from jpgm.cli.reports import marginals_table
 from jpgm.core.errors import JpgmWarning, TooLargeError, listing
 from jpgm.core.progress import progress
-from jpgm.core.results import Marginals, SampledMarginals
+from jpgm.data.results import Marginals, SampledMarginals
 from jpgm.io.case_reader import CaseChunk, CaseReader
 from jpgm.io.files import write_whole
 from jpgm.io.result_writer import write_header, write_rows

@@ -1,1 +1,1 @@
-"""What every model shares: errors, pytrees, names, arithmetic, batching and result types."""
+"""What every model shares: errors, checks, pytrees, display and arithmetic."""

@@ -14,9 +14,9 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.layout import RowLayout
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import float_dtype, has_tracers
-from jpgm.core.vocabulary import fill_gaps
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import fill_gaps
 
 # An array with steps first, or a pytree of them.
 Observations = Any

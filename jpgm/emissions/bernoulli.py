@@ -12,8 +12,8 @@ from jpgm.core import probabilities
 from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import static
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Weights
 from jpgm.emissions.counts import Counts, Entries

@@ -12,8 +12,8 @@ from jpgm.core import probabilities
 from jpgm.core.display import likeliest
 from jpgm.core.errors import warn
 from jpgm.core.pytree import static
-from jpgm.core.ragged import Ragged
-from jpgm.core.vocabulary import Vocabulary, check_order, find_gaps, optional_vocabulary, survey, to_ids
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import Vocabulary, check_order, find_gaps, optional_vocabulary, survey, to_ids
 from jpgm.emissions.base import Weights
 from jpgm.emissions.tabular import Tabular
 

@@ -13,9 +13,9 @@ from jpgm.core import probabilities
 from jpgm.core.errors import JpgmError, listing, warn
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import static
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers
-from jpgm.core.vocabulary import MISSING, Vocabulary
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import MISSING, Vocabulary
 from jpgm.emissions.base import Emission, Weights
 from jpgm.emissions.categorical import Categorical, count_symbols
 from jpgm.emissions.tabular import Tabular

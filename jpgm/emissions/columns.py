@@ -12,9 +12,9 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.errors import JpgmError, UnknownNameError, listing, suggestion
 from jpgm.core.layout import RowLayout
 from jpgm.core.pytree import static
-from jpgm.core.ragged import Ragged, as_steps
 from jpgm.core.tracing import has_tracers
-from jpgm.core.vocabulary import to_names
+from jpgm.data.ragged import Ragged, as_steps
+from jpgm.data.vocabulary import to_names
 from jpgm.emissions.base import Emission, Weights, score_observed, tally_observed
 
 Parts = tuple[Any, ...]

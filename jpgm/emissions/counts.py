@@ -7,13 +7,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jpgm.core.batching import round_up_to_power_of_two
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.indexing import CLIP
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Weights, numeric_values, wrong_shape
+from jpgm.runtime.batching import round_up_to_power_of_two
 
 _MOST_ENTRIES = 2**28
 _EMBEDDING = 64

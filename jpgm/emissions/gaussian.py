@@ -12,8 +12,8 @@ from jpgm.core.display import numbers
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import static
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers
+from jpgm.data.ragged import Ragged
 from jpgm.emissions import gaussian_math
 from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
 from jpgm.emissions.gaussian_math import Points, split

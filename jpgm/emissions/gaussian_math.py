@@ -14,11 +14,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jpgm.core.batching import round_down_to_power_of_two
-from jpgm.core.devices import at_once, on_cpu
 from jpgm.core.tracing import float_dtype, has_tracers
 from jpgm.emissions.base import Weights
 from jpgm.emissions.linear_algebra import Factors, invert_lower, one_at_a_time, solve_lower, triangular
+from jpgm.runtime.batching import round_down_to_power_of_two
+from jpgm.runtime.devices import at_once, on_cpu
 
 # Steps and means have two parts, [high, low], whose sum keeps the digits of data far from zero.
 Points = Float[Array, "step 2 dim"]

@@ -15,7 +15,7 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
-from jpgm.core.devices import on_cpu
+from jpgm.runtime.devices import on_cpu
 
 Factors = Float[Array, "state dim dim"]
 

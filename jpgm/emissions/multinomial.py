@@ -13,8 +13,8 @@ from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.display import likeliest
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers, to_device
+from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Weights
 from jpgm.emissions.counts import Counts, Entries

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
 from jpgm.emissions.moments import Moments, mix
 

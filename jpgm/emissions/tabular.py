@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 from jax import Array
 
 from jpgm.core import probabilities
-from jpgm.core.ragged import Ragged
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission
 
 

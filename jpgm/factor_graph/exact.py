@@ -11,15 +11,15 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import wide
-from jpgm.core.batching import ChunkFunction, map_chunks, round_up_to_power_of_two, sum_chunks
-from jpgm.core.devices import count_devices, lanes_for
-from jpgm.core.parallel import count_workers
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, to_device
 from jpgm.factor_graph import choices, recipes, stages, tiling, workspace
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
 from jpgm.factor_graph.graph import Part, Scope
 from jpgm.factor_graph.recipes import Query
+from jpgm.runtime.batching import ChunkFunction, map_chunks, round_up_to_power_of_two, sum_chunks
+from jpgm.runtime.devices import count_devices, lanes_for
+from jpgm.runtime.parallel import count_workers
 
 LogMass = Float[Array, " row"]
 

@@ -16,16 +16,16 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jpgm.core.batching import map_chunks, round_down_to_power_of_two
-from jpgm.core.devices import at_once, count_devices, lanes_for
 from jpgm.core.indexing import IN_BOUNDS, take
-from jpgm.core.parallel import count_workers
 from jpgm.core.probabilities import safe_log
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.factor_graph.evidence import Evidence, StateList, log_factors
 from jpgm.factor_graph.groups import Group, Wiring
 from jpgm.factor_graph.recipes import OverBudgetError
+from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
+from jpgm.runtime.devices import at_once, count_devices, lanes_for
+from jpgm.runtime.parallel import count_workers
 
 Messages = Float[Array, "message lane"]
 

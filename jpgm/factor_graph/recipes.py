@@ -4,8 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from jpgm.core.batching import round_down_to_power_of_two, round_up_to_power_of_two
-from jpgm.core.devices import at_once, on_cpu
 from jpgm.core.errors import TooLargeError, format_bytes
 from jpgm.factor_graph import stages, tiling
 from jpgm.factor_graph.circuit import ONE, Circuit, Table
@@ -13,6 +11,8 @@ from jpgm.factor_graph.elimination import Choice, Eliminator, beliefs
 from jpgm.factor_graph.graph import Part, Scope
 from jpgm.factor_graph.ordering import Ordering, choose_order
 from jpgm.factor_graph.trees import pass_messages
+from jpgm.runtime.batching import round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.runtime.devices import at_once, on_cpu
 
 DEFAULT_MAX_BYTES = 4 * 2**30
 

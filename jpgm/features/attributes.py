@@ -13,9 +13,9 @@ from jpgm.core.checks import check_count
 from jpgm.core.display import Rows
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype
-from jpgm.core.vocabulary import Vocabulary
+from jpgm.data.sparse import Sparse
+from jpgm.data.vocabulary import Vocabulary
 from jpgm.features import name_index
 
 _COLLECTIONS = (list, tuple, set, frozenset)

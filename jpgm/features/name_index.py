@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt64
 
-from jpgm.core.vocabulary import Vocabulary
+from jpgm.data.vocabulary import Vocabulary
 
 _BLOCK = 2**15
 _MASKS = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)

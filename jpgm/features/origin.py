@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jpgm.core import processes
 from jpgm.core.errors import JpgmError
-from jpgm.core.outliers import usual_sizes
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.data.sparse import Sparse
+from jpgm.runtime import processes
+from jpgm.runtime.outliers import usual_sizes
 
 # Empty where every feature is measured from zero.
 Origin = tuple[float, ...]

@@ -8,10 +8,10 @@ from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, NoDataError, listing
-from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.tracing import float_dtype
-from jpgm.core.variables import as_names
-from jpgm.core.vocabulary import Vocabulary
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.variables import as_names
+from jpgm.data.vocabulary import Vocabulary
 from jpgm.features.attributes import Named, read_attributes
 
 _WEIGHT_RANGE = 1e30

@@ -21,8 +21,8 @@ from safetensors import SafetensorError
 from jpgm.classifiers.maxent import MaxEnt
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree
-from jpgm.core.variables import Numbered, Variables
-from jpgm.core.vocabulary import Vocabulary
+from jpgm.data.variables import Numbered, Variables
+from jpgm.data.vocabulary import Vocabulary
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.categoricals import Categoricals

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, suggestion
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.files import read_text
 from jpgm.io.loose_names import LooseNames, fold

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.files import as_path, write_whole
 from jpgm.io.uai_model import Network, variables_of

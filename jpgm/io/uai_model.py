@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 
 from jpgm.core.checks import log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.io.decimals import decimal_rows, shortest_decimals, sums_to_one
 from jpgm.io.uai_words import Words
 from jpgm.networks.bayes_net import BayesNet

@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 
 from jpgm.core.checks import as_real_array, first_improper_row
 from jpgm.core.errors import JpgmError
-from jpgm.core.results import Marginals
 from jpgm.core.tracing import float_dtype, to_device
-from jpgm.core.variables import Variables
+from jpgm.data.results import Marginals
+from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.files import as_path, write_whole
 from jpgm.io.source import NUMBER

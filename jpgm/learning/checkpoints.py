@@ -4,7 +4,7 @@ import contextvars
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jpgm.core import processes
+from jpgm.runtime import processes
 
 
 class Saver(NamedTuple):

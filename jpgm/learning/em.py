@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jpgm.core import processes
 from jpgm.core.checks import check_count, check_not_negative
 from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.progress import progress
 from jpgm.learning import checkpoints, pooling
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
 from jpgm.learning.task import Task
+from jpgm.runtime import processes
 
 MAX_ITERATIONS = 1000
 TOLERANCE = 1e-8

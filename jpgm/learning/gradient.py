@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from jpgm.core import processes
 from jpgm.core.checks import check_count, check_not_negative
 from jpgm.core.chunks import Chunks
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
@@ -14,6 +13,7 @@ from jpgm.learning import checkpoints
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
 from jpgm.learning.task import Point, Problem, Vector, task_for
+from jpgm.runtime import processes
 
 _WINDOW = 10
 _PATIENCE = 100

@@ -10,16 +10,16 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core import processes
 from jpgm.core.checks import check_count, check_not_negative, host_generator
 from jpgm.core.errors import JpgmError
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import has_tracers, is_traced, on_host
+from jpgm.data.sparse import Sparse
 from jpgm.learning.fit import Fit, Model
 from jpgm.learning.gradient import fit_gradient
 from jpgm.learning.parts import GRADIENT, Chunk, Head, Mix, Part, add_up, build_parts
 from jpgm.learning.task import Evaluate, Problem, Vector
 from jpgm.learning.weights import FreeWeights, Tables, seen_pairs, typical_sizes
+from jpgm.runtime import processes
 
 UNPENALISED = "bias"
 

@@ -15,17 +15,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import Int
 
-from jpgm.core.batching import round_up_to_power_of_two
-from jpgm.core.devices import device_for
 from jpgm.core.indexing import CLIP
 from jpgm.core.layout import Layout
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
-from jpgm.core.products import Slotted, count_slots, product, to_slots, transposed_product
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import AnyArray, has_tracers
+from jpgm.data.sparse import Sparse
 from jpgm.learning.task import Vector
 from jpgm.learning.weights import FreeWeights
+from jpgm.runtime.batching import round_up_to_power_of_two
+from jpgm.runtime.devices import device_for
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
+from jpgm.runtime.products import Slotted, count_slots, product, to_slots, transposed_product
 
 # The rows of features in a part, with -1 for padding, and whatever else its head needs.
 Chunk = tuple[Int[np.ndarray, " row"], Any]

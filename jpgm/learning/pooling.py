@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jpgm.core import processes
-from jpgm.core.batching import add_up
-from jpgm.core.devices import spans_processes
 from jpgm.core.errors import JpgmError, NoDataError, located
-from jpgm.core.streams import is_streamed, pieces
 from jpgm.learning.task import Task, least, task_for
+from jpgm.runtime import processes
+from jpgm.runtime.batching import add_up
+from jpgm.runtime.devices import spans_processes
+from jpgm.runtime.streams import is_streamed, pieces
 
 NamedTasks = Callable[[], Iterable[tuple[str, Task]]]
 

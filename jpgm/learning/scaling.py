@@ -14,15 +14,15 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jpgm.core import processes
 from jpgm.core.errors import JpgmError
-from jpgm.core.sparse import Sparse
+from jpgm.data.sparse import Sparse
 from jpgm.learning.em import TOLERANCE
 from jpgm.learning.fit import Fit, Model
 from jpgm.learning.gradient import follow
 from jpgm.learning.log_linear import LogLinearProblem
 from jpgm.learning.parts import EXPECTED, OBSERVED, build_parts
 from jpgm.learning.task import Point, Vector, task_for
+from jpgm.runtime import processes
 
 _MOST_GROUPS = 32
 # No step multiplies a score by more than exp of this. A feature never observed would step to -inf.

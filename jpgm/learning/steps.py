@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jpgm.core import processes
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
 from jpgm.learning.task import Problem
+from jpgm.runtime import processes
 
 
 class StepProblem(Problem):

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jpgm.core.devices import unpinned
 from jpgm.core.errors import JpgmError
+from jpgm.runtime.devices import unpinned
 
 Vector = Float[Array, " parameter"]
 Evaluate = Callable[[Vector], tuple[Any, Vector]]

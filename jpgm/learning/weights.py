@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jpgm.core import processes
-from jpgm.core.outliers import usual_entry_sizes, usual_sizes
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import float_dtype
+from jpgm.data.sparse import Sparse
+from jpgm.runtime import processes
+from jpgm.runtime.outliers import usual_entry_sizes, usual_sizes
 
 Tables = Mapping[str, Any]
 _MOST_ABOVE_USUAL = 10

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Int, PRNGKeyArray
 
-from jpgm.core.devices import count_devices, on_cpu, unpinned
-from jpgm.core.parallel import count_workers, in_parallel
 from jpgm.core.progress import progress
 from jpgm.mcmc.diagnostics import Estimate, summarise
 from jpgm.mcmc.kernel import Step
 from jpgm.mcmc.runner import run_segment
+from jpgm.runtime.devices import count_devices, on_cpu, unpinned
+from jpgm.runtime.parallel import count_workers, in_parallel
 
 SEGMENT = 25
 

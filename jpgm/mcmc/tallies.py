@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Int, PRNGKeyArray, UInt8
 
-from jpgm.core.devices import at_once, count_devices, unpinned
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.mcmc.diagnostics import Estimate, moments, summarise_moments
 from jpgm.mcmc.draws import fast_keys
+from jpgm.runtime.devices import at_once, count_devices, unpinned
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 
 # A byte can count this far.
 _SEGMENT = 255

@@ -10,15 +10,14 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core import probabilities, processes
+from jpgm.core import probabilities
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.display import Rows, Tabulated, is_distribution, likeliest, names_or_ids, shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.pytree import Pytree
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.core.vocabulary import Vocabulary, to_ids, to_names
+from jpgm.data.vocabulary import Vocabulary, to_ids, to_names
 from jpgm.emissions.base import Emission
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.columns import Columns
@@ -31,6 +30,8 @@ from jpgm.mixtures.labels import read_labels
 from jpgm.mixtures.schema import Schema
 from jpgm.mixtures.table import Encoded, Table, as_result
 from jpgm.mixtures.training import MixtureTask, Settings
+from jpgm.runtime import processes
+from jpgm.runtime.streams import streaming
 
 SMOOTHING = 1.0
 _COLUMNS_SHOWN = 6

@@ -10,18 +10,18 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jpgm.core.batching import (
+from jpgm.core.tracing import AnyArray, is_traced
+from jpgm.emissions.counts import SLOTS, Entries, count_pieces
+from jpgm.mixtures.table import Encoded, Table
+from jpgm.runtime.batching import (
     add_up,
     loop_over_chunks,
     round_down_to_power_of_two,
     round_up_to_power_of_two,
     rows_per_call,
 )
-from jpgm.core.devices import at_once, count_devices, memory_bytes, on_cpu, unpinned
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
-from jpgm.core.tracing import AnyArray, is_traced
-from jpgm.emissions.counts import SLOTS, Entries, count_pieces
-from jpgm.mixtures.table import Encoded, Table
+from jpgm.runtime.devices import at_once, count_devices, memory_bytes, on_cpu, unpinned
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 
 _IN_CACHE = 2**20
 _MOST_LANES, _MOST_ROWS, _MOST_CHUNKS = 2**14, 2**16, 128

@@ -11,13 +11,13 @@ from jaxtyping import Float, PRNGKeyArray
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import Pytree
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import numpy_for
 from jpgm.emissions.gaussian import Gaussian, Kind
 from jpgm.mixtures import families
 from jpgm.mixtures.labelled import fit_to_labels
 from jpgm.mixtures.mixture import Mixture
 from jpgm.mixtures.schema import learn_schema
+from jpgm.runtime.streams import streaming
 
 
 class GaussianDensity(Pytree):

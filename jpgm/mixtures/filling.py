@@ -10,7 +10,7 @@ import numpy as np
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import is_traced
-from jpgm.core.vocabulary import MISSING
+from jpgm.data.vocabulary import MISSING
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.mixtures import scoring

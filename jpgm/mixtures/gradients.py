@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jpgm.core import probabilities, processes
+from jpgm.core import probabilities
 from jpgm.core.tracing import has_tracers
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.steps import StepProblem, add_traced
@@ -16,6 +16,7 @@ from jpgm.learning.task import Vector
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Block
 from jpgm.mixtures.training import MixtureTask, Settings
+from jpgm.runtime import processes
 
 Shared = tuple[Settings, Any, Vector]
 

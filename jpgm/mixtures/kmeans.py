@@ -13,9 +13,8 @@ from jpgm.core.display import Rows, Tabulated, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import Ragged
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import numeric_values, wrong_shape
 from jpgm.emissions.gaussian_math import split
 from jpgm.learning.em import MAX_ITERATIONS, run_em
@@ -28,6 +27,7 @@ from jpgm.mixtures.kmeans_training import KMeansTask
 from jpgm.mixtures.samples import sample_for
 from jpgm.mixtures.schema import Schema, column_names, learn_schema, without_frame
 from jpgm.mixtures.table import Table, as_result
+from jpgm.runtime.streams import streaming
 
 _TOLERANCE = 1e-7
 _COLUMNS_SHOWN = 16

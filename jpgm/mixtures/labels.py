@@ -6,9 +6,9 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import RowLayout
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers
-from jpgm.core.vocabulary import MISSING
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import MISSING
 from jpgm.features.rows import as_labels
 
 

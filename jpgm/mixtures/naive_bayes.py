@@ -11,7 +11,7 @@ from jpgm.core.checks import check_not_negative, log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.core.vocabulary import Vocabulary, check_order, optional_vocabulary, survey, to_ids
+from jpgm.data.vocabulary import Vocabulary, check_order, optional_vocabulary, survey, to_ids
 from jpgm.emissions.base import Emission
 from jpgm.features.text import Tokeniser
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em

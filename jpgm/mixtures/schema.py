@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from jpgm.core import processes
 from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import Ragged, as_steps
-from jpgm.core.sparse import as_csr
-from jpgm.core.variables import as_names
-from jpgm.core.vocabulary import Vocabulary, fill_gaps, holds_names
+from jpgm.data.ragged import Ragged, as_steps
+from jpgm.data.sparse import as_csr
+from jpgm.data.variables import as_names
+from jpgm.data.vocabulary import Vocabulary, fill_gaps, holds_names
 from jpgm.features import rows
 from jpgm.features.attributes import learn_attributes, look_up
 from jpgm.features.text import Tokeniser, is_text, tokenised
 from jpgm.mixtures.table import Encoded, Table
+from jpgm.runtime import processes
 
 
 class Schema(Pytree):

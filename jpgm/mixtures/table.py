@@ -11,8 +11,8 @@ from jaxtyping import Float, Int
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import RowLayout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, is_traced
+from jpgm.data.ragged import Ragged
 from jpgm.features.rows import check_sample_weight
 
 

@@ -9,8 +9,6 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import wide
-from jpgm.core.batching import map_chunks, round_down_to_power_of_two, round_up_to_power_of_two
-from jpgm.core.devices import count_devices, on_cpu
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import to_device
 from jpgm.factor_graph import choices, workspace
@@ -19,6 +17,8 @@ from jpgm.factor_graph.elimination import Choice
 from jpgm.factor_graph.evidence import Evidence, StateList, list_states, log_factors
 from jpgm.factor_graph.recipes import input_sizes
 from jpgm.networks.structure import Structure
+from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.runtime.devices import count_devices, on_cpu
 
 
 class Ancestral(Pytree):

@@ -14,7 +14,7 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import reshaped
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
 from jpgm.learning.fit import Fit
 from jpgm.networks import ancestral, table_learning

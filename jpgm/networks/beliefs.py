@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import static
-from jpgm.core.results import Marginals
 from jpgm.core.tracing import on_host
+from jpgm.data.results import Marginals
 from jpgm.factor_graph.evidence import Evidence, list_states, log_factors
 from jpgm.networks.factorisation import Factorisation
 

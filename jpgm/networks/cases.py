@@ -14,8 +14,8 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, on_host, reshaped
-from jpgm.core.variables import Variables
-from jpgm.core.vocabulary import narrow_ids
+from jpgm.data.variables import Variables
+from jpgm.data.vocabulary import narrow_ids
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
 from jpgm.networks import frames
 

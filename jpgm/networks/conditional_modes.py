@@ -8,10 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
-from jpgm.core.batching import map_chunks, round_down_to_power_of_two
-from jpgm.core.devices import at_once
 from jpgm.core.errors import JpgmError
-from jpgm.core.parallel import count_workers
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, has_tracers, numpy_for
 from jpgm.factor_graph import sites
@@ -21,6 +18,9 @@ from jpgm.networks.cases import Cases, parse_states
 from jpgm.networks.factorisation import Factorisation, Parameters
 from jpgm.networks.methods import BeliefPropagation, IteratedConditionalModes
 from jpgm.networks.propagation import propagate, warn_if_unsettled
+from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
+from jpgm.runtime.devices import at_once
+from jpgm.runtime.parallel import count_workers
 
 _NUMBERS_AT_ONCE = 2**18
 

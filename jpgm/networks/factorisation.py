@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.pytree import Digested
 from jpgm.core.tracing import AnyArray, on_host
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.factor_graph import loopy, sites
 from jpgm.factor_graph.evidence import StateList, list_states
 from jpgm.factor_graph.graph import FactorGraph, Part

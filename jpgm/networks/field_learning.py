@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Int
 
-from jpgm.core import processes
 from jpgm.core.checks import check_not_negative
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
@@ -19,6 +18,7 @@ from jpgm.networks import frames
 from jpgm.networks.counts import Counts
 from jpgm.networks.fields import FactorList, Pairwise
 from jpgm.networks.potentials import read_scopes
+from jpgm.runtime import processes
 
 
 def read_factor_list(scopes: Any, x: Any, states: Any) -> FactorList:

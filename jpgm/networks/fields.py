@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.errors import TooLargeError, listing
 from jpgm.core.tracing import numpy_for, on_host
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.factor_graph.graph import FactorGraph, Scope
 from jpgm.factor_graph.groups import Group, Wiring
 from jpgm.networks.factorisation import MOST_ENTRIES, Factorisation, Parameters

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, listing, suggestion
-from jpgm.core.variables import Variables, as_names
+from jpgm.data.variables import Variables, as_names
 from jpgm.factor_graph.evidence import UNOBSERVED
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.variables import Numbered, Variables
+from jpgm.data.variables import Numbered, Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.mcmc.kernel import StepKernel
 from jpgm.networks import site_gibbs

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jpgm.core.errors import JpgmError, TooLargeError, listing
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.factor_graph.groups import linked_pairs
 from jpgm.networks.factorisation import Factorisation
 from jpgm.networks.structure import Structure

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 
 # Float32 rounding moves a probability by less than this share, unless it is about to underflow.
 TOLERANCE = 1e-4

@@ -10,8 +10,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core import processes
-from jpgm.core.batching import map_chunks, round_down_to_power_of_two
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, from_log_table
 from jpgm.core.pytree import Pytree, static
@@ -29,6 +27,8 @@ from jpgm.networks.fields import FactorList, Pairwise
 from jpgm.networks.methods import BeliefPropagation, Method
 from jpgm.networks.network import Likelihoods, Network
 from jpgm.networks.potentials import read_factors
+from jpgm.runtime import processes
+from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
 
 States = Mapping[str, Iterable[str]]
 Factor = tuple[tuple[str, ...], Any]

@@ -11,9 +11,8 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
-from jpgm.core.results import Marginals
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import is_traced
+from jpgm.data.results import Marginals
 from jpgm.factor_graph import exact
 from jpgm.networks import frames, independence, propagation
 from jpgm.networks.cases import Cases, merge_hidden, parse_cases, parse_states
@@ -28,6 +27,7 @@ from jpgm.networks.methods import (
     Sampler,
 )
 from jpgm.networks.sampled_queries import sampled_marginals
+from jpgm.runtime.streams import streaming
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from jpgm.core.checks import log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
-from jpgm.core.variables import Variables, as_names
+from jpgm.data.variables import Variables, as_names
 from jpgm.factor_graph.graph import Scope
 from jpgm.networks.fields import FactorList
 from jpgm.networks.tables import check_labels

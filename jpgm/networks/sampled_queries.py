@@ -10,8 +10,8 @@ from jaxtyping import PRNGKeyArray
 from jpgm.core.checks import check_key
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.progress import progress
-from jpgm.core.results import PerState, SampledMarginals
 from jpgm.core.tracing import is_traced
+from jpgm.data.results import PerState, SampledMarginals
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, list_states
 from jpgm.networks import importance
 from jpgm.networks.cases import Cases

@@ -12,7 +12,7 @@ from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.core.variables import Numbered, Variables, as_names
+from jpgm.data.variables import Numbered, Variables, as_names
 from jpgm.networks.factorisation import MOST_ENTRIES
 from jpgm.networks.fields import Pairwise
 from jpgm.networks.potentials import LARGEST_LOG, split_scale

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.core.variables import Variables, as_names
+from jpgm.data.variables import Variables, as_names
 from jpgm.factor_graph.graph import FactorGraph, Part
 from jpgm.networks.factorisation import MOST_ENTRIES, Factorisation
 

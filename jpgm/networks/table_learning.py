@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core import processes
 from jpgm.core.checks import host_generator, log_on_host
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
@@ -17,6 +16,7 @@ from jpgm.networks import frames
 from jpgm.networks.counts import Counts, count_entries, may_confuse_states
 from jpgm.networks.priors import pseudocounts
 from jpgm.networks.structure import Structure
+from jpgm.runtime import processes
 
 Entries = Float[np.ndarray, " entry"]
 

@@ -12,7 +12,7 @@ from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import from_log_table, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, on_host, to_device
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 from jpgm.networks.structure import Structure
 
 

@@ -13,7 +13,7 @@ from matplotlib.path import Path
 from jpgm.core.checks import check_not_negative
 from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.core.ragged import as_ragged
+from jpgm.data.ragged import as_ragged
 from jpgm.plot.style import (
     COLOURS,
     FAINT,

@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgba
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError
-from jpgm.core.results import Marginals
+from jpgm.data.results import Marginals
 from jpgm.plot.style import COLOURS, axes_for
 
 

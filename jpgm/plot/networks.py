@@ -10,7 +10,7 @@ from matplotlib.patches import PathPatch, Polygon, Rectangle
 from matplotlib.path import Path
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.results import Marginals
+from jpgm.data.results import Marginals
 from jpgm.networks.cases import parse_cases
 from jpgm.networks.network import Network
 from jpgm.plot.layers import Drawing, lay_out

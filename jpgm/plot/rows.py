@@ -10,7 +10,7 @@ from matplotlib.patches import Polygon
 
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.core.vocabulary import fill_gaps
+from jpgm.data.vocabulary import fill_gaps
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.mixtures.base import Components

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from jpgm.bridges.comparison import Comparison
 from jpgm.core.errors import JpgmError
-from jpgm.core.results import SampledMarginals
+from jpgm.data.results import SampledMarginals
 from jpgm.plot.style import INK, axes_for, check_fits, colour, expect, legend, marker, plain
 
 _MOST_STATES = 150

@@ -10,8 +10,8 @@ from matplotlib.ticker import FixedLocator
 from jpgm.chain.queries import Chains
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.core.ragged import as_ragged
-from jpgm.core.vocabulary import fill_gaps
+from jpgm.data.ragged import as_ragged
+from jpgm.data.vocabulary import fill_gaps
 from jpgm.emissions.categorical import Categorical
 from jpgm.plot.diagrams import A_CHAIN
 from jpgm.plot.style import INK, axes_for, check_fits, colour, expect, legend, plain, tint

@@ -13,9 +13,9 @@ from jpgm.chain.scores import Scores
 from jpgm.core.checks import check_count
 from jpgm.core.layout import Layout
 from jpgm.core.probabilities import to_log_table
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import numpy_for
-from jpgm.core.vocabulary import MISSING, optional_vocabulary
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import MISSING, optional_vocabulary
 from jpgm.emissions.categorical import Categorical
 from jpgm.sequences.drawing import draw
 from jpgm.sequences.emitting import Draw, EmittingModel

@@ -13,16 +13,17 @@ from jaxtyping import Bool, Float, Int
 from jpgm.chain import forward_backward
 from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
-from jpgm.core import probabilities, processes
+from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.display import Rows, Tabulated, is_distribution, likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.core.ragged import Ragged, as_ragged
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import is_traced
-from jpgm.core.vocabulary import Vocabulary, check_order, holds_names, optional_vocabulary, to_ids
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.vocabulary import Vocabulary, check_order, holds_names, optional_vocabulary, to_ids
 from jpgm.emissions.base import find_missing
 from jpgm.learning.fit import Prior
+from jpgm.runtime import processes
+from jpgm.runtime.streams import streaming
 from jpgm.sequences.baum_welch import ChainTask, mapped_log_prob
 from jpgm.sequences.gradients import ChainProblem
 from jpgm.sequences.mapped import is_long_and_mapped

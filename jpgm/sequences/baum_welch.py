@@ -13,10 +13,10 @@ from jaxtyping import Float
 from jpgm.chain import in_time, windows
 from jpgm.chain.scaled import known_to_be_safe
 from jpgm.core import probabilities
-from jpgm.core.batching import add_up
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.learning.em import stack
 from jpgm.learning.task import Task, in_float_of
+from jpgm.runtime.batching import add_up
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.sequences.mapped import Batch, MappedWindows
 from jpgm.sequences.training import Objective, Training
 

@@ -3,11 +3,11 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core import processes
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.core.ragged import Ragged
-from jpgm.core.vocabulary import MISSING, Vocabulary, survey, to_ids
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import MISSING, Vocabulary, survey, to_ids
 from jpgm.learning.fit import Prior
+from jpgm.runtime import processes
 
 MOST_STATES = 20_000
 

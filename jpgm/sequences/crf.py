@@ -13,17 +13,17 @@ from jpgm.chain.queries import BestPaths, Chains
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.probabilities import as_numbers
-from jpgm.core.products import times
 from jpgm.core.pytree import static
-from jpgm.core.ragged import Ragged
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.core.vocabulary import optional_vocabulary, survey, to_ids
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import optional_vocabulary, survey, to_ids
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, zero_weights
 from jpgm.features.origin import Origin, find_origin
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, fit_from_zero
+from jpgm.runtime.products import times
+from jpgm.runtime.streams import streaming
 from jpgm.sequences.crf_inputs import Inputs, by_table, read_inputs
 from jpgm.sequences.crf_training import LabelledChains
 from jpgm.sequences.padding import Padded

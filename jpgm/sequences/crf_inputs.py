@@ -7,7 +7,7 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.core.ragged import Ragged, as_ragged
+from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.features.functions import Functions
 from jpgm.features.numeric import check_features
 from jpgm.features.origin import Origin, measured_from

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int, PRNGKeyArray
 
-from jpgm.core.batching import round_up_to_power_of_two
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.tracing import reshaped
+from jpgm.runtime.batching import round_up_to_power_of_two
 
 
 def draw(

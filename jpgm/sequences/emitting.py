@@ -9,8 +9,8 @@ from jax import Array, lax
 from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
-from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.tracing import has_tracers
+from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.emissions.base import Emission, find_missing, score_observed, tally_observed
 from jpgm.sequences import stream
 from jpgm.sequences.base import ChainModel, Steps

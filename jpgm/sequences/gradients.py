@@ -11,12 +11,13 @@ from jaxtyping import Float
 
 from jpgm.chain import forward_backward
 from jpgm.chain.scaled import known_to_be_safe
-from jpgm.core import probabilities, processes
-from jpgm.core.batching import add_up
-from jpgm.core.parallel import count_workers, in_parallel
+from jpgm.core import probabilities
 from jpgm.core.tracing import has_tracers
 from jpgm.learning.steps import StepProblem, add_traced
 from jpgm.learning.task import Vector
+from jpgm.runtime import processes
+from jpgm.runtime.batching import add_up
+from jpgm.runtime.parallel import count_workers, in_parallel
 from jpgm.sequences.mapped import Batch
 from jpgm.sequences.training import Objective, Training
 

@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 from jpgm.chain import forward_backward
 from jpgm.chain.scores import Scores
 from jpgm.core.errors import JpgmError
-from jpgm.core.ragged import Ragged
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
 from jpgm.learning.fit import Fit, Prior

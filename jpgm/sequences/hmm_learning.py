@@ -7,8 +7,8 @@ from jaxtyping import PRNGKeyArray
 
 from jpgm.core.checks import check_count, host_generator
 from jpgm.core.errors import JpgmError
-from jpgm.core.ragged import Ragged, as_ragged
-from jpgm.core.vocabulary import holds_names, survey
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.vocabulary import holds_names, survey
 from jpgm.emissions.base import Emission, make_blank
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.gaussian import Gaussian

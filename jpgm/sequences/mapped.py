@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from jpgm.core import streams
 from jpgm.core.errors import JpgmError, located
-from jpgm.core.ragged import Ragged, as_ragged
 from jpgm.core.tracing import AnyArray
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.runtime import streams
 
 
 class Batch(NamedTuple):

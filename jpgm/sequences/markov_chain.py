@@ -11,11 +11,11 @@ from jaxtyping import Float, PRNGKeyArray
 
 from jpgm.core.checks import as_real_array, check_count
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.ragged import Ragged, as_ragged
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import has_tracers, is_traced
-from jpgm.core.vocabulary import MISSING, to_ids
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.vocabulary import MISSING, to_ids
 from jpgm.learning.fit import Prior
+from jpgm.runtime.streams import streaming
 from jpgm.sequences import counting
 from jpgm.sequences.base import ChainModel, Steps
 from jpgm.sequences.drawing import draw

@@ -14,8 +14,8 @@ from jpgm.chain.scores import Scores
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree
-from jpgm.core.ragged import Ragged, as_steps
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.ragged import Ragged, as_steps
 from jpgm.sequences.crf_inputs import Features
 
 

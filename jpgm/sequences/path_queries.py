@@ -9,9 +9,9 @@ from jpgm.chain.queries import BestPaths, Chains
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import Ragged, as_ragged
-from jpgm.core.streams import streaming
-from jpgm.core.vocabulary import Vocabulary, to_names
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.vocabulary import Vocabulary, to_names
+from jpgm.runtime.streams import streaming
 
 
 class PathQueries(Pytree):

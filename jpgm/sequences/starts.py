@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jpgm.core.batching import add_up
 from jpgm.core.layout import Layout
 from jpgm.emissions.base import Emission, find_missing
 from jpgm.emissions.labelled import score_and_tally, settle
 from jpgm.learning.kmeans import cluster, standardised
+from jpgm.runtime.batching import add_up
 
 # Guesses are made on at most this many steps, in stretches spread over the data.
 _STRETCHES, _STRETCH = 20, 5000

@@ -11,15 +11,15 @@ from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import Ragged
-from jpgm.core.sparse import Sparse
-from jpgm.core.streams import streaming
-from jpgm.core.vocabulary import Vocabulary, survey
+from jpgm.data.ragged import Ragged
+from jpgm.data.sparse import Sparse
+from jpgm.data.vocabulary import Vocabulary, survey
 from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.numeric import zero_weights
 from jpgm.features.template import parse_template
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
+from jpgm.runtime.streams import streaming
 from jpgm.sequences.crf import CRF, check_num_labels
 from jpgm.sequences.crf_inputs import Features
 from jpgm.sequences.crf_training import LabelledChains

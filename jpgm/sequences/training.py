@@ -15,8 +15,8 @@ from jpgm.chain.scores import PerStep, Scores
 from jpgm.core import probabilities
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.ragged import as_ragged
 from jpgm.core.tracing import is_traced
+from jpgm.data.ragged import as_ragged
 from jpgm.learning.fit import Prior, check_frozen, partial_sums
 from jpgm.learning.task import least
 from jpgm.sequences.counting import check_prior

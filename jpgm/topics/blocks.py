@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core.devices import on_cpu
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import to_device
+from jpgm.runtime.devices import on_cpu
 from jpgm.topics.colouring import EMPTY, colour
 from jpgm.topics.corpus import check_size, list_tokens
 from jpgm.topics.sweep import Sampler

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Int
 
-from jpgm.core.batching import round_up_to_power_of_two
+from jpgm.runtime.batching import round_up_to_power_of_two
 
 
 def cut(costs: Int[np.ndarray, " document"], sizes: tuple[int, ...]) -> list[tuple[slice, int]]:

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jpgm.core.devices import at_once, unpinned
 from jpgm.core.errors import JpgmError
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
+from jpgm.runtime.devices import at_once, unpinned
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.topics.chunks import cut, padded
 from jpgm.topics.fixed import Likelihoods
 

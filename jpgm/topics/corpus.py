@@ -12,9 +12,9 @@ from jpgm.core.checks import as_real_array
 from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, TooLargeError, listing, warn
 from jpgm.core.layout import Layout
-from jpgm.core.sparse import Sparse, as_csr
-from jpgm.core.variables import as_names
-from jpgm.core.vocabulary import Vocabulary, optional_vocabulary
+from jpgm.data.sparse import Sparse, as_csr
+from jpgm.data.variables import as_names
+from jpgm.data.vocabulary import Vocabulary, optional_vocabulary
 from jpgm.features import rows
 from jpgm.features.attributes import learn_attributes, look_up
 from jpgm.features.text import Tokeniser, as_tokeniser, is_text, tokenised

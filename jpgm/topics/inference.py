@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, PRNGKeyArray
 
-from jpgm.core.devices import at_once, unpinned
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.tracing import float_dtype
 from jpgm.mcmc.draws import fast_keys
+from jpgm.runtime.devices import at_once, unpinned
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.topics.chunks import cut, padded
 from jpgm.topics.corpus import list_tokens
 from jpgm.topics.fixed import FixedSampler, Likelihoods

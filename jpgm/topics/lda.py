@@ -14,11 +14,11 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import as_leaf, from_log_table, to_log_table
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.streams import streaming
 from jpgm.core.tracing import is_traced
-from jpgm.core.vocabulary import Vocabulary, check_order, optional_vocabulary
+from jpgm.data.vocabulary import Vocabulary, check_order, optional_vocabulary
 from jpgm.features import rows
 from jpgm.features.text import OwnTokeniser, Tokeniser, as_tokeniser
+from jpgm.runtime.streams import streaming
 from jpgm.topics import completion, inference, reports
 from jpgm.topics.corpus import Splitter, as_vocabulary, check_size, is_one_document, learn_corpus, read_corpus
 from jpgm.topics.fit import TopicFit

@@ -16,10 +16,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.devices import on_cpu
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.mcmc.draws import choose, fast_keys, uniforms_needed
+from jpgm.runtime.devices import on_cpu
 from jpgm.topics.tables import Counts, Table, Topics, add_at
 
 

@@ -11,12 +11,8 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 from numpyro.diagnostics import split_gelman_rubin
 
-from jpgm.core import processes
-from jpgm.core.batching import add_up, round_down_to_power_of_two
 from jpgm.core.checks import check_count, check_key, log_on_host
-from jpgm.core.devices import unpinned
 from jpgm.core.errors import JpgmError
-from jpgm.core.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.progress import progress
 from jpgm.core.tracing import float_dtype
@@ -24,6 +20,10 @@ from jpgm.learning import checkpoints
 from jpgm.learning.fit import FitInterrupted
 from jpgm.mcmc.diagnostics import LARGEST_R_HAT
 from jpgm.mcmc.runner import run_segment
+from jpgm.runtime import processes
+from jpgm.runtime.batching import add_up, round_down_to_power_of_two
+from jpgm.runtime.devices import unpinned
+from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.topics.blocks import build_sampler
 from jpgm.topics.fit import TopicChain, TopicFit
 from jpgm.topics.fixed import assign

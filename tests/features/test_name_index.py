@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jpgm.core.vocabulary import Vocabulary
+from jpgm.data.vocabulary import Vocabulary
 from jpgm.features.name_index import find
 
 NAMES = st.lists(st.text(st.sampled_from("ab\0\xff词\udc80"), max_size=20), unique=True)

@@ -16,8 +16,8 @@ from scipy import sparse
 
 import jpgm
 from jpgm.chain.packing import most_lanes
-from jpgm.core.devices import at_once
 from jpgm.core.tracing import is_traced
+from jpgm.runtime.devices import at_once
 from tests.builders import two_labels
 from tests.scale import jobs
 

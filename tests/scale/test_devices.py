@@ -7,7 +7,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
-from jpgm.core import parallel
+from jpgm.runtime import parallel
 from tests.scale import jobs
 
 MESHES = {

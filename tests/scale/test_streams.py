@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
-from jpgm.core import streams
+from jpgm.runtime import streams
 from tests.scale import jobs
 
 PARTS = (slice(30), slice(30, 30), slice(30, 31), slice(31, None))

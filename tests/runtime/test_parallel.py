@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jpgm.core.parallel import in_parallel
+from jpgm.runtime.parallel import in_parallel
 
 
 def test_calls_overlap_and_results_keep_their_order():

@@ -14,8 +14,8 @@ from jpgm.core.checks import check_key
 from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, located
 from jpgm.core.layout import Layout
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import is_traced
+from jpgm.data.ragged import Ragged
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 

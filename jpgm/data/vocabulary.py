@@ -11,9 +11,9 @@ from jaxtyping import Bool, Int
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Digested
-from jpgm.core.ragged import Ragged
 from jpgm.core.tracing import has_tracers
-from jpgm.core.variables import as_names
+from jpgm.data.ragged import Ragged
+from jpgm.data.variables import as_names
 
 MISSING = -1
 

@@ -13,10 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jpgm.core.devices import spans_processes
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Digested
 from jpgm.core.tracing import has_tracers
+from jpgm.runtime.devices import spans_processes
 
 
 def total(tree: Any) -> Any:

@@ -10,8 +10,8 @@ from jaxtyping import Int
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.sparse import Sparse, as_sparse
 from jpgm.core.tracing import has_tracers
+from jpgm.data.sparse import Sparse, as_sparse
 
 
 class Ragged(Pytree):

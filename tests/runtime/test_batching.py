@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jpgm.core.batching import map_chunks
+from jpgm.runtime.batching import map_chunks
 
 
 def scale(factor, chunk):

@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jpgm.core.batching import map_chunks, round_down_to_power_of_two
-from jpgm.core.devices import at_once, lanes_for
 from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.layout import Layout
-from jpgm.core.parallel import count_workers
-from jpgm.core.sparse import Sparse
 from jpgm.core.tracing import AnyArray, is_traced
+from jpgm.data.sparse import Sparse
+from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
+from jpgm.runtime.devices import at_once, lanes_for
+from jpgm.runtime.parallel import count_workers
 
 Weights = Float[Array, "feature *output"]
 

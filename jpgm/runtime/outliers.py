@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core import processes
+from jpgm.runtime import processes
 
 _ROWS_SAMPLED = 500
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jpgm.core.devices import unpinned
-from jpgm.core.parallel import in_parallel
 from jpgm.core.tracing import is_traced
+from jpgm.runtime.devices import unpinned
+from jpgm.runtime.parallel import in_parallel
 
 ChunkFunction = Callable[[Any, Any], Any]
 

@@ -12,7 +12,7 @@ from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import has_tracers, reshaped
-from jpgm.core.variables import Variables
+from jpgm.data.variables import Variables
 
 if TYPE_CHECKING:
     import pandas as pd

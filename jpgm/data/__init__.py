@@ -1,0 +1,1 @@
+"""The way in and out for users' data: names, missing values, batches and labelled results."""

@@ -1,0 +1,1 @@
+"""Running work in chunks, on cores, devices, processes and streams."""
