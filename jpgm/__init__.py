@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from jpgm.emissions.gaussian import Gaussian as Gaussian
     from jpgm.emissions.multinomial import Multinomial as Multinomial
     from jpgm.emissions.poisson import Poisson as Poisson
-    from jpgm.features.text import Tokeniser as Tokeniser
+    from jpgm.data.text.tokeniser import Tokeniser as Tokeniser
     from jpgm.io.checkpoints import checkpoints as checkpoints
     from jpgm.io.examples import example as example
     from jpgm.io.models import load as load
@@ -90,7 +90,7 @@ _PUBLIC = {
     "emissions.gaussian": ["Gaussian"],
     "emissions.multinomial": ["Multinomial"],
     "emissions.poisson": ["Poisson"],
-    "features.text": ["Tokeniser"],
+    "data.text.tokeniser": ["Tokeniser"],
     "io.checkpoints": ["checkpoints"],
     "io.examples": ["example"],
     "io.models": ["load", "save"],

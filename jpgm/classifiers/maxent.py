@@ -17,7 +17,7 @@ from jpgm.core.tracing import is_traced, numpy_for
 from jpgm.data.sparse import Sparse
 from jpgm.data.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
 from jpgm.features import rows
-from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
+from jpgm.data.text.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, check_features, zero_weights
 from jpgm.features.origin import Origin, find_origin, measured_from, near_means

@@ -12,7 +12,7 @@ import numpy as np
 from jpgm.cli.outputs import print_warning
 from jpgm.core.display import text_table
 from jpgm.core.errors import JpgmError, listing
-from jpgm.features.text import Tokeniser
+from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.io.files import read_text, write_whole
 from jpgm.io.models import load, save
 from jpgm.io.result_writer import write_header, write_rows

@@ -12,7 +12,7 @@ from jpgm.core.tracing import float_dtype
 from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.variables import as_names
 from jpgm.data.vocabulary import Vocabulary
-from jpgm.features.attributes import Named, read_attributes
+from jpgm.data.text.attributes import Named, read_attributes
 
 _WEIGHT_RANGE = 1e30
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.features.attributes import Named
+from jpgm.data.text.attributes import Named
 
 _MACRO = re.compile(r"%x\s*\[\s*([-+]?\d{1,9})\s*,\s*(\d{1,9})\s*\]", re.IGNORECASE)
 

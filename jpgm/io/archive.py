@@ -31,12 +31,12 @@ from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
 from jpgm.features.functions import Function, Functions
-from jpgm.features.text import OwnTokeniser, Tokeniser
+from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser
 from jpgm.mixtures.density import GaussianDensity
 from jpgm.mixtures.kmeans import KMeans
 from jpgm.mixtures.mixture import Mixture
 from jpgm.mixtures.naive_bayes import NaiveBayes
-from jpgm.mixtures.schema import Schema
+from jpgm.data.schema import Schema
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.factorisation import MOST_ENTRIES
 from jpgm.networks.fields import FactorList, Pairwise

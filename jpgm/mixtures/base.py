@@ -27,8 +27,8 @@ from jpgm.mixtures import filling, scoring, training
 from jpgm.mixtures.blocks import each_row, whole
 from jpgm.mixtures.gradients import MixtureProblem
 from jpgm.mixtures.labels import read_labels
-from jpgm.mixtures.schema import Schema
-from jpgm.mixtures.table import Encoded, Table, as_result
+from jpgm.data.schema import Schema
+from jpgm.data.table import Encoded, Table, as_result
 from jpgm.mixtures.training import MixtureTask, Settings
 from jpgm.runtime import processes
 from jpgm.runtime.streams import streaming

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.tracing import AnyArray, is_traced
 from jpgm.emissions.counts import SLOTS, Entries, count_pieces
-from jpgm.mixtures.table import Encoded, Table
+from jpgm.data.table import Encoded, Table
 from jpgm.runtime.batching import (
     add_up,
     loop_over_chunks,

@@ -16,7 +16,7 @@ from jpgm.emissions.gaussian import Gaussian, Kind
 from jpgm.mixtures import families
 from jpgm.mixtures.labelled import fit_to_labels
 from jpgm.mixtures.mixture import Mixture
-from jpgm.mixtures.schema import learn_schema
+from jpgm.data.schema import learn_schema
 from jpgm.runtime.streams import streaming
 
 

@@ -15,8 +15,8 @@ from jpgm.emissions.columns import Columns, take_columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
-from jpgm.mixtures.schema import without_frame
-from jpgm.mixtures.table import Table
+from jpgm.data.schema import without_frame
+from jpgm.data.table import Table
 
 # One emission of these families serves several columns.
 _JOINT = (Gaussian, Bernoulli, Categorical, Multinomial)

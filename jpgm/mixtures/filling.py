@@ -15,8 +15,8 @@ from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Blocks, whole
-from jpgm.mixtures.schema import Schema
-from jpgm.mixtures.table import Encoded, Table, as_result
+from jpgm.data.schema import Schema
+from jpgm.data.table import Encoded, Table, as_result
 
 
 def filled(scorer: scoring.Scorer, schema: Schema, table: Table, original: Any) -> Any:

@@ -25,8 +25,8 @@ from jpgm.mixtures import kmeans_training, lloyd
 from jpgm.mixtures.blocks import each_row, whole
 from jpgm.mixtures.kmeans_training import KMeansTask
 from jpgm.mixtures.samples import sample_for
-from jpgm.mixtures.schema import Schema, column_names, learn_schema, without_frame
-from jpgm.mixtures.table import Table, as_result
+from jpgm.data.schema import Schema, column_names, learn_schema, without_frame
+from jpgm.data.table import Table, as_result
 from jpgm.runtime.streams import streaming
 
 _TOLERANCE = 1e-7

@@ -12,7 +12,7 @@ from jpgm.emissions.gaussian_math import split
 from jpgm.learning.task import Task
 from jpgm.mixtures import lloyd
 from jpgm.mixtures.blocks import Block, Blocks
-from jpgm.mixtures.table import Table
+from jpgm.data.table import Table
 
 
 class KMeansTask(Task):

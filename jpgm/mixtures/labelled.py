@@ -11,7 +11,7 @@ from jpgm.core.tracing import float_dtype
 from jpgm.emissions.base import Emission
 from jpgm.emissions.labelled import score_and_tally, settle, updated
 from jpgm.mixtures.blocks import Block, Blocks
-from jpgm.mixtures.table import Table
+from jpgm.data.table import Table
 from jpgm.mixtures.training import blocks_for
 
 _START_ROUNDS = 6

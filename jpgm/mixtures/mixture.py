@@ -14,16 +14,16 @@ from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.emissions.base import Emission
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.gaussian_math import split
-from jpgm.features.text import Tokeniser
+from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
 from jpgm.learning.fit import Fit
 from jpgm.learning.restarts import best_of
 from jpgm.mixtures import families, selection
 from jpgm.mixtures.base import SMOOTHING, Components
 from jpgm.mixtures.samples import sample_for
-from jpgm.mixtures.schema import learn_schema
+from jpgm.data.schema import learn_schema
 from jpgm.mixtures.starts import start_values
-from jpgm.mixtures.table import Table
+from jpgm.data.table import Table
 from jpgm.mixtures.training import MixtureTask, Settings
 
 

@@ -13,15 +13,15 @@ from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.data.vocabulary import Vocabulary, check_order, optional_vocabulary, survey, to_ids
 from jpgm.emissions.base import Emission
-from jpgm.features.text import Tokeniser
+from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
 from jpgm.learning.fit import Fit
 from jpgm.mixtures import families
 from jpgm.mixtures.base import SMOOTHING, Components
 from jpgm.mixtures.labelled import fit_to_labels
 from jpgm.mixtures.labels import read_labels
-from jpgm.mixtures.schema import learn_schema
-from jpgm.mixtures.table import Table
+from jpgm.data.schema import learn_schema
+from jpgm.data.table import Table
 from jpgm.mixtures.training import MixtureTask, Settings
 
 _MOST_LABELS = 2**20

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import float_dtype
-from jpgm.mixtures.table import Table
+from jpgm.data.table import Table
 
 _LEAST_ROWS, _ROWS_PER_COMPONENT = 16_000, 50
 _CELLS_AT_ONCE = 2**21

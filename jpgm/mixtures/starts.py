@@ -9,7 +9,7 @@ from jpgm.emissions.columns import Columns
 from jpgm.learning.kmeans import cluster, standardised
 from jpgm.mixtures.labelled import start_from
 from jpgm.mixtures.samples import Points
-from jpgm.mixtures.table import Table
+from jpgm.data.table import Table
 
 # Starts take turns. Next to no doubt keeps distant clusters apart, and some lets overlapping ones move.
 _DOUBTS = 1e-9, 0.05

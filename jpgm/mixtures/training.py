@@ -21,7 +21,7 @@ from jpgm.learning.task import Task, in_float_of
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Block, Blocks
 from jpgm.mixtures.scoring import Scorer
-from jpgm.mixtures.table import Table
+from jpgm.data.table import Table
 
 _PARTS = ("weights", "emission", "covariance")
 # Less work than this in an iteration does not repay a second program.

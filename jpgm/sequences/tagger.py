@@ -14,7 +14,7 @@ from jpgm.core.pytree import Pytree, static
 from jpgm.data.ragged import Ragged
 from jpgm.data.sparse import Sparse
 from jpgm.data.vocabulary import Vocabulary, survey
-from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
+from jpgm.data.text.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.numeric import zero_weights
 from jpgm.features.template import parse_template
 from jpgm.learning.fit import Fit

@@ -10,7 +10,7 @@ import numpy as np
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.data.ragged import Ragged
-from jpgm.features.attributes import Named, read_attributes
+from jpgm.data.text.attributes import Named, read_attributes
 from jpgm.features.template import expand, parse_template, read_columns
 
 _WORDS = ("token", "sentence")

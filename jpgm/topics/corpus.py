@@ -16,8 +16,8 @@ from jpgm.data.sparse import Sparse, as_csr
 from jpgm.data.variables import as_names
 from jpgm.data.vocabulary import Vocabulary, optional_vocabulary
 from jpgm.features import rows
-from jpgm.features.attributes import learn_attributes, look_up
-from jpgm.features.text import Tokeniser, as_tokeniser, is_text, tokenised
+from jpgm.data.text.attributes import learn_attributes, look_up
+from jpgm.data.text.tokeniser import Tokeniser, as_tokeniser, is_text, tokenised
 from jpgm.mcmc.draws import padded_width
 
 MOST_TOKENS = 2**29

@@ -17,7 +17,7 @@ from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import is_traced
 from jpgm.data.vocabulary import Vocabulary, check_order, optional_vocabulary
 from jpgm.features import rows
-from jpgm.features.text import OwnTokeniser, Tokeniser, as_tokeniser
+from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, as_tokeniser
 from jpgm.runtime.streams import streaming
 from jpgm.topics import completion, inference, reports
 from jpgm.topics.corpus import Splitter, as_vocabulary, check_size, is_one_document, learn_corpus, read_corpus

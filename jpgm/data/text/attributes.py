@@ -16,7 +16,7 @@ from jpgm.core.layout import Layout
 from jpgm.core.tracing import float_dtype
 from jpgm.data.sparse import Sparse
 from jpgm.data.vocabulary import Vocabulary
-from jpgm.features import name_index
+from jpgm.data.text import name_index
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 

@@ -9,7 +9,7 @@ from typing import Any
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
-from jpgm.features.stop_words import ENGLISH
+from jpgm.data.text.stop_words import ENGLISH
 
 
 class Tokeniser(Pytree):

@@ -14,9 +14,9 @@ from jpgm.data.sparse import as_csr
 from jpgm.data.variables import as_names
 from jpgm.data.vocabulary import Vocabulary, fill_gaps, holds_names
 from jpgm.features import rows
-from jpgm.features.attributes import learn_attributes, look_up
-from jpgm.features.text import Tokeniser, is_text, tokenised
-from jpgm.mixtures.table import Encoded, Table
+from jpgm.data.text.attributes import learn_attributes, look_up
+from jpgm.data.text.tokeniser import Tokeniser, is_text, tokenised
+from jpgm.data.table import Encoded, Table
 from jpgm.runtime import processes
 
 

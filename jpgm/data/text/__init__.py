@@ -1,0 +1,1 @@
+"""Words and named features, and their ids."""
