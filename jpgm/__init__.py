@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from jpgm.core.errors import JpgmError as JpgmError
     from jpgm.core.errors import JpgmWarning as JpgmWarning
     from jpgm.core.errors import TooLargeError as TooLargeError
+    from jpgm.data.counts import WordCounts as WordCounts
     from jpgm.data.ragged import Ragged as Ragged
     from jpgm.data.results import Marginals as Marginals
     from jpgm.data.results import SampledMarginals as SampledMarginals
     from jpgm.data.sparse import Sparse as Sparse
+    from jpgm.data.text.tokeniser import Tokeniser as Tokeniser
     from jpgm.emissions.base import Emission as Emission
     from jpgm.emissions.bernoulli import Bernoulli as Bernoulli
     from jpgm.emissions.categorical import Categorical as Categorical
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
     from jpgm.emissions.gaussian import Gaussian as Gaussian
     from jpgm.emissions.multinomial import Multinomial as Multinomial
     from jpgm.emissions.poisson import Poisson as Poisson
-    from jpgm.data.text.tokeniser import Tokeniser as Tokeniser
     from jpgm.io.checkpoints import checkpoints as checkpoints
     from jpgm.io.examples import example as example
     from jpgm.io.models import load as load
@@ -63,7 +64,6 @@ if TYPE_CHECKING:
     from jpgm.sequences.hmm import HMM as HMM
     from jpgm.sequences.markov_chain import MarkovChain as MarkovChain
     from jpgm.sequences.tagger import Tagger as Tagger
-    from jpgm.topics.corpus import WordCounts as WordCounts
     from jpgm.topics.fit import TopicFit as TopicFit
     from jpgm.topics.kernel import TopicKernel as TopicKernel
     from jpgm.topics.lda import LDA as LDA
@@ -124,7 +124,7 @@ _PUBLIC = {
     "sequences.hmm": ["HMM"],
     "sequences.markov_chain": ["MarkovChain"],
     "sequences.tagger": ["Tagger"],
-    "topics.corpus": ["WordCounts"],
+    "data.counts": ["WordCounts"],
     "topics.fit": ["TopicFit"],
     "topics.kernel": ["TopicKernel"],
     "topics.lda": ["LDA"],

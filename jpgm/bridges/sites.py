@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from jax import Array
 from numpyro.distributions import Categorical
@@ -49,7 +50,7 @@ def _sites(net: BayesNet, observed: Mapping[str, Array]) -> dict[str, Array]:
 def _as_ids(net: BayesNet, name: str, value: Any) -> Array:
     variables = net.structure.variables
     size = variables.sizes[variables.position(name, "evidence")]
-    if isinstance(value, str):
+    if isinstance(value, str) or not (variables.vocabulary(name).takes_ids or np.ndim(value)):
         return jnp.asarray(variables.state_position(name, value, "evidence"))
     ids = on_host(value)
     if ids.dtype.kind not in "iu" or not (has_tracers(ids) or ((ids >= 0) & (ids < size)).all()):

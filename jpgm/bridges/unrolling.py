@@ -4,12 +4,13 @@ import itertools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import has_tracers, on_host
+from jpgm.emissions.base import Emission, score_observed
+from jpgm.learning.fit import hint_at_model
 from jpgm.mixtures.base import Components
 from jpgm.networks.markov_net import MarkovNet
 from jpgm.sequences.path_queries import PathQueries
@@ -31,7 +32,9 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
     elif isinstance(model, PathQueries):
         chains = model.chains(x, hidden).single("to_network")
     else:
-        raise JpgmError(f"model: expected a model of sequences or rows, got a {type(model).__name__}.")
+        raise JpgmError(
+            f"model: expected one of sequences or rows, got a {type(model).__name__}{hint_at_model(model)}."
+        )
     steps = [str(step) for step in range(chains.x.layout.total)]
     if not steps:
         raise JpgmError("x: to_network takes a sequence of at least one step.")
@@ -41,10 +44,9 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
     logs = [*evidence[:, 0], initial, *moves]
     if not has_tracers(logs):
         report_impossible(np.array([np.isneginf(table).all() for table in logs]), batched=False)
-    names = [
-        str(name)
-        for name in getattr(model, "labels", None) or getattr(model, "states", None) or range(len(initial))
-    ]
+    names = (
+        getattr(model, "labels", None) or getattr(model, "states", None) or [*map(str, range(len(initial)))]
+    )
     scopes = [*zip(steps), steps[:1], *itertools.pairwise(steps)]
     return MarkovNet.from_energies(
         dict.fromkeys(steps, names), zip(scopes, (-table for table in logs), strict=True)
@@ -55,10 +57,11 @@ def _one_label(model: Components, x: Any, hidden: Any) -> MarkovNet:
     if hidden is not None:
         raise JpgmError("hidden: the network's one variable is the label; give that as evidence.")
     size = len(model.log_weights)
-    flat = model.replace(log_weights=np.zeros(size, model.log_weights.dtype))
-    if np.shape(flat.log_prob(x)):
+    emission = model.emission
+    table = model.schema.rows(x, emission.width, emission.takes_frames, emission.takes_sparse)
+    if not table.single:
         raise JpgmError("x: to_network takes one row.")
-    likelihood = jnp.stack([flat.log_prob(x, label) for label in range(size)])
+    likelihood = _log_likelihoods(emission, table.encoded(emission.encode))[0]
     names = getattr(model, "labels", None) or map(str, range(size))
     return MarkovNet.from_energies(
         {"label": list(names)}, [("label", -likelihood), ("label", -model.log_weights)]
@@ -69,3 +72,8 @@ def _one_label(model: Components, x: Any, hidden: Any) -> MarkovNet:
 def _scores(scorer: Any, values: Any) -> Any:
     one_lane = jax.tree.map(lambda array: array[:, None], values)
     return scorer.scores(one_lane, np.arange(len(jax.tree.leaves(values)[0]))[:, None] == 0)
+
+
+@jax.jit
+def _log_likelihoods(emission: Emission, x: Any) -> Any:
+    return score_observed(emission.log_prob, x)

@@ -15,8 +15,9 @@ from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.layout import Layout
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import has_tracers, numpy_for, on_host
 from jpgm.data.ragged import Ragged
+from jpgm.data.results import best_ids
 
 
 @shown_briefly
@@ -64,11 +65,7 @@ class Chains(NamedTuple):
         return self._per_step(self._posterior(best_paths.viterbi).steps)
 
     def posterior_decode(self) -> Any:
-        marginals = self._posterior(forward_backward.marginals).steps
-        xp = numpy_for(marginals)
-        return self._per_step(
-            xp.where(xp.isnan(marginals[:, 0]), -1, marginals.argmax(axis=-1)).astype(np.int32)
-        )
+        return self._per_step(best_ids(on_host(self._posterior(forward_backward.marginals).steps)))
 
     def n_best(self, count: int) -> Any:
         """Outside a trace, only the paths that exist. A batch gets a list, one entry a sequence."""

@@ -1,5 +1,6 @@
 """The conditional maximum-entropy classifier."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,13 +13,17 @@ from jpgm.classifiers.maxent_training import CentredProblem, LabelledRows, log_s
 from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
-from jpgm.core.pytree import Pytree, static
+from jpgm.core.pytree import Pytree, parameter, static
 from jpgm.core.tracing import is_traced, numpy_for
+from jpgm.data.alignment import axis_labels, by_label
+from jpgm.data.categories import MOST_CLASSES, survey, to_ids
+from jpgm.data.results import annotation, best_ids
+from jpgm.data.schema import Schema
 from jpgm.data.sparse import Sparse
-from jpgm.data.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
-from jpgm.features import rows
-from jpgm.data.text.attributes import learn_attributes, look_up, strongest, strongest_rows
-from jpgm.features.functions import Functions, check_labels, split_weights
+from jpgm.data.table import Table, as_result
+from jpgm.data.text.attributes import strongest, strongest_rows
+from jpgm.data.vocabulary import Label, Vocabulary, check_size, labels_or_ids, optional_vocabulary
+from jpgm.features.functions import Functions, check_labels, listed_rows, split_weights
 from jpgm.features.numeric import as_weights, check_features, zero_weights
 from jpgm.features.origin import Origin, find_origin, measured_from, near_means
 from jpgm.learning.fit import Fit
@@ -45,18 +50,21 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     offset: Float[Array, " label"] | None
     origin: Origin = static()
     label_names: Vocabulary | None = static()
-    vocabulary: Vocabulary | None = static()
+    schema: Schema
     functions: Functions | None = static()
 
-    def __init__(self, weights: Any, bias: Any = None, labels: Iterable[str] | None = None) -> None:
+    def __init__(self, weights: Any, bias: Any = None, labels: Iterable[Label] | None = None) -> None:
+        names = optional_vocabulary("labels", labels) or axis_labels("weights", weights, 1)
+        schema = Schema.of_table(weights, 0)
+        weights, bias = by_label("weights", weights, names), by_label("bias", bias, names)
         weights, bias = as_weights("weights", weights), as_weights("bias", bias)
         if np.ndim(weights) != 2 or not weights.size:
             raise JpgmError(f"weights: expected the shape [features, labels], got {list(np.shape(weights))}.")
         if bias is not None and bias.shape != weights.shape[1:]:
             raise JpgmError(f"bias: expected the shape [{weights.shape[1]}], got {list(bias.shape)}.")
-        names = optional_vocabulary("labels", labels, weights.shape[1])
+        names = check_size("labels", names, weights.shape[1])
         vars(self).update(
-            weights=weights, offset=bias, origin=(), label_names=names, vocabulary=None, functions=None
+            weights=weights, offset=bias, origin=(), label_names=names, schema=schema, functions=None
         )
 
     @classmethod
@@ -65,24 +73,26 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         functions, weights = split_weights("features", features)
         if not functions:
             raise JpgmError("features: expected at least one function.")
-        return cls([[0]]).replace(weights=weights, functions=Functions(check_labels(labels), (), functions))
+        names = check_labels(labels)
+        return cls([[0]]).replace(
+            weights=weights, label_names=Vocabulary(names), functions=Functions(names, (), functions)
+        )
 
     @classmethod
     def fit(
         cls, x: Any, labels: Any, *, bias: bool = True, num_labels: int | None = None, **options: Any
     ) -> Fit[Self]:
         """Learn from zero. `options` are those of `fit_gradient`, but `l2` is 1. The bias has no penalty."""
-        names, size = survey("labels", rows.as_labels(labels), num_labels, "num_labels")
-        vocabulary, features = (
-            learn_attributes(rows.named(x), 1)
-            if rows.are_named(x)
-            else (rows.column_names(x), rows.numeric(x))
+        schema, table = Schema.learn_features(x)
+        known, features = table.labels("labels", labels), table.values
+        names, size = survey("labels", known, num_labels, "num_labels", MOST_CLASSES)
+        model = cls(zero_weights(features, size), np.zeros(size) if bias else None)
+        model = model.replace(
+            schema=schema, label_names=names, origin=find_origin(features, _FAR) if bias else ()
         )
-        model = cls(zero_weights(features, size), np.zeros(size) if bias else None, names)
-        model = model.replace(vocabulary=vocabulary, origin=find_origin(features, _FAR) if bias else ())
-        return fit_from_zero(model, features, labels, options)
+        return fit_from_zero(model, table, labels, options)
 
-    @property
+    @parameter
     def bias(self) -> Any:
         """Each label's score at x = 0."""
         if not self.origin:
@@ -93,9 +103,7 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     @property
     def labels(self) -> tuple[Any, ...] | None:
         """The labels, or None if they are only ids."""
-        return (
-            self.functions.labels if self.functions else self.label_names.names if self.label_names else None
-        )
+        return self.label_names.names if self.label_names else None
 
     @property
     def num_labels(self) -> int:
@@ -104,7 +112,7 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     @property
     def attributes(self) -> tuple[str, ...] | None:
         """The name of each row of `weights`, if they have names."""
-        return self.vocabulary.names if self.vocabulary else None
+        return self.schema.features
 
     @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Array:
@@ -113,34 +121,34 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
             raise JpgmError(
                 "hidden: a MaxEnt gives the probability of labels given x, so it needs the labels."
             )
-        logs, single = self._log_marginals(x)
-        known, xp = self._known([hidden] if single else hidden, len(logs)), numpy_for(logs, hidden)
+        logs, table = self._log_marginals(x)
+        known, xp = self._known(hidden, table), numpy_for(logs, hidden)
         chosen = xp.take_along_axis(logs, xp.clip(known, 0, self.num_labels - 1)[:, None], axis=1)[:, 0]
         valid = (known >= 0) & (known < self.num_labels)
-        return _result(xp.where(known == -1, 0, xp.where(valid, chosen, np.nan)), single)
+        return as_result(xp.where(known == -1, 0, xp.where(valid, chosen, np.nan)), table)
 
     @streaming
     def marginals(self, x: Any) -> Float[Array, "*row label"]:
         """P(label | x), as [rows, labels]."""
-        logs, single = self._log_marginals(x)
-        return _result(numpy_for(logs).exp(logs), single)
+        logs, table = self._log_marginals(x)
+        return as_result(numpy_for(logs).exp(logs), table)
 
     @streaming
     def mode(self, x: Any) -> Any:
         """The most probable label of each row. Under a trace, an id stands for a name."""
-        logs, single = self._log_marginals(x)
-        xp = numpy_for(logs)
-        ids = xp.where(xp.isnan(logs[:, 0]), -1, logs.argmax(axis=1)).astype(np.int32)
-        if self.functions:
-            return self.functions.to_labels(ids)
-        if xp is np and self.label_names:
-            return to_names(ids[0] if single else ids, self.label_names)
-        return _result(ids, single)
+        logs, table = self._log_marginals(x)
+        ids = best_ids(logs)
+        return labels_or_ids(self.label_names, ids[0] if table.single else ids)
+
+    def annotate(self, x: Any) -> "pd.DataFrame":
+        """For each row, on its index: "mode", then the probability of each label."""
+        logs, table = self._log_marginals(x)
+        return annotation(self.label_names, best_ids(logs), numpy_for(logs).exp(logs), table.index)
 
     def entropy(self, x: Any, *, sample_weight: Any = None) -> Array:
         """The conditional entropy H(label | x) in nats, averaged over the rows."""
-        logs = self._log_marginals(x)[0]
-        xp, shares = numpy_for(logs), rows.check_sample_weight(sample_weight, len(logs))
+        logs, table = self._log_marginals(x)
+        xp, shares = numpy_for(logs), table.weighted(sample_weight).shares
         return jax.device_put(-((xp.exp(logs) * logs).sum(axis=1) * (shares / shares.sum())).sum())
 
     def expectations(self, x: Any, labels: Any, *, sample_weight: Any = None) -> "pd.DataFrame":
@@ -183,12 +191,13 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         return self.replace(weights=tables["weights"], offset=tables.get("bias"))
 
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledRows:
-        features = self._features(x)[0]
-        known = self._known(hidden, len(features))
+        table = self._table(x)
+        known = self._known(hidden, table)
         if (known < 0).any():
             raise JpgmError(f"labels: row {known.argmin()} has none, or -1; labels are names, or ids from 0.")
-        weight = rows.check_sample_weight(sample_weight, len(known))
-        return LabelledRows(features, known, weight, self.num_labels)
+        return LabelledRows(
+            table.values, known, np.asarray(table.weighted(sample_weight).shares), self.num_labels
+        )
 
     def gradient_problem(self, x: Any, **options: Any) -> LogLinearProblem:
         """Centring dense features leaves the optimum as it is, and reaches it several times as fast."""
@@ -196,8 +205,8 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         if self.offset is None or options.get("held_out") is not None or is_traced(self):
             return LogLinearProblem(self, x, **options)
         with processes.together():
-            features = self._features(x)[0]
-            weight = rows.check_sample_weight(options.get("sample_weight"), len(features))
+            table = self._table(x).weighted(options.get("sample_weight"))
+            features, weight = table.values, np.asarray(table.shares)
         if processes.greatest(int(isinstance(features, Sparse))):
             return LogLinearProblem(self, x, **options)
         centred = self.with_origin(tuple((near_means(features, weight, _FAR) + (self.origin or 0)).tolist()))
@@ -222,34 +231,23 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
             strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 and not self.functions else ()
         )
 
-    def _features(self, x: Any) -> tuple[Any, bool]:
-        """The checked rows, and whether x was a single one."""
+    def _table(self, x: Any) -> Table:
+        """The checked rows."""
         shape: tuple[int, ...] = (len(self.weights),)
         if self.functions:
-            x, shape = self.functions.of_rows(rows.listed(x)), (self.num_labels, *shape)
-        elif self.vocabulary and rows.are_named(x):
-            x = look_up(rows.named(x), self.vocabulary)
+            table = listed_rows(x)
+            values, shape = self.functions.of_rows(table.values), (self.num_labels, *shape)
         else:
-            x = rows.numeric(x, self.vocabulary)
-        single = getattr(x, "ndim", 2) == 1 and len(x) > 0
-        x = measured_from(self.origin, x[None] if single else x)
-        return check_features("x", x, shape, "row {}".format), single
+            table = self.schema.feature_rows(x)
+            values = measured_from(self.origin, table.values)
+        return dataclasses.replace(table, values=check_features("x", values, shape, "row {}".format))
 
-    def _known(self, hidden: Any, count: int) -> Any:
-        known = rows.as_labels(hidden, truth_as_ids=not self.functions)
-        if known.layout.total != count:
-            raise JpgmError(f"labels: there are {known.layout.total} for {count} rows.")
-        if self.functions:
-            return self.functions.to_ids("labels", np.asarray(known.values))
-        return to_ids("labels", known, self.label_names, self.num_labels)
+    def _known(self, hidden: Any, table: Table) -> Any:
+        return to_ids("labels", table.labels("labels", hidden), self.label_names, self.num_labels)
 
-    def _log_marginals(self, x: Any) -> tuple[Any, bool]:
-        features, single = self._features(x)
-        scores = times(features, self.weights)
+    def _log_marginals(self, x: Any) -> tuple[Any, Table]:
+        table = self._table(x)
+        scores = times(table.values, self.weights)
         xp = numpy_for(scores, self.offset)
         scores = xp.asarray(scores) + (0 if self.offset is None else xp.asarray(self.offset)[None])
-        return log_softmax(scores, xp), single
-
-
-def _result(values: Any, single: bool) -> Array:
-    return jax.device_put(values[0] if single else values)
+        return log_softmax(scores, xp), table

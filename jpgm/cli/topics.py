@@ -12,6 +12,7 @@ import numpy as np
 from jpgm.cli.outputs import print_warning
 from jpgm.core.display import text_table
 from jpgm.core.errors import JpgmError, listing
+from jpgm.data.counts import WordCounts
 from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.io.files import read_text, write_whole
 from jpgm.io.models import load, save
@@ -19,7 +20,6 @@ from jpgm.io.result_writer import write_header, write_rows
 from jpgm.io.source import LINE_BREAK
 from jpgm.io.word_counts import MOST_CORPUS_BYTES, holds_counts, parse_counts
 from jpgm.learning.fit import FitInterrupted
-from jpgm.topics.corpus import WordCounts
 from jpgm.topics.lda import LDA
 
 Corpus = list[str] | WordCounts

@@ -1,8 +1,10 @@
 """Checks on arguments that every model takes."""
 
+import functools
 import math
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -16,6 +18,8 @@ ROW_SUM_TOLERANCE = 1e-5
 _COARSEST_DECIMALS = 2
 _LARGEST_ROUNDING_ERROR = 0.03
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 
 def as_typed_key(key: Any) -> PRNGKeyArray:
     """Accept both `jax.random.key` and `jax.random.PRNGKey`."""
@@ -24,7 +28,19 @@ def as_typed_key(key: Any) -> PRNGKeyArray:
         return key
     if dtype == np.uint32 and np.shape(key)[-1:] == (2,):
         return jax.random.wrap_key_data(key)
-    raise JpgmError(f"key: expected a random key such as jax.random.key(0), got {key!r}.")
+    found = repr(key) if np.isscalar(key) or key is None else f"a {type(key).__name__}"
+    raise JpgmError(f"key: expected a random key such as jax.random.key(0), got {found}.")
+
+
+def key_first(method: Method) -> Method:
+    """Without its key, a call would fail on whichever argument had moved into the wrong place."""
+
+    @functools.wraps(method)
+    def checked(owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        as_typed_key(arguments[0] if arguments else keywords.get("key"))
+        return method(owner, *arguments, **keywords)
+
+    return cast(Method, checked)
 
 
 def check_key(key: Any) -> PRNGKeyArray:
@@ -54,6 +70,9 @@ def check_not_negative(name: str, value: Any) -> None:
 
 
 def as_real_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
+    """What is masked or null becomes NaN."""
+    if hasattr(value, "iloc") and all(dtype.kind in "biuf" for dtype in np.ravel(value.dtypes)):
+        return np.array(value.astype(np.float64))
     try:
         array = np.asarray(value)
     except ValueError:
@@ -61,7 +80,7 @@ def as_real_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
     if array.dtype.kind not in "biuf":
         found = "text" if array.dtype.kind in "US" else array.dtype.name
         raise JpgmError(f"{name}: expected numbers, got {found} values.")
-    return array.astype(np.float64)
+    return value.astype(np.float64).filled(np.nan) if np.ma.is_masked(value) else array.astype(np.float64)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -1,13 +1,17 @@
 """Immutable pytrees: numbers are leaves, structure is static."""
 
 import dataclasses
+import functools
 import hashlib
 import inspect
-from typing import Any, Self, dataclass_transform
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import jax
+import numpy as np
 
 from jpgm.core.display import fields_repr
+from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.mappings import watch_mappings
 
 # Here, as every model imports this module and `import jpgm` must not load JAX.
@@ -22,6 +26,12 @@ def static(**options: Any) -> Any:
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 class Pytree:
     """Subclasses are frozen dataclasses that pass through `jit`, `vmap` and `grad`."""
+
+    # With None, only stored fields can be replaced. Otherwise the constructor's arguments can too,
+    # and these fields are kept unless it sets them.
+    kept_when_rebuilt: ClassVar[tuple[str, ...] | None] = None
+    # What an emission was built from, whose labels the model that takes it must honour. It is no field.
+    pandas_table: ClassVar[Any] = None
 
     def __init_subclass__(cls) -> None:
         # A subclass that adds no field keeps its parent's constructor, and so its checks.
@@ -51,12 +61,53 @@ class Pytree:
         vars(tree).update(fields)
         return tree
 
-    def replace(self, **fields: Any) -> Self:
-        """Copy, with some of the stored fields changed."""
-        return self.from_fields(**(vars(self) | fields))
+    def replace(self, **changes: Any) -> Self:
+        """Copy, with some attributes changed."""
+        stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(cast(Any, self))}
+        if all(name in stored and not _needs_converting(stored[name], new) for name, new in changes.items()):
+            return self.from_fields(**(stored | changes))
+        arguments = {} if self.kept_when_rebuilt is None else self._arguments()
+        if unknown := [name for name in changes if name not in arguments]:
+            name, known = unknown[0], [*arguments] or [*stored]
+            if name in stored:
+                raise JpgmError(f"replace: {name} takes an array of the shape {list(stored[name].shape)}.")
+            raise JpgmError(
+                f"replace: a {type(self).__name__} cannot change {name!r}{suggestion(name, known)} "
+                f"It can change {listing(known)}."
+            )
+        return self._rebuilt(arguments | changes)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> Self:
+        new = type(self)(**arguments)
+        kept = (
+            name for name in self.kept_when_rebuilt or () if name not in arguments and not getattr(new, name)
+        )
+        return new.replace(**{name: getattr(self, name) for name in kept})
 
     def __repr__(self) -> str:
         return fields_repr(self)
+
+
+def parameter(getter: Callable[[Any], Any]) -> Any:
+    """A property whose arrays are worked out anew, and so refuse a write that would otherwise be lost."""
+    return property(functools.wraps(getter)(lambda tree: read_only(getter(tree))))
+
+
+def read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _needs_converting(old: Any, new: Any) -> bool:
+    """Whether a parameter is given as its constructor takes it, and not as it is stored."""
+    if isinstance(new, Pytree):
+        return isinstance(old, Pytree) and new.pandas_table is not None
+    return isinstance(old, jax.Array) and (isinstance(new, list | int | float) or hasattr(new, "iloc"))
 
 
 class Digested:

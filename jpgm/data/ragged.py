@@ -1,70 +1,112 @@
 """A batch of sequences of any lengths."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Int
 
-from jpgm.core.errors import JpgmError
+from jpgm.core.errors import JpgmError, listing
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.alignment import find_columns, index_of, match_rows
+from jpgm.data.arrays import Encoded, as_array, as_measurements, is_categorical, is_frame, is_series
+from jpgm.data.long_tables import Source, split_long_table
 from jpgm.data.sparse import Sparse, as_sparse
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Ragged(Pytree):
-    """Sequences laid end to end in `values`. The lengths are structure, and the values a leaf."""
+    """Sequences laid end to end in `values`. The lengths are structure, and the values a leaf.
+
+    One made of DataFrames keeps their `columns`, and `annotate` answers on their index.
+    """
 
     values: Any
     layout: Layout = static()
+    columns: tuple[Any, ...] | None = static(default=None)
+
+    # No field, or `jit` would compile again for every index.
+    source = Source()
 
     @classmethod
     def from_list(cls, sequences: Iterable[Any]) -> "Ragged":
-        """Join sequences [steps, ...]. An array [sequences, steps, ...] will do too."""
-        if hasattr(sequences, "columns"):
-            raise JpgmError("sequences: a DataFrame is one sequence; pass a list of them, or of its columns.")
-        sequences = list(sequences)
-        if len({tuple(sequence.columns) for sequence in sequences if hasattr(sequence, "columns")}) > 1:
-            raise JpgmError("sequences: DataFrames must have the same columns, in the same order.")
-        arrays = [_as_rows(f"sequence {index}", sequence) for index, sequence in enumerate(sequences)]
-        filled = [array for array in arrays if len(array)] or arrays or [np.zeros(0, np.int32)]
-        if any(isinstance(array, Sparse) for array in filled):
-            return cls(Sparse.join(filled), Layout([len(array) for array in arrays]))
-        if len(shapes := {array.shape[1:] for array in filled}) > 1:
-            raise JpgmError(f"sequences: their steps have different shapes, {sorted(shapes)}.")
-        if len({array.dtype.kind == "U" for array in filled}) > 1:
-            filled = [array.astype(object) for array in filled]
-        values = jnp.concatenate(filled) if has_tracers(filled) else np.concatenate(filled)
-        return cls(values, Layout([len(array) for array in arrays]))
+        """Join sequences [steps, ...]. An array [sequences, steps, ...] or a dict of them will do too."""
+        if is_frame(sequences):
+            raise JpgmError(
+                "sequences: a DataFrame is one sequence; pass a list of them, or of its columns. "
+                "For a long table of several, use jpgm.Ragged.from_frame."
+            )
+        keys: Any = index_of(sequences)
+        if isinstance(sequences, Mapping) or hasattr(sequences, "ngroups"):
+            keyed = dict(sequences.items() if isinstance(sequences, Mapping) else iter(sequences))
+            keys, sequences = list(keyed), keyed.values()
+        listed = _with_same_columns(list(sequences))
+        names = map("sequence {}".format, range(len(listed)))
+        parts = [
+            _one_sequence(name, _of_one_subject(name, own)) for name, own in zip(names, listed, strict=True)
+        ]
+        columns = next((part.columns for part in parts if part.columns), None)
+        values = _join([_numbers_as_array(part.values) for part in parts])
+        layout = Layout([part.layout.total for part in parts])
+        return cls(values, layout, columns).with_source(Source.of_sequences(keys, listed))
 
     @classmethod
     def from_lengths(cls, values: Any, lengths: Iterable[int]) -> "Ragged":
         """Cut steps that are already end to end."""
-        values, counts = _as_rows("values", values), np.asarray(list(lengths))
+        steps, counts = _one_sequence("values", values), np.asarray(list(lengths))
         whole = counts.ndim == 1 and (counts.size == 0 or counts.dtype.kind in "iu")
-        if not whole or (counts < 0).any() or counts.sum() != len(values):
-            raise JpgmError(f"lengths: expected whole numbers, none negative, that add up to {len(values)}.")
-        return cls(values, Layout(counts))
+        if not whole or (counts < 0).any() or counts.sum() != steps.layout.total:
+            raise JpgmError(
+                f"lengths: expected whole numbers, none negative, that add up to {steps.layout.total}."
+            )
+        return steps.replace(values=_numbers_as_array(steps.values), layout=Layout(counts))
+
+    @classmethod
+    def from_frame(cls, frame: "pd.DataFrame", by: Any, order: Any = None, columns: Any = None) -> "Ragged":
+        """One sequence for each value of `by`, with its steps sorted by `order` or else as they stand.
+
+        Each is a column or a level of the index, or a list of them. The steps hold `columns`, by
+        default all the others.
+        """
+        steps, lengths, source = split_long_table(frame, by, order, columns)
+        return _one_sequence("frame", steps).replace(layout=Layout(lengths)).with_source(source)
 
     @property
     def lengths(self) -> Int[np.ndarray, " sequence"]:
         """The number of steps in each sequence."""
         return self.layout.lengths
 
+    @property
+    def index(self) -> "pd.Index":
+        """A label for each sequence: its value of `by`, its key, or else its number."""
+        return self.source.sequence_index(len(self))
+
     def to_list(self) -> list[Any]:
         """One array for each sequence."""
         return list(self)
 
+    def with_source(self, source: Source) -> Self:
+        return self.from_fields(**(vars(self) | {"source": source}))
+
+    def replace(self, **changes: Any) -> Self:
+        return super().replace(**changes).with_source(self.source)
+
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            chosen = np.arange(len(self))[index]
-            return Ragged(self._sliceable()[self.layout.steps_of(chosen)], Layout(self.lengths[chosen]))
-        return self._sliceable()[self.layout.starts[index] : self.layout.ends[index]]
+    def __getitem__(self, index: Any) -> Any:
+        """A number gives one sequence; a slice, numbers or a mask give a batch."""
+        if not isinstance(index, slice) and not np.ndim(index):
+            return self._sliceable()[self.layout.starts[index] : self.layout.ends[index]]
+        chosen = np.arange(len(self))[index]
+        steps = self.layout.steps_of(chosen)
+        batch = Ragged(self._sliceable()[steps], Layout(self.lengths[chosen]), self.columns)
+        return batch.with_source(self.source.keeping(chosen, steps))
 
     def __iter__(self) -> Iterator[Any]:
         spans = map(slice, self.layout.starts.tolist(), self.layout.ends.tolist())
@@ -72,63 +114,116 @@ class Ragged(Pytree):
 
     def _sliceable(self) -> Any:
         """JAX would compile for every length of slice."""
-        return (
-            self.values
-            if isinstance(self.values, Sparse) or has_tracers(self.values)
-            else np.asarray(self.values)
-        )
+        values = getattr(self.values, "iloc", self.values)
+        return np.asarray(values) if isinstance(values, jax.Array) and not has_tracers(values) else values
 
     def __repr__(self) -> str:
         return f"Ragged({len(self):,} sequences, values of shape {np.shape(self.values)})"
 
 
-def as_steps(where: str, sequence: Any) -> Any:
-    """Turn one sequence into an array. Float64 stays float64, and a string is its characters."""
-    if has_tracers(sequence):
-        array: Any = jnp.asarray(sequence)
-    elif np.ma.is_masked(sequence):
-        array = np.where(sequence.mask, None, sequence.data)
-    elif getattr(sequence, "hasnans", False) and not isinstance(sequence.dtype, np.dtype):
-        # NumPy would turn pandas' whole numbers with gaps into floats.
-        array = sequence.astype(object).to_numpy()
-    elif _mixes_numbers_and_truths(sequence):
-        array = sequence.to_numpy(float)
-    elif isinstance(sequence, list | tuple) and sequence and as_sparse(sequence[0]) is not None:
-        raise JpgmError(
-            f"{where}: it is a list of sparse sequences; a batch is a jpgm.Ragged.from_list(...)."
-        )
-    else:
-        try:
-            array = np.asarray(list(sequence) if isinstance(sequence, str) else sequence)
-        except JpgmError:
-            raise
-        except ValueError:
-            raise JpgmError(
-                f"{where}: its parts have different lengths; a batch is a jpgm.Ragged.from_list(...)."
-            ) from None
-        if array.dtype.kind == "U" and isinstance(sequence, list | tuple):
-            # NumPy would turn a NaN or a number among names into text.
-            array = np.array(sequence, object)
-    if array.ndim == 0:
-        raise JpgmError(f"{where}: expected a sequence of steps, got {sequence!r}.")
-    return array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
-
-
-def _mixes_numbers_and_truths(frame: Any) -> bool:
-    """NumPy would make objects of such a DataFrame."""
-    kinds = {dtype.kind for dtype in frame.dtypes} if hasattr(frame, "columns") else set()
-    return len(kinds) > 1 and kinds <= set("biuf")
-
-
-def as_ragged(where: str, x: Any, allow_sparse: bool = False) -> Ragged:
-    if not isinstance(x, Ragged):
-        values = _as_rows(where, x)
-        x = Ragged(values, Layout([len(values)]))
-    if isinstance(x.values, Sparse) and not allow_sparse:
+def as_ragged(where: str, x: Any, allow_sparse: bool = False, columns: Sequence[str] | None = None) -> Ragged:
+    """One sequence or a batch, as a batch whose values are an array. Any `columns` are found by name."""
+    steps = x if isinstance(x, Ragged) else _one_sequence(where, _of_one_subject(where, x))
+    if isinstance(steps.values, Sparse) and not allow_sparse:
         raise JpgmError(f"{where}: expected an array, not sparse features.")
-    return x
+    if steps.columns is None:
+        return steps
+    values, names = steps.values, steps.columns
+    if columns and tuple(map(str, names)) != tuple(columns):
+        hint = "If that is unknown, fill it with NaN."
+        values, names = getattr(values, "iloc", values)[:, find_columns(names, columns, hint)], tuple(columns)
+    if is_frame(values):
+        is_symbols = values.shape[1] == 1 and values.dtypes.iloc[0].kind not in "Mm"
+        values = as_array(where, values) if is_symbols else as_measurements(where, values)
+    return steps.replace(values=values, columns=names)
 
 
-def _as_rows(where: str, sequence: Any) -> Any:
-    sparse = as_sparse(sequence)
-    return as_steps(where, sequence) if sparse is None else sparse
+def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
+    """Something for each step of x, matched by index if both have one. For a batch, a list will do."""
+    is_nested = (isinstance(hidden, list) or is_series(hidden)) and len(hidden) > 0
+    if is_nested and all(hasattr(row, "__len__") and not isinstance(row, str) for row in hidden):
+        known = Ragged.from_list(hidden)
+    else:
+        known = hidden if isinstance(hidden, Ragged) else _one_sequence(where, hidden)
+    known = as_ragged(where, known)
+    if known.layout.total == x.layout.total:
+        if (order := known.source.steps_matching(where, x.source)) is not None:
+            is_reordered = len(known) == 1 or (np.diff(order) != 1).any()
+            known = Ragged(known._sliceable()[order], x.layout if is_reordered else known.layout)
+        if (order := match_rows(where, known.source.given_index(), x.source.given_index())) is not None:
+            known = known[order]
+    if len(known) != len(x):
+        raise JpgmError(f"{where}: it has {len(known)} sequences, and x has {len(x)}.")
+    if known.layout != x.layout:
+        at = int((known.lengths != x.lengths).argmax())
+        raise JpgmError(
+            f"{where}: expected a state for each step; sequence {at} has {x.lengths[at]} steps "
+            f"and {known.lengths[at]} states."
+        )
+    return known
+
+
+def _one_sequence(where: str, x: Any) -> Ragged:
+    """A DataFrame stays one only if an array would lose what its columns hold."""
+    values = x if isinstance(x, Encoded) else as_sparse(x)
+    if values is None:
+        kinds = {dtype.kind for dtype in x.dtypes} if is_frame(x) else set()
+        is_mixed = len(kinds) > 1 or not kinds <= set("biuf") or (kinds - {"f"} and x.isna().any(axis=None))
+        values = x if is_mixed else as_array(where, x)
+    steps = Ragged(values, Layout([len(values)]), tuple(x.columns) if is_frame(x) else None)
+    return steps if index_of(x) is None else steps.with_source(Source(rows=x.index))
+
+
+def _of_one_subject(where: str, x: Any) -> Any:
+    index = index_of(x)
+    if (
+        index is None
+        or index.nlevels == 1
+        or sum(index.unique(at).size > 1 for at in range(index.nlevels)) < 2
+    ):
+        return x
+    levels = [level if name is None else name for level, name in enumerate(index.names)]
+    raise JpgmError(
+        f"{where}: it is indexed by {listing(levels)}, so it could be one sequence or several. For several, "
+        f"pass jpgm.Ragged.from_frame({where}, by={levels[0]!r}, order={levels[-1]!r}); for one, "
+        f"{where}.droplevel(0)."
+    )
+
+
+def _numbers_as_array(values: Any) -> Any:
+    """So that they can pass through `jit`."""
+    is_numbers = is_frame(values) and all(dtype.kind in "biuf" for dtype in values.dtypes)
+    return as_array("sequences", values) if is_numbers else values
+
+
+def _with_same_columns(sequences: list[Any]) -> list[Any]:
+    frames = list(filter(is_frame, sequences))
+    if not frames or all(frame.columns.equals(frames[0].columns) for frame in frames):
+        return sequences
+    names = frames[0].columns
+    for frame in frames:
+        if odd := names.symmetric_difference(frame.columns, sort=False).tolist():
+            raise JpgmError(f"sequences: DataFrames must have the same columns; only some have {odd[0]!r}.")
+    return [sequence[names] if is_frame(sequence) else sequence for sequence in sequences]
+
+
+def _join(parts: list[Any]) -> Any:
+    parts = [part for part in parts if len(part)] or parts or [np.zeros(0, np.int32)]
+    if any(isinstance(part, Sparse) for part in parts):
+        return Sparse.join(parts)
+    if any(isinstance(part, Encoded) for part in parts):
+        if not all(isinstance(part, Encoded) for part in parts):
+            raise JpgmError("sequences: some are encoded and some are not.")
+        return jax.tree.map(lambda *leaves: numpy_for(leaves).concatenate(leaves), *parts)
+    if len(shapes := {part.shape[1:] for part in parts}) > 1:
+        raise JpgmError(f"sequences: their steps have different shapes, {sorted(shapes)}.")
+    if all(map(is_categorical, parts)) or all(map(is_frame, parts)):
+        import pandas as pd
+
+        if is_frame(parts[0]):
+            return pd.concat(parts)
+        return pd.api.types.union_categoricals(parts, ignore_order=True)
+    parts = [np.asarray(part, object) if hasattr(part, "isna") else part for part in parts]
+    if len({part.dtype.kind == "U" for part in parts}) > 1:
+        parts = [part.astype(object) for part in parts]
+    return numpy_for(parts).concatenate(parts)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jax import Array
@@ -11,8 +11,9 @@ from jaxtyping import Bool, Float, Int
 from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import has_tracers, reshaped
+from jpgm.core.tracing import AnyArray, has_tracers, numpy_for, reshaped
 from jpgm.data.variables import Variables
+from jpgm.data.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,20 +21,46 @@ if TYPE_CHECKING:
 _VARIABLES_SHOWN = 40
 
 
+class RowLabels:
+    """A pandas index as a static field, which `jit` compares by its labels."""
+
+    def __init__(self, index: "pd.Index") -> None:
+        self.index = index
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RowLabels) and self.index.identical(other.index)
+
+    def __hash__(self) -> int:
+        return len(self.index)
+
+
 class PerState(Pytree, Tabulated, Mapping[str, Array]):
-    """A number for each state of some variables: `result[name]` has the shape [states] or [rows, states]."""
+    """A number for each state of some variables: `result[name]` has the shape [states] or [rows, states].
+
+    `result[name, state]` is that one state's.
+    """
 
     array: Float[Array, "*row state"]
     variables: Variables = static()
+    row_labels: RowLabels | None = static(default=None, kw_only=True)
 
-    def __getitem__(self, name: str) -> Float[Array, "*row state"]:
-        return reshaped(self.array, (..., self.variables.span(self.variables.position(name, "result"))))
+    def __getitem__(self, name: str | tuple[str, Any]) -> Float[Array, "*row state"]:
+        name, *state = name if isinstance(name, tuple) and len(name) == 2 else (name,)
+        span = self.variables.span(self.variables.position(name, "result"))
+        at = span.start + self.variables.state_position(name, state[0], "result") if state else span
+        return reshaped(self.array, (..., at))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.variables.names)
 
     def __len__(self) -> int:
         return len(self.variables.sizes)
+
+    def on_index(self, index: "pd.Index | None") -> Self:
+        if index is None:
+            return self
+        inner = {name: own.on_index(index) for name, own in vars(self).items() if isinstance(own, PerState)}
+        return self.replace(row_labels=RowLabels(index), **inner)
 
     def to_array(self) -> Float[Array, "*row_and_variable state"]:
         """[variables, states], or for a grid [height, width, states]. A batch puts its rows first."""
@@ -43,11 +70,12 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
         return reshaped(self.array, ..., shape)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One case gives a row for each (variable, state). A batch gives a row for each case."""
+        """One case gives a row for each (variable, state). A batch gives one for each case, on its index."""
         import pandas as pd
 
-        pairs = [(name, state) for name, states in self.variables.states.items() for state in states]
-        labels = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
+        pairs = [(name, state) for name, states in self.variables.labels.items() for state in states]
+        levels = [pd.Index(level, dtype=object).infer_objects() for level in zip(*pairs, strict=True)]
+        labels = pd.MultiIndex.from_arrays(levels, names=["variable", "state"])
         if self.array.ndim == 1:
             return pd.DataFrame(
                 {name: np.array(values) for name, values in self._columns().items()}, index=labels
@@ -56,7 +84,7 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
             raise JpgmError(
                 f"to_frame: expected at most one batch axis, got the shape {self.array.shape[:-1]}."
             )
-        return pd.DataFrame(np.array(self.array), columns=labels)
+        return pd.DataFrame(np.array(self.array), self.row_labels.index if self.row_labels else None, labels)
 
     def _columns(self) -> dict[str, Array]:
         return {"value": self.array}
@@ -128,3 +156,31 @@ class SampledMarginals(Marginals):
         largest = np.fmax.reduce(np.asarray(self.stderr.array), axis=None, initial=0)
         kept, drawn = np.sum(self.num_kept), np.sum(self.num_samples)
         return f"{verdict}: kept {kept:,} of {drawn:,} draws; largest stderr {largest:.2g}"
+
+
+def best_ids(merits: Float[AnyArray, "row state"]) -> Int[AnyArray, " row"]:
+    """-1 for a row of NaN."""
+    xp = numpy_for(merits)
+    return xp.where(xp.isnan(merits[:, 0]), -1, merits.argmax(axis=1)).astype(np.int32)
+
+
+def annotation(
+    vocabulary: Vocabulary | None,
+    mode: Int[AnyArray, " row"],
+    probabilities: Float[AnyArray, "row state"] | None,
+    index: "pd.Index | None" = None,
+) -> "pd.DataFrame":
+    """What `annotate` returns: "mode", then a probability for each state."""
+    import pandas as pd
+
+    if has_tracers(mode, probabilities):
+        raise JpgmError("annotate: it makes a DataFrame, so it cannot run under jit, vmap or grad.")
+    if vocabulary and "mode" in vocabulary.ids:
+        raise JpgmError(
+            "annotate: a state is named 'mode', like its first column; use `mode` and `marginals`."
+        )
+    shares = np.zeros((len(mode), 0)) if probabilities is None else np.array(probabilities)
+    names = vocabulary.names if vocabulary else range(shares.shape[1])
+    frame = pd.DataFrame(shares, index, pd.Index(names, dtype=object))
+    frame.insert(0, "mode", vocabulary.decode(mode) if vocabulary else np.array(mode))
+    return frame

@@ -1,4 +1,4 @@
-"""How a model finds its columns or words in what the user gives."""
+"""The one way in for data: what a model knows of its columns or words, and how it finds them again."""
 
 import re
 from collections.abc import Mapping
@@ -9,57 +9,192 @@ import numpy as np
 from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
-from jpgm.data.ragged import Ragged, as_steps
-from jpgm.data.sparse import as_csr
-from jpgm.data.variables import as_names
-from jpgm.data.vocabulary import Vocabulary, fill_gaps, holds_names
-from jpgm.features import rows
-from jpgm.data.text.attributes import learn_attributes, look_up
+from jpgm.data.alignment import column_names, counts_from_zero, find_columns, index_of
+from jpgm.data.arrays import (
+    Encoded,
+    as_array,
+    as_measurements,
+    holds_names,
+    is_categorical,
+    is_frame,
+    is_series,
+)
+from jpgm.data.missing import fill_blanks
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.sparse import Sparse, as_csr, as_sparse
+from jpgm.data.table import Table
+from jpgm.data.text.attributes import are_named, learn_attributes, look_up, read_rows
 from jpgm.data.text.tokeniser import Tokeniser, is_text, tokenised
-from jpgm.data.table import Encoded, Table
-from jpgm.runtime import processes
+from jpgm.data.vocabulary import Vocabulary, as_names
 
 
 class Schema(Pytree):
-    """`names` are those of the columns; with `bags`, of the words that a row lists."""
+    """`names` are those of the columns; with `bags`, of the words that a row lists.
+
+    Labelled data is matched to them by name. An array, or any data without `names`, goes by position.
+    """
 
     names: Vocabulary | None = static(default=None)
     bags: bool = static(default=False)
-    tokeniser: Tokeniser | None = None
+    tokeniser: Any = None
 
-    def read(
+    @classmethod
+    def learn(
+        cls, x: Any, tokeniser: Any = None, of_words: bool | None = False, merge: bool = True
+    ) -> tuple["Schema", Table]:
+        """`of_words` says whether strings are words to be counted. With None, only plain text is."""
+        check_learnable(x)
+        if not isinstance(tokeniser, Tokeniser | None):
+            raise JpgmError(
+                "tokeniser: expected a jpgm.Tokeniser; with your own, pass a list of words for each row."
+            )
+        schema, index = cls(), index_of(x)
+        are_texts = of_words is not False and is_text(x) and (of_words or not is_categorical(x))
+        if tokeniser and not are_texts:
+            raise JpgmError(
+                "tokeniser: it needs a list of texts in x, and a Multinomial or Bernoulli emission."
+            )
+        if are_texts or (of_words and are_named(x)):
+            schema, x = cls.learn_words(x, (tokeniser or Tokeniser()) if are_texts else None)
+            if not schema.features:
+                raise JpgmError("x: it holds no words.")
+        elif of_words is None and not is_categorical(x) and are_named(x) and len(x) and not _are_records(x):
+            raise JpgmError(
+                "emission: for lists of words name jpgm.Multinomial, "
+                "and for columns of names jpgm.Categorical."
+            )
+        if (matrix := as_csr(x, None, merge)) is not None:
+            return schema, Table(matrix, range(matrix.shape[0]), index=index)
+        x = _as_frame(x)
+        schema, index = cls(column_names(x)), index_of(x)
+        # An array would not say that its numbers are categories or booleans.
+        x = x.to_frame() if is_series(x) and (is_categorical(x) or x.dtype.kind == "b") else x
+        values = x if is_frame(x) else _as_array(x)
+        if values.ndim > 2 or values.shape[1:] == (0,):
+            raise JpgmError(f"x: expected the shape [rows] or [rows, columns], got {list(values.shape)}.")
+        return schema, Table(values, range(len(values)), index=index)
+
+    @classmethod
+    def learn_features(cls, x: Any) -> tuple["Schema", Table]:
+        """From rows of numbers, or of named features."""
+        check_learnable(x)
+        if are_named(x):
+            schema, counts = cls.learn_words(x)
+            return schema, Table(counts, range(len(counts)), index=index_of(x))
+        schema = cls(column_names(x := _as_frame(x)))
+        table = schema.feature_rows(x)
+        if table.single:
+            raise JpgmError(f"x: expected features of the shape [rows, features], got {list(np.shape(x))}.")
+        return schema, table
+
+    @classmethod
+    def learn_words(cls, x: Any, tokeniser: Any = None) -> tuple["Schema", Sparse]:
+        """From texts, or for each row a list or dict of words."""
+        words, counts = learn_attributes(
+            read_rows(tokenised(x, tokeniser)), getattr(tokeniser, "min_count", 1)
+        )
+        return cls(words, True, tokeniser), counts
+
+    @classmethod
+    def of_table(cls, table: Any, axis: int = 1) -> "Schema":
+        """For a model built from a pandas table of parameters, which names the columns along this axis."""
+        if index_of(table) is None or axis >= table.ndim or counts_from_zero(table.axes[axis]):
+            return cls()
+        return cls(Vocabulary(as_names("its columns", map(str, table.axes[axis]))))
+
+    @property
+    def features(self) -> tuple[str, ...] | None:
+        return self.names.names if self.names else None
+
+    def __bool__(self) -> bool:
+        return self.names is not None
+
+    def words(self, x: Any) -> Sparse | None:
+        """The known words of each row, or None if the rows do not list words."""
+        if not (self.bags and self.names and (are_named(x) or is_text(x))):
+            return None
+        return look_up(read_rows(tokenised(x, self.tokeniser)), self.names)
+
+    def steps(self, x: Any, allow_sparse: bool = False) -> Ragged:
+        """One sequence or a batch of them, as a batch."""
+        return as_ragged("x", x, allow_sparse, self.features)
+
+    def step(self, observation: Any) -> Ragged:
+        """A sequence of this one step."""
+        if isinstance(observation, Encoded):
+            return self.steps(observation[None])
+        if self.names and (
+            isinstance(observation, Mapping) or self._is_labelled_row(observation, len(self.names.ids))
+        ):
+            return self.steps(_as_frame([dict(observation)]))
+        is_masked = observation is np.ma.masked
+        return as_ragged("observation", [None if is_masked else observation])
+
+    def rows(
         self, x: Any, width: int | None, frames: bool = False, sparse: bool = False, merge: bool = True
     ) -> Table:
         """Rows of `width` columns. Without `merge`, a sparse row may list a word twice."""
         if isinstance(x, Encoded):
-            return Table(x, range(x.count))
+            return Table(x, range(len(x)))
         single = isinstance(x, str) or (isinstance(x, Mapping) and not any(map(np.ndim, x.values())))
         x = [x] if single else x
-        if self.bags and self.names and (rows.are_named(x) or is_text(x)):
-            x = look_up(rows.named(tokenised(x, self.tokeniser)), self.names)
-        if (matrix := as_csr(x, width, merge)) is not None:
+        words = self.words(x)
+        if (matrix := as_csr(x if words is None else words, width, merge)) is not None:
             if not sparse:
                 raise JpgmError(
                     "x: only Multinomial and Bernoulli emissions take sparse rows; pass x.toarray()."
                 )
-            return Table(matrix, range(matrix.shape[0]), single)
+            return Table(matrix, range(matrix.shape[0]), single, index=index_of(x))
         if self._is_labelled_row(x, width):
             x, single = x.to_frame().T, True
         x = self._in_order(x, width)
-        if frames and getattr(x, "ndim", 0) == 2 and (hasattr(x, "columns") or x.dtype.kind == "O"):
-            return Table(x, range(len(x)), single)
+        index = index_of(x)
+        if (
+            frames
+            and getattr(x, "ndim", 0) == 2
+            and (is_frame(x) or (x.dtype.kind == "O" and not np.ma.is_masked(x)))
+        ):
+            return Table(x, range(len(x)), single, index=index)
+        if is_frame(x) and x.shape[1] == 1 and not width:
+            x = x.iloc[:, 0]
         is_scalar = not isinstance(x, list | tuple) and np.ndim(x) == 0
         values = _as_array([x] if is_scalar else x)
         if values.ndim == 1 and width:
             is_row = len(values) > 0 and (width > 1 or len(values) == 1)
+            if is_row and width > 1:
+                index = None
+            values = np.asarray(values, object) if is_categorical(values) else values
             values, single = values.reshape(-1, len(values) if is_row else width), is_row
         elif values.shape[1:] == (1,) and not width:
             values = values[:, 0]
-        return Table(values, range(len(values)), single or is_scalar)
+        return Table(values, range(len(values)), single or is_scalar, index=index)
+
+    def feature_rows(self, x: Any) -> Table:
+        """Rows of numbers, dense or `Sparse`. None may be missing, so a dict must have every column."""
+        if isinstance(x, Table):
+            return x
+        width = len(self.features or ())
+        single = isinstance(x, Mapping) and (self.bags or not any(map(np.ndim, x.values())))
+        if single or (not are_named(x) and self._is_labelled_row(x, width)):
+            x, single = [dict(x)], True
+        values: Any = self.words(x)
+        if values is None:
+            for keys in dict.fromkeys(map(tuple, x)) if _are_records(x) else ():
+                if not self.features:
+                    raise JpgmError("x: the model's features have no names, so it takes an array, not dicts.")
+                find_columns(keys, self.features)
+            if is_frame(x := _as_frame(x)) and self.features:
+                hint = 'Or pass rows as dicts, from .to_dict("records").' * self.bags
+                x = x.iloc[:, find_columns(x.columns, self.features, hint)]
+            values = _as_array(x) if (sparse := as_sparse(x)) is None else sparse
+        if getattr(values, "ndim", 2) == 1 and len(values):
+            single = width != 1 or len(values) == 1
+            values = values[None] if single else values[:, None]
+        return Table(values, range(len(values)), single, index=None if single else index_of(x))
 
     def positions(self, columns: Any, width: int, where: str) -> list[int]:
         """Columns go by label or by position."""
-        names = self.names.names if self.names else ()
+        names = self.features or ()
         known: dict[Any, int] = dict(self.names.ids) if self.names else {}
         # A number that labels any column is never a position.
         numbered = {int(name): at for name, at in known.items() if re.fullmatch(r"-?\d{1,18}", name)}
@@ -80,10 +215,11 @@ class Schema(Pytree):
         return self.replace(names=self.names and Vocabulary(self.names.names[at] for at in positions))
 
     def _is_labelled_row(self, x: Any, width: int | None) -> bool:
-        if not (hasattr(x, "to_frame") and hasattr(x, "index") and width and self.names):
+        if not (is_series(x) and self.names):
             return False
-        is_plain = list(x.index[:width]) == list(range(min(len(x), width)))
-        return (width > 1 and not is_plain) or (len(x) == 1 and x.index[0] == self.names.names[0])
+        if (width or 1) > 1:
+            return not counts_from_zero(x.index)
+        return len(x) == 1 and x.index[0] == self.names.names[0]
 
     def _in_order(self, x: Any, width: int | None) -> Any:
         if _are_records(x):
@@ -92,88 +228,35 @@ class Schema(Pytree):
                 row[self.positions(record, len(row), "x")] = list(record.values())
             return cells
         x = _as_frame(x)
-        if not (self.names and hasattr(x, "columns")):
+        if not (self.features and is_frame(x)):
             return x
-        if self.bags and self.names.names[0] not in x.columns:
+        if self.bags and self.features[0] not in x.columns:
             raise JpgmError("x: the model counts words, so pass the column of texts, not a DataFrame.")
-        x = x.set_axis(list(map(str, x.columns)), axis=1)
-        if absent := [name for name in self.names.names if name not in x.columns]:
-            raise JpgmError(
-                f"x: it has no column {listing(map(repr, absent))}; if that is unknown, fill it with NaN."
-            )
-        return x[list(self.names.names)]
+        return x.iloc[:, find_columns(x.columns, self.features, "If that is unknown, fill it with NaN.")]
 
 
-def learn_schema(x: Any, tokeniser: Any, of_words: bool | None, merge: bool = True) -> tuple[Schema, Table]:
-    """`of_words` says whether strings are words to be counted. With None, only plain text is."""
-    processes.check_alone()
+def check_learnable(x: Any) -> None:
     if isinstance(x, Chunks):
         raise x.refusal()
-    if not isinstance(tokeniser, Tokeniser | None):
-        raise JpgmError(
-            "tokeniser: expected a jpgm.Tokeniser; with one of your own, pass a list of words for each row."
-        )
     if isinstance(x, str | Encoded) or not hasattr(x, "__len__"):
         raise JpgmError(f"x: expected rows to learn from, got a {type(x).__name__}.")
-    are_texts = of_words is not False and is_text(x) and (of_words or not hasattr(x, "cat"))
-    if tokeniser and not are_texts:
-        raise JpgmError("tokeniser: it needs a list of texts in x, and a Multinomial or Bernoulli emission.")
-    schema = Schema()
-    if are_texts or (of_words and rows.are_named(x)):
-        tokeniser = (tokeniser or Tokeniser()) if are_texts else None
-        words, x = learn_attributes(
-            rows.named(tokenised(x, tokeniser)), tokeniser.min_count if tokeniser else 1
-        )
-        if not words.names:
-            raise JpgmError("x: it holds no words.")
-        schema = Schema(words, True, tokeniser)
-    elif of_words is None and not hasattr(x, "cat") and rows.are_named(x) and len(x) and not _are_records(x):
-        raise JpgmError(
-            "emission: for lists of words name jpgm.Multinomial, and for columns of names jpgm.Categorical."
-        )
-    if (matrix := as_csr(x, None, merge)) is not None:
-        return schema, Table(matrix, range(matrix.shape[0]))
-    x = _as_frame(x)
-    names = column_names(x)
-    # An array would not say that its numbers are categories or booleans.
-    x = x.to_frame() if hasattr(x, "to_frame") and (hasattr(x, "cat") or x.dtype.kind == "b") else x
-    values = x if hasattr(x, "columns") else _as_array(x)
-    if values.ndim > 2 or values.shape[1:] == (0,):
-        raise JpgmError(f"x: expected the shape [rows] or [rows, columns], got {list(values.shape)}.")
-    return Schema(names), Table(values, range(len(values)))
-
-
-def column_names(x: Any) -> Vocabulary | None:
-    return (
-        Vocabulary(as_names("x: its columns", map(str, x.columns)))
-        if len(getattr(x, "columns", ()))
-        else None
-    )
-
-
-def without_frame(values: Any) -> Any:
-    if not hasattr(values, "columns"):
-        return values
-    array = _as_array(values)
-    for name, column in values.items() if array.dtype.kind not in "biuf" else ():
-        if _as_array(column.to_frame()).dtype.kind not in "biuf" and column.notna().any():
-            raise JpgmError(f"x: column {name!r} holds {column.dtype} values, and here all must be numbers.")
-    return array
 
 
 def _as_array(x: Any) -> Any:
     if isinstance(x, Ragged):
         raise JpgmError("x: expected rows, not a Ragged batch of sequences; its rows are `x.values`.")
-    values = as_steps("x", x)
+    if is_frame(x):
+        return as_measurements("x", x)
+    values = as_array("x", x)
     is_numbers = values.dtype.kind == "O" and values.ndim == 2 and not holds_names(values)
-    return fill_gaps(values, np.nan) if is_numbers else values
+    return fill_blanks(values, np.nan) if is_numbers else values
 
 
 def _as_frame(x: Any) -> Any:
-    import pandas as pd
-
     if not (isinstance(x, Mapping) or _are_records(x)):
         return x
+    import pandas as pd
+
     try:
         return pd.DataFrame(x)
     except ValueError as error:

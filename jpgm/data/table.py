@@ -2,25 +2,25 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import RowLayout
-from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, is_traced
+from jpgm.data.alignment import in_row_order
+from jpgm.data.arrays import Encoded, as_array, as_measurements, is_frame
 from jpgm.data.ragged import Ragged
-from jpgm.features.rows import check_sample_weight
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-class Encoded(Pytree):
-    """Rows as a model's emission takes them, which can pass through `jit`."""
-
-    values: Any
-    count: int = static()
+_WEIGHT_RANGE = 1e30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Table:
     """`values` is an array, SciPy's compressed rows, a DataFrame or `Encoded`. `known` is -1 if unlabelled.
 
     `numbers` are the rows' places in what the user gave, and `single` says that this was one bare row.
+    `index` is their pandas index, by which labels and weights are matched.
     """
 
     values: Any
@@ -35,6 +36,7 @@ class Table:
     single: bool = False
     weights: Float[AnyArray, " row"] | None = None
     known: Int[AnyArray, " row"] | None = None
+    index: "pd.Index | None" = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -75,13 +77,30 @@ class Table:
     def encoded(self, encode: Any) -> Any:
         return self.values.values if isinstance(self.values, Encoded) else encode(self.ragged)
 
+    def without_frame(self) -> "Table":
+        """For an emission whose columns are all numbers."""
+        return (
+            dataclasses.replace(self, values=as_measurements("x", self.values))
+            if is_frame(self.values)
+            else self
+        )
+
+    def labels(self, where: str, labels: Any) -> Ragged:
+        """One for each row, in the rows' order."""
+        is_bare = self.single and (isinstance(labels, str) or not np.ndim(labels))
+        return for_each_row(
+            where, [labels] if is_bare else in_row_order(where, labels, self.index), len(self)
+        )
+
     def weighted(self, sample_weight: Any) -> "Table":
         if not len(self):
             raise NoDataError("x: it has no rows.")
         if sample_weight is None:
             return self
         if not has_tracers(sample_weight):
-            sample_weight = check_sample_weight(sample_weight, len(self))
+            sample_weight = check_sample_weight(
+                in_row_order("sample_weight", sample_weight, self.index), len(self)
+            )
         elif np.shape(sample_weight) != (len(self),):
             raise JpgmError(
                 f"sample_weight: expected {len(self)} numbers, got the shape {np.shape(sample_weight)}."
@@ -106,6 +125,26 @@ class Table:
         if not (self.may_have_gaps and _holds_floats(self.values) and self.values.ndim == 2):
             return None
         return np.argsort(np.isnan(self.values.min(axis=1)), kind="stable")
+
+
+def for_each_row(where: str, labels: Any, count: int) -> Ragged:
+    values = as_array(where, labels)
+    if values.shape not in ((count,), (count, 1)):
+        raise JpgmError(
+            f"{where}: expected one for each of {count:,} rows, got the shape {list(values.shape)}."
+        )
+    return Ragged(values, RowLayout(range(count)))
+
+
+def check_sample_weight(sample_weight: Any, count: int) -> Float[np.ndarray, " row"]:
+    shares = as_real_array("sample_weight", sample_weight)
+    if shares.shape != (count,) or not (np.isfinite(shares) & (shares >= 0)).all():
+        raise JpgmError(f"sample_weight: expected {count} finite numbers, none of them negative.")
+    if not shares.any():
+        raise NoDataError("x: there is no row, or none with any weight.")
+    if not 1 / _WEIGHT_RANGE <= shares.max() <= _WEIGHT_RANGE:
+        raise JpgmError(f"sample_weight: the largest is {shares.max():g}; scale them nearer to 1.")
+    return shares.astype(float_dtype())
 
 
 def as_result(values: Any, table: Table) -> jax.Array:

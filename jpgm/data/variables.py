@@ -1,36 +1,47 @@
-"""Named discrete variables and their named states."""
+"""A network's schema: named discrete variables, and the labels of their states."""
 
-import collections
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from jpgm.core.errors import JpgmError, UnknownNameError, listing, suggestion
+from jpgm.core.errors import UnknownNameError, listing, suggestion
 from jpgm.core.pytree import Digested
+from jpgm.data.arrays import is_number
+from jpgm.data.vocabulary import Label, Vocabulary, as_label, as_labels, as_names, as_text
 
 
 class Variables(Digested):
     """Turns names into positions. Each `where` argument starts the message of the error, if any."""
 
-    def __init__(self, states: Mapping[str, Iterable[str]]) -> None:
-        self._states = {
-            name: as_names(f"states of {name}", states[name]) for name in as_names("states", states)
+    def __init__(self, states: Mapping[str, Iterable[Label]]) -> None:
+        self._labels = {
+            name: as_labels(f"states of {name}", states[name]) for name in as_names("states", states)
         }
-        super().__init__(self._states)
-        self.sizes = tuple(map(len, self._states.values()))
+        super().__init__(self._labels)
+        self.sizes = tuple(map(len, self._labels.values()))
         # That of one case of state ids.
         self.shape: tuple[int, ...] = (len(self.sizes),)
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(self._states)
+        return tuple(self._labels)
+
+    @property
+    def labels(self) -> Mapping[str, tuple[Label, ...]]:
+        """The states as the user gave them."""
+        return MappingProxyType(self._labels)
 
     @property
     def states(self) -> Mapping[str, tuple[str, ...]]:
-        return MappingProxyType(self._states)
+        """The states as text, for files and pictures."""
+        return MappingProxyType(self._texts)
+
+    def vocabulary(self, name: str) -> Vocabulary:
+        return _vocabulary_of(self._labels[name], type(self._labels[name][0]).__name__)
 
     def position(self, name: Any, where: str) -> int:
         if not isinstance(name, str) or name not in self._positions:
@@ -43,16 +54,29 @@ class Variables(Digested):
             for name in as_names(where, [names] if isinstance(names, str) else names)
         )
 
+    def find_state(self, name: str, state: Any) -> int | None:
+        vocabulary, state = self.vocabulary(name), as_label(state)
+        if is_number(state) and (numbered := _as_numbers(vocabulary)):
+            return (
+                numbered.find(state)
+                if isinstance(state, bool) == isinstance(numbered.names[0], bool)
+                else None
+            )
+        return vocabulary.find(state)
+
     def state_position(self, name: str, state: Any, where: str) -> int:
-        states = self._states[name]
-        if not isinstance(state, str):
-            problem = f"name the state of {name} with a string, not the {type(state).__name__} {state}."
-        elif state not in states:
+        if (found := self.find_state(name, state)) is not None:
+            return found
+        states, state, advice = self.states[name], as_label(state), ""
+        if isinstance(state, str):
             signed = [other for other in states if other == f"+{state}"]
-            problem = f"{name} has no state {str(state)!r}{suggestion(state, signed or states)}"
+            problem = f"{name} has no state {state!r}{suggestion(state, signed or states)}"
+        elif isinstance(self._labels[name][0], str) and not _as_numbers(self.vocabulary(name)):
+            problem = f"name the state of {name} with a string, not the {type(state).__name__} {state}."
+            advice = " To read states as text, use pandas.read_csv(path, dtype=str, keep_default_na=False)."
         else:
-            return states.index(state)
-        raise JpgmError(f"{where}: {problem} Its states are {listing(states)}.")
+            problem = f"{state} is not a state of {name}."
+        raise UnknownNameError(f"{where}: {problem} Its states are {listing(states)}.{advice}")
 
     def span(self, position: int) -> slice:
         """Where a variable's states lie when those of all variables are laid side by side."""
@@ -61,7 +85,19 @@ class Variables(Digested):
     def subset(self, positions: Sequence[int]) -> "Variables":
         if tuple(positions) == tuple(range(len(self.sizes))):
             return self
-        return Variables({name: self._states[name] for name in map(self.names.__getitem__, positions)})
+        return Variables({name: self._labels[name] for name in map(self.names.__getitem__, positions)})
+
+    @property
+    def are_spins(self) -> bool:
+        """Whether -1 and 1 are states of every variable."""
+        return all(
+            self.find_state(name, -1) is not None and self.find_state(name, 1) is not None
+            for name in self.names
+        )
+
+    @functools.cached_property
+    def _texts(self) -> dict[str, tuple[str, ...]]:
+        return {name: tuple(map(as_text, labels)) for name, labels in self._labels.items()}
 
     @functools.cached_property
     def _starts(self) -> tuple[int, ...]:
@@ -75,27 +111,35 @@ class Variables(Digested):
 class Numbered(Variables):
     """An array of variables with the same states, named "7" or "3_4" only once a name is needed."""
 
-    def __init__(self, shape: Sequence[int], states: Sequence[str]) -> None:
+    def __init__(self, shape: Sequence[int], states: Sequence[Label]) -> None:
         self.shape, self.common_states = tuple(shape), tuple(states)
         Digested.__init__(self, self.shape, self.common_states)
         self.sizes = (len(states),) * math.prod(shape)
 
+    @property
+    def are_spins(self) -> bool:
+        return Variables({"any": self.common_states}).are_spins
+
     @functools.cached_property
-    def _states(self) -> dict[str, tuple[str, ...]]:  # type: ignore[override]
+    def _labels(self) -> dict[str, tuple[Label, ...]]:  # type: ignore[override]
         indices = itertools.product(*(map(str, range(length)) for length in self.shape))
         return dict.fromkeys(map("_".join, indices), self.common_states)
 
 
-def as_names(where: str, names: Any, allow_none: bool = False) -> tuple[str, ...]:
-    """Check that `names` is an ordered collection of different, non-empty strings."""
-    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
-        raise JpgmError(f"{where}: expected a list of names, got {names!r}.")
-    names = tuple(names)
-    if not names and not allow_none:
-        raise JpgmError(f"{where}: expected at least one name.")
-    for name in names:
-        if not isinstance(name, str) or not name:
-            raise JpgmError(f"{where}: names must be non-empty strings, got {name!r}.")
-    if len(set(names)) < len(names):
-        raise JpgmError(f"{where}: {collections.Counter(names).most_common(1)[0][0]!r} is listed twice.")
-    return tuple(map(str, names))
+@functools.lru_cache(maxsize=4096)
+def _vocabulary_of(labels: tuple[Label, ...], kind: str) -> Vocabulary:
+    """`kind` is there for the cache, to which 1, 1.0 and True are equal."""
+    return Vocabulary(labels)
+
+
+def _as_numbers(states: Vocabulary) -> Vocabulary | None:
+    """Text states as the booleans or rising whole numbers that they spell.
+
+    Where those count from 0, a state's name and its position are then the same.
+    """
+    if states.names == ("False", "True"):
+        return Vocabulary((False, True))
+    if not all(isinstance(s, str) and re.fullmatch(r"[+-]?(0|[1-9]\d{0,18})", s) for s in states.names):
+        return None
+    wholes = list(map(int, states.names))
+    return Vocabulary(wholes) if wholes == sorted(set(wholes)) else None

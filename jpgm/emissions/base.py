@@ -1,6 +1,7 @@
 """What a family of observations provides."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -10,17 +11,23 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, PRNGKeyArray
 
-from jpgm.core.errors import JpgmError, listing
+from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.layout import RowLayout
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.data.alignment import axis_labels
+from jpgm.data.arrays import Encoded
+from jpgm.data.missing import fill_blanks
 from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import fill_gaps
+from jpgm.data.schema import Schema
+from jpgm.data.vocabulary import Vocabulary
 
 # An array with steps first, or a pytree of them.
 Observations = Any
 Weights = Float[Array, "step state"]
+
+MOST_PROBABILITIES = 2**28
 
 
 class Emission(Pytree):
@@ -38,6 +45,8 @@ class Emission(Pytree):
     takes_frames: ClassVar[bool] = False
     # Whether observations are whole numbers.
     is_discrete: ClassVar[bool] = False
+
+    kept_when_rebuilt: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         # A list would be a pytree of single numbers.
@@ -126,6 +135,14 @@ class Emission(Pytree):
         """Turn what `sample` gives into values that `encode` takes."""
         return x
 
+    def portable(self, x: Any) -> Any:
+        """Encoded values in a form that `encode` takes again, also after they have passed through `jit`."""
+        return self.decode(x)
+
+    def strict(self) -> Self:
+        """The emission that passes over nothing unseen, and so is a distribution."""
+        return self
+
     def features(self, x: Observations) -> Float[np.ndarray, "step feature"]:
         """Coordinates in which steps of one state lie close together, for choosing start values."""
         return x.reshape(len(x), -1).astype(float)
@@ -163,6 +180,26 @@ class Emission(Pytree):
     @classmethod
     def _lacks(cls, method: str) -> JpgmError:
         return JpgmError(f"emission: this needs {cls.__name__} to define the method `{method}`.")
+
+
+def take_over(emission: Any, states: Vocabulary | None, example: str) -> tuple[Emission, Schema]:
+    """Check an emission for a model with these states, and read the columns' names off it."""
+    if not isinstance(emission, Emission):
+        raise JpgmError(f"emission: expected one such as {example}, got a {type(emission).__name__}.")
+    table = emission.pandas_table
+    if table is None:
+        return emission, Schema()
+    rows = axis_labels("emission", table, 0)
+    if states and rows and rows != states and rows.ids.keys() == states.ids.keys():
+        raise JpgmError(f"emission: its rows run {listing(rows.names)}; expected {listing(states.names)}.")
+    return emission.replace(), Schema.of_table(table) if emission.width else Schema()
+
+
+def check_table_size(*shape: int) -> None:
+    if (size := math.prod(shape)) > MOST_PROBABILITIES:
+        raise TooLargeError(
+            f"x: the model would have {size:,} probabilities; the limit is {MOST_PROBABILITIES:,}."
+        )
 
 
 def find_missing(x: Any) -> Bool[Array, " step"]:
@@ -228,10 +265,13 @@ def wrong_shape(x: Ragged, width: int | None) -> JpgmError:
 
 def numeric_values(x: Ragged) -> Any:
     values = x.values
+    if isinstance(values, Encoded):
+        raise JpgmError("x: expected plain data here, not what `encode` gives.")
     if values.dtype.kind == "O":
-        values = fill_gaps(values, np.nan)
+        values = fill_blanks(values, np.nan)
     if values.dtype.kind in "OUScMm":
-        raise JpgmError(f"x: expected numbers, with NaN for missing; got {values.dtype} values.")
+        found = f"column {x.columns[0]!r} holds" if x.columns and len(x.columns) == 1 else "got"
+        raise JpgmError(f"x: expected numbers, with NaN for missing; {found} {values.dtype} values.")
     if has_tracers(values):
         return values
     values = np.asarray(values)

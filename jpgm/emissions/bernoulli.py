@@ -11,8 +11,10 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core import probabilities
 from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
-from jpgm.core.pytree import static
+from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.arrays import is_frame
+from jpgm.data.missing import refuse_signed
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Weights
@@ -23,7 +25,7 @@ from jpgm.emissions.tabular import Tabular
 class Bernoulli(Tabular):
     """Each feature is present with probs[state, feature], by itself. Any count above 0 is present.
 
-    After learning, a value that no state gives a feature counts as missing.
+    After learning, a posterior passes over a value that no state gives a feature.
     """
 
     log_probs: Float[Array, "state feature 2"]
@@ -32,6 +34,7 @@ class Bernoulli(Tabular):
     takes_sparse: ClassVar[bool] = True
 
     def __init__(self, probs: Any) -> None:
+        vars(self).update(pandas_table=probs if is_frame(probs) else None)
         probs = probabilities.as_numbers("probs", probs)
         if probs.ndim != 2 or not probs.size:
             raise JpgmError(f"probs: expected the shape [states, features], got {list(probs.shape)}.")
@@ -44,15 +47,12 @@ class Bernoulli(Tabular):
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
-        if (
-            x.values.dtype.kind == "i"
-            and x.values.min() == -1
-            and (x.values != 0).sum() == np.prod(x.values.shape)
-        ):
-            raise JpgmError("x: it holds -1 but no 0, and -1 marks a missing value; write absent as 0.")
+        values = x.values
+        if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.min() < 0 and values.all():
+            refuse_signed("x", np.unique(np.sign(values)).tolist(), "0 in its place")
         return cls(np.full((num_states, counts.count_words(x, num_states)), 0.5))
 
-    @property
+    @parameter
     def probs(self) -> Any:
         return super().probs[..., 1]
 

@@ -1,6 +1,6 @@
 """Many categorical columns in one table, so that the compiled program does not grow with their number."""
 
-import numbers
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,13 +10,16 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
-from jpgm.core.errors import JpgmError, listing, warn
+from jpgm.core.errors import JpgmError, warn
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers
+from jpgm.data.arrays import is_categorical, is_frame, is_number
+from jpgm.data.categories import learn_categories, look_up_labels
+from jpgm.data.missing import MISSING, UNSEEN, is_missing
 from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import MISSING, Vocabulary
-from jpgm.emissions.base import Emission, Weights
+from jpgm.data.vocabulary import Vocabulary, optional_vocabulary
+from jpgm.emissions.base import Emission, Weights, check_table_size
 from jpgm.emissions.categorical import Categorical, count_symbols
 from jpgm.emissions.tabular import Tabular
 
@@ -28,18 +31,28 @@ _MANY_SYMBOLS = 50
 
 
 class Categoricals(Tabular):
-    """The columns' symbols lie side by side in `log_probs`. A value not among them counts as missing."""
+    """The columns' symbols lie side by side in `log_probs`.
+
+    A value not among them has the probability 0, and with `unseen_is_missing` a posterior passes over it.
+    """
 
     log_probs: Float[Array, "state symbol"]
     symbols: tuple[Symbols, ...] = static()
+    unseen_is_missing: bool = static(default=True)
 
     takes_frames: ClassVar[bool] = True
 
     @classmethod
-    def blank(cls, x: Ragged, num_states: int) -> Self:
-        symbols = tuple(_survey(name, values) for name, values in _columns(x.values))
-        sizes = list(map(len, symbols))
-        return cls(probabilities.as_leaf(np.tile(-np.log(np.repeat(sizes, sizes)), (num_states, 1))), symbols)
+    def blank(cls, x: Ragged, num_states: int, symbols: Any = None) -> Self:
+        """`symbols` is a list for all columns, or a dict of lists by column."""
+        columns = dict(_columns(x.values))
+        declared = symbols if isinstance(symbols, Mapping) else dict.fromkeys(columns, symbols)
+        if unknown := [name for name in declared if name not in columns]:
+            raise JpgmError(f"symbols: {unknown[0]!r} is not a categorical column.")
+        found = tuple(_categories(name, values, declared.get(name), x) for name, values in columns.items())
+        sizes = list(map(len, found))
+        check_table_size(num_states, sum(sizes))
+        return cls(probabilities.as_leaf(np.tile(-np.log(np.repeat(sizes, sizes)), (num_states, 1))), found)
 
     @property
     def width(self) -> int:
@@ -56,22 +69,38 @@ class Categoricals(Tabular):
     def encode(self, x: Ragged) -> Any:
         if has_tracers(x.values):
             return self._look_up_numbers(x.values)
-        found = zip(_columns(x.values), self.symbols, self._layout.starts, strict=True)
-        return np.stack([_look_up(*column, symbols, start) for column, symbols, start in found], axis=1)
+        ids = np.stack(
+            [
+                look_up_labels(f"x, column {name!r}", values, Vocabulary(symbols), True, x.layout.describe)
+                for (name, values), symbols in zip(_columns(x.values), self.symbols, strict=True)
+            ],
+            axis=1,
+        )
+        return np.where(ids < 0, ids, ids + self._layout.starts[None].astype(np.int32))
 
     def decode(self, x: Any) -> Any:
-        """Names stay positions in their column under a trace."""
+        """Under a trace, all but numbers stay positions in their column."""
         flat = [symbol for symbols in self.symbols for symbol in symbols]
-        if not any(isinstance(symbol, str) for symbol in flat):
-            return (jnp if has_tracers(x) else np).array(flat)[x]
-        return x - self._layout.starts[None].astype(np.int32) if has_tracers(x) else np.array(flat, object)[x]
+        if not has_tracers(x):
+            return np.array(flat, None if len(set(map(type, flat))) == 1 and is_number(flat[0]) else object)[
+                x
+            ]
+        return (
+            jnp.array(flat)[x]
+            if all(map(is_number, flat))
+            else x - self._layout.starts[None].astype(np.int32)
+        )
 
     def log_prob(self, x: Cells) -> Float[Array, "step state"]:
-        return jnp.pad(self.log_probs.T, ((0, 1), (0, 0)))[x].sum(axis=1)
+        table = self.log_probs.T
+        if self.unseen_is_missing:
+            table = jnp.where((table == -jnp.inf).all(axis=1, keepdims=True), 0, table)
+        # The ids of an unseen value and of a missing one count from the end.
+        ends = jnp.array([0 if self.unseen_is_missing else -jnp.inf, 0], table.dtype)
+        return jnp.concatenate([table, jnp.broadcast_to(ends[:, None], (2, table.shape[1]))])[x].sum(axis=1)
 
     def statistics(self, x: Cells, weights: Weights) -> Float[Array, "state symbol"]:
-        shares = jnp.where(x[..., None] == MISSING, 0, weights[:, None])
-        return count_symbols(x.ravel(), shares.reshape(x.size, -1), self._layout.total)
+        return count_symbols(x.ravel(), jnp.repeat(weights, self.width, axis=0), self._layout.total)
 
     def update(self, statistics: Float[Array, "state symbol"]) -> Self:
         counts = jnp.where(self.log_probs > -jnp.inf, statistics, 0)
@@ -97,15 +126,12 @@ class Categoricals(Tabular):
     def features(self, x: np.ndarray) -> Float[np.ndarray, "step feature"]:
         points = np.random.default_rng(0).normal(size=(self._layout.total + 1, _EMBEDDING))
         points[MISSING] = 0
-        return sum((points[column] for column in x.T), np.zeros((len(x), _EMBEDDING)))
-
-    def learnt(self) -> Self:
-        return self
+        return sum((points[np.maximum(column, MISSING)] for column in x.T), np.zeros((len(x), _EMBEDDING)))
 
     def column(self, position: int) -> Emission:
         return Categorical.from_fields(
             log_probs=self.log_probs[:, self._layout.starts[position] : self._layout.ends[position]],
-            vocabulary=Vocabulary(map(str, self.symbols[position])),
+            vocabulary=Vocabulary(self.symbols[position]),
             unseen_is_missing=True,
         )
 
@@ -129,60 +155,34 @@ class Categoricals(Tabular):
         return jax.ops.segment_min(ids, self._owner, self.width)
 
     def _look_up_numbers(self, values: Array) -> Cells:
-        if any(isinstance(symbols[0], str) for symbols in self.symbols):
+        if not all(is_number(symbols[0]) for symbols in self.symbols):
             raise JpgmError("x: names cannot pass through jit or vmap; pass model.encode(x) in their place.")
         longest = self._layout.lengths.max()
-        table = jnp.array([[*symbols, *symbols[-1:] * (longest - len(symbols))] for symbols in self.symbols])
-        at = jnp.minimum(jax.vmap(jnp.searchsorted)(table, values.T), longest - 1)
-        found = jnp.take_along_axis(table, at, axis=1) == values.T
-        return jnp.where(found, at + self._layout.starts[:, None], MISSING).T.astype(jnp.int32)
+        table = (
+            np.array([[*symbols, *symbols[-1:] * (longest - len(symbols))] for symbols in self.symbols]) + 0
+        )
+        order = jnp.asarray(np.argsort(table, kind="stable"))
+        rising = jnp.take_along_axis(jnp.asarray(table), order, axis=1)
+        at = jnp.minimum(jax.vmap(jnp.searchsorted)(rising, values.T), longest - 1)
+        ids = jnp.take_along_axis(order, at, axis=1) + self._layout.starts[:, None]
+        other = jnp.where(is_missing(values.T), MISSING, UNSEEN)
+        return jnp.where(jnp.take_along_axis(rising, at, axis=1) == values.T, ids, other).T.astype(jnp.int32)
 
 
 def _columns(table: Any) -> list[tuple[Any, Any]]:
-    return list(table.items() if hasattr(table, "columns") else enumerate(np.asarray(table).T))
+    return list(table.items() if is_frame(table) else enumerate(np.asarray(table).T))
 
 
-def _distinct(values: Any) -> tuple[np.ndarray, list[Any]]:
-    """Each cell's code, and the value of each code, with None for blanks."""
-    import pandas as pd
-
-    codes, found = pd.factorize(values)
-    return codes, [None if value in ("", MISSING) else _plain(value) for value in found.tolist()]
-
-
-def _plain(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, numbers.Real) else str(value)
-
-
-def _survey(name: Any, values: Any) -> Symbols:
-    found = set(_distinct(values)[1]) - {None}
-    if not found:
+def _categories(name: Any, values: Any, declared: Any, x: Ragged) -> Symbols:
+    where = f"x, column {name!r}"
+    if vocabulary := optional_vocabulary(f"symbols of {name}", declared):
+        look_up_labels(where, values, vocabulary, False, x.layout.describe)
+        return vocabulary.names
+    if not (vocabulary := learn_categories(where, values)):
         raise JpgmError(f"x: column {name!r} is blank in every row.")
-    if hasattr(values, "cat") and MISSING in values.cat.categories:
-        raise JpgmError(f"x: column {name!r} has the category -1, which marks a missing value; rename it.")
-    if len(found) > max(len(values) / 2, _MANY_SYMBOLS):
+    if len(vocabulary.names) > max(len(values) / 2, _MANY_SYMBOLS) and not is_categorical(values):
         warn(
             f"x: most values of column {name!r} differ, so as categories they say nothing. Drop an id; "
             "to count the words of a text, pass that column by itself, not in a DataFrame."
         )
-    if any(isinstance(value, float) for value in found) or len({isinstance(v, str) for v in found}) > 1:
-        raise JpgmError(
-            f"x: column {name!r} has values such as {listing(sorted(map(repr, found))[:3])}; "
-            "categories are all text or all whole numbers."
-        )
-    return tuple(sorted(found))
-
-
-def _look_up(name: Any, values: Any, symbols: Symbols, start: int) -> Int[np.ndarray, " step"]:
-    codes, found = _distinct(values)
-    ids = {symbol: start + position for position, symbol in enumerate(symbols)}
-    for value in found:
-        # A column read as the wrong type would otherwise be ignored whole.
-        if value is not None and isinstance(value, str) != isinstance(symbols[0], str):
-            raise JpgmError(
-                f"x: column {name!r} holds {value!r}, and its categories are {listing(map(repr, symbols))}."
-            )
-    return np.array([*(ids.get(value, MISSING) for value in found), MISSING], np.int32)[codes]
+    return vocabulary.names

@@ -1,7 +1,8 @@
 """A different family for each group of a table's columns."""
 
 import itertools
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -13,8 +14,8 @@ from jpgm.core.errors import JpgmError, UnknownNameError, listing, suggestion
 from jpgm.core.layout import RowLayout
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers
-from jpgm.data.ragged import Ragged, as_steps
-from jpgm.data.vocabulary import to_names
+from jpgm.data.arrays import as_array, as_measurements, is_frame
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission, Weights, score_observed, tally_observed
 
 Parts = tuple[Any, ...]
@@ -93,9 +94,7 @@ class Columns(Emission):
             try:
                 encoded.append(part.encode(self._cut(x, part, group)))
             except JpgmError as error:
-                raise JpgmError(
-                    f"{error} That is in column {listing(self.names[at] for at in group)}."
-                ) from None
+                raise in_columns(error, (self.names[at] for at in group)) from None
         return tuple(encoded)
 
     def decode(self, x: Parts) -> Any:
@@ -104,9 +103,8 @@ class Columns(Emission):
 
         found: dict[int, Any] = {}
         for (part, group), own in zip(self._grouped(), x, strict=True):
-            values = part.decode(own)
-            if (vocabulary := getattr(part, "vocabulary", None)) and not has_tracers(values):
-                values = to_names(values, vocabulary)
+            vocabulary = getattr(part, "vocabulary", None)
+            values = vocabulary.decode(own) if vocabulary else part.decode(own)
             found |= dict(zip(group, values.reshape(len(values), len(group)).T, strict=True))
         table = {name: found[position] for position, name in enumerate(self.names)}
         return (
@@ -168,6 +166,9 @@ class Columns(Emission):
     def learnt(self) -> Self:
         return self.replace(parts=tuple(part.learnt() for part in self.parts))
 
+    def strict(self) -> Self:
+        return self.replace(parts=tuple(part.strict() for part in self.parts))
+
     def __repr__(self) -> str:
         parts = (
             f"{listing((self.names[at] for at in group), 4)}: {type(part).__name__}"
@@ -186,8 +187,15 @@ class Columns(Emission):
         return take_columns(x, group[0] if part.width is None else list(group), part.takes_frames)
 
 
+def in_columns(error: JpgmError, names: Iterable[Any]) -> JpgmError:
+    is_named = re.match(r"x[:,] column", str(error))
+    return error if is_named else type(error)(f"{error} That is in column {listing(names)}.")
+
+
 def take_columns(x: Ragged, positions: int | list[int], as_frame: bool) -> Ragged:
-    if not hasattr(x.values, "iloc"):
+    if not is_frame(x.values):
         return x.replace(values=x.values[:, positions])
     values = x.values.iloc[:, positions]
-    return x.replace(values=values if as_frame else as_steps("x", values))
+    if as_frame:
+        return x.replace(values=values)
+    return x.replace(values=as_measurements("x", values) if is_frame(values) else as_array("x", values))

@@ -7,15 +7,14 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.errors import JpgmError
 from jpgm.core.indexing import CLIP
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers
 from jpgm.data.ragged import Ragged
-from jpgm.emissions.base import Weights, numeric_values, wrong_shape
+from jpgm.emissions.base import Weights, check_table_size, numeric_values, wrong_shape
 from jpgm.runtime.batching import round_up_to_power_of_two
 
-_MOST_ENTRIES = 2**28
 _EMBEDDING = 64
 SLOTS, _FEWEST_PIECES = 16, 64
 
@@ -39,10 +38,7 @@ Counts = Entries | Float[Array, "step word"]
 def count_words(x: Ragged, num_states: int) -> int:
     if x.values.ndim != 2 or not x.values.shape[1]:
         raise JpgmError(f"x: expected counts of the shape [rows, words], got {list(x.values.shape)}.")
-    if (size := num_states * x.values.shape[1]) > _MOST_ENTRIES:
-        raise TooLargeError(
-            f"x: the model would have {size:,} probabilities; the limit is {_MOST_ENTRIES:,}."
-        )
+    check_table_size(num_states, x.values.shape[1])
     return int(x.values.shape[1])
 
 

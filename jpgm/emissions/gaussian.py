@@ -11,8 +11,10 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.display import numbers
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers
-from jpgm.core.pytree import static
+from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import has_tracers
+from jpgm.data.alignment import axis_labels, by_label, index_of
+from jpgm.data.arrays import Encoded, is_frame
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import gaussian_math
 from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
@@ -47,7 +49,11 @@ class Gaussian(Emission):
     scalar: bool = static()
 
     def __init__(self, mean: Any, covariance: Any, kind: Kind | None = None) -> None:
+        if index_of(mean) is not None:
+            vars(self).update(pandas_table=mean)
+            covariance, kind = _labelled_like(mean, covariance, kind)
         mean, covariance = as_numbers("mean", mean), as_numbers("covariance", covariance)
+        kind = _spelt_out(kind)
         if mean.ndim not in (1, 2) or not mean.size:
             raise JpgmError(f"mean: expected the shape [states] or [states, dims], got {list(mean.shape)}.")
         scalar, mean = mean.ndim == 1, mean.reshape(len(mean), -1)
@@ -65,17 +71,17 @@ class Gaussian(Emission):
         mean, variance = np.array(
             [_moments(column) for column in numeric_values(x).reshape(len(x.values), -1).T]
         ).T
-        matrix = np.diag(variance)
+        matrix, kind = np.diag(variance), _spelt_out(kind)
         per_state = {"full": matrix, "diagonal": variance, "spherical": variance.mean()}.get(kind)
         covariance = matrix if per_state is None else np.array([per_state] * num_states)
         return cls(np.array([mean[0] if x.values.ndim == 1 else mean] * num_states), covariance, kind)
 
-    @property
+    @parameter
     def mean(self) -> Any:
         mean = as_numbers("mean", self.centre).sum(axis=1)
         return mean[:, 0] if self.scalar else mean
 
-    @property
+    @parameter
     def covariance(self) -> Any:
         """In the shape that `kind` gives it, except that single numbers have a variance each."""
         scale = as_numbers("scale", self.scale)
@@ -103,9 +109,14 @@ class Gaussian(Emission):
         return super().numbers_per_step if self.aligned else full
 
     def encode(self, x: Ragged) -> Any:
-        return split(self._rows(x))
+        return x.values.values if isinstance(x.values, Encoded) else split(self._rows(x))
+
+    def portable(self, x: Any) -> Encoded:
+        return Encoded(x)
 
     def _rows(self, x: Ragged) -> Float[Any, "step dim"]:
+        if isinstance(x.values, Encoded):
+            return np.asarray(x.values.values).sum(axis=1, dtype=float)
         values, dims = numeric_values(x), self._dims
         if len(values) and values.shape[1:] != (dims,) and (values.ndim, dims) != (1, 1):
             raise wrong_shape(x, self.width)
@@ -278,6 +289,22 @@ class Gaussian(Emission):
 
     def _deviations(self) -> Float[Array, "state dim"]:
         return self.scales() if self.aligned else jnp.linalg.norm(self.scales(), axis=2)
+
+
+def _spelt_out(kind: Any) -> Any:
+    return "diagonal" if kind == "diag" else kind
+
+
+def _labelled_like(mean: Any, covariance: Any, kind: Any) -> tuple[Any, Any]:
+    """A pandas covariance goes by the labels of the means, which also tell tied from diagonal."""
+    states, dims = axis_labels("mean", mean, 0), axis_labels("mean", mean, 1)
+    if isinstance(covariance, list | tuple):
+        return [by_label("covariance", own, dims, dims) for own in covariance], kind
+    if not is_frame(covariance):
+        return by_label("covariance", covariance, states), kind
+    if dims and set(covariance.index) == set(covariance.columns):
+        return by_label("covariance", covariance, dims, dims), kind or "tied"
+    return by_label("covariance", covariance, states, dims), kind or (dims and "diagonal")
 
 
 def _kind_of(kind: Any, shape: tuple[int, ...], states: int, dims: int) -> Kind:

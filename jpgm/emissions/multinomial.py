@@ -14,6 +14,7 @@ from jpgm.core.checks import check_count
 from jpgm.core.display import likeliest
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import has_tracers, to_device
+from jpgm.data.arrays import is_frame
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Weights
@@ -29,7 +30,7 @@ class Multinomial(Tabular):
     """P(counts | their total, state) = total! * product of probs[state, word]^count / count!
 
     Where some counts are missing, it is the probability of the others given their own total.
-    A draw has `length` words. After learning, a word that no state emits is ignored.
+    A draw has `length` words. After learning, a posterior passes over a word that no state emits.
     """
 
     log_probs: Float[Array, "state word"]
@@ -41,8 +42,9 @@ class Multinomial(Tabular):
     def __init__(self, probs: Any, length: int = 1) -> None:
         vars(self).update(
             log_probs=probabilities.to_log_table("probs", probs, ("states", "words")),
-            length=probabilities.as_leaf(check_count("length", length)),
+            length=probabilities.as_leaf(check_count("length", np.asarray(length).item())),
             unseen_is_missing=False,
+            pandas_table=probs if is_frame(probs) else None,
         )
 
     @classmethod

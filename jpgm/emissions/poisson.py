@@ -13,6 +13,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.data.arrays import is_series
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
 from jpgm.emissions.moments import Moments, mix
@@ -26,6 +27,7 @@ class Poisson(Emission):
     is_discrete: ClassVar[bool] = True
 
     def __init__(self, rate: Any) -> None:
+        vars(self).update(pandas_table=rate if is_series(rate) else None)
         rate = as_numbers("rate", rate)
         if rate.ndim != 1 or not rate.size:
             raise JpgmError(f"rate: expected the shape [states], got {list(rate.shape)}.")
@@ -41,8 +43,9 @@ class Poisson(Emission):
 
     def encode(self, x: Ragged) -> Any:
         values = numeric_values(x)
-        if values.ndim != 1:
+        if values.shape[1:] not in ((), (1,)):
             raise wrong_shape(x, None)
+        values = values.reshape(len(values))
         if has_tracers(values):
             return jnp.where(values == -1, jnp.nan, values.astype(float_dtype()))
         counts = np.where(values == -1, np.nan, values)

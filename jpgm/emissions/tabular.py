@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 from jax import Array
 
 from jpgm.core import probabilities
+from jpgm.core.pytree import parameter
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission
 
@@ -17,7 +18,9 @@ class Tabular(Emission):
     prior_follows_data: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = True
 
-    @property
+    kept_when_rebuilt = ("unseen_is_missing",)
+
+    @parameter
     def probs(self) -> Any:
         return probabilities.from_log_table(self.log_probs)
 
@@ -42,3 +45,6 @@ class Tabular(Emission):
 
     def learnt(self) -> Self:
         return self.replace(unseen_is_missing=True)
+
+    def strict(self) -> Self:
+        return self.replace(unseen_is_missing=False)

@@ -2,20 +2,21 @@
 
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from jpgm.core.errors import JpgmError, listing
-from jpgm.core.tracing import has_tracers
+from jpgm.core.errors import JpgmError
+from jpgm.data.alignment import index_of
+from jpgm.data.arrays import is_frame
+from jpgm.data.table import Table
+from jpgm.data.vocabulary import Label
 from jpgm.features.numeric import as_weights
 
 Function = Callable[..., Any]
-Label = str | int
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,6 @@ class Functions:
         table[1:] = _tabulate(self.edge, calls).reshape(table[1:].shape)
         return table
 
-    def to_ids(self, where: str, labels: np.ndarray) -> Int[np.ndarray, " row"]:
-        """A number is a label here, never a position."""
-        ids = {None: -1} | {label: index for index, label in enumerate(self.labels)}
-        if unknown := [label for label in labels.tolist() if isinstance(label, list) or label not in ids]:
-            raise JpgmError(
-                f"{where}: {unknown[0]!r} is none of the labels {listing(map(repr, self.labels))}."
-            )
-        return np.array([ids[label] for label in labels.tolist()], np.int32)
-
-    def to_labels(self, ids: Any) -> Any:
-        """Under a trace, strings stay ids. Numbers do not, as the two could not be told apart."""
-        if not has_tracers(ids):
-            return np.array([*self.labels, None], object)[np.asarray(ids)]
-        numbers = [label for label in self.labels if isinstance(label, int)]
-        return jnp.array([*numbers, min(*numbers, 0) - 1])[ids] if numbers else ids
-
 
 def check_labels(labels: Iterable[Any]) -> tuple[Label, ...]:
     given = tuple(int(label) if isinstance(label, numbers.Integral) else label for label in labels)
@@ -64,6 +49,14 @@ def check_labels(labels: Iterable[Any]) -> tuple[Label, ...]:
     if not given or not alike or len(set(given)) < len(given):
         raise JpgmError(f"labels: expected different strings, or different whole numbers, got {given!r}.")
     return given
+
+
+def listed_rows(x: Any) -> Table:
+    """Anything is a row, and those of a DataFrame come as dicts."""
+    if isinstance(x, str | Mapping) or not isinstance(x, Iterable):
+        raise JpgmError(f"x: expected a list with one input a row, got {x!r}.")
+    rows = list(cast(Any, x).to_dict("records") if is_frame(x) else x)
+    return Table(rows, range(len(rows)), index=index_of(x))
 
 
 def split_weights(where: str, terms: Iterable[Any]) -> tuple[tuple[Function, ...], Any]:

@@ -9,8 +9,8 @@ import numpy as np
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.data.categories import narrow_ids
 from jpgm.data.sparse import Sparse
-from jpgm.data.vocabulary import narrow_ids
 
 MOST_WEIGHTS = 2**30
 

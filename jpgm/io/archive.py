@@ -21,8 +21,10 @@ from safetensors import SafetensorError
 from jpgm.classifiers.maxent import MaxEnt
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree
+from jpgm.data.schema import Schema
+from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser
 from jpgm.data.variables import Numbered, Variables
-from jpgm.data.vocabulary import Vocabulary
+from jpgm.data.vocabulary import Vocabulary, is_interval
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.categoricals import Categoricals
@@ -31,12 +33,11 @@ from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
 from jpgm.features.functions import Function, Functions
-from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser
+from jpgm.io.migrations import from_version_1
 from jpgm.mixtures.density import GaussianDensity
 from jpgm.mixtures.kmeans import KMeans
 from jpgm.mixtures.mixture import Mixture
 from jpgm.mixtures.naive_bayes import NaiveBayes
-from jpgm.data.schema import Schema
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.factorisation import MOST_ENTRIES
 from jpgm.networks.fields import FactorList, Pairwise
@@ -49,7 +50,7 @@ from jpgm.sequences.markov_chain import MarkovChain
 from jpgm.sequences.tagger import Tagger
 from jpgm.topics.lda import LDA
 
-VERSION = 1
+VERSION = 2
 MODELS = (
     ArcHMM,
     BayesNet,
@@ -83,7 +84,7 @@ Tensors = dict[str, np.ndarray]
 
 def to_bytes(model: Pytree) -> bytes:
     tensors: Tensors = {}
-    manifest = json.dumps(_describe(model, "model", tensors))
+    manifest = json.dumps(_describe(model, "model", tensors), default=_describe_interval)
     tensors["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
     return safetensors.numpy.save(
         tensors, {"format": "jpgm", "version": str(VERSION), "sha256": _checksum(tensors)}
@@ -100,16 +101,19 @@ def from_bytes(
     metadata = json.loads(data[8 : 8 + struct.unpack("<Q", data[:8])[0]]).get("__metadata__") or {}
     if metadata.get("format") != "jpgm":
         raise JpgmError(f"{source}: it is a safetensors file, but jpgm did not save it.")
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in ("1", str(VERSION)):
         raise JpgmError(
             f"{source}: it has format version {metadata.get('version')}, "
-            f"and this jpgm reads {VERSION}; upgrade jpgm."
+            f"and this jpgm reads 1 to {VERSION}; upgrade jpgm."
         )
     if metadata.get("sha256") != _checksum(tensors):
         raise JpgmError(f"{source}: it has been altered since it was saved; its checksum does not match.")
     known = {_name_of(cls): cls for cls in (*_BUILT_IN, *classes)}
     try:
-        model = _rebuild(json.loads(tensors["manifest"].tobytes()), tensors, known, functions)
+        manifest = json.loads(tensors["manifest"].tobytes(), object_hook=_rebuild_interval)
+        model = _rebuild(
+            from_version_1(manifest) if metadata["version"] == "1" else manifest, tensors, known, functions
+        )
     except JpgmError as error:
         raise JpgmError(f"{source}: {error}") from None
     # Anyone can compute the checksum, so the manifest may still be nonsense.
@@ -138,9 +142,9 @@ def _describe(value: Any, path: str, tensors: Tensors) -> Any:
     if isinstance(value, Functions):
         return {"labels": value.labels, "edge": _names_of(value.edge), "state": _names_of(value.state)}
     if isinstance(value, Structure):
-        return {"states": dict(value.variables.states), "parents": value.parents}
+        return {"states": dict(value.variables.labels), "parents": value.parents}
     if isinstance(value, FactorList):
-        return {"states": dict(value.variables.states), "scopes": value.graph.scopes}
+        return {"states": dict(value.variables.labels), "scopes": value.graph.scopes}
     if isinstance(value, Pairwise):
         # As text, the pattern keeps its precision when float64 is off.
         parts = value.variables, value.given_edges, tuple(map(tuple, value.pattern.tolist()))
@@ -148,10 +152,10 @@ def _describe(value: Any, path: str, tensors: Tensors) -> Any:
     if isinstance(value, Numbered):
         return {"shape": value.shape, "states": value.common_states}
     if isinstance(value, Variables):
-        return {"variables": dict(value.states)}
+        return {"variables": dict(value.labels)}
     if isinstance(value, tuple):
         return [_describe(item, f"{path}.{index}", tensors) for index, item in enumerate(value)]
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, str | int | float) or is_interval(value):
         return value
     raise JpgmError(
         f"{path}: a {type(value).__name__} cannot be saved; use arrays, numbers, strings and tuples."
@@ -202,6 +206,19 @@ def _rebuild(
         case list():
             return tuple(_rebuild(item, tensors, known, functions) for item in entry)
     return entry
+
+
+def _describe_interval(label: Any) -> Any:
+    return {"interval": label.closed, "ends": [label.left, label.right]}
+
+
+def _rebuild_interval(entry: dict[str, Any]) -> Any:
+    # A variable named "interval" has a list of states.
+    if not isinstance(entry.get("interval"), str) or entry.keys() != {"interval", "ends"}:
+        return entry
+    import pandas as pd
+
+    return pd.Interval(entry["ends"][0], entry["ends"][1], entry["interval"])
 
 
 def _name_of(cls: type) -> str:

@@ -10,7 +10,8 @@ from jaxtyping import Float
 
 from jpgm.core.checks import first_improper_row
 from jpgm.core.errors import JpgmError, suggestion
-from jpgm.data.variables import Variables, as_names
+from jpgm.data.variables import Variables
+from jpgm.data.vocabulary import as_names
 from jpgm.io.source import Source
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.structure import Structure

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.networks.structure import MOST_ENTRIES, MOST_PARENTS
+from jpgm.networks.factorisation import MOST_ENTRIES
+from jpgm.networks.structure import MOST_PARENTS
 
 LINE_BREAK = re.compile(r"\r\n?|\n")
 NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)

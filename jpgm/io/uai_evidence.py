@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.data.cases import read_cases
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.files import as_path, write_whole
 from jpgm.io.uai_model import Network, variables_of
 from jpgm.io.uai_words import Words
-from jpgm.networks.cases import parse_states
-from jpgm.networks.structure import MOST_ENTRIES
+from jpgm.networks.factorisation import MOST_ENTRIES
 
 
 def read_evidence(path: str | os.PathLike[str], net: Network) -> Int[np.ndarray, "*row variable"]:
@@ -51,7 +51,7 @@ def as_cases(rows: Int[np.ndarray, "row variable"], variables: Variables) -> Int
 
 
 def as_rows(x: Any, variables: Variables, where: str) -> Int[np.ndarray, "row variable"]:
-    rows = np.asarray(parse_states(variables, x, where)).reshape(-1, len(variables.sizes))
+    rows = np.asarray(read_cases(variables, x, where)).reshape(-1, len(variables.sizes))
     if not len(rows):
         raise JpgmError(f"{where}: there is no case to write.")
     return rows

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.data.counts import MOST_TOKENS, WordCounts
 from jpgm.io.files import as_path, read_text
 from jpgm.io.source import LINE_BREAK, NUMBER, Source, shown
-from jpgm.topics.corpus import MOST_TOKENS, WordCounts
 
 MOST_CORPUS_BYTES = 2 * 2**30
 _MOST_IDS = 2**25

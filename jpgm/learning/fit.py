@@ -29,6 +29,11 @@ class Fit(Tabulated, Generic[Model]):
     converged: bool
     held_out: Float[np.ndarray, " tried"] | None = None
 
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(vars(self).get("model"), name):
+            raise NotAModelError(f"{name}: a Fit holds the result of fitting; use fit.model.{name}.")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
     def __repr__(self) -> str:
         verdict = (
             "converged"
@@ -42,6 +47,15 @@ class Fit(Tabulated, Generic[Model]):
 
     def _rows(self) -> Rows:
         return self.model._rows() if isinstance(self.model, Tabulated) else ()
+
+
+def hint_at_model(value: Any) -> str:
+    """End a message about something that is no model."""
+    return "; pass its .model" if hasattr(value, "model") else ""
+
+
+class NotAModelError(JpgmError, AttributeError):
+    """As an AttributeError, it lets `hasattr` and a notebook's inspector work."""
 
 
 class FitInterrupted(KeyboardInterrupt):

@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jpgm.core.errors import JpgmError
+from jpgm.learning.fit import hint_at_model
 from jpgm.runtime.devices import unpinned
 
 Vector = Float[Array, " parameter"]
@@ -95,7 +96,7 @@ def in_float_of(like: Array, statistics: Any) -> Any:
 
 def task_for(model: Any, hook: str, x: Any, **options: Any) -> Any:
     if not hasattr(model, hook):
-        raise JpgmError(f"model: a {type(model).__name__} cannot be fitted this way.")
+        raise JpgmError(f"model: a {type(model).__name__} cannot be fitted this way{hint_at_model(model)}.")
     try:
         return getattr(unpinned(model), hook)(x, **options)
     except TypeError as error:

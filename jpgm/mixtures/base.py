@@ -1,8 +1,9 @@
 """What a mixture and a naive Bayes model share: P(x) = sum over k of weight[k] * P(x | k)."""
 
 import dataclasses
+import functools
 from collections.abc import Collection
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,21 +18,28 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.data.vocabulary import Vocabulary, to_ids, to_names
-from jpgm.emissions.base import Emission
+from jpgm.data.alignment import axis_labels, by_label
+from jpgm.data.arrays import Encoded
+from jpgm.data.categories import to_ids
+from jpgm.data.results import annotation, best_ids
+from jpgm.data.schema import Schema
+from jpgm.data.table import Table, as_result
+from jpgm.data.vocabulary import Vocabulary, labels_or_ids, numbers_or_ids
+from jpgm.emissions.base import Emission, take_over
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.multinomial import Multinomial
+from jpgm.emissions.unseen import strict_log_prob
 from jpgm.mixtures import filling, scoring, training
 from jpgm.mixtures.blocks import each_row, whole
 from jpgm.mixtures.gradients import MixtureProblem
-from jpgm.mixtures.labels import read_labels
-from jpgm.data.schema import Schema
-from jpgm.data.table import Encoded, Table, as_result
 from jpgm.mixtures.training import MixtureTask, Settings
 from jpgm.runtime import processes
 from jpgm.runtime.streams import streaming
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SMOOTHING = 1.0
 _COLUMNS_SHOWN = 6
@@ -53,24 +61,24 @@ class Components(Pytree, Tabulated):
     weights_name: ClassVar[str] = "weights"
     widens_constants: ClassVar[bool] = False
 
-    def __init__(self, weights: Any, emission: Emission) -> None:
-        if not isinstance(emission, Emission):
-            raise JpgmError(
-                f"emission: expected one such as jpgm.Gaussian(mean, covariance), got {emission!r}."
-            )
-        names = (
-            emission.names if isinstance(emission, Columns) and isinstance(emission.names[0], str) else None
-        )
+    kept_when_rebuilt = ("schema",)
+
+    def __init__(self, weights: Any, emission: Emission, labels: Vocabulary | None = None) -> None:
+        order = labels or axis_labels("emission", getattr(emission, "pandas_table", None), 0)
+        emission, schema = take_over(emission, labels, "jpgm.Gaussian(mean, covariance)")
+        if isinstance(emission, Columns) and isinstance(emission.names[0], str):
+            schema = Schema(Vocabulary(emission.names))
+        weights = by_label(self.weights_name, weights, order)
         vars(self).update(
             log_weights=probabilities.to_log_table(self.weights_name, weights, (emission.num_states,)),
             emission=emission,
-            schema=Schema(names and Vocabulary(names)),  # type: ignore[arg-type]
+            schema=schema,
         )
 
     @property
     def features(self) -> tuple[str, ...] | None:
         """The names of the columns or words."""
-        return self.schema.names.names if self.schema.names else None
+        return self.schema.features
 
     @property
     def num_parameters(self) -> int:
@@ -79,13 +87,13 @@ class Components(Pytree, Tabulated):
     def encode(self, x: Any) -> Encoded:
         """Turn a DataFrame, text, sparse or float64 rows into a pytree that any query takes under `jit`."""
         table = self._table(x)
-        return Encoded(table.encoded(self.emission.encode), len(table))
+        return Encoded(table.encoded(self.emission.encode))
 
     @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Float[Array, "*row"]:
         """log P(x) for each row; with `hidden`, log P(x and that label)."""
         table = self._table(x, hidden)
-        return as_result(self._each_row(scoring.log_prob, table), table)
+        return as_result(self._log_probs(table), table)
 
     @streaming
     def log_marginals(self, x: Any) -> Float[Array, "*row component"]:
@@ -104,11 +112,16 @@ class Components(Pytree, Tabulated):
         """The most probable label of each row. Under a trace, an id stands for a name."""
         return self._best(*self._log_marginals(x))
 
+    def annotate(self, x: Any) -> "pd.DataFrame":
+        """For each row, on its index: "mode", then the probability of each label."""
+        logs, table = self._log_marginals(x)
+        return annotation(self._label_names, best_ids(logs), numpy_for(logs).exp(logs), table.index)
+
     def sample(self, key: PRNGKeyArray, num_samples: int | None = None) -> Draw:
         """Labels' ids, and a row for each."""
         count = 1 if num_samples is None else check_count("num_samples", num_samples)
         labels, x = _sample(self.log_weights, self.emission, check_key(key), count)
-        draw = Draw(labels, self.emission.decode(x))
+        draw = Draw(numbers_or_ids(self._label_names, labels), self.emission.decode(x))
         return draw if num_samples else jax.tree.map(_first_row, draw)
 
     def sample_posterior(
@@ -117,7 +130,7 @@ class Components(Pytree, Tabulated):
         """Draw labels' ids: [rows, num_samples], less any axis not asked for."""
         logs, table = self._log_marginals(x)
         count = 1 if num_samples is None else check_count("num_samples", num_samples)
-        drawn = _draw_labels(check_key(key), logs, count)
+        drawn = numbers_or_ids(self._label_names, _draw_labels(check_key(key), logs, count))
         return as_result(drawn if num_samples else drawn[:, 0], table)
 
     def impute(self, x: Any) -> Any:
@@ -208,12 +221,15 @@ class Components(Pytree, Tabulated):
 
     def _table(self, x: Any, hidden: Any = None, merge: bool = True) -> Table:
         emission = self.emission
-        table = self.schema.read(x, emission.width, emission.takes_frames, emission.takes_sparse, merge)
+        table = self.schema.rows(x, emission.width, emission.takes_frames, emission.takes_sparse, merge)
         if hidden is None:
             return table
-        labels = read_labels("hidden", [hidden] if table.single else hidden, len(table))
-        return dataclasses.replace(
-            table, known=to_ids("hidden", labels, self._label_names, len(self.log_weights))
+        known = to_ids("hidden", table.labels("hidden", hidden), self._label_names, len(self.log_weights))
+        return dataclasses.replace(table, known=known)
+
+    def _log_probs(self, table: Table) -> Any:
+        return strict_log_prob(
+            self.emission, functools.partial(self._each_row, scoring.log_prob, table), "row"
         )
 
     def _each_row(self, function: Any, table: Table, scores: Any = None) -> Any:
@@ -232,15 +248,12 @@ class Components(Pytree, Tabulated):
         return logs, table
 
     def _best(self, merits: Float[Any, "row label"], table: Table) -> Any:
-        xp = numpy_for(merits)
-        ids = xp.where(xp.isnan(merits[:, 0]), -1, merits.argmax(axis=1)).astype(np.int32)
-        if xp is np and self._label_names:
-            return to_names(ids[0] if table.single else ids, self._label_names)
-        return as_result(ids, table)
+        ids = best_ids(merits)
+        return labels_or_ids(self._label_names, ids[0] if table.single else ids)
 
     def _log_likelihood(self, x: Any, sample_weight: Any) -> tuple[Any, Any]:
         table = self._table(x).weighted(sample_weight)
-        logs, shares = self._each_row(scoring.log_prob, table), table.shares
+        logs, shares = self._log_probs(table), table.shares
         xp = numpy_for(logs, shares)
         wide: Any = {"dtype": float} if xp is np else {}
         return (xp.where(shares > 0, logs, 0) * shares).sum(**wide), shares.sum(**wide)

@@ -11,8 +11,9 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core.tracing import AnyArray, is_traced
+from jpgm.data.arrays import Encoded
+from jpgm.data.table import Table
 from jpgm.emissions.counts import SLOTS, Entries, count_pieces
-from jpgm.data.table import Encoded, Table
 from jpgm.runtime.batching import (
     add_up,
     loop_over_chunks,

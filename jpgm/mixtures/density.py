@@ -10,13 +10,16 @@ from jaxtyping import Float, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
-from jpgm.core.pytree import Pytree
+from jpgm.core.pytree import Pytree, parameter
 from jpgm.core.tracing import numpy_for
+from jpgm.data.alignment import axis_labels, by_label
+from jpgm.data.arrays import Encoded, is_series
+from jpgm.data.schema import Schema
 from jpgm.emissions.gaussian import Gaussian, Kind
 from jpgm.mixtures import families
 from jpgm.mixtures.labelled import fit_to_labels
 from jpgm.mixtures.mixture import Mixture
-from jpgm.data.schema import learn_schema
+from jpgm.runtime import processes
 from jpgm.runtime.streams import streaming
 
 
@@ -25,32 +28,39 @@ class GaussianDensity(Pytree):
 
     mixture: Mixture
 
+    kept_when_rebuilt = ()
+
     def __init__(self, mean: Any, covariance: Any) -> None:
-        mean, covariance = as_numbers("mean", mean), as_numbers("covariance", covariance)
+        labelled = mean if is_series(mean) else covariance
+        names = axis_labels("mean", labelled, 0)
+        mean, covariance = (
+            as_numbers("mean", mean),
+            as_numbers("covariance", by_label("covariance", covariance, names, names)),
+        )
         if mean.ndim > 1 or covariance.shape not in ((), mean.shape, mean.shape * 2):
             raise JpgmError(
                 "mean and covariance: expected the shapes [dims] and [dims, dims], [dims] or []; "
                 f"got {list(mean.shape)} and {list(covariance.shape)}."
             )
         kinds: tuple[Kind, ...] = "spherical", "diagonal", "full"
-        vars(self).update(
-            mixture=Mixture([1], Gaussian(mean[None], covariance[None], kinds[covariance.ndim]))
-        )
+        mixture = Mixture([1], Gaussian(mean[None], covariance[None], kinds[covariance.ndim]))
+        vars(self).update(mixture=mixture.replace(schema=Schema.of_table(labelled, 0)))
 
     @classmethod
     def estimate(cls, x: Any, *, kind: Kind = "full", sample_weight: Any = None) -> Self:
         """Maximum likelihood, which divides by the number of rows. Missing values are summed out."""
-        schema, table = learn_schema(x, None, False)
+        processes.check_alone()
+        schema, table = Schema.learn(x)
         table = dataclasses.replace(table, known=np.zeros(len(table), np.int32)).for_training(sample_weight)
         blank, table = families.blank_for(table, Gaussian, 1, kind, {})
         emission = fit_to_labels(blank.for_data(table.ragged), table, 0.0).learnt()
         return cls.from_fields(mixture=Mixture([1], emission).replace(schema=schema))
 
-    @property
+    @parameter
     def mean(self) -> Any:
         return self._gaussian.mean[0]
 
-    @property
+    @parameter
     def covariance(self) -> Any:
         """A matrix, whatever the kind; or the variance of a single number."""
         scale = as_numbers("scale", self._gaussian.scales())[0]
@@ -63,6 +73,10 @@ class GaussianDensity(Pytree):
     def features(self) -> tuple[str, ...] | None:
         """The columns' names, if it learnt from named ones."""
         return self.mixture.features
+
+    def encode(self, x: Any) -> Encoded:
+        """Turn a DataFrame or float64 rows into a pytree that `log_prob` takes under `jit`."""
+        return self.mixture.encode(x)
 
     @streaming
     def log_prob(self, x: Any) -> Float[Array, "*row"]:
@@ -91,6 +105,10 @@ class GaussianDensity(Pytree):
 
     def __repr__(self) -> str:
         return f"GaussianDensity({self._gaussian.width or 1} dimensions, {self._gaussian.kind})"
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> Self:
+        mixture = super()._rebuilt(arguments).mixture
+        return self.replace(mixture=mixture.replace(schema=mixture.schema or self.mixture.schema))
 
     @property
     def _gaussian(self) -> Any:

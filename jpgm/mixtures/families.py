@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.data.arrays import holds_names, is_frame
+from jpgm.data.missing import is_blank
+from jpgm.data.table import Table
 from jpgm.emissions.base import Emission, check_family, make_blank, options_of
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.categoricals import Categoricals
-from jpgm.emissions.columns import Columns, take_columns
+from jpgm.emissions.columns import Columns, in_columns, take_columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
-from jpgm.data.schema import without_frame
-from jpgm.data.table import Table
 
 # One emission of these families serves several columns.
 _JOINT = (Gaussian, Bernoulli, Categorical, Multinomial)
 _BY_CONTENT = {
     **dict.fromkeys(("floating", "integer", "mixed-integer-float", "empty"), Gaussian),
-    **dict.fromkeys(("string", "categorical"), Categorical),
+    **dict.fromkeys(("string", "categorical", "interval"), Categorical),
     "boolean": Bernoulli,
 }
 
@@ -38,7 +39,7 @@ def counts_words(emission: Any) -> bool | None:
 def holds_only_whole_numbers(table: Table) -> bool:
     values = table.values
     return not table.is_sparse and all(
-        dtype.kind in "iu" for dtype in (values.dtypes if hasattr(values, "columns") else [values.dtype])
+        dtype.kind in "iu" for dtype in (values.dtypes if is_frame(values) else [values.dtype])
     )
 
 
@@ -59,22 +60,25 @@ def blank_for(
     elif table.values.ndim == 1:
         if isinstance(emission, Mapping):
             raise JpgmError("emission: a dict of families needs a table with columns.")
-        emission = emission or (Categorical if table.values.dtype.kind in "US" else Gaussian)
+        emission = emission or (
+            Categorical if holds_names(table.values) or "symbols" in options else Gaussian
+        )
     elif emission in (None, Categorical, Poisson) or isinstance(emission, Mapping):
         groups = _groups(table.values, emission)
         if len(groups) > 1 or groups[0][0] in (Categorical, Poisson) or isinstance(emission, Mapping):
             return _columns(table, groups, size, kind, options), table
         emission = groups[0][0]
-    table = dataclasses.replace(table, values=without_frame(table.values))
+    table = table.without_frame()
     return _blank(emission, table.ragged, size, kind, options), table
 
 
 def _refuse_blank_columns(values: Any) -> None:
-    import pandas as pd
-
-    columns = values.items() if hasattr(values, "columns") else enumerate(values.reshape(len(values), -1).T)
+    columns = values.items() if is_frame(values) else enumerate(values.reshape(len(values), -1).T)
     for name, column in columns:
-        if pd.isna(np.asarray(column[:1])[0]) and pd.isna(column).all():
+        if (
+            is_blank(np.asarray(getattr(column, "iloc", column)[:1]))[0]
+            and is_blank(np.asarray(column)).all()
+        ):
             raise JpgmError(f"x: column {name!r} is missing in every row.")
 
 
@@ -133,10 +137,8 @@ def _columns(
         try:
             parts[tuple(positions)] = _blank(family, x, size, kind, own)
         except JpgmError as error:
-            raise JpgmError(f"{error} That is in column {listing(labels[at] for at in positions)}.") from None
-    return Columns(parts).replace(
-        names=tuple(map(str, labels) if hasattr(table.values, "columns") else labels)
-    )
+            raise in_columns(error, (labels[at] for at in positions)) from None
+    return Columns(parts).replace(names=tuple(map(str, labels) if is_frame(table.values) else labels))
 
 
 def _blank(family: Any, x: Any, size: int, kind: str, options: Mapping[str, Any]) -> Emission:

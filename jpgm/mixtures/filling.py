@@ -10,13 +10,14 @@ import numpy as np
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import is_traced
-from jpgm.data.vocabulary import MISSING
+from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_frame
+from jpgm.data.missing import MISSING, is_missing
+from jpgm.data.schema import Schema
+from jpgm.data.table import Table, as_result
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Blocks, whole
-from jpgm.data.schema import Schema
-from jpgm.data.table import Encoded, Table, as_result
 
 
 def filled(scorer: scoring.Scorer, schema: Schema, table: Table, original: Any) -> Any:
@@ -28,7 +29,7 @@ def filled(scorer: scoring.Scorer, schema: Schema, table: Table, original: Any) 
         guesses = emission.decode(jax.jit(scoring.guess)(scorer, whole(table, emission.encode)))
         guesses = jnp.stack(list(guesses.values()), axis=1) if isinstance(guesses, dict) else guesses
         return as_result(jnp.where(_find_gaps(emission, table.values), guesses, table.values), table)
-    values = np.array(table.values, object if hasattr(table.values, "columns") else None)
+    values = np.array(table.values, object if is_frame(table.values) else None)
     gaps = _find_gaps(emission, values)
     if len(rows := np.flatnonzero(gaps.any(axis=tuple(range(1, gaps.ndim))))):
         guesses = _guesses(scorer, table, rows)
@@ -44,33 +45,31 @@ def _guesses(scorer: scoring.Scorer, table: Table, rows: np.ndarray) -> np.ndarr
     )
     impossible[rows] = np.isneginf(blocks.joined(scoring.log_prob, scorer))
     report_impossible(impossible, not table.single)
-    guesses = np.array(emission.decode(blocks.joined(scoring.guess, scorer)))
-    if getattr(emission, "vocabulary", None) and table.values.dtype.kind in "OU":
-        guesses = np.array(emission.symbols, object)[guesses]
+    ids, vocabulary = blocks.joined(scoring.guess, scorer), getattr(emission, "vocabulary", None)
+    guesses = np.array(
+        vocabulary.decode(ids) if vocabulary and holds_names(table.values) else emission.decode(ids)
+    )
     lost = impossible[rows].reshape(-1, *[1] * (guesses.ndim - 1))
     return np.where(lost, np.asarray(table[rows].values), guesses) if lost.any() else guesses
 
 
 def _find_gaps(emission: Any, values: Any) -> Any:
-    """For a Gaussian, -1 is a number like any other."""
-    import pandas as pd
-
-    is_real: Any = isinstance(emission, Gaussian)
     if isinstance(emission, Columns):
-        is_real = np.zeros((1, emission.width), bool)
-        for part, group in zip(emission.parts, emission.groups, strict=True):
-            is_real[0, group] = isinstance(part, Gaussian)
-    if values.dtype.kind in "OU":
-        blank = pd.isna(values)
-        values = np.where(blank, "", values.astype(object))
-        return (values == "") | ((values == MISSING) & np.logical_not(is_real))
-    return (values != values) | ((values == MISSING) & np.logical_not(is_real))
+        return is_missing(
+            values, np.array([[_has_minus_one(emission.column(at)) for at in range(emission.width)]])
+        )
+    return is_missing(values, _has_minus_one(emission))
+
+
+def _has_minus_one(emission: Any) -> bool:
+    """Whether -1 is a value like any other."""
+    return isinstance(emission, Gaussian) or MISSING in (getattr(emission, "symbols", None) or ())
 
 
 def _like(original: Any, values: np.ndarray, schema: Schema, single: bool) -> Any:
     import pandas as pd
 
-    names = schema.names.names if schema.names else None
+    names = schema.features
     if isinstance(original, pd.DataFrame):
         frame, labels = original.copy(), {str(label): label for label in original.columns}
         for name, column in zip(
@@ -99,7 +98,7 @@ def _column_like(old: Any, values: np.ndarray) -> Any:
     import pandas as pd
 
     new = pd.Series(values, old.index, name=old.name).infer_objects()
-    if hasattr(old, "cat"):
+    if is_categorical(old):
         return new.astype(
             pd.CategoricalDtype(old.cat.categories.union(new.dropna().unique(), sort=False), old.cat.ordered)
         )

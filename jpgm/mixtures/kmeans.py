@@ -1,20 +1,23 @@
 """K-means clustering."""
 
-import dataclasses
 import math
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.checks import check_count, host_generator
+from jpgm.core.checks import check_count, host_generator, key_first
 from jpgm.core.display import Rows, Tabulated, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers
-from jpgm.core.pytree import Pytree, static
+from jpgm.core.pytree import Pytree, parameter, static
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
+from jpgm.data.arrays import Encoded
 from jpgm.data.ragged import Ragged
+from jpgm.data.results import annotation
+from jpgm.data.schema import Schema
+from jpgm.data.table import Table, as_result
 from jpgm.emissions.base import numeric_values, wrong_shape
 from jpgm.emissions.gaussian_math import split
 from jpgm.learning.em import MAX_ITERATIONS, run_em
@@ -25,9 +28,11 @@ from jpgm.mixtures import kmeans_training, lloyd
 from jpgm.mixtures.blocks import each_row, whole
 from jpgm.mixtures.kmeans_training import KMeansTask
 from jpgm.mixtures.samples import sample_for
-from jpgm.data.schema import Schema, column_names, learn_schema, without_frame
-from jpgm.data.table import Table, as_result
+from jpgm.runtime import processes
 from jpgm.runtime.streams import streaming
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _TOLERANCE = 1e-7
 _COLUMNS_SHOWN = 16
@@ -46,6 +51,8 @@ class KMeans(Pytree, Tabulated):
     schema: Schema
     scalar: bool = static()
 
+    kept_when_rebuilt = ("schema",)
+
     def __init__(self, centres: Any) -> None:
         values = as_numbers("centres", centres)
         if (
@@ -54,12 +61,13 @@ class KMeans(Pytree, Tabulated):
             or not (has_tracers(values) or np.isfinite(values).all())
         ):
             raise JpgmError("centres: expected finite numbers of the shape [clusters] or [clusters, dims].")
-        schema = Schema(column_names(centres))
+        schema = Schema.of_table(centres)
         vars(self).update(
             centre=as_leaf(split(values.reshape(len(values), -1))), schema=schema, scalar=values.ndim == 1
         )
 
     @classmethod
+    @key_first
     def fit(
         cls,
         key: PRNGKeyArray,
@@ -73,10 +81,11 @@ class KMeans(Pytree, Tabulated):
     ) -> Fit[Self]:
         """Lloyd's algorithm from the best of `restarts` greedy k-means++ starts. `history` is the inertia."""
         rng, size = host_generator(key), check_count("num_clusters", num_clusters)
-        schema, table = learn_schema(x, None, False)
+        processes.check_alone()
+        schema, table = Schema.learn(x)
         if table.is_sparse:
             raise JpgmError("x: KMeans takes dense rows; for counts, use Mixture with jpgm.Multinomial.")
-        table = dataclasses.replace(table, values=without_frame(table.values)).for_training(sample_weight)
+        table = table.without_frame().for_training(sample_weight)
         sample, points = sample_for(
             rng, table, lambda rows: numeric_values(rows.ragged).reshape(len(rows), -1), size, "num_clusters"
         )
@@ -94,7 +103,7 @@ class KMeans(Pytree, Tabulated):
         best = best_of(starts, run, lambda fit: -fit.history[-1], max_iterations)
         return best if sample is table else run([best.model], max_iterations, table)[0]
 
-    @property
+    @parameter
     def centres(self) -> Any:
         """Outside a trace this is NumPy float64."""
         centres = as_numbers("centres", self.centre).sum(axis=1)
@@ -107,7 +116,16 @@ class KMeans(Pytree, Tabulated):
     @property
     def features(self) -> tuple[str, ...] | None:
         """The columns' names, if it learnt from named ones."""
-        return self.schema.names.names if self.schema.names else None
+        return self.schema.features
+
+    def encode(self, x: Any) -> Encoded:
+        """Turn a DataFrame or float64 rows into a pytree that any query takes under `jit`."""
+        return Encoded(self._table(x).encoded(self.points))
+
+    def annotate(self, x: Any) -> "pd.DataFrame":
+        """Each row's "mode", on its index."""
+        table = self._table(x)
+        return annotation(None, self._each_row(lloyd.labels, table), None, table.index)
 
     @streaming
     def mode(self, x: Any) -> Int[Array, "*row"]:
@@ -161,7 +179,7 @@ class KMeans(Pytree, Tabulated):
                 yield [str(cluster), *map("{:.5g}".format, np.ravel(centre)[:_COLUMNS_SHOWN])]
 
     def _table(self, x: Any) -> Table:
-        return self.schema.read(x, None if self.scalar else self.centre.shape[-1])
+        return self.schema.rows(x, None if self.scalar else self.centre.shape[-1])
 
     def _each_row(self, function: Any, table: Table) -> Any:
         return each_row(function, lloyd.survey(self.centre, True), table, self.points, self.numbers_per_row)

@@ -8,11 +8,11 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError
+from jpgm.data.table import Table
 from jpgm.emissions.gaussian_math import split
 from jpgm.learning.task import Task
 from jpgm.mixtures import lloyd
 from jpgm.mixtures.blocks import Block, Blocks
-from jpgm.data.table import Table
 
 
 class KMeansTask(Task):

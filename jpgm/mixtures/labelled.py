@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from jpgm.core.tracing import float_dtype
+from jpgm.data.table import Table
 from jpgm.emissions.base import Emission
 from jpgm.emissions.labelled import score_and_tally, settle, updated
 from jpgm.mixtures.blocks import Block, Blocks
-from jpgm.data.table import Table
 from jpgm.mixtures.training import blocks_for
 
 _START_ROUNDS = 6

@@ -8,23 +8,26 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jpgm.core import probabilities
-from jpgm.core.checks import check_count, check_key, host_generator
+from jpgm.core.checks import check_count, check_key, host_generator, key_first
 from jpgm.core.errors import JpgmError
+from jpgm.core.pytree import parameter
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.arrays import is_series
+from jpgm.data.schema import Schema
+from jpgm.data.table import Table
+from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.emissions.base import Emission
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.gaussian_math import split
-from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
 from jpgm.learning.fit import Fit
 from jpgm.learning.restarts import best_of
 from jpgm.mixtures import families, selection
 from jpgm.mixtures.base import SMOOTHING, Components
 from jpgm.mixtures.samples import sample_for
-from jpgm.data.schema import learn_schema
 from jpgm.mixtures.starts import start_values
-from jpgm.data.table import Table
 from jpgm.mixtures.training import MixtureTask, Settings
+from jpgm.runtime import processes
 
 
 class Mixture(Components):
@@ -34,6 +37,7 @@ class Mixture(Components):
         super().__init__(weights, emission)
 
     @classmethod
+    @key_first
     def fit(
         cls,
         key: PRNGKeyArray,
@@ -53,7 +57,8 @@ class Mixture(Components):
         """Learn by EM from k-means++ starts. `options` go to the emission: a Gaussian has `kind`."""
         rng, size = host_generator(key), check_count("num_components", num_components)
         restarts, settings = check_count("restarts", restarts), Settings.checked(smoothing, (), hard)
-        schema, table = learn_schema(x, tokeniser, families.counts_words(emission))
+        processes.check_alone()
+        schema, table = Schema.learn(x, tokeniser, families.counts_words(emission))
         table = table.for_training(sample_weight)
         if size > len(table):
             raise JpgmError(f"num_components: it is {size:,}, but x has only {len(table):,} rows.")
@@ -75,6 +80,7 @@ class Mixture(Components):
         return best if sample is table else run([best.model], max_iterations, table)[0]
 
     @classmethod
+    @key_first
     def select(
         cls, key: PRNGKeyArray, x: Any, num_components: Iterable[int] = range(1, 7), **options: Any
     ) -> selection.Selection[Self]:
@@ -90,7 +96,7 @@ class Mixture(Components):
         }
         return selection.choose(fits, x, options.get("sample_weight"))
 
-    @property
+    @parameter
     def weights(self) -> Any:
         """P(component)."""
         return probabilities.from_log_table(self.log_weights)
@@ -115,6 +121,7 @@ class Mixture(Components):
         """A Gaussian mixture's distribution of the other columns, given a value for each in `given`."""
         gaussian = self._gaussian("conditional")
         width = gaussian.width or 1
+        given = given.to_dict() if is_series(given) else given  # type: ignore[attr-defined]
         if not isinstance(given, Mapping) or not 0 < len(given) < width:
             raise JpgmError(
                 "given: expected a dict from column to value, for some of the columns but not all."

@@ -8,23 +8,24 @@ import numpy as np
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_not_negative, log_on_host
-from jpgm.core.errors import JpgmError, TooLargeError, listing
-from jpgm.core.pytree import static
+from jpgm.core.errors import JpgmError, listing
+from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.data.vocabulary import Vocabulary, check_order, optional_vocabulary, survey, to_ids
-from jpgm.emissions.base import Emission
+from jpgm.data.alignment import axis_labels
+from jpgm.data.arrays import is_frame
+from jpgm.data.categories import MOST_CLASSES, survey, to_ids
+from jpgm.data.schema import Schema
+from jpgm.data.table import Table, for_each_row
 from jpgm.data.text.tokeniser import Tokeniser
+from jpgm.data.vocabulary import Label, Vocabulary, check_size, optional_vocabulary
+from jpgm.emissions.base import Emission
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
 from jpgm.learning.fit import Fit
 from jpgm.mixtures import families
 from jpgm.mixtures.base import SMOOTHING, Components
 from jpgm.mixtures.labelled import fit_to_labels
-from jpgm.mixtures.labels import read_labels
-from jpgm.data.schema import learn_schema
-from jpgm.data.table import Table
 from jpgm.mixtures.training import MixtureTask, Settings
-
-_MOST_LABELS = 2**20
+from jpgm.runtime import processes
 
 
 class NaiveBayes(Components):
@@ -35,10 +36,12 @@ class NaiveBayes(Components):
     weights_name: ClassVar[str] = "class_prior"
     widens_constants: ClassVar[bool] = True
 
-    def __init__(self, class_prior: Any, emission: Emission, labels: Iterable[str] | None = None) -> None:
-        super().__init__(class_prior, emission)
-        vars(self).update(label_names=optional_vocabulary("labels", labels, emission.num_states))
-        check_order("class_prior", class_prior, self.label_names)
+    def __init__(self, class_prior: Any, emission: Emission, labels: Iterable[Label] | None = None) -> None:
+        names = optional_vocabulary("labels", labels)
+        names = names or axis_labels("emission", getattr(emission, "pandas_table", None), 0)
+        names = names or axis_labels("class_prior", class_prior, 0)
+        super().__init__(class_prior, emission, names)
+        vars(self).update(label_names=check_size("labels", names, emission.num_states))
 
     @classmethod
     def estimate(
@@ -95,13 +98,13 @@ class NaiveBayes(Components):
         settings = Settings.checked(smoothing, () if class_prior is None else ("weights",))
         return run_em(MixtureTask(start, table, settings), [start], max_iterations, tolerance)[0]
 
-    @property
+    @parameter
     def class_prior(self) -> Any:
         """P(label), in the order of `labels`."""
         return probabilities.from_log_table(self.log_weights)
 
     @property
-    def labels(self) -> tuple[str, ...] | None:
+    def labels(self) -> tuple[Label, ...] | None:
         """The labels, or None if they are only ids."""
         return self.label_names.names if self.label_names else None
 
@@ -148,12 +151,11 @@ class NaiveBayes(Components):
         options: Any,
         merge: bool,
     ) -> tuple[Self, Table]:
-        schema, table = learn_schema(x, tokeniser, families.counts_words(emission), merge)
-        known = read_labels("labels", labels, len(table.weighted(None)))
-        names, size = survey("labels", known, size, "num_labels")
-        if size > _MOST_LABELS:
-            raise TooLargeError(f"labels: ids run from 0, so there would be {size:,}; turn them into text.")
-        ids = to_ids("labels", known, Vocabulary(names) if names else None, size)
+        processes.check_alone()
+        schema, table = Schema.learn(x, tokeniser, families.counts_words(emission), merge)
+        known = table.weighted(None).labels("labels", labels)
+        names, size = survey("labels", known, size, "num_labels", MOST_CLASSES)
+        ids = to_ids("labels", known, names, size)
         table = dataclasses.replace(table, known=ids).for_training(sample_weight)
         if emission is None and families.holds_only_whole_numbers(table):
             raise JpgmError(
@@ -161,7 +163,7 @@ class NaiveBayes(Components):
                 "name jpgm.Multinomial, jpgm.Bernoulli, jpgm.Categorical or jpgm.Gaussian."
             )
         blank, table = families.blank_for(table, emission, size, "diagonal", options)
-        return cls(np.full(size, 1 / size), blank, names).replace(schema=schema), table
+        return cls(np.full(size, 1 / size), blank).replace(schema=schema, label_names=names), table
 
     def _counted(self, table: Table, smoothing: float, class_prior: Any) -> Self:
         check_not_negative("smoothing", smoothing)
@@ -181,7 +183,7 @@ class NaiveBayes(Components):
 
     def _ids(self, where: str, labels: Iterable[Any]) -> Any:
         listed = list(labels)
-        ids = to_ids(where, read_labels(where, listed, len(listed)), self.label_names, self.num_labels)
+        ids = to_ids(where, for_each_row(where, listed, len(listed)), self.label_names, self.num_labels)
         if (ids < 0).any():
             raise JpgmError(f"{where}: {listed[ids.argmin()]!r} is not a label.")
         return ids
@@ -202,7 +204,7 @@ class NaiveBayes(Components):
 
     def _costs(self, cost: Any) -> Any:
         size = self.num_labels
-        if hasattr(cost, "columns") and not (
+        if is_frame(cost) and not (
             self.labels and list(cost.index) == list(cost.columns) == list(range(size))
         ):
             cost = cost.stack().to_dict()

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jpgm.data.table import Table
 from jpgm.emissions.base import Emission
 from jpgm.emissions.columns import Columns
 from jpgm.learning.kmeans import cluster, standardised
 from jpgm.mixtures.labelled import start_from
 from jpgm.mixtures.samples import Points
-from jpgm.data.table import Table
 
 # Starts take turns. Next to no doubt keeps distant clusters apart, and some lets overlapping ones move.
 _DOUBTS = 1e-9, 0.05

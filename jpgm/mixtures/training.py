@@ -11,6 +11,7 @@ from jaxtyping import Float
 from jpgm.core import probabilities
 from jpgm.core.checks import check_not_negative
 from jpgm.core.pytree import Pytree, static
+from jpgm.data.table import Table
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.expanded import Expansion
 from jpgm.emissions.gaussian import Gaussian
@@ -21,7 +22,6 @@ from jpgm.learning.task import Task, in_float_of
 from jpgm.mixtures import scoring
 from jpgm.mixtures.blocks import Block, Blocks
 from jpgm.mixtures.scoring import Scorer
-from jpgm.data.table import Table
 
 _PARTS = ("weights", "emission", "covariance")
 # Less work than this in an iteration does not repay a second program.

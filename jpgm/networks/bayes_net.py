@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.checks import check_count, check_key
+from jpgm.core.checks import check_count, check_key, key_first
 from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf
@@ -32,6 +32,8 @@ class BayesNet(Network, Pytree, Tabulated):
 
     log_entries: Float[Array, " entry"]
     structure: Structure = static()
+
+    kept_when_rebuilt = ()
 
     @classmethod
     def from_tables(
@@ -62,6 +64,7 @@ class BayesNet(Network, Pytree, Tabulated):
         return cls(table_learning.estimate(found, training_rows(found, x), prior), found)
 
     @classmethod
+    @key_first
     def fit(
         cls,
         key: PRNGKeyArray,
@@ -126,6 +129,19 @@ class BayesNet(Network, Pytree, Tabulated):
     def __repr__(self) -> str:
         arcs = sum(map(len, self.parents.values()))
         return f"BayesNet({len(self.variables):,} variables, {arcs:,} arcs: {listing(self.variables, 6)})"
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"states": self.states, "parents": self.parents, "tables": self.tables}
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> "BayesNet":
+        """Each dict need only name the variables that change."""
+        old = self._arguments()
+        return self.from_tables(
+            **{
+                name: {**old[name], **new} if isinstance(new, Mapping) else new
+                for name, new in arguments.items()
+            }
+        )
 
     def _rows(self) -> Rows:
         yield ["variable", "states", "parents"]

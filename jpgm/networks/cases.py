@@ -1,36 +1,41 @@
 """Evidence as users give it, checked and turned into arrays."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Set
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 from jpgm.core.checks import as_real_array, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import safe_log
-from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, on_host, reshaped
+from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, reshaped
+from jpgm.data.alignment import in_row_order, index_of
+from jpgm.data.arrays import is_frame, is_number
+from jpgm.data.cases import as_case_or_batch, index_of_cases, read_cases
 from jpgm.data.variables import Variables
-from jpgm.data.vocabulary import narrow_ids
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
-from jpgm.networks import frames
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Cases(NamedTuple):
     """Evidence with one row a case, and the shape the caller's batch had: () for a single case.
 
     `soft` lists the variables with likelihoods. Each likelihood is scaled to a largest value of 1,
-    and `log_scale` is what that took out.
+    and `log_scale` is what that took out. `index` labels the rows of a batch.
     """
 
     evidence: Evidence
     batch_shape: tuple[int, ...]
     soft: tuple[int, ...]
     log_scale: Any
+    index: "pd.Index | None" = None  # type: ignore[assignment]
 
     def unflatten(self, rows: Any, shape: tuple[int, ...] | None = None) -> Array:
         """Give a result with one row a case the caller's batch shape."""
@@ -47,20 +52,25 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
         raise JpgmError(
             f"likelihoods: expected a dict from variable to likelihoods, got {type(likelihoods).__name__}."
         )
-    soft = dict(likelihoods or {})
+    index, x = index_of_cases(variables, x), as_case_or_batch(variables, x)
+    rows = index_of(x) if index is None else index
+    soft = {
+        name: in_row_order(f"likelihoods of {name}", own, rows) if is_frame(own) else own
+        for name, own in (likelihoods or {}).items()
+    }
     if isinstance(x, Mapping):
         given = {
-            name: value
+            name: _as_likelihoods(variables, name, value)
             for name, value in x.items()
-            if isinstance(value, Mapping | list | tuple) or np.ndim(value)
+            if isinstance(value, Mapping | list | tuple | Set) or np.ndim(value)
         }
         if twice := given.keys() & soft.keys():
             raise JpgmError(f"likelihoods: {listing(sorted(twice))} already has likelihoods in the evidence.")
         soft |= given
         x = {name: value for name, value in x.items() if name not in given}
-    states = parse_states(variables, x, "evidence")
+    states = read_cases(variables, x, "evidence")
     if not soft:
-        return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], (), 0.0)
+        return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], (), 0.0, index)
 
     logs = {
         variables.position(name, "evidence"): _log_likelihood(variables, name, soft[name]) for name in soft
@@ -79,50 +89,14 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
     log_scale = sum(xp.broadcast_to(scale[..., 0], batch_shape) for scale in scales.values())
     states = numpy_for(states).broadcast_to(states, (*batch_shape, states.shape[-1]))
     evidence = Evidence(*(array.reshape(-1, array.shape[-1]) for array in (states, log_likelihoods)))
-    return Cases(evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()))
+    return Cases(evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()), index)
 
 
-def parse_states(variables: Variables, x: Any, where: str) -> Int[Array | np.ndarray, "*row variable"]:
-    """Accept None, a dict of state names, a DataFrame of them, or state ids with -1 for unobserved."""
-    if x is None or isinstance(x, Mapping):
-        states = np.full(len(variables.sizes), UNOBSERVED, np.int32)
-        for name, state in (x or {}).items():
-            position = variables.position(name, where)
-            states[position] = variables.state_position(name, state, where)
-        return states
-    if hasattr(x, "columns"):
-        return frames.encode(variables, x)
-    # A Series or a list of numbers could be state names, or be in another order.
-    if not isinstance(x, np.ndarray | jax.Array) or not jnp.issubdtype(x.dtype, jnp.integer):
-        found = f"{x.dtype} values" if isinstance(x, np.ndarray | jax.Array) else f"a {type(x).__name__}"
-        raise JpgmError(
-            f"{where}: expected a dict of state names, a DataFrame, or an integer array from net.encode; "
-            f"got {found}."
-        )
-    shape, count = variables.shape, len(variables.sizes)
-    if x.shape[-len(shape) :] != shape:
-        wanted = (
-            f"a grid of the shape {shape}" if shape[1:] else f"one column for each of the {count} variables"
-        )
-        raise JpgmError(f"{where}: expected {wanted}, got the shape {x.shape}.")
-    x = on_host(x).reshape(*x.shape[: -len(shape)], count)
-    if has_tracers(x):
-        return narrow_ids(x)
-    ids = np.asarray(x)
-    rows = ids.reshape(-1, ids.shape[-1])
-    bad = (rows < UNOBSERVED) | (rows >= np.array(variables.sizes))
-    if bad.any():
-        row, position = np.argwhere(bad)[0]
-        raise JpgmError(
-            f"{where}: row {row} gives {variables.names[position]} the state id {rows[row, position]}; "
-            f"its ids are 0 to {variables.sizes[position] - 1}, or -1 for unobserved."
-        )
-    return ids.astype(np.int32, copy=False)
-
-
-def merge_hidden(variables: Variables, cases: Cases, hidden: Any) -> Cases:
+def merge_hidden(variables: Variables, cases: Cases, hidden: Any, index: "pd.Index | None") -> Cases:
     """Observe `hidden` as well. Where it contradicts the evidence, the case has probability zero."""
-    more = parse_states(variables, hidden, "hidden")
+    if is_frame(hidden := as_case_or_batch(variables, hidden)):
+        hidden = in_row_order("hidden", hidden, index)
+    more = read_cases(variables, hidden, "hidden")
     xp = numpy_for(cases.evidence, more)
     seen = cases.evidence.states.reshape(*cases.batch_shape, len(variables.sizes))
     batch_shape = _common_batch_shape([seen, more], "the evidence and hidden")
@@ -147,16 +121,42 @@ def _common_batch_shape(arrays: list[Any], what: str) -> tuple[int, ...]:
     return shapes.pop() if shapes else ()
 
 
+def _as_likelihoods(variables: Variables, name: str, value: Any) -> Any:
+    """A list or set of states says that it is one of them."""
+    if not isinstance(value, list | tuple | Set) or has_tracers(value) or any(map(np.ndim, value)):
+        return value
+    size, are_numbers = variables.sizes[variables.position(name, "evidence")], all(map(is_number, value))
+    if are_numbers and len(value) == size and not isinstance(value, Set):
+        found = {variables.find_state(name, own) for own in value if not isinstance(own, float | np.floating)}
+        if found != set(range(size)):
+            return value
+        raise JpgmError(
+            f"evidence: {list(value)} could be states of {name} or their likelihoods. For states pass a set, "
+            "and for likelihoods a dict from state to number."
+        )
+    if (
+        are_numbers
+        and not isinstance(value, Set)
+        and variables.find_state(name, next(iter(value), "")) is None
+    ):
+        return value
+    ids = [variables.state_position(name, state, "evidence") for state in value]
+    if len(set(ids)) < len(ids):
+        raise JpgmError(
+            f"evidence: a list for {name} names the states that it may have; a batch is a DataFrame."
+        )
+    return np.isin(np.arange(size), ids)
+
+
 def _log_likelihood(variables: Variables, name: str, values: Any) -> Any:
     where, states = f"likelihoods of {name}", variables.states[name]
     if hasattr(values, "to_dict"):
         values = dict(values.items())
     if isinstance(values, Mapping):
-        for state in values:
-            variables.state_position(name, state, "evidence")
-        if missing := [state for state in states if state not in values]:
+        by_id = {variables.state_position(name, state, "evidence"): own for state, own in values.items()}
+        if missing := [state for at, state in enumerate(states) if at not in by_id]:
             raise JpgmError(f"{where}: there is none for {listing(missing)}.")
-        ordered = [values[state] for state in states]
+        ordered = [by_id[at] for at in range(len(states))]
         values = (
             jnp.stack(ordered, axis=-1)
             if has_tracers(ordered)

@@ -11,10 +11,11 @@ from jaxtyping import Bool, Int
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, has_tracers, numpy_for
+from jpgm.data.cases import read_cases
 from jpgm.factor_graph import sites
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, StateList, log_factors
 from jpgm.factor_graph.groups import Group, log_potential
-from jpgm.networks.cases import Cases, parse_states
+from jpgm.networks.cases import Cases
 from jpgm.networks.factorisation import Factorisation, Parameters
 from jpgm.networks.methods import BeliefPropagation, IteratedConditionalModes
 from jpgm.networks.propagation import propagate, warn_if_unsettled
@@ -86,7 +87,7 @@ def _climb_all(structure: Factorisation, parameters: Parameters, rows: _Row, max
 def _given_start(structure: Factorisation, cases: Cases, start: Any) -> Int[Any, "row variable"] | None:
     if start is None:
         return None
-    ids, wanted = parse_states(structure.variables, start, "start"), cases.evidence.states.shape
+    ids, wanted = read_cases(structure.variables, start, "start"), cases.evidence.states.shape
     if ids.shape[:-1] not in ((), cases.batch_shape):
         raise JpgmError(f"start: it has the rows {ids.shape[:-1]}, and the evidence {cases.batch_shape}.")
     if not has_tracers(ids) and (ids == UNOBSERVED).any():

@@ -9,10 +9,11 @@ from jaxtyping import Float, Int
 
 from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.cases import read_cases
 from jpgm.factor_graph import exact
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
 from jpgm.factor_graph.graph import FactorGraph
-from jpgm.networks.cases import Cases, parse_states
+from jpgm.networks.cases import Cases
 from jpgm.networks.exact_queries import solve
 from jpgm.networks.factorisation import Factorisation, Parameters
 from jpgm.networks.methods import JunctionTree
@@ -21,7 +22,7 @@ from jpgm.networks.methods import JunctionTree
 def training_rows(structure: Factorisation, x: Any, hidden: Any = None) -> Int[np.ndarray, "row variable"]:
     if hidden is not None:
         raise JpgmError("hidden: a network takes every known state in x, with blanks for the rest.")
-    rows = parse_states(structure.variables, x, "x")
+    rows = read_cases(structure.variables, x, "x")
     if has_tracers(rows):
         raise JpgmError("x: learning cannot run under jit, vmap or grad.")
     rows = np.asarray(rows).reshape(-1, rows.shape[-1])

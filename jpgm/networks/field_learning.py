@@ -12,9 +12,9 @@ from jpgm.core.checks import check_not_negative
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.tracing import has_tracers, numpy_for, on_host
+from jpgm.data.cases import learn_variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.learning.task import Problem, Vector
-from jpgm.networks import frames
 from jpgm.networks.counts import Counts
 from jpgm.networks.fields import FactorList, Pairwise
 from jpgm.networks.potentials import read_scopes
@@ -26,7 +26,7 @@ def read_factor_list(scopes: Any, x: Any, states: Any) -> FactorList:
     if isinstance(scopes, str) or not isinstance(scopes, Iterable) or hasattr(scopes, "is_directed"):
         raise JpgmError("scopes: expected a list of tuples of names, such as a networkx graph's `edges`.")
     listed = [scope if isinstance(scope, tuple | list) else [scope] for scope in scopes]
-    variables = frames.find_variables(x, states, [name for scope in listed for name in scope])
+    variables = learn_variables(x, states, [name for scope in listed for name in scope])
     found = read_scopes(variables, listed)
     return FactorList(variables, [*found, *zip(sorted(set(range(len(variables.sizes))).difference(*found)))])
 
@@ -42,16 +42,6 @@ class FieldProblem(Problem):
     ) -> None:
         check_not_negative("l2", l2)
         structure = origin.structure
-        with processes.together():
-            if (
-                isinstance(structure, Pairwise)
-                and structure.spins
-                and rows.min() == UNOBSERVED
-                and rows.all()
-            ):
-                raise JpgmError(
-                    "x: it holds -1 and 1, like spins, but -1 marks a blank. The ids are (spins + 1) // 2."
-                )
         self._origin, self._l2, self.size = origin, l2, float(processes.total(len(rows)))
         self._data, self._model = (
             Counts(structure, rows),

@@ -24,7 +24,7 @@ MOST_PLANNED_FACTORS = 250_000
 class FactorList(Factorisation):
     def __init__(self, variables: Variables, scopes: Iterable[Scope]) -> None:
         self.variables, self.graph = variables, FactorGraph(variables.sizes, scopes)
-        super().__init__(dict(variables.states), self.graph.scopes)
+        super().__init__(variables.digest, self.graph.scopes)
         if (longest := max(map(len, self.graph.scopes))) > MOST_SCOPE:
             raise TooLargeError(f"factors: one has {longest} variables; the limit is {MOST_SCOPE}.")
         if self.graph.entry_starts[-1] > MOST_ENTRIES:

@@ -71,7 +71,7 @@ class GraphQueries:
 
     def _filled(self, graph: Any, edges: Any) -> "nx.Graph[str]":
         graph.add_nodes_from(
-            (name, {"states": states}) for name, states in self.structure.variables.states.items()
+            (name, {"states": states}) for name, states in self.structure.variables.labels.items()
         )
         graph.add_edges_from(edges)
         return graph

@@ -12,8 +12,11 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, from_log_table
-from jpgm.core.pytree import Pytree, static
+from jpgm.core.pytree import Pytree, parameter, read_only, static
 from jpgm.core.tracing import has_tracers, numpy_for, on_host
+from jpgm.data.alignment import axis_labels, by_label
+from jpgm.data.arrays import is_frame
+from jpgm.data.vocabulary import Label, optional_vocabulary
 from jpgm.factor_graph import exact
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.factor_graph.groups import Group, log_potential
@@ -30,7 +33,7 @@ from jpgm.networks.potentials import read_factors
 from jpgm.runtime import processes
 from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
 
-States = Mapping[str, Iterable[str]]
+States = Mapping[str, Iterable[Label]]
 Factor = tuple[tuple[str, ...], Any]
 
 _RIPPLE = 0.05
@@ -78,6 +81,9 @@ class MarkovNet(Network, Pytree):
 
         The compatibility is 1 for equal states and 0 for others, unless given. The rest is as in `ising`.
         """
+        names = optional_vocabulary("states", states) or (axis_labels("biases", biases, 1))
+        biases = by_label("biases", biases, names) if is_frame(biases) else biases
+        states = names.names if names else None
         return cls(*spins.potts(spins.on_graph(couplings, biases, graph, spins=False), compatibility, states))
 
     @classmethod
@@ -121,7 +127,7 @@ class MarkovNet(Network, Pytree):
     def factors(self) -> list[Factor]:
         """Each factor's variables and potentials; outside a trace as NumPy float64."""
         with np.errstate(over="ignore"):
-            return [(names, from_log_table(table)) for names, table in self.log_factors]
+            return [(names, read_only(from_log_table(table))) for names, table in self.log_factors]
 
     @property
     def log_factors(self) -> list[Factor]:
@@ -131,22 +137,22 @@ class MarkovNet(Network, Pytree):
         return [
             (
                 tuple(names[v] for v in scope),
-                entries[graph.entries(f)].reshape(graph.shape(scope)) + scales[f],
+                read_only(entries[graph.entries(f)].reshape(graph.shape(scope)) + scales[f]),
             )
             for f, scope in enumerate(graph.scopes)
         ]
 
-    @property
+    @parameter
     def edges(self) -> Int[np.ndarray, "edge 2"]:
         """The positions of the two variables that each coupling joins."""
-        return self._pairwise("edges").edges.copy()
+        return self._pairwise("edges").edges
 
-    @property
+    @parameter
     def couplings(self) -> Float[Any, " #edge"]:
         """Of an Ising or Potts model: one for all edges, or one for each."""
         return _widened(self._pairwise("couplings").split(self.parameters)[1])
 
-    @property
+    @parameter
     def biases(self) -> Float[Any, "..."]:
         """Of an Ising or Potts model: one for all variables, or one for each."""
         structure = self._pairwise("biases")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
-from jpgm.data.variables import as_names
+from jpgm.data.vocabulary import as_names
 from jpgm.factor_graph.recipes import DEFAULT_MAX_BYTES
 
 

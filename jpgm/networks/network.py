@@ -11,11 +11,14 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import is_traced
-from jpgm.data.results import Marginals
+from jpgm.core.tracing import is_traced, on_host
+from jpgm.data.arrays import is_frame, is_series
+from jpgm.data.cases import index_of_cases, label_cases, marked, read_cases, read_ids
+from jpgm.data.results import Marginals, annotation, best_ids
+from jpgm.data.vocabulary import Label
 from jpgm.factor_graph import exact
-from jpgm.networks import frames, independence, propagation
-from jpgm.networks.cases import Cases, merge_hidden, parse_cases, parse_states
+from jpgm.networks import independence, propagation
+from jpgm.networks.cases import Cases, merge_hidden, parse_cases
 from jpgm.networks.conditional_modes import approximate_mode
 from jpgm.networks.exact_queries import exact_method, solve
 from jpgm.networks.graphs import GraphQueries, Names, three_groups
@@ -49,18 +52,43 @@ class Network(GraphQueries):
         return self.structure.variables.names
 
     @property
-    def states(self) -> Mapping[str, tuple[str, ...]]:
+    def states(self) -> Mapping[str, tuple[Label, ...]]:
         """Each variable's states, in the order of their ids."""
-        return self.structure.variables.states
+        return self.structure.variables.labels
 
     def encode(self, frame: "pd.DataFrame") -> Int[np.ndarray, "row *variable"]:
-        """Turn state names into ids. Blanks and absent columns become -1, for unobserved."""
-        return frames.encode(self.structure.variables, frame).reshape(-1, *self.structure.variables.shape)
+        """Turn states into ids. Blanks and absent columns become -1, for unobserved."""
+        variables = self.structure.variables
+        if not is_frame(frame):
+            raise JpgmError(f"frame: expected a pandas DataFrame, got {type(frame).__name__}.")
+        ids = read_cases(variables, frame, "frame").reshape(-1, *variables.shape)
+        return marked(ids, index_of_cases(variables, frame), always=variables.are_spins)
 
     def decode(self, rows: Int[Array | np.ndarray, "*row_and_variable"]) -> "pd.DataFrame":
-        """Turn state ids back into names."""
-        ids = np.asarray(parse_states(self.structure.variables, rows, "rows"))
-        return frames.decode(self.structure.variables, ids.reshape(-1, ids.shape[-1]))
+        """Turn state ids back into states. Those of `encode` or `mode` keep their DataFrame's index."""
+        variables = self.structure.variables
+        ids = np.asarray(read_ids(variables, rows, "rows"))
+        return label_cases(variables, ids.reshape(-1, ids.shape[-1]), index_of_cases(variables, rows))
+
+    def annotate(
+        self, x: Any = None, *, variables: Sequence[str] | None = None, **options: Any
+    ) -> "pd.DataFrame":
+        """On the index of x, for each variable: its most probable state as "mode", then its marginal.
+
+        `options` are those of `marginals`. One name as `variables` gives that variable's columns alone.
+        """
+        import pandas as pd
+
+        found = self.marginals(x, variables=variables, **options)
+        index = found.row_labels.index if found.row_labels else None
+        tables = {name: on_host(shares).reshape(-1, shares.shape[-1]) for name, shares in found.items()}
+        frames = {
+            name: annotation(found.variables.vocabulary(name), best_ids(shares), shares, index)
+            for name, shares in tables.items()
+        }
+        if isinstance(variables, str):
+            return frames[variables]
+        return pd.concat(frames, axis=1, names=["variable", "state"])
 
     @streaming
     def marginals(
@@ -75,7 +103,8 @@ class Network(GraphQueries):
         """The posterior of each variable, or of those named. Exact unless `method` says otherwise."""
         cases, targets = self._cases(x, likelihoods), self._targets(variables)
         if isinstance(method, Sampler):
-            return sampled_marginals(self.structure, self.parameters, cases, targets, method, key)
+            found = sampled_marginals(self.structure, self.parameters, cases, targets, method, key)
+            return found.on_index(cases.index)
         return self._marginals(cases, targets, method, maximise=False)
 
     @streaming
@@ -118,7 +147,9 @@ class Network(GraphQueries):
         """log P(x), summing over what is unobserved; with `hidden`, log P(x and hidden)."""
         cases = self._cases(x, likelihoods)
         if hidden is not None:
-            cases = merge_hidden(self.structure.variables, cases, hidden)
+            cases = merge_hidden(
+                self.structure.variables, cases, hidden, x.index if is_frame(x) else cases.index
+            )
         return cases.unflatten(self._log_probs(cases, method) + cases.log_scale)
 
     @streaming
@@ -134,7 +165,11 @@ class Network(GraphQueries):
         One case given by names gets a dict of names; anything else, and any case on a grid, gets state ids.
         """
         cases, shape = self._cases(x, likelihoods), self.structure.variables.shape
-        by_name = (x is None or isinstance(x, Mapping)) and not cases.batch_shape and len(shape) == 1
+        by_name = (
+            (x is None or isinstance(x, Mapping) or is_series(x))
+            and not cases.batch_shape
+            and len(shape) == 1
+        )
         if by_name and is_traced(self, cases.evidence):
             raise JpgmError(
                 "evidence: names cannot be returned under jit, vmap or grad; pass state ids from net.encode."
@@ -149,7 +184,7 @@ class Network(GraphQueries):
         if by_name:
             ids = np.asarray(best)[0]
             return {name: states[i] for (name, states), i in zip(self.states.items(), ids, strict=True)}
-        return cases.unflatten(best, shape)
+        return marked(cases.unflatten(best, shape), cases.index)
 
     def sample_posterior(
         self,
@@ -165,7 +200,8 @@ class Network(GraphQueries):
         count, index = count_and_index(num_samples)
         query = functools.partial(exact.sample, key=check_key(key), num_samples=count)
         drawn = self._solve(query, cases, self._targets(None), method)[0][:, index]
-        return cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
+        ids = cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
+        return marked(ids, cases.index if num_samples is None else None)
 
     def independent(
         self, a: Names, b: Names, given: Names = (), *, tolerance: float = independence.TOLERANCE
@@ -205,14 +241,17 @@ class Network(GraphQueries):
     def _marginals(self, cases: Cases, targets: Sequence[int], method: Any, maximise: bool) -> Marginals:
         if isinstance(method, BeliefPropagation):
             cases = cases._replace(log_scale=cases.log_scale + self._log_scale)
-            return propagation.beliefs(self.structure, self.parameters, cases, targets, method, maximise)
+            found = propagation.beliefs(self.structure, self.parameters, cases, targets, method, maximise)
+            return found.on_index(cases.index)
         two_pass = isinstance(exact_method(method), JunctionTree)
 
         def query(problem: exact.Problem) -> Any:
             return exact.tables(problem, tuple(zip(targets)), two_pass, maximise)
 
         tables, _ = self._solve(query, cases, targets, method)
-        return Marginals(cases.unflatten(tables), self.structure.variables.subset(targets))
+        return Marginals(cases.unflatten(tables), self.structure.variables.subset(targets)).on_index(
+            cases.index
+        )
 
     def _targets(self, variables: Sequence[str] | None) -> Sequence[int]:
         names = self.structure.variables

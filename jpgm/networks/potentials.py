@@ -11,10 +11,11 @@ from jpgm.core.checks import log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
-from jpgm.data.variables import Variables, as_names
+from jpgm.data.variables import Variables
+from jpgm.data.vocabulary import as_names
 from jpgm.factor_graph.graph import Scope
 from jpgm.networks.fields import FactorList
-from jpgm.networks.tables import check_labels
+from jpgm.networks.tables import by_states
 
 _SCALE_STEP = 16
 # Sums of many logs this large still fit in float32.
@@ -64,8 +65,7 @@ def _log_table(variables: Variables, index: int, scope: Scope, table: Any, energ
         f"factor {index} ({listing(names)})",
         tuple(variables.sizes[variable] for variable in scope),
     )
-    check_labels(variables, names, table, f"{where}: it")
-    table = as_numbers(where, table)
+    table = as_numbers(where, by_states(where, table, variables, names))
     if table.shape != shape:
         raise JpgmError(f"{where}: its table has the shape {table.shape}, but its variables need {shape}.")
     if has_tracers(table):

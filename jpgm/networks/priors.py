@@ -10,6 +10,7 @@ from jaxtyping import Float
 from jpgm.core.checks import as_real_array, check_not_negative
 from jpgm.core.errors import JpgmError
 from jpgm.networks.structure import Structure
+from jpgm.networks.tables import by_states
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ def pseudocounts(prior: Any, structure: Structure) -> Float[np.ndarray, " entry"
         return np.full(sizes.sum(), float(prior.pseudocount))
     counts = np.ones(sizes.sum())
     for name, given in prior.pseudocount.items():
-        variable, values = structure.variables.position(name, "prior"), as_real_array(f"prior: {name}", given)
+        variable, where = structure.variables.position(name, "prior"), f"prior: {name}"
+        values = as_real_array(
+            where, by_states(where, given, structure.variables, (*structure.parents[name], name))
+        )
         shape = graph.shape(graph.scopes[variable])
         fits = values.ndim <= len(shape) and all(
             n in (1, size) for n, size in zip(values.shape[::-1], shape[::-1], strict=False)

@@ -12,7 +12,9 @@ from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.data.variables import Numbered, Variables, as_names
+from jpgm.data.alignment import by_label
+from jpgm.data.variables import Numbered, Variables
+from jpgm.data.vocabulary import Vocabulary, as_labels, as_names
 from jpgm.networks.factorisation import MOST_ENTRIES
 from jpgm.networks.fields import Pairwise
 from jpgm.networks.potentials import LARGEST_LOG, split_scale
@@ -92,7 +94,7 @@ def potts(links: Links, compatibility: Any, states: Any) -> tuple[Array, Array, 
         _check_values("biases", np.where(biases == -np.inf, 0, biases))
         if len(closed := np.flatnonzero(biases.max(axis=1) == -np.inf)):
             raise JpgmError(f"biases: they rule out every state of variable {closed[0]}.")
-    names = tuple(map(str, range(size))) if states is None else as_names("states", states)
+    names = tuple(map(str, range(size))) if states is None else as_labels("states", states)
     if len(names) != size:
         raise JpgmError(f"states: expected {size} names, as the biases have, got {len(names)}.")
     if has_tracers(compatibility):
@@ -101,6 +103,7 @@ def potts(links: Links, compatibility: Any, states: Any) -> tuple[Array, Array, 
         )
     if size**2 > MOST_ENTRIES:
         raise TooLargeError(f"biases: they have {size:,} states; the limit is {math.isqrt(MOST_ENTRIES):,}.")
+    compatibility = by_label("compatibility", compatibility, *[Vocabulary(names)] * 2)
     pattern = np.eye(size) if compatibility is None else as_real_array("compatibility", compatibility)
     _check_values("compatibility", pattern)
     if pattern.shape != (size, size) or (pattern != pattern.T).any():

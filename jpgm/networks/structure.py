@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Mapping
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.data.variables import Variables, as_names
+from jpgm.data.variables import Variables
+from jpgm.data.vocabulary import as_names
 from jpgm.factor_graph.graph import FactorGraph, Part
 from jpgm.networks.factorisation import MOST_ENTRIES, Factorisation
 
@@ -24,7 +25,7 @@ class Structure(Factorisation):
             name: as_names(f"parents of {name}", parents.get(name, ()), allow_none=True)
             for name in variables.names
         }
-        super().__init__(dict(variables.states), self.parents)
+        super().__init__(variables.digest, self.parents)
         scopes = [
             (*(variables.position(parent, f"parents of {name}") for parent in self.parents[name]), child)
             for child, name in enumerate(variables.names)

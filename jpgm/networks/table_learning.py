@@ -9,10 +9,10 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.checks import host_generator, log_on_host
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
+from jpgm.data.cases import learn_variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.factor_graph.graph import FactorGraph
 from jpgm.learning.task import Task
-from jpgm.networks import frames
 from jpgm.networks.counts import Counts, count_entries, may_confuse_states
 from jpgm.networks.priors import pseudocounts
 from jpgm.networks.structure import Structure
@@ -46,7 +46,7 @@ def read_structure(given: Any, x: Any, states: Any) -> Structure:
         )
     listed = (parents for parents in given.values() if isinstance(parents, list | tuple))
     named = [*given, *(parent for parents in listed for parent in parents)]
-    return Structure(frames.find_variables(x, states, named), given)
+    return Structure(learn_variables(x, states, named), given)
 
 
 def estimate(structure: Structure, rows: Int[np.ndarray, "row variable"], prior: Any) -> Any:

@@ -11,7 +11,10 @@ from jaxtyping import Float
 from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import from_log_table, safe_log
+from jpgm.core.pytree import read_only
 from jpgm.core.tracing import float_dtype, has_tracers, on_host, to_device
+from jpgm.data.alignment import by_label, index_of
+from jpgm.data.arrays import is_frame
 from jpgm.data.variables import Variables
 from jpgm.networks.structure import Structure
 
@@ -37,7 +40,7 @@ class TableView(Mapping[str, Any]):
         graph, factor = self._structure.graph, self._structure.variables.position(name, "tables")
         entries = on_host(self._log_entries)
         table = entries[graph.entries(factor)].reshape(graph.shape(graph.scopes[factor]))
-        return from_log_table(table) if self._exponentiate else table
+        return read_only(from_log_table(table) if self._exponentiate else table)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._structure.variables.names)
@@ -52,7 +55,7 @@ class TableView(Mapping[str, Any]):
 def _log_table(structure: Structure, position: int, table: Any) -> Any:
     name = structure.variables.names[position]
     traced = has_tracers(table)
-    check_labels(structure.variables, (*structure.parents[name], name), table, f"tables: {name}")
+    table = by_states(f"tables: {name}", table, structure.variables, (*structure.parents[name], name))
     table = jnp.asarray(table, float_dtype()) if traced else as_real_array(f"tables: {name}", table)
     shape = structure.graph.shape(structure.graph.scopes[position])
     if table.shape != shape:
@@ -66,12 +69,12 @@ def _log_table(structure: Structure, position: int, table: Any) -> Any:
     return log_on_host(rows / rows.sum(axis=1, keepdims=True)).astype(float_dtype()).ravel()
 
 
-def check_labels(variables: Variables, names: Sequence[str], table: Any, subject: str) -> None:
-    """A table is read by position, so a pandas table's labels must not say otherwise."""
-    for variable, labels in zip(names, getattr(table, "axes", ()), strict=False):
-        states = variables.states[variable]
-        if [str(label) for label in labels] != list(states) and type(labels).__name__ != "RangeIndex":
-            raise JpgmError(
-                f"{subject} labels an axis {listing(list(labels))}, "
-                f"but the states of {variable} are {listing(states)}, in that order."
-            )
+def by_states(where: str, table: Any, variables: Variables, names: Sequence[str]) -> Any:
+    """Match a pandas table's labels to the states of the last of these variables."""
+    if is_frame(table) and [table.columns.name, table.index.name] == list(names[-2:]):
+        table = table.T
+    return (
+        by_label(where, table, *map(variables.vocabulary, names[-2:]))
+        if index_of(table) is not None
+        else table
+    )

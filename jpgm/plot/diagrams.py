@@ -13,7 +13,6 @@ from matplotlib.path import Path
 from jpgm.core.checks import check_not_negative
 from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.data.ragged import as_ragged
 from jpgm.plot.style import (
     COLOURS,
     FAINT,
@@ -70,7 +69,7 @@ def states(model: ChainModel, *, least: float = 0.01, ax: Axes | None = None) ->
 def trellis(model: ChainModel, x: Any, *, ax: Axes | None = None) -> Axes:
     """Draw Viterbi's table: the best path into each state, its probability, and the best path of all."""
     size = expect("model", model, ChainModel, A_CHAIN).num_states
-    observed = as_ragged("x", x).values
+    observed = model.schema.steps(x).values
     if not len(observed):
         raise JpgmError("x: a trellis needs at least one step.")
     check_fits("model", size, _MOST_STATES, "states")

@@ -10,7 +10,7 @@ from matplotlib.patches import Polygon
 
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.data.vocabulary import fill_gaps
+from jpgm.data.missing import fill_blanks
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.mixtures.base import Components
@@ -87,13 +87,13 @@ def _moments(model: Components, shown: list[int]) -> tuple[np.ndarray, np.ndarra
 
 
 def _rows(model: Any, x: Any, width: int | None, shown: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    table = model.schema.read(x, width, frames=True)
+    table = model.schema.rows(x, width, frames=True)
     if len(table) > _MOST_POINTS:
         table = table[np.sort(np.random.default_rng(0).choice(len(table), _MOST_POINTS, replace=False))]
     unnamed = model.replace(label_names=None) if hasattr(model, "label_names") else model
     labels = np.asarray(unnamed.mode(table.values))
     points = np.asarray(table.values).reshape(len(table), width or 1)[:, shown]
-    points = np.asarray(fill_gaps(points, np.nan) if points.dtype == object else points, float)
+    points = np.asarray(fill_blanks(points, np.nan) if points.dtype == object else points, float)
     kept = ~np.isnan(points).any(axis=1) & (labels >= 0)
     return points[kept], labels[kept]
 

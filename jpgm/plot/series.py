@@ -10,8 +10,7 @@ from matplotlib.ticker import FixedLocator
 from jpgm.chain.queries import Chains
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.data.ragged import as_ragged
-from jpgm.data.vocabulary import fill_gaps
+from jpgm.data.missing import fill_blanks
 from jpgm.emissions.categorical import Categorical
 from jpgm.plot.diagrams import A_CHAIN
 from jpgm.plot.style import INK, axes_for, check_fits, colour, expect, legend, plain, tint
@@ -79,13 +78,16 @@ def _values(model: Any, x: Any, chains: Chains) -> tuple[np.ndarray, list[str] |
     if emission is None:
         ids, names = chains.x.values[1], names_or_ids(model.states, model.num_states)
     elif isinstance(emission, Categorical):
-        ids, names = model.encode(x), names_or_ids(emission.symbols, emission.log_probs.shape[-1])
+        ids, names = (
+            emission.encode(model.schema.steps(x)),
+            names_or_ids(emission.symbols, emission.log_probs.shape[-1]),
+        )
     else:
-        given = as_ragged("x", x).values
-        values = np.asarray(fill_gaps(given, np.nan) if given.dtype == object else given, float)
+        given = model.schema.steps(x).values
+        values = np.asarray(fill_blanks(given, np.nan) if given.dtype == object else given, float)
         check_fits("x", int(np.prod(values.shape[1:])), _MOST_DIMENSIONS, "dimensions")
         return np.where(emission.is_discrete & (values == -1), np.nan, values), None
-    return np.where(ids == -1, np.nan, ids), names
+    return np.where(ids < 0, np.nan, ids), names
 
 
 def _times(x: Any, time: Any, count: int) -> np.ndarray:

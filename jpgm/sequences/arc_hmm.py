@@ -1,7 +1,7 @@
 """The hidden Markov model that emits on its transitions."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +10,14 @@ from jaxtyping import Float, PRNGKeyArray
 
 from jpgm.chain import safe
 from jpgm.chain.scores import Scores
-from jpgm.core.checks import check_count
+from jpgm.core.checks import check_count, key_first
 from jpgm.core.layout import Layout
 from jpgm.core.probabilities import to_log_table
+from jpgm.core.pytree import parameter
 from jpgm.core.tracing import numpy_for
+from jpgm.data.missing import MISSING
 from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import MISSING, optional_vocabulary
+from jpgm.data.vocabulary import Label, optional_vocabulary
 from jpgm.emissions.categorical import Categorical
 from jpgm.sequences.drawing import draw
 from jpgm.sequences.emitting import Draw, EmittingModel
@@ -34,8 +36,8 @@ class ArcHMM(EmittingModel):
         initial: Any,
         transition: Any,
         probs: Any,
-        states: Iterable[str] | None = None,
-        symbols: Iterable[str] | None = None,
+        states: Iterable[Label] | None = None,
+        symbols: Iterable[Label] | None = None,
     ) -> None:
         self._set_chain(initial, transition, states)
         log_probs = to_log_table("probs", probs, (self.num_states, self.num_states, "symbols"))
@@ -45,21 +47,23 @@ class ArcHMM(EmittingModel):
         )
         vars(self).update(emission=emission)
 
-    @property
+    @parameter
     def probs(self) -> Any:
         """P(symbol | move), as [from, to, symbols]."""
         assert isinstance(self.emission, Categorical)
         return self.emission.probs.reshape(self.num_states, self.num_states, -1)
 
     @property
-    def symbols(self) -> tuple[str, ...] | None:
+    def symbols(self) -> tuple[Label, ...] | None:
         """The symbols' names, or None if they are only ids."""
         assert isinstance(self.emission, Categorical)
         return self.emission.symbols
 
+    @key_first
     def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
         """`length` symbol ids, and one more state id."""
-        return Draw(*draw(_emit, self, key, length, num_samples, (1, 0)))
+        states, symbols = draw(_emit, self, key, length, num_samples, (1, 0))
+        return Draw(self._as_drawn(states), self.emission.decode(symbols))
 
     def predict_observations(self, x: Any, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
         """The symbols' probabilities for each of the next steps."""
@@ -88,6 +92,11 @@ class ArcHMM(EmittingModel):
 
     def __repr__(self) -> str:
         return f"ArcHMM({self.num_states} states)"
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> Self:
+        new, old = super()._rebuilt(arguments), self.emission
+        assert isinstance(old, Categorical)
+        return new.replace(emission=new.emission.replace(unseen_is_missing=old.unseen_is_missing))
 
 
 def _emit(model: ArcHMM, key: PRNGKeyArray, paths: Array) -> tuple[Array, Array]:

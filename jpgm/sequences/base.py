@@ -1,7 +1,7 @@
 """What Markov chains and hidden Markov models share: a model only says what its scores are."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, ClassVar, Self
 
 import jax
@@ -17,9 +17,14 @@ from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.display import Rows, Tabulated, is_distribution, likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
+from jpgm.core.pytree import parameter
 from jpgm.core.tracing import is_traced
-from jpgm.data.ragged import Ragged, as_ragged
-from jpgm.data.vocabulary import Vocabulary, check_order, holds_names, optional_vocabulary, to_ids
+from jpgm.data.alignment import axis_labels, by_label
+from jpgm.data.arrays import holds_names
+from jpgm.data.categories import to_ids
+from jpgm.data.ragged import Ragged, for_each_step
+from jpgm.data.schema import Schema
+from jpgm.data.vocabulary import Label, check_size, optional_vocabulary
 from jpgm.emissions.base import find_missing
 from jpgm.learning.fit import Prior
 from jpgm.runtime import processes
@@ -27,7 +32,7 @@ from jpgm.runtime.streams import streaming
 from jpgm.sequences.baum_welch import ChainTask, mapped_log_prob
 from jpgm.sequences.gradients import ChainProblem
 from jpgm.sequences.mapped import is_long_and_mapped
-from jpgm.sequences.path_queries import PathQueries, aligned
+from jpgm.sequences.path_queries import PathQueries
 from jpgm.sequences.training import Training
 from jpgm.sequences.trellis import Trellis
 
@@ -41,19 +46,20 @@ class ChainModel(PathQueries, Tabulated):
 
     transition_varies: ClassVar[bool] = False
     emission_field: ClassVar[str | None] = None
+    kept_when_rebuilt = ("schema",)
 
-    @property
+    @parameter
     def initial(self) -> Any:
         """P(first state)."""
         return probabilities.from_log_table(self.log_initial)
 
-    @property
+    @parameter
     def transition(self) -> Any:
         """P(next state | state), as [from, to]."""
         return probabilities.from_log_table(self.log_transition)
 
     @property
-    def states(self) -> tuple[str, ...] | None:
+    def states(self) -> tuple[Label, ...] | None:
         """The states' names, or None if they are only ids."""
         return self.state_names.names if self.state_names else None
 
@@ -69,9 +75,17 @@ class ChainModel(PathQueries, Tabulated):
     def log_prob(self, x: Any, hidden: Any = None) -> Array:
         """log P(x), or with `hidden`, log P(x and hidden)."""
         if is_long_and_mapped(x) and not is_traced(self):
-            shape = (1,) if isinstance(x, Ragged) else ()
-            return jax.device_put(np.full(shape, mapped_log_prob(self, x, hidden), self.log_initial.dtype))
+            shape, dtype = (1,) if isinstance(x, Ragged) else (), self.log_initial.dtype
+            return self._strictly(
+                lambda own: jax.device_put(np.full(shape, mapped_log_prob(own, x, hidden), dtype))
+            )
         chains = self.chains(x, hidden)
+        return self._strictly(lambda own: own._log_prob(chains._replace(scorer=own)))
+
+    def _strictly(self, log_prob: Callable[[Self], Array]) -> Array:
+        return log_prob(self)
+
+    def _log_prob(self, chains: Chains) -> Array:
         terms, xp = chains.log_normalisers(), jnp if is_traced(self, chains.x) else np
         # An unobserved step adds exactly 0. Its rounding is biased, and would build up over a long gap.
         noise = xp.abs(terms) < 8 * np.finfo(terms.dtype).eps
@@ -112,9 +126,10 @@ class ChainModel(PathQueries, Tabulated):
         return self._penalised_deviance(x, num_parameters, math.log(observed))
 
     def chains(self, x: Any, hidden: Any = None) -> Chains:
-        steps = self.encode_steps(as_ragged("x", x))
+        given = self.steps(x)
+        steps = self.encode_steps(given)
         if hidden is not None:
-            known = aligned(hidden, steps.layout)
+            known = for_each_step("hidden", hidden, given if given.layout == steps.layout else steps)
             if steps.values[1] is not None:
                 raise JpgmError("hidden: a Markov chain's states are x itself.")
             steps = Ragged(
@@ -198,22 +213,26 @@ class ChainModel(PathQueries, Tabulated):
             moves = likeliest(transition[at], targets, 4)
             yield [name, f"{initial[at]:.3g}", moves, *(self.describe_state(at) for _ in emits)]
 
-    def _set_chain(self, initial: Any, transition: Any, states: Iterable[str] | None) -> None:
-        log_initial = probabilities.to_log_table("initial", initial, ("states",))
-        size = len(log_initial)
-        log_transition = probabilities.to_log_table("transition", transition, (size, size))
-        names = optional_vocabulary("states", states, size)
-        order = names or Vocabulary(transition.index if hasattr(transition, "axes") else ())
-        check_order("initial", initial, order)
-        check_order("transition", transition, order, order)
-        vars(self).update(log_initial=log_initial, log_transition=log_transition, state_names=names)
+    def _set_chain(self, initial: Any, transition: Any, states: Iterable[Label] | None) -> None:
+        names = optional_vocabulary("states", states) or axis_labels("transition", transition, 0)
+        names = names or axis_labels("initial", initial, 0)
+        log_initial = probabilities.to_log_table("initial", by_label("initial", initial, names), ("states",))
+        size, transition = len(log_initial), by_label("transition", transition, names, names)
+        vars(self).update(
+            log_initial=log_initial,
+            log_transition=probabilities.to_log_table("transition", transition, (size, size)),
+            state_names=check_size("states", names, size),
+            schema=Schema(),
+        )
 
     def _penalised_deviance(self, x: Any, count: int | None, cost: float) -> float:
         count = self.num_parameters if count is None else check_count("num_parameters", count, least=0)
         return count * cost - 2 * float(np.asarray(self.log_prob(x)).sum(dtype=np.float64))
 
     def _named_like(self, x: Any, paths: Any) -> Any:
-        return self.decode(paths) if self.state_names and holds_names(as_ragged("x", x).values) else paths
+        if self.state_names and not self.state_names.is_numeric and holds_names(self.steps(x).values):
+            return self.decode(paths)
+        return super()._named_like(x, paths)
 
     def _look_ahead(self, x: Any, steps: int) -> Float[Array, "*sequence step state"]:
         """The last state's distribution, then that of `steps` more."""

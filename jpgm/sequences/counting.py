@@ -3,9 +3,11 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.errors import JpgmError
+from jpgm.data.categories import survey, to_ids
+from jpgm.data.missing import MISSING
 from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import MISSING, Vocabulary, survey, to_ids
+from jpgm.data.vocabulary import Vocabulary
 from jpgm.learning.fit import Prior
 from jpgm.runtime import processes
 
@@ -14,14 +16,12 @@ MOST_STATES = 20_000
 
 def estimate_chain(
     where: str, states: Ragged, num_states: int | None, prior: Prior | None
-) -> tuple[np.ndarray, np.ndarray, list[str] | None, Int[np.ndarray, " step"]]:
+) -> tuple[np.ndarray, np.ndarray, Vocabulary | None, Int[np.ndarray, " step"]]:
     """Return the initial and transition probabilities, the states' names if they have any, and their ids."""
     processes.check_alone()
     prior = check_prior(prior)
-    names, size = survey(where, states, num_states)
-    if size > MOST_STATES:
-        raise TooLargeError(f"{where}: it would make {size:,} states; the limit is {MOST_STATES:,}.")
-    ids, layout = to_ids(where, states, Vocabulary(names) if names else None, size), states.layout
+    names, size = survey(where, states, num_states, "num_states", MOST_STATES, observed=where == "x")
+    ids, layout = to_ids(where, states, names, size), states.layout
     if (ids == MISSING).any():
         place = layout.describe(int(np.argmax(ids == MISSING)))
         raise JpgmError(f"{where}: {place} is missing, and `estimate` needs every state; use jpgm.fit_em.")

@@ -7,16 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float
 
-from jpgm.chain.queries import BestPaths, Chains
-from jpgm.core.errors import JpgmError
+from jpgm.chain.queries import Chains
+from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.layout import Layout
 from jpgm.core.probabilities import as_numbers
-from jpgm.core.pytree import static
+from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import optional_vocabulary, survey, to_ids
+from jpgm.data.alignment import axis_labels, by_label, column_names
+from jpgm.data.categories import survey, to_ids
+from jpgm.data.missing import MISSING
+from jpgm.data.ragged import Ragged, for_each_step
+from jpgm.data.schema import Schema
+from jpgm.data.vocabulary import Label, Vocabulary, check_size, numbers_or_ids, optional_vocabulary
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, zero_weights
 from jpgm.features.origin import Origin, find_origin
@@ -27,7 +31,7 @@ from jpgm.runtime.streams import streaming
 from jpgm.sequences.crf_inputs import Inputs, by_table, read_inputs
 from jpgm.sequences.crf_training import LabelledChains
 from jpgm.sequences.padding import Padded
-from jpgm.sequences.path_queries import PathQueries, aligned
+from jpgm.sequences.path_queries import PathQueries, each_step
 from jpgm.sequences.potentials import Matrices, Potentials, log_matrices
 from jpgm.sequences.rules import Forbidden, forbidden_moves, masks_by_table
 
@@ -51,6 +55,7 @@ class CRF(PathQueries, LogLinear):
     start: Float[Array, " label"] | None
     stop: Float[Array, " label"] | None
     edge: Float[Array, "feature *label_pair"] | None
+    edge_schema: Schema
     num_labels: int = static()
     forbidden_ids: tuple[int, ...] = static()
     functions: Functions | None = static()
@@ -65,14 +70,20 @@ class CRF(PathQueries, LogLinear):
         start: Any = None,
         stop: Any = None,
         edge: Any = None,
-        labels: Iterable[str] | None = None,
+        labels: Iterable[Label] | None = None,
         forbidden: Any = None,
     ) -> None:
         given = {"transition": transition, "start": start, "stop": stop, "state": state, "edge": edge}
-        tables = {name: as_numbers(name, table) for name, table in given.items() if table is not None}
-        names = labels if labels is None or isinstance(labels, str | set) else list(labels)
-        size = _count_labels(tables, names)
-        vocabulary = optional_vocabulary("labels", names, size)
+        vocabulary = optional_vocabulary("labels", labels) or axis_labels("transition", transition, 0)
+        vocabulary = vocabulary or axis_labels("state", state, 1)
+        tables = {
+            name: as_numbers(name, by_label(name, table, *[vocabulary] * (1 + (name == "transition"))))
+            for name, table in given.items()
+            if table is not None
+        }
+        size = _count_labels(tables, vocabulary and vocabulary.names)
+        check_num_labels(size)
+        check_size("labels", vocabulary, size)
         mask = forbidden_moves(forbidden, vocabulary.names if vocabulary else range(size))
         for name, part in masks_by_table(mask).items():
             if name in tables and not has_tracers(tables[name]):
@@ -81,6 +92,8 @@ class CRF(PathQueries, LogLinear):
         vars(self).update(
             {name: as_weights(name, tables.get(name)) for name in given},
             state_names=vocabulary,
+            schema=Schema.of_table(state, 0),
+            edge_schema=Schema(),
             num_labels=size,
             forbidden_ids=tuple(np.flatnonzero(mask).tolist()),
             functions=None,
@@ -103,9 +116,7 @@ class CRF(PathQueries, LogLinear):
             split_weights("transitions", transitions),
             split_weights("states", states),
         )
-        return cls(
-            start=np.zeros(len(names)), labels=[n for n in names if isinstance(n, str)] or None
-        ).replace(
+        return cls(start=np.zeros(len(names)), labels=names).replace(
             start=None,
             state=state,
             edge=edge,
@@ -119,16 +130,22 @@ class CRF(PathQueries, LogLinear):
     ) -> Fit[Self]:
         """Learn every kind of weight from zero. `options` are those of `fit_gradient`, but `l2` is 1."""
         features = by_table(x)
-        names, size = survey("labels", aligned(labels, features["state"].layout), num_labels, "num_labels")
-        check_num_labels(size)
+        known = for_each_step("hidden", labels, features["state"])
+        names, size = survey("labels", known, num_labels, "num_labels", MOST_LABELS)
         tables = {
             name: zero_weights(part.values, *[size] * (1 + (name == "edge")))
             for name, part in features.items()
         }
         ends = np.zeros(size)
         model = cls(
-            transition=np.zeros((size, size)), start=ends, stop=ends, labels=names, forbidden=forbidden
+            transition=np.zeros((size, size)),
+            start=ends,
+            stop=ends,
+            labels=names.names if names else None,
+            forbidden=forbidden,
         )
+        schema, edge_schema = (Schema(column_names(features.get(name))) for name in ("state", "edge"))
+        model = model.replace(schema=schema, edge_schema=edge_schema)
         origins = {name: find_origin(part.values, _FAR) for name, part in features.items()}
         model = model.replace(**tables, origin=origins["state"], edge_origin=origins.get("edge", ()))
         return fit_from_zero(model, x, labels, options)
@@ -136,11 +153,9 @@ class CRF(PathQueries, LogLinear):
     @property
     def labels(self) -> tuple[Any, ...] | None:
         """The labels, or None if they are only ids."""
-        return (
-            self.functions.labels if self.functions else self.state_names.names if self.state_names else None
-        )
+        return self.state_names.names if self.state_names else None
 
-    @property
+    @parameter
     def forbidden(self) -> Forbidden:
         """[labels + 1, labels + 1]; the last row is the start, and the last column the stop."""
         mask = np.zeros((self.num_labels + 1,) * 2, bool)
@@ -190,25 +205,12 @@ class CRF(PathQueries, LogLinear):
         if lengths is None:
             return super().mode(x, hidden=hidden)
         padded, chains = self._masked(x, hidden, lengths)
-        return padded.restore(chains.viterbi(), -1)
-
-    def n_best(self, x: Any, n: int, *, hidden: Any = None) -> BestPaths | list[BestPaths]:
-        """The n most probable labellings, with scores that are not normalised."""
-        found = super().n_best(x, n, hidden=hidden)
-        if isinstance(found, list):
-            return [best._replace(paths=self._named_like(x, best.paths)) for best in found]
-        return found._replace(paths=self._named_like(x, found.paths))
-
-    def sample_posterior(
-        self, key: PRNGKeyArray, x: Any, num_samples: int | None = None, *, hidden: Any = None
-    ) -> Any:
-        """Labellings given x: [time], or [num_samples, time]. In a batch, time comes first."""
-        return self._named_like(x, super().sample_posterior(key, x, num_samples, hidden=hidden))
+        return numbers_or_ids(self.state_names, padded.restore(chains.viterbi(), -1))
 
     def feature_counts(self, x: Any, *, hidden: Any = None) -> dict[str, Array]:
         """The expected count for each weight, summed over a batch. With every label known, F(y, x)."""
         inputs = self._inputs(x)
-        known = self._known(hidden, inputs.layout)
+        known = self._known(hidden, inputs)
         if not has_tracers(self, inputs.features, known):
             # Only to report sequences that have no path.
             self._chains(inputs, known).viterbi()
@@ -226,15 +228,19 @@ class CRF(PathQueries, LogLinear):
         beta = chains.log_beta().at[-1].set(potentials.stop)
         return Matrices(log_matrices(potentials, evidence, edge), alpha, beta, chains.log_partition())
 
+    def steps(self, x: Any) -> Ragged:
+        inputs = self._inputs(x)
+        return Ragged(None, inputs.layout).with_source(inputs.source)
+
     def chains(self, x: Any, hidden: Any = None) -> Chains:
         inputs = self._inputs(x)
-        return self._chains(inputs, self._known(hidden, inputs.layout))
+        return self._chains(inputs, self._known(hidden, inputs))
 
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledChains:
         if sample_weight is not None:
             raise JpgmError("sample_weight: a CRF takes none; repeat the sequences that should count more.")
         inputs = self._inputs(x)
-        known = self._known(hidden, inputs.layout)
+        known = self._known(hidden, inputs)
         batch = inputs._replace(batched=True)
         return LabelledChains(
             self, inputs, known, lambda model, known: self.with_tables(model.tables)._chains(batch, known)
@@ -245,23 +251,27 @@ class CRF(PathQueries, LogLinear):
 
     def _inputs(self, x: Any) -> Inputs:
         origins = {"state": self.origin, "edge": self.edge_origin}
-        return read_inputs(x, self.tables, origins, self.num_labels, self.functions)
+        return read_inputs(x, self.tables, self._schemas(x), origins, self.num_labels, self.functions)
 
     def _padded(self, x: Any, hidden: Any, lengths: Any) -> Padded:
         if self.functions:
             raise JpgmError("lengths: feature functions take a jpgm.Ragged batch, not a padded one.")
-        return Padded(x, hidden, lengths)
+        return Padded(x, hidden, lengths, self.state_names.missing_number if self.state_names else MISSING)
 
     def _masked(self, x: Any, hidden: Any, lengths: Any) -> tuple[Padded, Chains]:
         padded = self._padded(x, hidden, lengths)
         return padded, padded.mask(self.chains(padded.x, padded.hidden))
 
-    def _known(self, hidden: Any, layout: Layout) -> Any:
+    def _schemas(self, x: Any) -> dict[str, Schema]:
+        """Without state weights, columns that bear the labels' names hold their scores."""
+        labels, columns = Vocabulary(map(str, self.labels or ())), self.state is None and column_names(x)
+        are_scores = columns and not columns.ids.keys().isdisjoint(labels.names)
+        return {"state": Schema(labels) if are_scores else self.schema, "edge": self.edge_schema}
+
+    def _known(self, hidden: Any, inputs: Inputs) -> Any:
         if hidden is None:
             return None
-        known = aligned(hidden, layout)
-        if self.functions:
-            return self.functions.to_ids("hidden", np.asarray(known.values))
+        known = for_each_step("hidden", hidden, Ragged(None, inputs.layout).with_source(inputs.source))
         return to_ids("hidden", known, self.state_names, self.num_labels)
 
     def _potentials(self, varies: bool) -> Potentials:
@@ -276,12 +286,14 @@ class CRF(PathQueries, LogLinear):
         return Chains(self._potentials("edge" in scores), steps, inputs.batched, self.num_labels)
 
     def _named_like(self, x: Any, paths: Any) -> Any:
-        if self.functions is None:
-            return paths
-        if isinstance(paths, Ragged):
-            return paths.replace(values=self.functions.to_labels(paths.values))
-        labels = self.functions.to_labels(paths)
-        return labels if has_tracers(labels) else labels.tolist()
+        """With feature functions, every path holds labels."""
+        if self.functions is None or self.state_names is None:
+            return super()._named_like(x, paths)
+        labels = each_step(self.state_names.decode, paths)
+        return labels if isinstance(labels, Ragged) or has_tracers(labels) else labels.tolist()
+
+    def _as_drawn(self, paths: Any) -> Any:
+        return self._named_like(None, paths) if self.functions else super()._as_drawn(paths)
 
 
 @jax.jit(static_argnames="layout")
@@ -295,7 +307,7 @@ def _feature_counts(model: CRF, features: dict[str, Any], known: Any, layout: La
 
 def check_num_labels(size: int) -> None:
     if size > MOST_LABELS:
-        raise JpgmError(f"labels: there are {size:,} different ones, and the limit is {MOST_LABELS:,}.")
+        raise TooLargeError(f"labels: there are {size:,} different ones, and the limit is {MOST_LABELS:,}.")
 
 
 def _count_labels(tables: dict[str, Any], names: Any) -> int:

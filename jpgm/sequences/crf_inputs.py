@@ -7,7 +7,9 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.long_tables import Source
+from jpgm.data.ragged import Ragged
+from jpgm.data.schema import Schema
 from jpgm.features.functions import Functions
 from jpgm.features.numeric import check_features
 from jpgm.features.origin import Origin, measured_from
@@ -26,18 +28,35 @@ class Inputs(NamedTuple):
     features: dict[str, Any]
     layout: Layout
     batched: bool
+    source: Source = Source()
 
 
-def by_table(x: Any) -> dict[str, Ragged]:
+def by_table(x: Any, schemas: Mapping[str, Schema] | None = None) -> dict[str, Ragged]:
+    """The edge features follow the index of the state features, where both have one."""
     given = x._asdict() if isinstance(x, Features) else {"state": x}
-    return {name: as_ragged("x", part, allow_sparse=True) for name, part in given.items()}
+    found = {name: (schemas or {}).get(name, Schema()).steps(part, True) for name, part in given.items()}
+    if "edge" in found and found["edge"].layout == found["state"].layout:
+        order = found["edge"].source.steps_matching("edge", found["state"].source)
+        found["edge"] = (
+            found["edge"] if order is None else found["edge"].replace(values=found["edge"].values[order])
+        )
+    return found
 
 
 def read_inputs(
-    x: Any, tables: Mapping[str, Any], origins: Mapping[str, Origin], size: int, functions: Functions | None
+    x: Any,
+    tables: Mapping[str, Any],
+    schemas: Mapping[str, Schema],
+    origins: Mapping[str, Origin],
+    size: int,
+    functions: Functions | None,
 ) -> Inputs:
     batched = isinstance(x.state if isinstance(x, Features) else x, Ragged)
-    given = by_table(x if functions is None else _tabulate(functions, list(x) if batched else [x]))
+    given = (
+        by_table(x, schemas)
+        if functions is None
+        else by_table(_tabulate(functions, list(x) if batched else [x]))
+    )
     layout = given["state"].layout
     if "edge" in tables and "edge" not in given:
         raise JpgmError("x: this CRF has edge weights, so it takes jpgm.Features(state, edge).")
@@ -49,7 +68,7 @@ def read_inputs(
         shape = labels if table is None else (*labels, len(table)) if table.ndim == 1 else (len(table),)
         rows = measured_from(origins[name], part.values)
         features[name] = check_features("x", rows, shape, layout.describe, forbids=table is None)
-    return Inputs(features, layout, batched)
+    return Inputs(features, layout, batched, given["state"].source)
 
 
 def _tabulate(functions: Functions, sequences: list[Any]) -> Features:

@@ -1,5 +1,6 @@
 """What the chain models with emissions share."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import has_tracers
-from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission, find_missing, score_observed, tally_observed
+from jpgm.emissions.unseen import strict_log_prob, warn_unseen
 from jpgm.sequences import stream
 from jpgm.sequences.base import ChainModel, Steps
 
@@ -32,9 +34,10 @@ class EmittingModel(ChainModel):
         return super().num_parameters + self.emission.num_parameters
 
     def encode(self, x: Any) -> Any:
-        """Turn symbols' names into ids, which can pass through `jit`."""
-        values = self.emission.decode(self.emission.encode(as_ragged("x", x)))
-        return Ragged(values, x.layout) if isinstance(x, Ragged) else values
+        """What passes through `jit` whole: symbols as ids, and real numbers with all their digits."""
+        steps = self.steps(x)
+        values = self.emission.portable(self.emission.encode(steps))
+        return steps.replace(values=values, columns=None) if isinstance(x, Ragged) else values
 
     def start_stream(self) -> stream.Stream:
         """The state of a filter that has seen nothing."""
@@ -42,10 +45,12 @@ class EmittingModel(ChainModel):
 
     def advance(self, state: stream.Stream, observation: Any) -> stream.Stream:
         """Filter one more observation."""
-        state = stream.advance(self, state, self.emission.encode(as_ragged("observation", [observation])))
-        if not has_tracers(state):
-            report_impossible(np.isneginf(np.atleast_1d(state.log_prob)), batched=False)
-        return state
+        after = stream.advance(self, state, self.emission.encode(self.schema.step(observation)))
+        if not has_tracers(after):
+            report_impossible(np.isnan(after.filtered[:1]), batched=False)
+            if np.isneginf(after.log_prob) and np.isfinite(state.log_prob):
+                warn_unseen("this step")
+        return after
 
     def count_observed(self, values: Steps) -> int:
         return int(np.sum(~find_missing(values[0])))
@@ -72,6 +77,9 @@ class EmittingModel(ChainModel):
 
     def learnt(self) -> Self:
         return self.replace(emission=self.emission.learnt())
+
+    def _strictly(self, log_prob: Callable[[Self], Array]) -> Array:
+        return strict_log_prob(self.emission, lambda own: log_prob(self.replace(emission=own)), "sequence")
 
     def _log_emissions(self, observed: Array) -> Array:
         def score(x: Array) -> Array:

@@ -8,9 +8,11 @@ from jaxtyping import PRNGKeyArray
 
 from jpgm.chain import forward_backward
 from jpgm.chain.scores import Scores
+from jpgm.core.checks import key_first
 from jpgm.core.errors import JpgmError
 from jpgm.data.ragged import Ragged
-from jpgm.emissions.base import Emission
+from jpgm.data.vocabulary import Label
+from jpgm.emissions.base import Emission, take_over
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
 from jpgm.learning.fit import Fit, Prior
 from jpgm.sequences import hmm_learning
@@ -22,18 +24,15 @@ class HMM(EmittingModel):
     """P(x, z) = initial[z_0] * product of transition[z_(t-1), z_t] * product of emission(x_t | z_t)."""
 
     def __init__(
-        self, initial: Any, transition: Any, emission: Emission, states: Iterable[str] | None = None
+        self, initial: Any, transition: Any, emission: Emission, states: Iterable[Label] | None = None
     ) -> None:
         self._set_chain(initial, transition, states)
-        if not isinstance(emission, Emission):
-            raise JpgmError(
-                f"emission: expected one such as jpgm.Categorical(probs), got a {type(emission).__name__}."
-            )
+        emission, schema = take_over(emission, self.state_names, "jpgm.Categorical(probs)")
         if emission.num_states != self.num_states:
             raise JpgmError(
                 f"emission: it has {emission.num_states} states, and `initial` has {self.num_states}."
             )
-        vars(self).update(emission=emission)
+        vars(self).update(emission=emission, schema=schema)
 
     @classmethod
     def estimate(
@@ -50,6 +49,7 @@ class HMM(EmittingModel):
         return hmm_learning.estimate(cls, x, hidden, emission, num_states, prior, options)
 
     @classmethod
+    @key_first
     def fit(
         cls,
         key: PRNGKeyArray,
@@ -65,13 +65,14 @@ class HMM(EmittingModel):
         **options: Any,
     ) -> Fit[Self]:
         """Learn from scratch: try `restarts` starts together, and finish Baum-Welch on the best few."""
-        starts = hmm_learning.starts(cls, key, x, hidden, emission, num_states, restarts, options)
+        starts = hmm_learning.starts(cls, key, x, hidden, emission, num_states, prior, restarts, options)
         return hmm_learning.best_fit(starts, x, hidden, prior, max_iterations, tolerance)
 
+    @key_first
     def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
         """State ids and observations: [length, ...], or [num_samples, length, ...]."""
         states, observations = draw(_emit, self, key, length, num_samples, (0, 0))
-        return Draw(states, self.emission.decode(observations))
+        return Draw(self._as_drawn(states), self.emission.decode(observations))
 
     def predict_observations(self, x: Any, steps: int = 1) -> Any:
         """For each of the next steps: the symbols' probabilities, or else the mean and covariance."""

@@ -6,18 +6,21 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jpgm.core.checks import check_count, host_generator
-from jpgm.core.errors import JpgmError
-from jpgm.data.ragged import Ragged, as_ragged
-from jpgm.data.vocabulary import holds_names, survey
-from jpgm.emissions.base import Emission, make_blank
+from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.data.alignment import column_names
+from jpgm.data.arrays import Encoded, holds_names, is_categorical
+from jpgm.data.categories import survey
+from jpgm.data.missing import MISSING, fill_blanks
+from jpgm.data.ragged import Ragged, as_ragged, for_each_step
+from jpgm.data.schema import Schema
+from jpgm.emissions.base import MOST_PROBABILITIES, Emission, make_blank
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.learning.em import run_em
 from jpgm.learning.fit import Fit, Prior
 from jpgm.learning.restarts import best_of
 from jpgm.sequences.baum_welch import ChainTask
-from jpgm.sequences.counting import check_prior, estimate_chain
-from jpgm.sequences.path_queries import aligned
+from jpgm.sequences.counting import MOST_STATES, check_prior, estimate_chain
 from jpgm.sequences.starts import fit_to_labels, start_values
 from jpgm.sequences.training import Training
 
@@ -35,10 +38,11 @@ def estimate(
 ) -> Any:
     steps = as_ragged("x", x)
     initial, transition, names, labels = estimate_chain(
-        "hidden", aligned(hidden, steps.layout), num_states, prior
+        "hidden", for_each_step("hidden", hidden, steps), num_states, prior
     )
-    model = cls(initial, transition, _blank(steps, family, len(initial), options), names)
-    observed, pseudocount = model.chains(steps, hidden).x.values[0], check_prior(prior).emission
+    model = cls(initial, transition, _blank(steps, family, len(initial), options))
+    model = model.replace(state_names=names, schema=Schema(column_names(steps)))
+    observed, pseudocount = model.chains(steps).x.values[0], check_prior(prior).emission
     emission = fit_to_labels(model.emission.for_data(steps), observed, labels, pseudocount)
     return model.replace(emission=emission).learnt()
 
@@ -50,23 +54,32 @@ def starts(
     hidden: Any,
     family: Family,
     num_states: int | None,
+    prior: Prior | None,
     restarts: int,
     options: dict[str, Any],
 ) -> list[Any]:
     x, names = as_ragged("x", x), None
     if hidden is not None:
-        names, num_states = survey("hidden", aligned(hidden, x.layout), num_states)
-    size = check_count("num_states", num_states)
+        known = for_each_step("hidden", hidden, x)
+        names, num_states = survey("hidden", known, num_states, "num_states", MOST_STATES)
+    if (size := check_count("num_states", num_states)) > MOST_STATES:
+        raise TooLargeError(f"num_states: it is {size:,}; the limit is {MOST_STATES:,}.")
+    blank, labels = (
+        _blank(x, family, size, options),
+        {"state_names": names, "schema": Schema(column_names(x))},
+    )
     uniform = np.full((size, size), 1 / size)
-    model = cls(uniform[0], uniform, _blank(x, family, size, options), names)
+    model = cls(uniform[0], uniform, blank).replace(**labels)
     steps = model.chains(x, hidden).x
     if not model.count_observed(steps.values):
         raise JpgmError("x: it has no observed step to learn from.")
     rng = host_generator(key)
     count = check_count("restarts", restarts) if size > 1 else 1
     emission = model.emission.for_data(x)
-    guesses = start_values(rng, emission, steps.values[0], steps.layout, steps.values[1], count)
-    return [cls(*values, names) for values in guesses]
+    # A zero in a start would stay zero, whatever the prior.
+    pseudocount = 0.0 if emission.prior_follows_data else check_prior(prior).emission
+    guesses = start_values(rng, emission, steps.values[0], steps.layout, steps.values[1], count, pseudocount)
+    return [cls(*values).replace(**labels) for values in guesses]
 
 
 def best_fit(
@@ -88,6 +101,29 @@ def best_fit(
 def _blank(x: Ragged, family: Family, num_states: int, options: dict[str, Any]) -> Emission:
     if not x.layout.total:
         raise JpgmError("x: it has no step to learn from.")
-    if family is None:
-        family = Categorical if holds_names(x.values) or x.values.dtype.kind in "iu" else Gaussian
-    return make_blank(family, x, num_states, options)
+    return make_blank(family or _family_for(x, options), x, num_states, options)
+
+
+def _family_for(x: Ragged, options: dict[str, Any]) -> type[Emission]:
+    """Whole numbers are symbols if they fill most of 0 to their largest, as ids do."""
+    values = x.values
+    if isinstance(values, Encoded) or values.dtype.kind == "f" or "kind" in options:
+        return Categorical if options.keys() & {"symbols", "num_symbols"} else Gaussian
+    if options.keys() & {"symbols", "num_symbols"} or is_categorical(values) or holds_names(values):
+        return Categorical
+    numbers = fill_blanks(values, MISSING) if values.dtype.kind == "O" else np.asarray(values)
+    if numbers.dtype.kind not in "biu":
+        return Gaussian
+    if numbers.shape[1:] not in ((), (1,)):
+        raise JpgmError(
+            "emission: vectors of whole numbers could be measurements or counts; pass "
+            "emission=jpgm.Gaussian, jpgm.Multinomial or jpgm.Bernoulli. A batch is a jpgm.Ragged."
+        )
+    ids = np.unique(numbers[numbers != MISSING]).astype(np.int64)
+    if not len(ids) or (ids[0] >= 0 and 2 * len(ids) >= ids[-1] + 1):
+        return Categorical
+    raise (TooLargeError if ids[-1] >= MOST_PROBABILITIES else JpgmError)(
+        f"emission: whole numbers from {ids[0]} to {ids[-1]} could be readings or symbols. For readings, "
+        "pass emission=jpgm.Gaussian, or jpgm.Poisson for counts. For symbols, list them in symbols=[...], "
+        f"or pass emission=jpgm.Categorical if they are ids from 0 to below {MOST_PROBABILITIES:,}."
+    )

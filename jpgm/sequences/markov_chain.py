@@ -9,11 +9,16 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
-from jpgm.core.checks import as_real_array, check_count
+from jpgm.core.checks import as_real_array, check_count, key_first
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.tracing import has_tracers, is_traced
+from jpgm.data.alignment import axis_labels, by_label, column_names, counts_from_zero
+from jpgm.data.arrays import is_frame
+from jpgm.data.categories import symbol_ids
+from jpgm.data.missing import MISSING
 from jpgm.data.ragged import Ragged, as_ragged
-from jpgm.data.vocabulary import MISSING, to_ids
+from jpgm.data.schema import Schema
+from jpgm.data.vocabulary import Label, optional_vocabulary, portable_ids
 from jpgm.learning.fit import Prior
 from jpgm.runtime.streams import streaming
 from jpgm.sequences import counting
@@ -25,21 +30,42 @@ from jpgm.sequences.mapped import is_long_and_mapped
 class MarkovChain(ChainModel):
     """P(x) = initial[x_0] * product of transition[x_(t-1), x_t]. Only missing steps are hidden."""
 
-    def __init__(self, initial: Any, transition: Any, states: Iterable[str] | None = None) -> None:
+    def __init__(self, initial: Any, transition: Any, states: Iterable[Label] | None = None) -> None:
         self._set_chain(initial, transition, states)
 
     @classmethod
     def estimate(cls, x: Any, *, num_states: int | None = None, prior: Prior | None = None) -> Self:
         """Count first states and transitions. A state never left gets a uniform row."""
-        initial, transition, names, _ = counting.estimate_chain("x", as_ragged("x", x), num_states, prior)
-        return cls(initial, transition, names)
+        steps = as_ragged("x", x)
+        initial, transition, names, _ = counting.estimate_chain("x", steps, num_states, prior)
+        return cls(initial, transition).replace(state_names=names, schema=Schema(column_names(steps)))
 
     @classmethod
-    def from_counts(cls, transition: Any, initial: Any = None, states: Iterable[str] | None = None) -> Self:
+    def from_counts(cls, transition: Any, initial: Any = None, states: Iterable[Label] | None = None) -> Self:
         """Normalise counts [states, states] and [states]. Without counts, a distribution is uniform."""
-        counts = as_real_array("transition", transition)
-        first = np.zeros(counts.shape[-1:]) if initial is None else as_real_array("initial", initial)
-        return cls(counting.normalise("initial", first), counting.normalise("transition", counts), states)
+        names = optional_vocabulary("states", states)
+        if is_frame(transition):
+            # A crosstab has no row for a state that was never left, and no column for one never entered.
+            labels = list(dict.fromkeys([*transition.index, *transition.columns]))
+            if (
+                not counts_from_zero(transition.index)
+                or transition.shape[0] != transition.shape[1]
+                or transition.columns.dtype.kind in "iu"
+            ):
+                transition = transition.reindex(index=labels, columns=labels, fill_value=0)
+            names = names or axis_labels("transition", transition, 0)
+        counts = as_real_array("transition", by_label("transition", transition, names, names, fill=0))
+        first = by_label(
+            "initial", np.zeros(counts.shape[-1:]) if initial is None else initial, names, fill=0
+        )
+        initial = counting.normalise("initial", as_real_array("initial", first))
+        return cls(initial, counting.normalise("transition", counts), names.names if names else None)
+
+    def encode(self, x: Any) -> Any:
+        """Turn states' labels into ids, which can pass through `jit`."""
+        steps = self.steps(x)
+        values = portable_ids(self.state_names, self.encode_steps(steps).values[1])
+        return steps.replace(values=values, columns=None) if isinstance(x, Ragged) else values
 
     @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Array:
@@ -57,9 +83,10 @@ class MarkovChain(ChainModel):
         totals = layout.sums(rows[before, ids])
         return jax.device_put(totals if chains.batched else totals[0])
 
+    @key_first
     def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Array:
         """State ids: [length], or [num_samples, length]."""
-        return draw(_paths_alone, self, key, length, num_samples, (0,))[0]
+        return self._as_drawn(draw(_paths_alone, self, key, length, num_samples, (0,))[0])
 
     def n_step(self, n: int) -> Float[Any, "state state"]:
         """P(state at t + n | state at t)."""
@@ -89,7 +116,7 @@ class MarkovChain(ChainModel):
         return result
 
     def encode_steps(self, x: Ragged) -> Ragged:
-        return Ragged((None, to_ids("x", x, self.state_names, self.num_states)), x.layout)
+        return Ragged((None, symbol_ids(x, self.state_names, self.num_states)), x.layout)
 
     def score_observations(self, observed: None, shape: tuple[int, ...]) -> tuple[Array, Array]:
         return self.log_transition, jnp.zeros((*shape, self.num_states), self.log_initial.dtype)

@@ -15,19 +15,20 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.data.ragged import Ragged, as_steps
+from jpgm.data.arrays import as_array
+from jpgm.data.ragged import Ragged
 from jpgm.sequences.crf_inputs import Features
 
 
 class Padded:
     """`x` and `hidden` as Ragged batches of equal lengths, with the padding blanked."""
 
-    def __init__(self, x: Any, hidden: Any, lengths: Any) -> None:
+    def __init__(self, x: Any, hidden: Any, lengths: Any, unknown: int) -> None:
         parts = list(x) if isinstance(x, Features) else [x]
         if not all(getattr(part, "ndim", 0) >= 3 for part in parts):
             raise JpgmError("x: with `lengths`, expected an array [sequences, time, features].")
         count, time = parts[0].shape[:2]
-        lengths = as_steps("lengths", lengths)
+        lengths = as_array("lengths", lengths)
         if lengths.shape != (count,) or lengths.dtype.kind not in "iu":
             raise JpgmError(f"lengths: expected {count} whole numbers, one for each sequence.")
         self._valid = (lengths >= 0) & (lengths <= time)
@@ -36,7 +37,7 @@ class Padded:
         self._real = lengths[:, None] > np.arange(time)[None]
         batches = [self._blanked("x", part, 0) for part in parts]
         self.x = Features(*batches) if isinstance(x, Features) else batches[0]
-        self.hidden = None if hidden is None else self._blanked("hidden", hidden, -1)
+        self.hidden = None if hidden is None else self._blanked("hidden", hidden, unknown)
 
     def mask(self, chains: Chains) -> Chains:
         steps = chains.x.values, self._real.ravel(), self._valid.repeat(self._real.shape[1])
@@ -49,10 +50,10 @@ class Padded:
         return jax.device_put(self._fill(values, filler))
 
     def _blanked(self, where: str, steps: Any, filler: int) -> Ragged:
-        values = as_steps(where, steps)
+        values = as_array(where, steps)
         if values.shape[:2] != self._real.shape or values.dtype.kind not in "biuf":
             raise JpgmError(f"{where}: expected numbers whose shape begins {list(self._real.shape)}.")
-        values = self._fill(values.astype(int) if values.dtype.kind == "u" else values, filler)
+        values = self._fill(values.astype(int) if values.dtype.kind in "bu" else values, filler)
         count, time = self._real.shape
         return Ragged(values.reshape(count * time, *values.shape[2:]), Layout(np.full(count, time)))
 

@@ -1,23 +1,33 @@
 """The queries on paths that generative chains and CRFs share."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
 from jpgm.chain.queries import BestPaths, Chains
 from jpgm.core.errors import JpgmError
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import on_host
+from jpgm.data.categories import to_ids
 from jpgm.data.ragged import Ragged, as_ragged
-from jpgm.data.vocabulary import Vocabulary, to_names
+from jpgm.data.results import annotation
+from jpgm.data.schema import Schema
+from jpgm.data.vocabulary import Vocabulary, numbers_or_ids
 from jpgm.runtime.streams import streaming
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class PathQueries(Pytree):
     """`x` is one sequence or a `Ragged` batch. `hidden` gives any known states, -1 or None elsewhere."""
 
     state_names: Vocabulary | None = static()
+    schema: Schema
 
     @streaming
     def marginals(self, x: Any, *, hidden: Any = None) -> Any:
@@ -41,7 +51,10 @@ class PathQueries(Pytree):
 
     def n_best(self, x: Any, n: int, *, hidden: Any = None) -> BestPaths | list[BestPaths]:
         """The n most probable paths as ids, with their scores; for an HMM, log P(x and path)."""
-        return self.chains(x, hidden).n_best(n)
+        found = self.chains(x, hidden).n_best(n)
+        if isinstance(found, list):
+            return [best._replace(paths=self._as_drawn(best.paths)) for best in found]
+        return found._replace(paths=self._as_drawn(found.paths))
 
     @streaming
     def entropy(self, x: Any, *, hidden: Any = None) -> Array:
@@ -52,38 +65,50 @@ class PathQueries(Pytree):
         self, key: PRNGKeyArray, x: Any, num_samples: int | None = None, *, hidden: Any = None
     ) -> Any:
         """Paths of state ids given x: [time], or [num_samples, time]. In a batch, time comes first."""
-        return self.chains(x, hidden).sample(key, num_samples)
+        return self._as_drawn(self.chains(x, hidden).sample(key, num_samples))
+
+    def annotate(self, x: Any, *, hidden: Any = None) -> "pd.DataFrame":
+        """For each step, on the index of x and in its order: "mode", then the probability of each state."""
+        chains = self.chains(x, hidden)
+        path, shares = (getattr(found, "values", found) for found in (chains.viterbi(), chains.marginals()))
+        steps = self.steps(x)
+        # An ArcHMM's symbol goes with the state that it leads into.
+        own = np.delete(np.arange(len(path)), chains.x.layout.starts[chains.x.lengths > steps.lengths])
+        table = annotation(self.state_names, on_host(path)[own], on_host(shares)[own])
+        return steps.source.labelled(table, steps.layout, chains.batched)
 
     def decode(self, paths: Any) -> Any:
-        """Turn state ids into names."""
-        if self.state_names is None:
+        """Turn state ids into labels."""
+        names = self.state_names
+        if names is None:
             raise JpgmError("paths: this model's states have no names.")
-        if isinstance(paths, Ragged):
-            return Ragged(to_names(paths.values, self.state_names), paths.layout)
-        return to_names(paths, self.state_names).tolist()
+        ids = paths.values if isinstance(paths, Ragged) else paths
+        if names.is_numeric:
+            shape = np.shape(ids)
+            ids = to_ids("paths", as_ragged("paths", np.ravel(ids)), names, len(names.names)).reshape(shape)
+        return (
+            Ragged(names.decode(ids), paths.layout)
+            if isinstance(paths, Ragged)
+            else names.decode(ids).tolist()
+        )
 
     def chains(self, x: Any, hidden: Any = None) -> Chains:
         """Check and encode the data for the engine."""
         raise NotImplementedError
 
+    def steps(self, x: Any) -> Ragged:
+        """The observations as a batch, with the columns in the model's order."""
+        return self.schema.steps(x)
+
     def _named_like(self, x: Any, paths: Any) -> Any:
-        raise NotImplementedError
+        """A most probable path. Numbers and booleans always stand for themselves."""
+        if not (self.state_names and self.state_names.is_numeric):
+            return paths
+        return each_step(self.state_names.decode, paths)
+
+    def _as_drawn(self, paths: Any) -> Any:
+        return each_step(functools.partial(numbers_or_ids, self.state_names), paths)
 
 
-def aligned(hidden: Any, layout: Layout) -> Ragged:
-    """Check that there is an entry for each step. For a batch, a plain list of sequences will do."""
-    nested = (
-        (isinstance(hidden, list) or (hasattr(hidden, "iloc") and hidden.ndim == 1))
-        and len(hidden)
-        and all(hasattr(row, "__len__") and not isinstance(row, str) for row in hidden)
-    )
-    known = Ragged.from_list(hidden) if nested else as_ragged("hidden", hidden)
-    if len(known) != len(layout.lengths):
-        raise JpgmError(f"hidden: it has {len(known)} sequences, and x has {len(layout.lengths)}.")
-    if known.layout != layout:
-        at = int((known.lengths != layout.lengths).argmax())
-        raise JpgmError(
-            f"hidden: expected a state for each step; sequence {at} has {layout.lengths[at]} steps "
-            f"and {known.lengths[at]} states."
-        )
-    return known
+def each_step(function: Callable[[Any], Any], steps: Any) -> Any:
+    return steps.replace(values=function(steps.values)) if isinstance(steps, Ragged) else function(steps)

@@ -29,6 +29,7 @@ def start_values(
     layout: Layout,
     known: np.ndarray | None,
     count: int,
+    pseudocount: float,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Emission]]:
     """Yield initial, transition and emission values.
 
@@ -63,7 +64,7 @@ def start_values(
             + 1.0
         )
         doubt = _DOUBT * rng.uniform(0.2, 1.8, size) / size
-        emission = fit_to_labels(blank, x, labels, 0.0, _ROUNDS, doubt)
+        emission = fit_to_labels(blank, x, labels, pseudocount, _ROUNDS, doubt)
         yield np.full(size, 1 / size), moves / moves.sum(axis=1, keepdims=True), emission
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from jpgm.chain import safe
 from jpgm.core import wide
 from jpgm.core.pytree import Pytree
+from jpgm.emissions.base import score_observed
 
 
 class Stream(Pytree):
@@ -43,8 +44,10 @@ def advance(model: Any, stream: Stream, observed: Array) -> Stream:
         else jnp.where(stream.started, transition, jnp.log(jnp.eye(model.num_states)))
     )
     alpha, filtered, log_sum = safe.advance(stream.alpha, move, evidence[0])
+    # The filter passes over an unseen symbol, whose probability is 0 all the same.
+    is_seen = (score_observed(model.emission.strict().log_prob, observed) != -jnp.inf).any()
     # Kahan's summation: a plain float32 total would drift over a long stream.
-    term = log_sum[0] - stream.rounding
+    term = jnp.where(is_seen, log_sum[0], -jnp.inf) - stream.rounding
     total = stream.log_prob + term
     return Stream(
         filtered[0],

@@ -1,7 +1,7 @@
 """A CRF that takes and gives strings."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jax import Array
@@ -11,10 +11,14 @@ from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
+from jpgm.data.alignment import index_of
+from jpgm.data.categories import learn_categories
+from jpgm.data.long_tables import Source
+from jpgm.data.missing import is_blank
 from jpgm.data.ragged import Ragged
 from jpgm.data.sparse import Sparse
-from jpgm.data.vocabulary import Vocabulary, survey
 from jpgm.data.text.attributes import learn_attributes, look_up, strongest, strongest_rows
+from jpgm.data.vocabulary import Label, Vocabulary, as_text
 from jpgm.features.numeric import zero_weights
 from jpgm.features.template import parse_template
 from jpgm.learning.fit import Fit
@@ -24,7 +28,11 @@ from jpgm.sequences.crf import CRF, check_num_labels
 from jpgm.sequences.crf_inputs import Features
 from jpgm.sequences.crf_training import LabelledChains
 from jpgm.sequences.evaluation import Evaluation, evaluate
+from jpgm.sequences.path_queries import each_step
 from jpgm.sequences.tagger_inputs import read_labels, read_sentences
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # CRFsuite stops at the same gain.
 TOLERANCE = 1e-6
@@ -58,8 +66,10 @@ class Tagger(Pytree, LogLinear, Tabulated):
     ) -> Fit[Self]:
         """Learn from zero. `options` are those of `fit_gradient`, but `l2` is 1 and `pairs` is "seen"."""
         named, layout, characters = read_sentences(features, template, allow_text=True)
-        known, least = read_labels(labels, layout), check_count("min_count", min_count)
-        names, size = survey("labels", known)
+        known, least = read_labels(labels, layout, index_of(features)), check_count("min_count", min_count)
+        if not (found := learn_categories("labels", known.values, minus_one_is_missing=False)):
+            raise JpgmError("labels: it holds no names to learn from.")
+        names, size = found.names, len(found.names)
         check_num_labels(size)
         vocabularies, sparse = {}, {}
         for table in list(named):
@@ -78,7 +88,7 @@ class Tagger(Pytree, LogLinear, Tabulated):
         return fit_from_zero(tagger, _Encoded(sparse, layout), known, {"tolerance": TOLERANCE} | options)
 
     @property
-    def labels(self) -> tuple[str, ...]:
+    def labels(self) -> tuple[Label, ...]:
         """The labels, in the order of the columns of `marginals`."""
         return self.crf.labels or ()
 
@@ -95,13 +105,20 @@ class Tagger(Pytree, LogLinear, Tabulated):
     def mode(self, features: Any, *, hidden: Any = None) -> list[list[str]]:
         """The most probable labels of each sentence. `hidden` forces some, and is None elsewhere."""
         x, known = self._read(features, hidden)
-        return [labels.tolist() for labels in self.crf.decode(self.crf.mode(x, hidden=known))]
+        return [labels.tolist() for labels in self._decode(self.crf.chains(x, known).viterbi())]
 
     @streaming
     def marginals(self, features: Any, *, hidden: Any = None) -> Ragged:
         """For each sentence, [tokens, labels]."""
         x, known = self._read(features, hidden)
         return self.crf.marginals(x, hidden=known)
+
+    def annotate(self, features: Any, *, hidden: Any = None) -> "pd.DataFrame":
+        """For each token, by sentence and step: "mode", then the probability of each label."""
+        x, known = self._read(features, hidden)
+        steps = x.state if isinstance(x, Features) else x
+        steps = steps.with_source(Source(index_of(features)))
+        return self.crf.annotate(x._replace(state=steps) if isinstance(x, Features) else steps, hidden=known)
 
     def confidence(self, features: Any, *, hidden: Any = None) -> list[list[tuple[str, float]]]:
         """The labels of `mode`, each with its marginal probability."""
@@ -110,7 +127,7 @@ class Tagger(Pytree, LogLinear, Tabulated):
         shares = np.take_along_axis(
             np.asarray(chains.marginals().values), np.asarray(paths.values)[:, None], 1
         )
-        both = zip(self.crf.decode(paths), paths.replace(values=shares[:, 0]), strict=True)
+        both = zip(self._decode(paths), paths.replace(values=shares[:, 0]), strict=True)
         return [list(zip(labels.tolist(), own.tolist(), strict=True)) for labels, own in both]
 
     def n_best(self, features: Any, n: int, *, hidden: Any = None) -> list[list[tuple[list[str], float]]]:
@@ -119,7 +136,7 @@ class Tagger(Pytree, LogLinear, Tabulated):
         return [
             list(
                 zip(
-                    self.crf.decode(paths),
+                    self._decode(paths).tolist(),
                     np.exp(np.minimum(np.asarray(scores) - total, 0)).tolist(),
                     strict=True,
                 )
@@ -137,10 +154,11 @@ class Tagger(Pytree, LogLinear, Tabulated):
     def evaluate(self, features: Any, labels: Any) -> Evaluation:
         """Token accuracy and chunk scores. A label that training never saw is simply an error."""
         found = self.mode(features)
-        gold = read_labels(labels, Layout(list(map(len, found))))
-        if not gold.layout.total or None in gold.values:
+        gold = read_labels(labels, Layout(list(map(len, found))), index_of(features))
+        if not gold.layout.total or is_blank(gold.values).any():
             raise JpgmError("labels: evaluation needs some tokens, and the right label of each.")
-        return evaluate([own.tolist() for own in gold], found, self.labels)
+        gold_text, found_text = ([list(map(as_text, own)) for own in side] for side in (gold, found))
+        return evaluate(gold_text, found_text, list(map(as_text, self.labels)))
 
     def top_features(self, n: int = 10) -> dict[str, list[tuple[str, float]]]:
         """For each label, the n attributes with the largest positive weights."""
@@ -164,8 +182,8 @@ class Tagger(Pytree, LogLinear, Tabulated):
     def held_out_examples(self, x: Any, hidden: Any) -> LabelledChains:
         """No weights could make an unseen label possible, so it is left out of the score."""
         encoded = self._encode(x)
-        known = read_labels(hidden, encoded.layout)
-        known.values[~np.isin(known.values.astype(str), self.labels)] = None
+        known, seen = read_labels(hidden, encoded.layout, index_of(x)), set(self.labels)
+        known.values[[label not in seen for label in known.values]] = None
         return self.crf.examples(encoded.x, known)
 
     def __repr__(self) -> str:
@@ -174,6 +192,10 @@ class Tagger(Pytree, LogLinear, Tabulated):
     def _rows(self) -> Rows:
         state = self.crf.state
         return strongest_rows(self.top_features(5)) if state is not None and state.ndim == 2 else ()
+
+    def _decode(self, ids: Any) -> Any:
+        assert self.crf.state_names
+        return each_step(self.crf.state_names.decode, ids)
 
     def _encode(self, features: Any) -> "_Encoded":
         if isinstance(features, _Encoded):
@@ -184,7 +206,7 @@ class Tagger(Pytree, LogLinear, Tabulated):
 
     def _read(self, features: Any, hidden: Any) -> tuple[Any, Ragged | None]:
         encoded = self._encode(features)
-        return encoded.x, None if hidden is None else read_labels(hidden, encoded.layout)
+        return encoded.x, None if hidden is None else read_labels(hidden, encoded.layout, index_of(features))
 
 
 class _Encoded:

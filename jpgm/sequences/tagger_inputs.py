@@ -9,6 +9,8 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
+from jpgm.data.alignment import in_row_order
+from jpgm.data.arrays import is_frame, is_number
 from jpgm.data.ragged import Ragged
 from jpgm.data.text.attributes import Named, read_attributes
 from jpgm.features.template import expand, parse_template, read_columns
@@ -39,9 +41,9 @@ def read_sentences(features: Any, template: str | None, allow_text: bool = False
     return Sentences(named, layout, all(len(cell) == 1 for cells in columns.values() for cell in cells))
 
 
-def read_labels(labels: Any, layout: Layout) -> Ragged:
-    """None is a label that is not known."""
-    flat, own = _end_to_end("labels", labels, allow_text=True)
+def read_labels(labels: Any, layout: Layout, index: Any) -> Ragged:
+    """None or NaN is a label that is not known. `index` is that of the sentences, if they are a Series."""
+    flat, own = _end_to_end("labels", in_row_order("labels", labels, index), allow_text=True)
     if len(own.lengths) != len(layout.lengths):
         raise JpgmError(
             f"labels: they cover {len(own.lengths)} sentences, and the features {len(layout.lengths)}."
@@ -51,12 +53,13 @@ def read_labels(labels: Any, layout: Layout) -> Ragged:
         raise JpgmError(
             f"labels: sentence {at} has {layout.lengths[at]} tokens and {own.lengths[at]} labels."
         )
-    for index, label in enumerate(flat):
-        if label is not None and not (isinstance(label, str) and label):
+    values = np.fromiter(flat, object, len(flat))
+    for step, label in enumerate(flat):
+        if not ((isinstance(label, str) and label) or label is None or is_number(label)):
             raise JpgmError(
-                f"labels: {layout.describe(index, _WORDS)} has {label!r}; expected a name, or None."
+                f"labels: {layout.describe(step, _WORDS)} has {label!r}; expected a name, or None."
             )
-    return Ragged(np.array(flat, object), layout)
+    return Ragged(values, layout)
 
 
 def _end_to_end(where: str, sentences: Any, allow_text: bool) -> tuple[list[Any], Layout]:
@@ -64,6 +67,8 @@ def _end_to_end(where: str, sentences: Any, allow_text: bool) -> tuple[list[Any]
         raise JpgmError(f"{where}: expected a list of sentences, got a {type(sentences).__name__}.")
     listed = []
     for index, sentence in enumerate(sentences):
+        # CRFsuite's ItemSequence gives its tokens only this way.
+        sentence = sentence.items() if type(sentence).__name__ == "ItemSequence" else sentence
         if not isinstance(sentence, list) and not (
             allow_text if isinstance(sentence, str) else _has_items(sentence)
         ):
@@ -75,4 +80,4 @@ def _end_to_end(where: str, sentences: Any, allow_text: bool) -> tuple[list[Any]
 
 def _has_items(value: Any) -> bool:
     """Iterating a dict or a DataFrame gives only its keys."""
-    return isinstance(value, Iterable) and not isinstance(value, Mapping) and not hasattr(value, "columns")
+    return isinstance(value, Iterable) and not isinstance(value, Mapping) and not is_frame(value)

@@ -16,7 +16,6 @@ from jpgm.core import probabilities
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import is_traced
-from jpgm.data.ragged import as_ragged
 from jpgm.learning.fit import Prior, check_frozen, partial_sums
 from jpgm.learning.task import least
 from jpgm.sequences.counting import check_prior
@@ -73,7 +72,7 @@ class Training:
         may_stay_mapped: bool = False,
     ) -> None:
         self._x, self.width, frozen = (
-            as_ragged("x", x),
+            model.steps(x),
             together * model.numbers_per_step,
             check_frozen(frozen, PARTS),
         )

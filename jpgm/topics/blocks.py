@@ -11,7 +11,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import to_device
 from jpgm.runtime.devices import on_cpu
 from jpgm.topics.colouring import EMPTY, colour
-from jpgm.topics.corpus import check_size, list_tokens
+from jpgm.topics.corpus import check_corpus_size, list_tokens
 from jpgm.topics.sweep import Sampler
 from jpgm.topics.tables import Table
 
@@ -34,7 +34,7 @@ def build_sampler(
     most_collapsed: int | None = None,
 ) -> Sampler:
     """Blocks hold `size` tokens. A document or word with over `most_collapsed` in a stretch is drawn."""
-    check_size(counts.shape, len(alpha))
+    check_corpus_size(counts.shape, len(alpha))
     if not counts.nnz:
         raise JpgmError("x: it holds no tokens to learn from.")
     owners = list_tokens(counts)

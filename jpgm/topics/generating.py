@@ -8,7 +8,8 @@ from jaxtyping import Float
 from jpgm.core.checks import as_real_array, check_count
 from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.topics.corpus import MOST_TOKENS, check_size
+from jpgm.data.counts import MOST_TOKENS
+from jpgm.topics.corpus import check_corpus_size
 
 
 @shown_briefly
@@ -29,7 +30,7 @@ def draw_corpus(
         check_count("num_samples", lengths.size if num_samples is None else num_samples),
         topics.shape[1],
     )
-    check_size(shape, len(topics))
+    check_corpus_size(shape, len(topics))
     if lengths.shape not in ((), shape[:1]) or not np.all((lengths >= 0) & (lengths == np.floor(lengths))):
         raise JpgmError("length: expected a whole number of tokens, or one for each document.")
     lengths = np.broadcast_to(lengths, shape[:1])

@@ -2,30 +2,36 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
-from jpgm.core.checks import check_count, check_key, host_generator
+from jpgm.core.checks import check_count, check_key, host_generator, key_first
 from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import as_leaf, from_log_table, to_log_table
-from jpgm.core.pytree import Pytree, static
+from jpgm.core.pytree import Pytree, parameter, static
 from jpgm.core.tracing import is_traced
-from jpgm.data.vocabulary import Vocabulary, check_order, optional_vocabulary
-from jpgm.features import rows
+from jpgm.data.alignment import axis_labels, by_label, index_of
+from jpgm.data.counts import is_one_document, read_documents
+from jpgm.data.results import annotation, best_ids
+from jpgm.data.schema import Schema
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, as_tokeniser
+from jpgm.data.vocabulary import Vocabulary, check_size
 from jpgm.runtime.streams import streaming
 from jpgm.topics import completion, inference, reports
-from jpgm.topics.corpus import Splitter, as_vocabulary, check_size, is_one_document, learn_corpus, read_corpus
+from jpgm.topics.corpus import Splitter, as_vocabulary, check_corpus_size, learn_corpus
 from jpgm.topics.fit import TopicFit
 from jpgm.topics.fixed import scale_topics
 from jpgm.topics.generating import CorpusDraw, draw_corpus
 from jpgm.topics.priors import check_priors
 from jpgm.topics.proportions import Proportions
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class LDA(Pytree, Tabulated):
@@ -43,6 +49,8 @@ class LDA(Pytree, Tabulated):
     vocabulary: Vocabulary | None = static()
     tokeniser: Tokeniser | OwnTokeniser | None
 
+    kept_when_rebuilt = ()
+
     def __init__(
         self,
         topics: Any,
@@ -52,22 +60,21 @@ class LDA(Pytree, Tabulated):
         words: Sequence[str] | None = None,
         tokeniser: Splitter | None = None,
     ) -> None:
-        log_topics = to_log_table("topics", topics, ("topics", "words"))
+        splitter = as_tokeniser(tokeniser)
+        names = axis_labels("topics", topics, 1) if words is None else as_vocabulary(words, splitter)
+        log_topics = to_log_table("topics", by_label("topics", topics, names), ("topics", "words"))
         alpha, eta = check_priors(len(log_topics), alpha, eta)
-        names, splitter = rows.column_names(topics), as_tokeniser(tokeniser)
-        if words is not None:
-            names = optional_vocabulary("words", as_vocabulary(words, splitter).names, log_topics.shape[1])
-            check_order("topics", topics, None, names)
         vars(self).update(
             log_topics=log_topics,
             alpha=as_leaf(alpha),
             eta=as_leaf(eta),
             shares=as_leaf(alpha / alpha.sum()),
-            vocabulary=names,
+            vocabulary=check_size("words", names, log_topics.shape[1]),
             tokeniser=splitter,
         )
 
     @classmethod
+    @key_first
     def fit(
         cls,
         key: PRNGKeyArray,
@@ -108,6 +115,7 @@ class LDA(Pytree, Tabulated):
         )
         return blank._train(key, counts, num_sweeps, num_warmup, thinning, num_chains)
 
+    @key_first
     def refit(
         self,
         key: PRNGKeyArray,
@@ -121,7 +129,7 @@ class LDA(Pytree, Tabulated):
         """Learn from `x` alone with this model's words and priors, starting from its topics."""
         return self._train(key, self.encode(x), num_sweeps, num_warmup, thinning, num_chains)
 
-    @property
+    @parameter
     def topics(self) -> Float[np.ndarray, "topic word"]:
         """P(word | topic), as [topics, words]."""
         return from_log_table(self.log_topics)
@@ -138,13 +146,13 @@ class LDA(Pytree, Tabulated):
     def encode(self, x: Any) -> Any:
         """SciPy sparse counts [documents, words], without the words that the model does not know."""
         _check_not_traced(self)
-        return read_corpus(x, self.vocabulary, self.log_topics.shape[1], self.tokeniser)
+        return read_documents(Schema(self.vocabulary, True, self.tokeniser), x, self.log_topics.shape[1])
 
     @streaming
     def marginals(self, x: Any, *, key: PRNGKeyArray, num_sweeps: int = 200) -> Proportions:
         """Sample each document's posterior mean proportions, with the topics fixed."""
         counts, likelihoods = self.encode(x), scale_topics(self.log_topics)
-        check_size(counts.shape, self.num_topics)
+        check_corpus_size(counts.shape, self.num_topics)
         impossible = counts @ np.asarray(likelihoods.is_impossible) > 0
         report_impossible(impossible, not is_one_document(x), "has a word that no topic produces")
         found = inference.infer(
@@ -153,6 +161,11 @@ class LDA(Pytree, Tabulated):
         for values in vars(found).values():
             values[impossible] = np.nan
         return Proportions(*(values[0] for values in vars(found).values())) if is_one_document(x) else found
+
+    def annotate(self, x: Any, *, key: PRNGKeyArray, num_sweeps: int = 200) -> "pd.DataFrame":
+        """For each document, on its index: its largest topic as "mode", then its proportions."""
+        shares = np.atleast_2d(self.marginals(x, key=key, num_sweeps=num_sweeps))
+        return annotation(None, best_ids(shares), shares, None if is_one_document(x) else index_of(x))
 
     def perplexity(self, x: Any) -> float:
         """Estimate each document's proportions from half of its tokens, and score the other half."""
@@ -168,6 +181,7 @@ class LDA(Pytree, Tabulated):
         """Each topic's NPMI, from -1 to 1: how often its n top words share a document of `x`."""
         return reports.npmi(reports.top_ids(self.log_topics, check_count("n", n, 2)), self.encode(x))
 
+    @key_first
     def sample(self, key: PRNGKeyArray, length: Any, num_samples: int | None = None) -> CorpusDraw:
         """Draw documents of `length` tokens: one for each length given, or `num_samples` of one length."""
         _check_not_traced(self)
@@ -189,6 +203,10 @@ class LDA(Pytree, Tabulated):
                 zip(np.asarray(self.shares), self.top_words(), strict=True)
             ):
                 yield [str(topic), f"{share:.1%}", listing(words)]
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> "LDA":
+        new = super()._rebuilt(arguments)
+        return new.replace(shares=self.shares) if new.num_topics == self.num_topics else new
 
     def _train(self, key: PRNGKeyArray, counts: Any, *schedule: Any) -> TopicFit:
         # NumPyro is slow to import, and only training needs it.

@@ -15,8 +15,8 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.tracing import float_dtype
 from jpgm.data.sparse import Sparse
-from jpgm.data.vocabulary import Vocabulary
 from jpgm.data.text import name_index
+from jpgm.data.vocabulary import Vocabulary
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -28,6 +28,19 @@ class Named(NamedTuple):
     values: list[float] | None
     rows: Layout
     describe: Callable[[int], str] = str
+
+
+def are_named(x: Any) -> bool:
+    """Whether the rows are lists or dicts of named features, and not numbers."""
+    if not isinstance(x, list | tuple):
+        # Such as a Series of lists of words.
+        return getattr(x, "ndim", 0) == 1 and x.dtype.kind == "O" and are_named(list(x))
+    first = next((row for row in x if not isinstance(row, list | tuple) or row), "")
+    return isinstance(first[0] if isinstance(first, list | tuple) else first, str | Mapping | set | frozenset)
+
+
+def read_rows(x: Any) -> Named:
+    return read_attributes(list(x), "row {}".format)
 
 
 def read_attributes(rows: Sequence[Any], describe: Callable[[int], str]) -> Named:

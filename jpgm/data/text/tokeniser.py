@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
@@ -22,6 +22,8 @@ class Tokeniser(Pytree):
     lowercase: bool = static()
     stop_words: tuple[str, ...] = static()
     min_count: int = static()
+
+    kept_when_rebuilt = ()
 
     def __init__(
         self,
@@ -53,6 +55,10 @@ class Tokeniser(Pytree):
     def __call__(self, text: str) -> list[str]:
         words = re.findall(self.pattern or _any_word(), self._normalised(text))
         return [word for word in words if word not in self._dropped]
+
+    def replace(self, **changes: Any) -> Self:
+        """Stop words are cut like a text, so every change goes through the constructor."""
+        return type(self)(**super().replace(**changes)._arguments())
 
     def __repr__(self) -> str:
         return f"Tokeniser({self.pattern or 'letters and digits'!r}, {len(self.stop_words)} stop words)"

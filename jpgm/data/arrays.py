@@ -1,0 +1,151 @@
+"""Lists, masked arrays and pandas objects as plain arrays."""
+
+import numbers
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.pytree import Pytree
+from jpgm.core.tracing import has_tracers
+from jpgm.data.missing import fill_blanks, is_blank
+from jpgm.data.sparse import as_sparse
+
+
+class Encoded(Pytree):
+    """Rows or steps as one model computes on them, which pass through `jit` with nothing lost."""
+
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self),)
+
+    def __len__(self) -> int:
+        return len(
+            jax.tree.leaves(self.values, lambda part: isinstance(part, Pytree) and isinstance(part, Sized))[0]
+        )
+
+    def __getitem__(self, rows: Any) -> "Encoded":
+        return jax.tree.map(lambda leaf: leaf[rows], self)
+
+
+def is_frame(x: Any) -> bool:
+    """Without importing pandas, which is slow to load."""
+    return hasattr(x, "iloc") and x.ndim == 2
+
+
+def is_series(x: Any) -> bool:
+    return hasattr(x, "iloc") and x.ndim == 1
+
+
+def is_categorical(x: Any) -> bool:
+    return hasattr(getattr(x, "dtype", None), "categories")
+
+
+def as_array(where: str, x: Any) -> Any:
+    """Float64 stays float64, a string is its characters, and a pandas Categorical stays one.
+
+    What is masked or null becomes NaN among real numbers, and None among others.
+    """
+    if has_tracers(x):
+        array: Any = jnp.asarray(x)
+    elif is_frame(x):
+        array = _from_frame(where, x)
+    elif hasattr(x, "isna") and not isinstance(x.dtype, np.dtype):
+        array = _from_extension(getattr(x, "array", x))
+    elif np.ma.is_masked(x):
+        array = x.filled(np.nan) if x.dtype.kind == "f" else np.where(x.mask, None, x.data)
+    else:
+        array = _from_list(where, x)
+    if array.ndim == 0:
+        found = "a dict" if isinstance(x, Mapping) else repr(x)
+        raise JpgmError(f"{where}: expected a sequence of steps, got {found}.")
+    return array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
+
+
+def as_measurements(where: str, frame: Any) -> np.ndarray:
+    """A DataFrame whose columns must all be numbers."""
+    if (name := first_other_than_numbers(frame)) is not None:
+        raise JpgmError(
+            f"{where}: column {name!r} holds {frame[name].dtype} values, and here all must be numbers."
+        )
+    array = as_array(where, frame)
+    return fill_blanks(array, np.nan).reshape(frame.shape) if array.dtype.kind == "O" else array
+
+
+def first_other_than_numbers(frame: Any) -> Any:
+    """The name of a column that holds text, dates or the like, if there is one."""
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biuf":
+            cells = np.asarray(frame.iloc[:, position], object)
+            if not all(map(is_number, cells[~is_blank(cells)])):
+                return frame.columns[position]
+    return None
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | np.bool_)
+
+
+def holds_names(values: Any) -> bool:
+    """Text, intervals and the like. Numbers with None among them are objects too, but no names."""
+    if isinstance(values, Encoded):
+        return False
+    if values.dtype.kind != "O":
+        return bool(values.dtype.kind in "UT")
+    cells = np.asarray(values.categories if is_categorical(values) else values, object).ravel()
+    if cells.size and isinstance(cells[0], str):
+        return True
+    cells = cells[~is_blank(cells)]
+    return not cells.size or not all(
+        issubclass(kind, numbers.Real | np.bool_) for kind in set(map(type, cells))
+    )
+
+
+def _from_frame(where: str, frame: Any) -> Any:
+    if frame.shape[1] == 1:
+        column = as_array(where, frame.iloc[:, 0])
+        return column if is_categorical(column) else column[:, None]
+    dtypes = set(frame.dtypes)
+    kinds = {dtype.kind for dtype in dtypes}
+    if not kinds <= set("biuf") or (len(dtypes) == 1 and all(isinstance(own, np.dtype) for own in dtypes)):
+        return np.asarray(frame)
+    if kinds <= set("iu") and not frame.isna().any(axis=None):
+        return frame.to_numpy(np.int64)
+    return frame.astype(float).to_numpy()
+
+
+def _from_extension(values: Any) -> Any:
+    if is_categorical(values):
+        return values
+    if values.dtype.kind == "f":
+        return values.to_numpy(float, na_value=np.nan)
+    # NumPy would turn whole numbers with gaps into floats.
+    is_complete = values.dtype.kind in "biu" and not values.isna().any()
+    return np.asarray(values) if is_complete else np.where(values.isna(), None, values.astype(object))
+
+
+def _from_list(where: str, x: Any) -> np.ndarray:
+    is_list = isinstance(x, list | tuple) and len(x) > 0
+    if is_list and as_sparse(x[0]) is not None:
+        raise JpgmError(
+            f"{where}: it is a list of sparse sequences; a batch is a jpgm.Ragged.from_list(...)."
+        )
+    if is_list and is_frame(x[0]):
+        raise JpgmError(f"{where}: it is a list of DataFrames; a batch is a jpgm.Ragged.from_list(...).")
+    try:
+        if is_list and isinstance(x[0], np.ma.MaskedArray):
+            return as_array(where, np.ma.stack(x))
+        array = np.asarray(list(x) if isinstance(x, str) else x)
+    except JpgmError:
+        raise
+    except ValueError:
+        raise JpgmError(
+            f"{where}: its parts have different lengths; a batch is a jpgm.Ragged.from_list(...)."
+        ) from None
+    # NumPy would turn a NaN or a number among names into text.
+    return np.array(x, object) if is_list and array.dtype.kind == "U" else array

@@ -1,0 +1,177 @@
+"""Between a network's cases as users give them and arrays of state ids."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from jpgm.core.errors import JpgmError, suggestion
+from jpgm.core.tracing import AnyArray, has_tracers, on_host
+from jpgm.data.alignment import counts_from_zero, index_of
+from jpgm.data.arrays import is_categorical, is_frame, is_series
+from jpgm.data.categories import distinct_values, learn_categories, narrow_ids
+from jpgm.data.missing import MISSING, is_blank, refuse_signed
+from jpgm.data.variables import Variables
+from jpgm.data.vocabulary import Label, as_names
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class StateIds(np.ndarray):
+    """Ids that jpgm made, so never spins, with the `index` of their rows. No slice or copy keeps that."""
+
+    index: "pd.Index | None" = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
+
+
+def marked(ids: Any, index: "pd.Index | None", always: bool = False) -> Any:
+    """Let ids remember an index, so that `decode` and `to_frame` answer on it."""
+    if has_tracers(ids) or (index is None and not always):
+        return ids
+    ids = np.array(ids).view(StateIds)
+    ids.index = index
+    return ids
+
+
+def index_of_cases(variables: Variables, x: Any) -> "pd.Index | None":
+    """That of a batch. None stands for the rows' numbers."""
+    index = x.index if isinstance(x, StateIds) else index_of(as_case_or_batch(variables, x))
+    return None if index is None or (counts_from_zero(index) and index.name is None) else index
+
+
+def as_case_or_batch(variables: Variables, x: Any) -> Any:
+    """A Series is one variable's column if it has that name and no variable in its index, and else a row."""
+    if not is_series(x):
+        return x
+    is_column = x.name in variables.labels and not x.index.isin(variables.names).any()
+    if not (is_column or x.index.is_unique):
+        raise JpgmError(f"evidence: it names {x.index[x.index.duplicated()][0]!r} twice.")
+    return x.to_frame() if is_column else x.to_dict()
+
+
+def read_cases(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row variable"]:
+    """Accept None, a dict or Series of states, a DataFrame of them, or state ids with -1 for unobserved."""
+    x = as_case_or_batch(variables, x)
+    if x is None or isinstance(x, Mapping):
+        states = np.full(len(variables.sizes), MISSING, np.int32)
+        for name, state in (x or {}).items():
+            position = variables.position(name, where)
+            if (isinstance(state, str) and state) or not is_blank(np.array([state], object)).all():
+                states[position] = variables.state_position(name, state, where)
+        return states
+    if is_frame(x):
+        return _read_frame(variables, x)
+    ids = read_ids(variables, x, where)
+    is_plain = not (has_tracers(ids) or isinstance(x, StateIds | np.ma.MaskedArray))
+    if is_plain and ids.min(initial=0) == MISSING and ids.all() and variables.are_spins:
+        refuse_signed(where, np.unique(ids).tolist(), "the ids (spins + 1) // 2")
+    return ids
+
+
+def read_ids(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row variable"]:
+    # A list of numbers could be states, or be in another order.
+    if not isinstance(x, np.ndarray | jax.Array) or not jnp.issubdtype(x.dtype, jnp.integer):
+        found = f"{x.dtype} values" if isinstance(x, np.ndarray | jax.Array) else f"a {type(x).__name__}"
+        raise JpgmError(
+            f"{where}: expected a dict of state names, a DataFrame, or an integer array from net.encode; "
+            f"got {found}."
+        )
+    shape, count = variables.shape, len(variables.sizes)
+    if x.shape[-len(shape) :] != shape:
+        wanted = (
+            f"a grid of the shape {shape}" if shape[1:] else f"one column for each of the {count} variables"
+        )
+        raise JpgmError(f"{where}: expected {wanted}, got the shape {x.shape}.")
+    if isinstance(x, np.ma.MaskedArray):
+        if variables.are_spins and (np.ma.filled(x, 0) == MISSING).any():
+            raise JpgmError(
+                f"{where}: it holds -1 outside its mask, like a spin; the ids are (spins + 1) // 2."
+            )
+        x = np.ma.filled(x.astype(np.int64), MISSING)
+    ids = on_host(x).reshape(*x.shape[: -len(shape)], count)
+    if has_tracers(ids):
+        return narrow_ids(ids)
+    rows = ids.reshape(-1, count)
+    if (bad := (rows < MISSING) | (rows >= np.array(variables.sizes))).any():
+        row, position = np.argwhere(bad)[0]
+        raise JpgmError(
+            f"{where}: row {row} gives {variables.names[position]} the state id {rows[row, position]}; "
+            f"its ids are 0 to {variables.sizes[position] - 1}, or -1 for unobserved."
+        )
+    return ids.astype(np.int32, copy=False)
+
+
+def label_cases(
+    variables: Variables, rows: Int[np.ndarray, "row variable"], index: "pd.Index | None"
+) -> "pd.DataFrame":
+    """Numbers and booleans keep their dtype, as a nullable one if some are missing."""
+    import pandas as pd
+
+    def column(name: str, ids: np.ndarray) -> Any:
+        labels = variables.labels[name]
+        if not variables.vocabulary(name).is_numeric:
+            return pd.Categorical.from_codes(ids, pd.Index(labels))
+        return (
+            np.array(labels)[ids] if ids.min(initial=0) >= 0 else pd.array(labels).take(ids, allow_fill=True)
+        )
+
+    return pd.DataFrame(
+        {name: column(name, ids) for name, ids in zip(variables.names, rows.T, strict=True)}, index
+    )
+
+
+def learn_variables(frame: Any, states: Any, named: Iterable[Any]) -> Variables:
+    """Every column, and whatever else `states` declares. A structure mentions the variables `named`."""
+    if not isinstance(states, Mapping | None):
+        raise JpgmError(f"states: expected a dict keyed by variable name, got a {type(states).__name__}.")
+    if not is_frame(frame) and not states:
+        raise JpgmError(
+            f"x: expected a DataFrame, or state ids along with `states`; got a {type(frame).__name__}."
+        )
+    declared, named = dict(states or {}), list(named)
+    columns = as_names("columns", frame.columns) if is_frame(frame) else ()
+    for name in declared if columns else ():
+        if name not in columns and name not in named:
+            raise JpgmError(
+                f"states: {name!r} is neither a column nor in the structure{suggestion(name, columns)}"
+            )
+    declared |= {name: _states_in(name, frame[name]) for name in columns if name not in declared}
+    for name in named:
+        if not isinstance(name, str) or name not in declared:
+            raise JpgmError(
+                f"x: there is no column {name!r}{suggestion(name, list(declared))} "
+                "If it is hidden, give its states in `states`."
+            )
+    return Variables({name: declared[name] for name in (*columns, *declared)})
+
+
+def _states_in(name: str, column: "pd.Series") -> Iterable[Label]:
+    """In a network a number is a state like any other, -1 too. Categories of text keep their own order."""
+    found = learn_categories(f"x, column {name}", column, minus_one_is_missing=False)
+    if found is None:
+        raise JpgmError(f"x: {name} is blank in every row. If it is hidden, give its states in `states`.")
+    if is_categorical(column) and not found.is_numeric:
+        return [label for label in distinct_values(column.cat.categories)[1] if label is not None]
+    return found.names
+
+
+def _read_frame(variables: Variables, frame: "pd.DataFrame") -> Int[np.ndarray, "row variable"]:
+    rows = np.full((len(frame), len(variables.names)), MISSING, np.int32)
+    for position in variables.positions(frame.columns, "columns") if len(frame.columns) else ():
+        name = variables.names[position]
+        codes, values = distinct_values(frame[name])
+        ids = [MISSING if value is None else variables.find_state(name, value) for value in values]
+        if None in ids:
+            code = ids.index(None)
+            variables.state_position(name, values[code], f"row {frame.index[int(np.argmax(codes == code))]}")
+        rows[:, position] = np.array(ids)[codes]
+    return rows

@@ -1,0 +1,206 @@
+"""Learning which categories the data holds, and turning it into their ids."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from jpgm.core.checks import check_count
+from jpgm.core.errors import JpgmError, TooLargeError, listing, suggestion
+from jpgm.core.tracing import has_tracers
+from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_number
+from jpgm.data.missing import MISSING, UNSEEN, fill_blanks, is_blank, refuse_signed
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import Label, Vocabulary, as_label, as_labels, as_text
+
+# Past the end of every table, so that a trace gives NaN for it.
+BAD_ID = 2**30
+MOST_CLASSES = 2**20
+
+
+def distinct_values(values: Any) -> tuple[Int[np.ndarray, " cell"], list[Label | None]]:
+    """Each cell's code, and the label of each code. A blank is None, as is the last, whose code is -1."""
+    import pandas as pd
+
+    try:
+        codes, found = pd.factorize(values)
+    except TypeError:
+        raise JpgmError("expected one value in each cell, and some cells hold a list or a dict.") from None
+    return codes, [*(None if isinstance(v, str) and not v else as_label(v) for v in found.tolist()), None]
+
+
+def learn_categories(
+    where: str, values: Any, *, unused: bool = True, minus_one_is_missing: bool = True
+) -> Vocabulary | None:
+    """The values found, sorted, or None if all are blank. With `unused`, all that a Categorical declares."""
+    declares = is_categorical(values)
+    if values.dtype.kind in "Mm":
+        raise JpgmError(f"{where}: it holds dates or times, which are neither categories nor numbers.")
+    found = set(distinct_values(values.dtype.categories if declares and unused else values)[1]) - {None}
+    if minus_one_is_missing and not declares:
+        refuse_signed(where, found)
+        found.discard(MISSING)
+    if not found:
+        return None
+    labels = as_labels(where, list(found))
+    if not declares and (broken := [own for own in labels if isinstance(own, float) and own % 1 != 0]):
+        raise JpgmError(
+            f"{where}: it has values such as {listing(sorted(broken)[:3])}, and categories are all text, all "
+            "whole numbers or all booleans. Cut measurements into intervals with pandas.cut."
+        )
+    return Vocabulary((False, True) if isinstance(labels[0], bool) else sorted(labels))
+
+
+def survey(
+    where: str, x: Ragged, size: Any, option: str, most: int, observed: bool = False
+) -> tuple[Vocabulary | None, int]:
+    """The labels in the data, or None for ids; and their number, which `option` may give.
+
+    What is `observed` has all the categories that it declares. Classes and states are only those that occur.
+    """
+    size = None if size is None else check_count(option, size)
+    values = one_a_step(where, x.values)
+    are_floats = values.dtype.kind == "f" and not is_blank(values).any()
+    if is_categorical(values) or holds_names(values) or _holds_truths(values) or (are_floats and observed):
+        vocabulary = learn_categories(where, values, unused=observed)
+        count = len(vocabulary.names) if vocabulary else 0
+        if count and size not in (None, count):
+            raise JpgmError(
+                f"{option}: it is {size}, but `{where}` has {count} names; give ids to add unnamed ones."
+            )
+    else:
+        vocabulary, ids = None, _whole_numbers(where, values)
+        if ids.min(initial=0) < 0:
+            refuse_signed(where, np.unique(np.minimum(ids, 2)).tolist())
+        count = size or int(ids.max(initial=MISSING)) + 1
+    if count <= 0:
+        to_ids(where, x, None, 1)
+        raise JpgmError(f"{where}: it holds no names or ids to learn from.")
+    if count > most:
+        way_out = "" if size or vocabulary else " Ids run from 0; pass other numbers as a pandas Categorical."
+        raise TooLargeError(
+            f"{where}: it would make {count:,} different ones; the limit is {most:,}.{way_out}"
+        )
+    # Floats come back as floats, unless pandas made them of ids with blanks.
+    if are_floats and not observed:
+        vocabulary = Vocabulary(map(float, range(count)))
+    return vocabulary, count
+
+
+def to_ids(
+    where: str, x: Ragged, vocabulary: Vocabulary | None, size: int, allow_unseen: bool = False
+) -> Int[np.ndarray, " step"]:
+    """Turn labels or ids into checked ids. With `allow_unseen`, an unknown label is no error."""
+    if isinstance(x.values, Encoded):
+        return x.values.values
+    if not len(x.values):
+        return np.zeros(0, np.int32)
+    values, least = one_a_step(where, x.values), UNSEEN if allow_unseen else MISSING
+    if has_tracers(values):
+        return _traced_ids(values, vocabulary, allow_unseen)
+    if holds_names(values) or (vocabulary and not vocabulary.takes_ids):
+        return look_up_labels(where, values, vocabulary, allow_unseen, x.layout.describe)
+    ids = _whole_numbers(where, values)
+    if allow_unseen and vocabulary and vocabulary.is_numeric:
+        # These numbers are labels as well as ids.
+        ids = np.where((ids < least) | (ids >= size), UNSEEN, ids)
+    if ids.min() < least or ids.max() >= size:
+        step = int(np.argmax((ids < least) | (ids >= size)))
+        raise JpgmError(
+            f"{where}: {x.layout.describe(step)} has the id {ids[step]}; "
+            f"ids are 0 to {size - 1}, or -1 for missing."
+        )
+    return ids.astype(np.int32, copy=False)
+
+
+def symbol_ids(x: Ragged, vocabulary: Vocabulary | None, size: int, allow_unseen: bool = False) -> Any:
+    """Like `to_ids`, for observations. There, floats are measurements, unless they are ids with blanks."""
+    values = x.values
+    if not isinstance(values, Encoded) and values.dtype.kind == "f" and len(values):
+        is_expected = vocabulary and vocabulary.is_numeric
+        if not is_expected and (has_tracers(values) or not is_blank(values).any()):
+            raise _not_ids("x", values)
+    return to_ids("x", x, vocabulary, size, allow_unseen)
+
+
+def look_up_labels(
+    where: str, values: Any, vocabulary: Vocabulary | None, allow_unseen: bool, describe: Callable[[int], str]
+) -> Int[np.ndarray, " cell"]:
+    codes, found = distinct_values(values)
+
+    def id_of(code: int, value: Label) -> int:
+        if vocabulary and value is not None and (known := vocabulary.find(value)) is not None:
+            return known
+        if value is None or value == (vocabulary.missing_number if vocabulary else MISSING):
+            return MISSING
+        # A column read as the wrong type would otherwise be unseen as a whole.
+        if vocabulary and allow_unseen and is_number(value) == vocabulary.is_numeric:
+            return UNSEEN
+        place = f"{where}: {describe(int(np.argmax(codes == code)))} is {value!r}"
+        if not vocabulary:
+            raise JpgmError(
+                f"{place}, but the model has no names for these; pass whole-number ids, with -1 for missing."
+            )
+        hint = suggestion(value, list(map(as_text, vocabulary.names))) if isinstance(value, str) else "."
+        raise JpgmError(f"{place}, which the model does not know{hint} It knows {listing(vocabulary.names)}.")
+
+    return np.array([id_of(*pair) for pair in enumerate(found)], np.int32)[codes]
+
+
+def one_a_step(where: str, values: Any) -> Any:
+    if isinstance(values, Encoded):
+        raise JpgmError(f"{where}: learning from scratch takes plain data, not what `encode` gives.")
+    if values.shape[1:] not in ((), (1,)):
+        raise JpgmError(
+            f"{where}: expected one value a step, got the shape {values.shape}; a batch is a Ragged."
+        )
+    return values if values.ndim == 1 else values[:, 0]
+
+
+def narrow_ids(ids: Any) -> Any:
+    """Cast traced ids to int32. Clipping first keeps a huge one from wrapping round to a valid one."""
+    wide = ids.dtype.itemsize >= 4
+    return (jnp.clip(ids, -3 if ids.dtype.kind == "i" else 0, BAD_ID) if wide else ids).astype(jnp.int32)
+
+
+def _traced_ids(values: Any, vocabulary: Vocabulary | None, allow_unseen: bool) -> Any:
+    if vocabulary and vocabulary.is_numeric:
+        order = np.argsort(vocabulary.names)
+        table = jnp.asarray(np.array(vocabulary.names)[order] + 0)
+        at = jnp.minimum(jnp.searchsorted(table, values), len(table) - 1)
+        other = jnp.where(
+            is_blank(values) | (values == vocabulary.missing_number),
+            MISSING,
+            UNSEEN if allow_unseen else BAD_ID,
+        )
+        return jnp.where(table[at] == values, jnp.asarray(order)[at], other).astype(jnp.int32)
+    if values.dtype.kind == "f":
+        whole = jnp.where(values % 1 == 0, jnp.clip(values, -3, BAD_ID), BAD_ID)
+        values = jnp.where(is_blank(values), MISSING, whole).astype(jnp.int32)
+    ids = narrow_ids(values)
+    return jnp.where(ids < (UNSEEN if allow_unseen else MISSING), BAD_ID, ids)
+
+
+def _holds_truths(values: Any) -> bool:
+    if values.dtype.kind != "O":
+        return bool(values.dtype.kind == "b")
+    return all(isinstance(value, bool | np.bool_) for value in values[~is_blank(values)])
+
+
+def _whole_numbers(where: str, values: Any) -> Int[np.ndarray, " step"]:
+    values = fill_blanks(values, MISSING) if values.dtype.kind == "O" else np.asarray(values)
+    if values.dtype.kind == "f":
+        filled = np.where(np.isnan(values), MISSING, values)
+        if ((filled == filled.round()) & (np.abs(filled) < 2**62)).all():
+            return filled.astype(np.int64)
+    if values.dtype.kind not in "biu":
+        raise _not_ids(where, values)
+    return values.astype(np.int64) if values.dtype.kind != "i" else values
+
+
+def _not_ids(where: str, values: Any) -> JpgmError:
+    return JpgmError(
+        f"{where}: expected whole-number ids or names, got {values.dtype} values; -1 marks a gap."
+    )
