@@ -10,7 +10,6 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.display import likeliest
-from jpgm.core.errors import warn
 from jpgm.core.pytree import static
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import is_frame
@@ -27,6 +26,7 @@ from jpgm.data.vocabulary import (
 )
 from jpgm.emissions.base import MOST_PROBABILITIES, Weights, check_table_size
 from jpgm.emissions.tabular import Tabular
+from jpgm.emissions.unseen import warn_if_passed_over
 
 _EMBEDDING = 16
 
@@ -120,8 +120,7 @@ class Categorical(Tabular):
     def for_data(self, x: Ragged) -> Self:
         if self.unseen_is_missing:
             ids, never = np.asarray(self.encode(x)), np.asarray(self.log_probs).max(axis=0) == -np.inf
-            if count := int(np.sum((ids == UNSEEN) | ((ids >= 0) & never[np.maximum(ids, 0)]))):
-                warn(f"x: {count:,} steps hold symbols that the model never emits, so they count as missing.")
+            warn_if_passed_over(np.sum((ids == UNSEEN) | ((ids >= 0) & never[np.maximum(ids, 0)])), "steps")
         return self
 
     def describe(self, state: int) -> str:

@@ -22,6 +22,7 @@ from jpgm.data.vocabulary import Vocabulary, optional_vocabulary
 from jpgm.emissions.base import Emission, Weights, check_table_size
 from jpgm.emissions.categorical import Categorical, count_symbols
 from jpgm.emissions.tabular import Tabular
+from jpgm.emissions.unseen import warn_if_passed_over
 
 Symbols = tuple[Any, ...]
 Cells = Int[Array, "step column"]
@@ -127,6 +128,10 @@ class Categoricals(Tabular):
         points = np.random.default_rng(0).normal(size=(self._layout.total + 1, _EMBEDDING))
         points[MISSING] = 0
         return sum((points[np.maximum(column, MISSING)] for column in x.T), np.zeros((len(x), _EMBEDDING)))
+
+    def for_data(self, x: Ragged) -> Self:
+        warn_if_passed_over(np.sum(self.encode(x) == UNSEEN), "cells")
+        return self
 
     def column(self, position: int) -> Emission:
         return Categorical.from_fields(

@@ -29,3 +29,9 @@ def warn_unseen(place: str) -> None:
         f"x: training never saw a symbol or category in {place}, so log_prob is -inf. To allow for it, "
         "learn with symbols=[...] and a prior: jpgm.Prior(emission=1) for an HMM, or else `smoothing`."
     )
+
+
+def warn_if_passed_over(count: Any, unit: str) -> None:
+    """For fitting, which cannot add to a model's symbols."""
+    if count:
+        warn(f"x: {count:,} {unit} hold symbols that the model never emits, so they count as missing.")

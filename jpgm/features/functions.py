@@ -1,7 +1,9 @@
 """Feature functions as a textbook writes them. They are plain Python, and run on the host."""
 
+import hashlib
 import itertools
 import numbers
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -65,6 +67,31 @@ def split_weights(where: str, terms: Iterable[Any]) -> tuple[tuple[Function, ...
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[0]) for pair in pairs):
         raise JpgmError(f"{where}: expected a list of (function, weight) pairs.")
     return tuple(function for function, _ in pairs), as_weights(where, [weight for _, weight in pairs])
+
+
+def fingerprint(function: Function) -> str:
+    """Tells functions of one name apart, such as lambdas. It changes with the version of Python."""
+
+    def outline(value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            return value.co_code, value.co_names, outline(value.co_consts)
+        if isinstance(value, tuple | frozenset):
+            parts = [repr(outline(part)) for part in value]
+            return parts if isinstance(value, tuple) else sorted(parts)
+        return value if isinstance(value, str | int | float) else None
+
+    cells = tuple(cell.cell_contents for cell in getattr(function, "__closure__", None) or ())
+    parts = *(getattr(function, name, None) for name in ("__code__", "__defaults__", "args")), cells
+    return hashlib.sha256(repr(outline(parts)).encode()).hexdigest()[:16]
+
+
+def check_order(functions: Sequence[Function], saved: Sequence[str]) -> None:
+    """A function that has been edited since matches none, and passes."""
+    for position, (found, expected) in enumerate(zip(map(fingerprint, functions), saved, strict=False)):
+        if found != expected and found in saved:
+            raise JpgmError(
+                f"its feature functions are out of order: number {position} was {saved.index(found)}."
+            )
 
 
 def _tabulate(functions: Sequence[Function], calls: Iterable[tuple[Any, ...]]) -> np.ndarray:

@@ -32,7 +32,7 @@ from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
-from jpgm.features.functions import Function, Functions
+from jpgm.features.functions import Function, Functions, check_order, fingerprint
 from jpgm.io.migrations import from_version_1
 from jpgm.mixtures.density import GaussianDensity
 from jpgm.mixtures.kmeans import KMeans
@@ -140,7 +140,8 @@ def _describe(value: Any, path: str, tensors: Tensors) -> Any:
     if isinstance(value, Vocabulary):
         return {"vocabulary": value.names}
     if isinstance(value, Functions):
-        return {"labels": value.labels, "edge": _names_of(value.edge), "state": _names_of(value.state)}
+        names = {"edge": _names_of(value.edge), "state": _names_of(value.state)}
+        return {"labels": value.labels, **names, "code": list(map(fingerprint, value.edge + value.state))}
     if isinstance(value, Structure):
         return {"states": dict(value.variables.labels), "parents": value.parents}
     if isinstance(value, FactorList):
@@ -196,6 +197,7 @@ def _rebuild(
                     f"it needs its {len(edge + state)} feature functions, in order: {listing(edge + state)}; "
                     "pass them as jpgm.load(path, functions=[...])."
                 )
+            check_order(functions, entry.get("code", ()))
             return Functions(tuple(labels), tuple(functions[: len(edge)]), tuple(functions[len(edge) :]))
         case {"tokeniser": names}:
             if _names_of(functions) != names:

@@ -85,6 +85,8 @@ def test_feature_functions_must_be_passed_in(path):
     jpgm.save(crf, path)
     with pytest.raises(jpgm.JpgmError, match="needs its 7 feature functions"):
         jpgm.load(path)
+    with pytest.raises(jpgm.JpgmError, match="out of order: number 0 was 3"):
+        jpgm.load(path, functions=crf.functions.edge[::-1] + crf.functions.state)
     opened = jpgm.load(path, functions=crf.functions.edge + crf.functions.state)
     assert_allclose(opened.log_partition("abc", hidden=[1, 2, 2]), 3.2, rtol=1e-6)
 
