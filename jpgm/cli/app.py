@@ -2,6 +2,7 @@
 
 import enum
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ import typer
 
 from jpgm.cli import convert, tagger_app, topics_app
 from jpgm.cli.cache import use_compilation_cache
+from jpgm.cli.encodings import EncodingOption, Encodings
 from jpgm.cli.outputs import check_output
 from jpgm.core.errors import JpgmError
 
@@ -51,8 +53,10 @@ def query(
     network: Network,
     observations: Observations = None,
     targets: Targets = None,
-    evidence: Annotated[Path | None, typer.Option(help="A CSV file with one case a row.")] = None,
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write a CSV file here.")] = None,
+    evidence: Annotated[Path | None, typer.Option(help="A CSV or Parquet file with one case a row.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Write a .csv, .tsv or .parquet file here.")
+    ] = None,
     ids: Annotated[
         list[str] | None, typer.Option("--id", metavar="COLUMN", help="Copy this column to the output.")
     ] = None,
@@ -61,6 +65,7 @@ def query(
     ] = MethodName.EXACT,
     samples: Samples = None,
     seed: Seed = 0,
+    encoding: EncodingOption = None,
 ) -> None:
     """Print the marginals for one case, or write them for a file of cases."""
     if evidence and observations:
@@ -72,9 +77,17 @@ def query(
     check_output(output, evidence, Path(network))
     from jpgm.cli.query import Query
 
-    job = Query(network, targets or [], method, samples, seed)
+    encodings = Encodings(encoding, network, evidence)
+    job = Query(
+        network,
+        encodings.own(network) if evidence else encodings[network],
+        targets or [],
+        method,
+        samples,
+        seed,
+    )
     if evidence:
-        job.answer_file(evidence, ids or [], output)
+        job.answer_file(evidence, encodings[evidence], ids or [], output)
     else:
         job.answer_one(observations or [], output)
 
@@ -86,19 +99,24 @@ def compare(
     targets: Targets = None,
     samples: Samples = None,
     seed: Seed = 0,
+    encoding: EncodingOption = None,
 ) -> None:
     """Score each approximate method against the exact marginals."""
     from jpgm.cli.reports import comparison
 
-    print(comparison(network, observations or [], targets or [], samples, seed))
+    print(
+        comparison(
+            network, Encodings(encoding, network)[network], observations or [], targets or [], samples, seed
+        )
+    )
 
 
 @app.command()
-def info(network: Network) -> None:
+def info(network: Network, encoding: EncodingOption = None) -> None:
     """List the variables, and the memory that exact inference needs."""
     from jpgm.cli.reports import description
 
-    print(description(network))
+    print(description(network, Encodings(encoding, network)[network]))
 
 
 @app.command()
@@ -111,7 +129,8 @@ def learn(
         ),
     ],
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="A CSV file with one case a row; cells may be blank.")
+        Path,
+        typer.Argument(metavar="DATA", help="A CSV or Parquet file with one case a row; cells may be blank."),
     ],
     output: Annotated[Path, typer.Option("-o", "--output", help="Write the network here.")],
     ids: Annotated[
@@ -132,6 +151,7 @@ def learn(
         float | None, typer.Option(min=0, help="Spread this many cases over each table instead.")
     ] = None,
     seed: Seed = 0,
+    encoding: EncodingOption = None,
 ) -> None:
     """Learn a Bayesian network's tables from a file of cases."""
     if pseudocount is not None and bdeu is not None:
@@ -141,7 +161,17 @@ def learn(
     from jpgm.networks.priors import BDeu, Dirichlet
 
     prior = Dirichlet(1 if pseudocount is None else pseudocount) if bdeu is None else BDeu(bdeu)
-    learn(structure, data, output, ids or [], hidden or [], blanks or [], prior, seed)
+    learn(
+        structure,
+        data,
+        output,
+        ids or [],
+        hidden or [],
+        blanks or [],
+        prior,
+        seed,
+        Encodings(encoding, structure, data),
+    )
 
 
 app.command()(convert.convert)
@@ -150,21 +180,26 @@ app.command()(convert.convert)
 def run() -> int:
     """The command as a process of its own."""
     use_compilation_cache()
-    return main()
+    status = main()
+    if status:
+        # Output that found no room is still buffered, and Python would fail on it again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return status
 
 
 def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        return (
-            app(
-                (sys.argv[1:] if arguments is None else arguments) or ["--help"],
-                "jpgm",
-                standalone_mode=False,
-            )
-            or 0
-        )
+        try:
+            return app(words or ["--help"], "jpgm", standalone_mode=False) or 0
+        finally:
+            print(end="", flush=True)
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        return _fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}.", 1)
     except JpgmError as error:
         return _fail(str(error), 1)
     except typer.TyperException as error:

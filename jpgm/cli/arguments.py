@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.io.examples import example, example_names
-from jpgm.io.loose_names import LooseNames
+from jpgm.io.loose_names import LooseNames, VariableNames
 from jpgm.io.models import load
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.markov_net import MarkovNet
@@ -26,7 +26,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 }
 
 
-def open_network(name: str) -> BayesNet | MarkovNet:
+def open_network(name: str, encoding: str | None) -> BayesNet | MarkovNet:
     examples = example_names(".bif")
     if name.lower() in examples:
         return example(name.lower())
@@ -35,14 +35,14 @@ def open_network(name: str) -> BayesNet | MarkovNet:
             f"there is no file or example {name!r}{suggestion(name, examples)} The examples are "
             f"{listing(examples)}."
         )
-    model = load(name)
+    model = load(name, encoding=encoding)
     if not isinstance(model, BayesNet | MarkovNet):
         raise JpgmError(f"{name}: it holds {model!r}, and this command takes a Bayesian or Markov network.")
     return model
 
 
 def parse_observations(net: Network, observations: Sequence[str]) -> dict[str, str]:
-    names, evidence = LooseNames(net.variables), dict[str, str]()
+    names, evidence = VariableNames(net.variables), dict[str, str]()
     for text in observations:
         # Names may hold '=' themselves, as in CO2Report=>=7.5.
         splits = [(text[:at], text[at + 1 :]) for at, character in enumerate(text) if character == "="]
@@ -61,7 +61,7 @@ def parse_observations(net: Network, observations: Sequence[str]) -> dict[str, s
 
 
 def parse_targets(net: Network, targets: Sequence[str]) -> list[str]:
-    names = LooseNames(net.variables)
+    names = VariableNames(net.variables)
     resolved = list(dict.fromkeys(names.resolve(target, "--target") for target in targets or net.variables))
     net.structure.variables.positions(resolved, "--target")
     return resolved

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 
 import platformdirs
 
@@ -10,6 +11,8 @@ _MOST_BYTES = 2**29
 
 def use_compilation_cache() -> None:
     """JAX reads these when it is imported. The user's own settings win."""
+    # The cache only saves time, so a full disk or a damaged entry is not worth a report.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = platformdirs.user_cache_path("jpgm", appauthor=False)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jpgm.cli.encodings import EncodingOption, Encodings
 from jpgm.cli.outputs import check_output, print_warning
 from jpgm.core.errors import JpgmError
 
@@ -19,6 +20,7 @@ def convert(
     target: Annotated[
         Path, typer.Argument(metavar="TARGET", help="A .bif, .xml, .uai or .safetensors file.")
     ],
+    encoding: EncodingOption = None,
 ) -> None:
     """Write a network in another format, chosen by the extension."""
     original, target = Path(source).expanduser(), target.expanduser()
@@ -29,7 +31,8 @@ def convert(
     from jpgm.io.models import format_suffix, load
 
     format_suffix(target)
-    save_network(load(source) if original.suffix else open_network(source), target)
+    own = Encodings(encoding, source)[source]
+    save_network(load(source, encoding=own) if original.suffix else open_network(source, own), target)
 
 
 def save_network(net: Any, target: Path) -> None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from jpgm.cli.arguments import open_network
 from jpgm.cli.convert import save_network
+from jpgm.cli.encodings import Encodings
 from jpgm.cli.outputs import print_warning
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.arcs import read_arcs
 from jpgm.io.case_reader import CaseReader
-from jpgm.io.loose_names import LooseNames
+from jpgm.io.loose_names import VariableNames
 from jpgm.io.models import check_writable
 from jpgm.io.states_seen import Column
 from jpgm.networks.bayes_net import BayesNet
@@ -33,16 +34,16 @@ def learn(
     blanks: Sequence[str],
     prior: Dirichlet | BDeu,
     seed: int,
+    encodings: Encodings,
 ) -> None:
     check_writable(BayesNet, output)
     columns: dict[str, Column] = {}
     if structure.lower().endswith(".txt"):
-        parents = read_arcs(Path(structure))
-        # Until its states are known, each variable has only its name to go by.
-        columns = CaseReader(data, Variables({name: [name] for name in parents}), id_columns, blanks).survey()
+        parents = read_arcs(Path(structure), encodings[structure])
+        columns = CaseReader(data, list(parents), id_columns, blanks, encodings[data]).survey()
         variables = _variables(data, list(parents), columns, _parse_hidden(hidden, list(parents)))
     else:
-        net = open_network(structure)
+        net = open_network(structure, encodings.own(structure))
         if not isinstance(net, BayesNet):
             raise JpgmError(f"{structure}: it holds a Markov network, and `learn` takes a Bayesian one.")
         if hidden:
@@ -53,7 +54,9 @@ def learn(
             {name: list(names) for name, names in net.parents.items()},
             net.structure.variables,
         )
-    chunks = [chunk.states for chunk in CaseReader(data, variables, id_columns, blanks)]
+    reader = CaseReader(data, variables, id_columns, blanks, encodings[data])
+    # A case with nothing observed teaches nothing, and would only call for EM.
+    chunks = [chunk.states[(chunk.states != UNOBSERVED).any(axis=1)] for chunk in reader]
     rows = np.concatenate([np.zeros((0, len(variables.sizes)), np.int32), *chunks])
     blank = rows == UNOBSERVED
     if blank.all():
@@ -72,6 +75,10 @@ def learn(
         model, how = BayesNet.estimate(rows, parents, states=variables.states, prior=prior), "by counting"
     save_network(model, output)
     print(f"Learnt {len(variables.names):,} tables from {len(rows):,} cases, {how}. Wrote {output}.")
+    if reader.other_names:
+        print_warning(
+            f"{data}: these columns are not variables, and were ignored: {listing(reader.other_names)}."
+        )
     for name, found in columns.items():
         print(f"  {name}: {listing(model.states[name])}")
         if found.once and len(rows) >= _ENOUGH_TO_REPEAT:
@@ -89,7 +96,7 @@ def _parse_hidden(options: Sequence[str], names: list[str]) -> dict[str, list[st
             raise JpgmError(
                 f"--hidden: expected VARIABLE=N, with 2 to {_MOST_HIDDEN_STATES:,} states, got {option!r}."
             )
-        if (name := LooseNames(names).resolve(name, "--hidden")) not in names:
+        if (name := VariableNames(names).resolve(name, "--hidden")) not in names:
             raise JpgmError(f"--hidden: the arcs have no variable {name!r}{suggestion(name, names)}")
         hidden[name] = [f"s{state}" for state in range(int(count))]
     return hidden

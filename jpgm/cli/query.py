@@ -1,8 +1,5 @@
 """`jpgm query`: marginals for one case or a file of them."""
 
-import contextlib
-import itertools
-import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,17 +15,23 @@ from jpgm.core.errors import JpgmWarning, TooLargeError, listing
 from jpgm.core.progress import progress
 from jpgm.data.results import Marginals, SampledMarginals
 from jpgm.io.case_reader import CaseChunk, CaseReader
-from jpgm.io.files import write_whole
-from jpgm.io.result_writer import write_header, write_rows
+from jpgm.io.result_writer import write_table
+from jpgm.io.tables import Results
 from jpgm.networks.beliefs import Beliefs
 from jpgm.networks.methods import Sampler
 
 
 class Query:
     def __init__(
-        self, network: str, targets: Sequence[str], method: str, num_samples: int | None, seed: int
+        self,
+        network: str,
+        encoding: str | None,
+        targets: Sequence[str],
+        method: str,
+        num_samples: int | None,
+        seed: int,
     ) -> None:
-        self._net = open_network(network)
+        self._net = open_network(network, encoding)
         self._targets = parse_targets(self._net, targets)
         self._method = make_method(method, num_samples)
         self._seed = seed
@@ -37,7 +40,7 @@ class Query:
         evidence = parse_observations(self._net, observations)
         result = self._marginals(evidence, 0)
         if output is not None:
-            self._write([([[]], self._numbers(evidence, result))], [], output)
+            self._write([Results([], self._numbers(evidence, result))], [], output)
             return
         print(marginals_table(result))
         if isinstance(result, SampledMarginals | Beliefs):
@@ -45,12 +48,14 @@ class Query:
         else:
             print(f"\nlog P(evidence) = {float(self._net.log_prob(evidence)) if evidence else 0:.6f}")
 
-    def answer_file(self, path: Path, id_columns: Sequence[str], output: Path | None) -> None:
-        reader = CaseReader(path, self._net.structure.variables, id_columns)
+    def answer_file(
+        self, path: Path, encoding: str | None, id_columns: Sequence[str], output: Path | None
+    ) -> None:
+        reader = CaseReader(path, self._net.structure.variables, id_columns, encoding=encoding)
         unanswered: list[int] = []
         unconverged: list[int] = []
 
-        def answer(number: int, chunk: CaseChunk) -> tuple[list[list[str]], np.ndarray]:
+        def answer(number: int, chunk: CaseChunk) -> Results:
             # The library's warning would count rows from the start of the chunk.
             with warnings.catch_warnings(action="ignore", category=JpgmWarning):
                 numbers = self._numbers(chunk.states, self._marginals(chunk.states, number))
@@ -58,11 +63,18 @@ class Query:
             unanswered.extend(rows[lost])
             if self._method is not None:
                 unconverged.extend(rows[~lost & (numbers[:, -1] == 0)])
-            return chunk.ids, numbers
+            return Results(chunk.carried, numbers)
 
         self._write(
-            (answer(*numbered) for numbered in enumerate(progress(reader, "chunks"))), reader.id_names, output
+            (answer(*numbered) for numbered in enumerate(progress(reader, "chunks"))),
+            reader.carried_names,
+            output,
         )
+        if reader.other_names:
+            print_warning(
+                f"{path}: these columns are not variables, and are copied to the output: "
+                f"{listing(reader.other_names)}."
+            )
         if unanswered:
             cause = (
                 "impossible, or too rare for the sampler,"
@@ -74,10 +86,11 @@ class Query:
             )
         if unconverged:
             print_warning(f"{path}: the method did not converge in row {listing(unconverged)}.")
-        if reader.blank_rows:
+        if rows := listing(reader.empty_rows):
             print_warning(
-                f"{path}: skipped the empty row {listing(reader.blank_rows)}; "
-                "a case with nothing observed needs an id."
+                f"{path}: skipped the empty row {rows}, which has no id."
+                if reader.skips_empty_rows
+                else f"{path}: the empty row {rows} is answered as a case with nothing observed."
             )
 
     def _marginals(self, x: Any, number: int) -> Marginals:
@@ -97,16 +110,8 @@ class Query:
             [np.reshape(np.asarray(part, np.float64), (rows, -1)) for part in (result.array, *extra)]
         )
 
-    def _write(
-        self, chunks: Iterable[tuple[list[list[str]], np.ndarray]], id_names: list[str], output: Path | None
-    ) -> None:
+    def _write(self, chunks: Iterable[Results], labels: list[str], output: Path | None) -> None:
         states = [f"{name}={state}" for name in self._targets for state in self._net.states[name]]
         errors = [f"stderr({state})" for state in states] if isinstance(self._method, Sampler) else []
         extra = [*errors, "log_prob" if self._method is None else "converged"]
-        # Taking the first chunk now keeps the header off the screen when a file is wrong from the start.
-        remaining = iter(chunks)
-        first = list(itertools.islice(remaining, 1))
-        with contextlib.nullcontext(sys.stdout) if output is None else write_whole(output) as file:
-            write_header(file, [*id_names, *states, *extra])
-            for ids, numbers in itertools.chain(first, remaining):
-                write_rows(file, ids, numbers)
+        write_table(output, labels, [*states, *extra], chunks)

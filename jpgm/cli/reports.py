@@ -24,9 +24,14 @@ def marginals_table(result: Marginals) -> str:
 
 
 def comparison(
-    network: str, observations: Sequence[str], targets: Sequence[str], num_samples: int | None, seed: int
+    network: str,
+    encoding: str | None,
+    observations: Sequence[str],
+    targets: Sequence[str],
+    num_samples: int | None,
+    seed: int,
 ) -> str:
-    net = open_network(network)
+    net = open_network(network, encoding)
     evidence, methods = parse_observations(net, observations), default_methods(net, num_samples)
     found = compare(
         net, evidence, key=jax.random.key(seed), methods=methods, variables=parse_targets(net, targets)
@@ -39,8 +44,8 @@ def comparison(
     return f"{_by_state(found.exact, columns)}\n\n{found!r}"
 
 
-def description(network: str) -> str:
-    net = open_network(network)
+def description(network: str, encoding: str | None) -> str:
+    net = open_network(network, encoding)
     part, row_bytes = net.structure.graph.whole(), 2 * net.parameters.dtype.itemsize
     try:
         recipe = affordable_recipe(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jpgm.cli.encodings import EncodingOption, Encodings
 from jpgm.cli.outputs import check_output
 from jpgm.core.errors import JpgmError
 
@@ -52,6 +53,7 @@ def train(
     ] = None,
     held_out: Annotated[Path | None, typer.Option(help="Stop early on this labelled file.")] = None,
     max_iterations: Annotated[int, typer.Option(min=1, help="Stop after this many at the latest.")] = 1000,
+    encoding: EncodingOption = None,
 ) -> None:
     """Learn a tagger from a labelled file."""
     if output.suffix.lower() != ".safetensors":
@@ -62,7 +64,8 @@ def train(
     from jpgm.cli import tagging
 
     options = {"l1": l1, "l2": l2, "min_count": min_count, "pairs": pairs, "max_iterations": max_iterations}
-    tagging.train(file, template, output, label, segment, held_out, forbidden=forbidden, **options)
+    encodings = Encodings(encoding, file, template, held_out)
+    tagging.train(file, template, output, label, segment, held_out, encodings, forbidden=forbidden, **options)
 
 
 @app.command()
@@ -73,17 +76,18 @@ def tag(
         Path | None, typer.Option("-o", "--output", help="Write here, and do not print.")
     ] = None,
     label: Label = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Print the file with its predicted labels."""
     check_output(output, model, file)
     from jpgm.cli import tagging
 
-    tagging.tag(model, file, output, label)
+    tagging.tag(model, file, Encodings(encoding, file)[file], output, label)
 
 
 @app.command()
-def evaluate(model: Model, file: Data, label: Label = None) -> None:
+def evaluate(model: Model, file: Data, label: Label = None, encoding: EncodingOption = None) -> None:
     """Print the accuracy, and the chunks' precision, recall and F1."""
     from jpgm.cli import tagging
 
-    tagging.evaluate(model, file, label)
+    tagging.evaluate(model, file, Encodings(encoding, file)[file], label)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jpgm.cli.encodings import Encodings
 from jpgm.core.errors import ForbiddenMoveError, JpgmError, listing
 from jpgm.features.template import parse_template
 from jpgm.io.conll import FIELDS, Corpus, read_corpus, read_uncut
 from jpgm.io.examples import example, example_names
-from jpgm.io.files import read_text, write_whole
+from jpgm.io.files import check_text_name, read_text
 from jpgm.io.models import load, save
+from jpgm.io.writing import write_whole
 from jpgm.learning.fit import FitInterrupted
 from jpgm.sequences.tagger import Tagger
 
@@ -26,13 +28,14 @@ def train(
     label: str | None,
     segments: bool,
     held_out: Path | None,
+    encodings: Encodings,
     **options: Any,
 ) -> None:
-    corpus, text = read_corpus(path), _open_template(template)
+    corpus, text = read_corpus(path, encodings[path]), _open_template(template, encodings[template])
     column = None if segments else _label_column(corpus, label)
     saved = FIELDS[column] if corpus.is_conllu and column is not None else column
     if held_out is not None:
-        other = read_corpus(held_out)
+        other = read_corpus(held_out, encodings[held_out])
         if not segments and other.is_conllu != corpus.is_conllu:
             raise JpgmError(f"--held-out: {held_out} and {path} must be in the same format.")
         options["held_out"] = _examples(other, text, None if segments else _label_column(other, None, saved))
@@ -51,13 +54,15 @@ def train(
     print(fit)
 
 
-def tag(model: Path, path: Path, output: Path | None, label: str | None) -> None:
+def tag(model: Path, path: Path, encoding: str | None, output: Path | None, label: str | None) -> None:
+    if output is not None:
+        check_text_name(output)
     tagger, template = _open_tagger(model)
-    corpus = None if tagger.segments else read_corpus(path)
+    corpus = None if tagger.segments else read_corpus(path, encoding)
     if label is not None and not (corpus and corpus.is_conllu):
         raise JpgmError("--label: it names a CoNLL-U field to fill, and here the labels go in a new column.")
     if corpus is None:
-        lines = _character_lines(tagger, read_uncut(path))
+        lines = _character_lines(tagger, read_uncut(path, encoding))
     else:
         column = _label_column(corpus, label, tagger.label_column) if corpus.is_conllu else None
         lines = corpus.with_labels(tagger.mode(_tokens(corpus, template, column)), column or 0)
@@ -68,8 +73,8 @@ def tag(model: Path, path: Path, output: Path | None, label: str | None) -> None
             file.writelines(lines)
 
 
-def evaluate(model: Path, path: Path, label: str | None) -> None:
-    (tagger, template), corpus = _open_tagger(model), read_corpus(path)
+def evaluate(model: Path, path: Path, encoding: str | None, label: str | None) -> None:
+    (tagger, template), corpus = _open_tagger(model), read_corpus(path, encoding)
     column = None if tagger.segments else _label_column(corpus, label, tagger.label_column)
     tokens, labels = _examples(corpus, template, column)
     for sentence, own in zip(corpus.sentences, labels, strict=True):
@@ -84,7 +89,7 @@ def evaluate(model: Path, path: Path, label: str | None) -> None:
     print(tagger.evaluate(tokens, labels))
 
 
-def _open_template(name: str) -> str:
+def _open_template(name: str, encoding: str | None) -> str:
     examples = example_names(".template")
     if not Path(name).exists():
         if name.lower() in examples:
@@ -92,7 +97,7 @@ def _open_template(name: str) -> str:
         raise JpgmError(
             f"--template: there is no file {name!r}. The ready-made ones are {listing(examples)}."
         )
-    text = read_text(Path(name), _MOST_TEMPLATE_BYTES)
+    text = read_text(Path(name), _MOST_TEMPLATE_BYTES, encoding)
     parse_template(text, name)
     return text
 

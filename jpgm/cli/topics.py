@@ -1,22 +1,22 @@
 """Fitting, printing and applying a topic model."""
 
-import contextlib
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jpgm.cli.encodings import Encodings
 from jpgm.cli.outputs import print_warning
 from jpgm.core.display import text_table
 from jpgm.core.errors import JpgmError, listing
 from jpgm.features.text import Tokeniser
-from jpgm.io.files import read_text, write_whole
+from jpgm.io.files import read_text
 from jpgm.io.models import load, save
-from jpgm.io.result_writer import write_header, write_rows
+from jpgm.io.result_writer import write_table
 from jpgm.io.source import LINE_BREAK
+from jpgm.io.tables import Cells, Results
 from jpgm.io.word_counts import MOST_CORPUS_BYTES, holds_counts, parse_counts
 from jpgm.learning.fit import FitInterrupted
 from jpgm.topics.corpus import WordCounts
@@ -28,12 +28,12 @@ _MOST_STOP_WORD_BYTES = 2**24
 _FOR_TEXTS = ("stop_words", "pattern", "min_documents", "max_share")
 
 
-def read(path: Path, kind: str, vocabulary: Path | None) -> Corpus:
-    text = read_text(path, MOST_CORPUS_BYTES)
+def read(path: Path, kind: str, vocabulary: Path | None, encodings: Encodings) -> Corpus:
+    text = read_text(path, MOST_CORPUS_BYTES, encodings[path])
     if not text:
         raise JpgmError(f"{path}: it is empty.")
     if kind == "counts" or (kind == "auto" and (vocabulary or holds_counts(text))):
-        return parse_counts(text, path, vocabulary)
+        return parse_counts(text, path, vocabulary, encodings[vocabulary or path])
     if vocabulary:
         raise JpgmError("--vocabulary names the words of a file of counts, and this is read as text.")
     cells = re.findall(r"[^\s,;]+", text[: 2**16])
@@ -59,13 +59,14 @@ def fit(
     words: int,
     settings: dict[str, Any],
     schedule: dict[str, Any],
+    encodings: Encodings,
 ) -> None:
     key = jax.random.key(seed)
     try:
         if start:
             found = _for_texts(open_model(start)).refit(key, corpus, **schedule)
         else:
-            found = LDA.fit(key, corpus, **_fit_options(corpus, settings), **schedule)
+            found = LDA.fit(key, corpus, **_fit_options(corpus, settings, encodings), **schedule)
     except FitInterrupted as interrupted:
         # Beside the output, which may hold a finished model.
         save(interrupted.fit.model, spare := output.with_suffix(".interrupted.safetensors"))
@@ -88,11 +89,10 @@ def show(model: LDA, words: int) -> None:
 def infer(model: LDA, corpus: Corpus, output: Path | None, sweeps: int, seed: int) -> None:
     counts = _for_texts(model).encode(corpus)
     found, lengths = model.marginals(counts, key=jax.random.key(seed), num_sweeps=sweeps), counts.sum(axis=1)
-    with write_whole(output) if output else contextlib.nullcontext(sys.stdout) as file:
-        topics = [f"topic {topic}" for topic in range(model.num_topics)]
-        write_header(file, ["document", "tokens", *topics, "largest stderr", "converged"])
-        labels = [(str(number), str(length)) for number, length in enumerate(lengths, 1)]
-        write_rows(file, labels, np.column_stack([found.array, found.stderr.max(axis=1), found.converged]))
+    labels = [Cells(list(map(str, own)), own) for own in (np.arange(1, len(lengths) + 1), lengths)]
+    names = [*(f"topic {topic}" for topic in range(model.num_topics)), "largest stderr", "converged"]
+    numbers = np.column_stack([found.array, found.stderr.max(axis=1), found.converged])
+    write_table(output, ["document", "tokens"], names, [Results(labels, numbers)])
     if len(empty := np.flatnonzero(lengths == 0) + 1):
         print_warning(
             f"these documents have no known word, so they get the prior's proportions: {listing(empty)}."
@@ -107,12 +107,12 @@ def _for_texts(model: LDA) -> LDA:
     return model.replace(tokeniser=model.tokeniser or Tokeniser(lowercase=lowercase))
 
 
-def _fit_options(corpus: Corpus, settings: dict[str, Any]) -> dict[str, Any]:
+def _fit_options(corpus: Corpus, settings: dict[str, Any], encodings: Encodings) -> dict[str, Any]:
     if isinstance(corpus, WordCounts) and (extra := [name for name in _FOR_TEXTS if name in settings]):
         raise JpgmError(f"--{extra[0].replace('_', '-')} is for texts, and the file holds counts.")
     options = dict(settings)
     stop_words = options.pop("stop_words", ())
     if stop_words and stop_words.lower() != "english":
-        stop_words = read_text(Path(stop_words), _MOST_STOP_WORD_BYTES).split()
+        stop_words = read_text(Path(stop_words), _MOST_STOP_WORD_BYTES, encodings[stop_words]).split()
     tokeniser = Tokeniser(options.pop("pattern", None), stop_words=stop_words)
     return {"num_topics": options.pop("topics", 20), "tokeniser": tokeniser, **options}

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jpgm.cli.encodings import EncodingOption, Encodings
 from jpgm.cli.outputs import check_output
 from jpgm.core.errors import JpgmError
 
@@ -55,6 +56,7 @@ def fit(
     start: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue from this model.")] = None,
     words: Words = 10,
     seed: Seed = 0,
+    encoding: EncodingOption = None,
 ) -> None:
     """Learn topics, save them and print them."""
     if output.suffix.lower() != ".safetensors":
@@ -76,8 +78,10 @@ def fit(
     check_output(output, file, vocabulary, start, Path(stop_words) if stop_words else None)
     from jpgm.cli import topics as commands
 
-    corpus, schedule = commands.read(file, kind, vocabulary), {"num_sweeps": sweeps, "num_chains": chains}
-    commands.fit(corpus, output, start, seed, words, settings, schedule)
+    encodings = Encodings(encoding, file, vocabulary, stop_words)
+    corpus = commands.read(file, kind, vocabulary, encodings)
+    schedule = {"num_sweeps": sweeps, "num_chains": chains}
+    commands.fit(corpus, output, start, seed, words, settings, schedule, encodings)
 
 
 @app.command()
@@ -99,9 +103,11 @@ def infer(
     kind: Kind = Format.AUTO,
     sweeps: Annotated[int, typer.Option(min=1, help="More give smaller errors.")] = 200,
     seed: Seed = 0,
+    encoding: EncodingOption = None,
 ) -> None:
-    """Print each document's topic proportions as CSV."""
+    """Print each document's topic proportions as CSV, or write them as .csv, .tsv or .parquet."""
     check_output(output, model, file, vocabulary)
     from jpgm.cli import topics
 
-    topics.infer(topics.open_model(model), topics.read(file, kind, vocabulary), output, sweeps, seed)
+    lda, encodings = topics.open_model(model), Encodings(encoding, file, vocabulary)
+    topics.infer(lda, topics.read(file, kind, vocabulary, encodings), output, sweeps, seed)

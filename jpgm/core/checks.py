@@ -68,8 +68,9 @@ def as_real_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
 def first_improper_row(rows: Float[np.ndarray, "row state"]) -> tuple[int, str] | None:
     """Find a row that is not a distribution, even allowing for rounding, and say what is wrong.
 
-    A row whose entries have at most d decimals may be off by half a unit of that place for each
-    entry, so (0.333, 0.333, 0.333) passes and (0.5, 0.6) does not.
+    A row whose entries have at most d decimals may be off by a unit of that place for each entry, as
+    tools truncate and raise zeros to 0.0001; with two decimals, by half a unit. So (0.333, 0.333, 0.333)
+    passes and (0.5, 0.6) does not.
     """
     invalid = ~(np.isfinite(rows) & (rows >= 0))
     if invalid.any():
@@ -81,7 +82,8 @@ def first_improper_row(rows: Float[np.ndarray, "row state"]) -> tuple[int, str] 
     allowed = np.zeros(len(values))
     for decimals in range(6, _COARSEST_DECIMALS - 1, -1):
         rounded = np.isclose(values, values.round(decimals), rtol=1e-7, atol=0).all(axis=1)
-        allowed[rounded] = min(rows.shape[1] * 0.5 * 10.0**-decimals, _LARGEST_ROUNDING_ERROR)
+        units = 0.5 if decimals == _COARSEST_DECIMALS else 1
+        allowed[rounded] = min(rows.shape[1] * units * 10.0**-decimals, _LARGEST_ROUNDING_ERROR)
     # Reaching the bound would take every entry to have been an exact tie, as in (0.5, 0.51).
     wrong = suspects[error[suspects] > allowed * (1 - 1e-4)]
     return (int(wrong[0]), f"sums to {rows[wrong[0]].sum():.6g}, not 1") if len(wrong) else None

@@ -12,11 +12,11 @@ _MOST_BYTES = 16 * 2**20
 _ARROW = re.compile(r"--?>|→")
 
 
-def read_arcs(path: Path) -> dict[str, list[str]]:
+def read_arcs(path: Path, encoding: str | None = None) -> dict[str, list[str]]:
     """Each variable's parents. A line is `a -> b`, `a, b -> c -> d` or names alone; `#` starts a comment."""
     parents: dict[str, list[str]] = {}
     spellings: dict[str, str] = {}
-    for number, line in enumerate(read_text(path, _MOST_BYTES).splitlines(), start=1):
+    for number, line in enumerate(read_text(path, _MOST_BYTES, encoding).splitlines(), start=1):
         if not (line := re.split(r"(?:^|\s)#", line)[0].strip(" \t\xa0;,")):
             continue
         groups = [[name.strip().strip('"') for name in group.split(",")] for group in _ARROW.split(line)]

@@ -13,19 +13,18 @@ def read_bif(text: str, path: str) -> BayesNet:
     tokens = BifTokens(text, path)
     variables: list[Variable] = []
     tables: list[Table] = []
+    declared: set[str] = set()
     while tokens.current or not variables:
         position = tokens.position
         if tokens.accept("network"):
             _skip_network(tokens)
         elif tokens.accept("variable"):
-            name = tokens.name("a variable's name")
+            name = tokens.phrase("a variable's name").text
             variables.append(Variable(position, name, _states(tokens, name)))
+            declared.add(name)
         elif tokens.accept("probability"):
-            tokens.expect("(")
-            name = tokens.name("a variable's name")
-            _ = tokens.accept("|") or tokens.accept(",")
-            parents = tokens.names_until(")", "a parent's name")
-            tables.append(Table(position, name, parents, _entries(tokens, name)))
+            name, *parents = _scope(tokens, declared)
+            tables.append(Table(position, name, parents, _entries(tokens, name, len(parents))))
         elif not tokens.accept(";"):
             tokens.unexpected("a BIF block ('network', 'variable' or 'probability')")
     return build_network(tokens, variables, tables)
@@ -38,6 +37,15 @@ def _skip_network(tokens: BifTokens) -> None:
     while not tokens.accept("}"):
         if tokens.property() is None:
             tokens.unexpected("'property' or '}'")
+
+
+def _scope(tokens: BifTokens, declared: set[str]) -> list[str]:
+    """A variable and its parents. Words with spaces between them are one name if it has been declared."""
+    tokens.expect("(")
+    phrases = [tokens.phrase("a variable's name")]
+    _ = tokens.accept("|") or tokens.accept(",")
+    phrases += tokens.phrases_until(")", "a parent's name")
+    return [name for text, words in phrases for name in ([text] if text in declared else words)]
 
 
 def _states(tokens: BifTokens, name: str) -> list[str]:
@@ -54,14 +62,16 @@ def _states(tokens: BifTokens, name: str) -> list[str]:
         count = tokens.name("the number of states")
         tokens.expect("]")
         tokens.expect("{")
-        states = tokens.names_until("}", "a state's name")
+        states = tokens.names_until(
+            "}", "a state's name", int(count) if re.fullmatch("[0-9]{1,18}", count) else 0
+        )
         tokens.accept(";")
         if count.lstrip("0") != str(len(states)):
             tokens.fail(f"{name} is declared with {count} states but lists {len(states)}.", position)
     return states
 
 
-def _entries(tokens: BifTokens, name: str) -> list[Entry]:
+def _entries(tokens: BifTokens, name: str, num_parents: int) -> list[Entry]:
     entries = []
     tokens.expect("{")
     while not tokens.accept("}"):
@@ -73,9 +83,8 @@ def _entries(tokens: BifTokens, name: str) -> list[Entry]:
                     position,
                 )
         elif tokens.accept("("):
-            entries.append(
-                Entry(position, tuple(tokens.names_until(")", "a parent's state")), tokens.numbers())
-            )
+            key = tuple(tokens.names_until(")", "a parent's state", num_parents))
+            entries.append(Entry(position, key, tokens.numbers()))
         elif (keyword := tokens.current.lower()) in _LAYOUTS:
             tokens.expect(keyword)
             entries.append(Entry(position, _LAYOUTS[keyword], tokens.numbers()))

@@ -1,6 +1,7 @@
 """The words and punctuation of a BIF file."""
 
 import re
+from typing import NamedTuple
 
 from jpgm.core.errors import JpgmError
 from jpgm.io.source import LINE_BREAK, NUMBER
@@ -9,12 +10,20 @@ from jpgm.io.tokens import Tokens
 _SKIPPED = r"(?:\s+|//[^\r\n]*|/\*.*?\*/)*+"
 # Published networks have states such as Asy/Patch and >=7.5, so a word is whatever is not punctuation.
 _WORD = r'(?:[^\s{}()\[\],;|"/]|/(?![/*]))++'
+_BARE_WORDS = re.compile(rf"{_WORD}(?: ++{_WORD})*+")
 _PLAIN_NUMBERS = re.compile(r"[\d\s,.eE+-]*+;", re.ASCII)
 # A property that lacks its semicolon ends at the brace, or at the next line that starts an entry.
 _NEXT_ENTRY = r"[\r\n][ \t]*+(?:\(|(?:table|default|type|property)\b)"
 _PROPERTY = re.compile(
     rf'(?:"[^"]*"|/\*.*?(?:\*/|\Z)|\{{[^{{}};]*\}}|(?!{_NEXT_ENTRY})[^;}}"])*+;?', re.DOTALL | re.IGNORECASE
 )
+
+
+class Phrase(NamedTuple):
+    """`very low` is one name as pgmpy writes lists, and two as JavaBayes does."""
+
+    text: str
+    words: list[str]
 
 
 def quote(name: str) -> str:
@@ -34,12 +43,27 @@ class BifTokens(Tokens):
         self.take()
         return token[1:-1].replace('""', '"') if token.startswith('"') else token
 
-    def names_until(self, closing: str, what: str) -> list[str]:
-        names = []
+    def phrases_until(self, closing: str, what: str) -> list[Phrase]:
+        phrases = []
         while not self.accept(closing):
-            names.append(self.name(what))
+            phrases.append(self.phrase(what))
             self.accept(",")
-        return names
+        return phrases
+
+    def phrase(self, what: str) -> Phrase:
+        """Take a quoted name, or all the bare words that follow with only spaces between them."""
+        if words := _BARE_WORDS.match(self._text, self.position):
+            self._move_to(words.end())
+            return Phrase(words[0], words[0].split())
+        name = self.name(what)
+        return Phrase(name, [name])
+
+    def names_until(self, closing: str, what: str, count: int) -> list[str]:
+        """Spaces separate names, unless there are `count` names only if they do not."""
+        phrases = self.phrases_until(closing, what)
+        if len(phrases) == count:
+            return [phrase.text for phrase in phrases]
+        return [word for phrase in phrases for word in phrase.words]
 
     def numbers(self) -> list[float]:
         """Take numbers up to and including a semicolon."""

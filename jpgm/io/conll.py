@@ -1,6 +1,7 @@
 """CoNLL column files and CoNLL-U: one token a line."""
 
 import collections
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from jpgm.io.files import read_text
 FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _MOST_BYTES = 512 * 2**20
 _TOKEN_ID = re.compile(r"\d+([-.]\d+)?")
+_FIRST_ID = re.compile(r"1(-\d+)?|0\.1")
+_LINES_JUDGED = 50
 _GAP = re.compile(r"[ \t]+")
 _FIRST_HEADINGS = {"word", "words", "token", "tokens", "form", "text", "char", "character"}
 _LAST_HEADING = re.compile(
@@ -47,27 +50,33 @@ class Corpus(NamedTuple):
         return (f"{line}\n" for line in lines)
 
 
-def read_corpus(path: Path) -> Corpus:
-    return _parse(path, _read_lines(path))
+def read_corpus(path: Path, encoding: str | None = None) -> Corpus:
+    return _parse(path, _read_lines(path, encoding))
 
 
-def read_uncut(path: Path) -> list[list[str]]:
+def read_uncut(path: Path, encoding: str | None = None) -> list[list[str]]:
     """Each sentence as runs of characters with no space in them. Unless in CoNLL-U, a line is a sentence."""
-    lines = _read_lines(path)
+    lines = _read_lines(path, encoding)
     if _is_conllu(path, lines):
         return [["".join(token.cells[0] for token in own)] for own in _parse(path, lines).sentences]
     return [runs for line in lines if (runs := line.split())]
 
 
-def _read_lines(path: Path) -> list[str]:
-    # Older corpora come in many code pages, which cannot be told apart.
-    lines = re.split(r"\r\n?|\n", read_text(path, _MOST_BYTES, unicode_only=True))
+def _read_lines(path: Path, encoding: str | None) -> list[str]:
+    lines = re.split(r"\r\n?|\n", read_text(path, _MOST_BYTES, encoding))
     return lines if lines[-1] else lines[:-1]
 
 
 def _is_conllu(path: Path, lines: list[str]) -> bool:
-    first = next((line for line in lines if line.strip(" \t") and not line.startswith("#")), "").split("\t")
-    return ".conllu" in path.name.lower() or (len(first) == 10 and first[0] in ("1", "1-2", "1-3"))
+    """By its name, or because most of its first lines have ten fields, with ids that start a sentence."""
+    texts = (text for line in lines if (text := line.strip(" \t")) and not text.startswith("#"))
+    rows = list(map(_fields, itertools.islice(texts, _LINES_JUDGED)))
+    ids = [name for name, *cells in rows if len(cells) == len(FIELDS) and _TOKEN_ID.fullmatch(name)]
+    return ".conllu" in path.name.lower() or (2 * len(ids) > len(rows) and bool(_FIRST_ID.fullmatch(ids[0])))
+
+
+def _fields(text: str) -> list[str]:
+    return [cell.strip(" ") for cell in text.split("\t")] if "\t" in text else _GAP.split(text)
 
 
 def _parse(path: Path, lines: list[str]) -> Corpus:
@@ -85,7 +94,7 @@ def _universal(path: Path, lines: list[str]) -> Iterator[list[Token]]:
         text = line.strip(" \t")
         if not text or text.startswith("#"):
             continue
-        name, *cells = (cell.strip(" ") for cell in (text.split("\t") if "\t" in text else _GAP.split(text)))
+        name, *cells = _fields(text)
         if len(cells) != len(FIELDS) or not all(cells) or not _TOKEN_ID.fullmatch(name):
             raise JpgmError(
                 f"{path}, line {number}: CoNLL-U needs an id and nine more fields, separated by tabs."

@@ -20,9 +20,9 @@ def decimal_rows(net: BayesNet) -> Iterator[tuple[str, list[list[str]]]]:
         yield name, texts[net.structure.graph.entries(factor)].reshape(-1, table.shape[-1]).tolist()
 
 
-def sums_to_one(table: Float[np.ndarray, "*parent state"]) -> bool:
+def sums_to_one(table: Float[np.ndarray, "*parent state"], tolerance: float = ROW_SUM_TOLERANCE) -> bool:
     with np.errstate(over="ignore"):
-        return bool((np.abs(table.sum(axis=-1) - 1) <= ROW_SUM_TOLERANCE).all())
+        return bool((np.abs(table.sum(axis=-1) - 1) <= tolerance).all())
 
 
 def shortest_decimals(

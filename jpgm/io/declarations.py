@@ -21,10 +21,11 @@ _UNSET = 0
 
 
 class Layout(enum.Enum):
-    """What an entry's numbers are. Among the parents, the last always varies fastest."""
+    """What an entry's numbers are. Among the parents, the last varies fastest in all but one layout."""
 
     CHILD_FASTEST = enum.auto()
     CHILD_SLOWEST = enum.auto()
+    FIRST_PARENT_FASTEST = enum.auto()
     STATE_OF_EACH_ROW = enum.auto()
     DEFAULT_ROW = enum.auto()
 
@@ -156,6 +157,8 @@ def _rows(source: Source, name: str, entry: Entry, shape: tuple[int, ...]) -> Fl
         source.fail(f"{name} needs {needed} {unit} here, but has {len(numbers)}.", entry.position)
     if entry.key == Layout.STATE_OF_EACH_ROW:
         return numbers[:, None] == np.arange(size)
+    if entry.key == Layout.FIRST_PARENT_FASTEST:
+        return np.moveaxis(numbers.reshape(size, *shape[:-1], order="F"), 0, -1).reshape(-1, size)
     return numbers.reshape(size, -1).T if entry.key == Layout.CHILD_SLOWEST else numbers.reshape(-1, size)
 
 

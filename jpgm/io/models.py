@@ -10,17 +10,12 @@ from jpgm.core.pytree import Pytree
 from jpgm.io import archive
 from jpgm.io.bif_reader import read_bif
 from jpgm.io.bif_writer import bif_lines
-from jpgm.io.files import (
-    MOST_MODEL_TEXT_BYTES,
-    as_path,
-    read_bytes,
-    read_text,
-    write_whole,
-    write_whole_bytes,
-)
+from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, decode, read_bytes
 from jpgm.io.hugin import read_hugin
 from jpgm.io.uai_model import read_uai, uai_lines
+from jpgm.io.writing import write_whole, write_whole_bytes
 from jpgm.io.xdsl import read_xdsl
+from jpgm.io.xml_tree import declared_encoding
 from jpgm.io.xmlbif import read_xmlbif, xmlbif_lines
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.markov_net import MarkovNet
@@ -42,6 +37,7 @@ _FORMATS = {
     ".bif": _Format("BIF", read_bif, bif_lines),
     ".xml": _XMLBIF,
     ".xmlbif": _XMLBIF,
+    ".bifxml": _XMLBIF,
     ".net": _Format("Hugin", read_hugin),
     ".xdsl": _Format("GeNIe", read_xdsl, is_xml=True),
     ".uai": _Format("UAI", read_uai, uai_lines, (BayesNet, MarkovNet)),
@@ -51,11 +47,13 @@ _FORMATS = {
 def load(
     path: str | os.PathLike[str],
     *,
+    encoding: str | None = None,
     classes: type[Pytree] | Iterable[type[Pytree]] = (),
     functions: Iterable[Callable[..., Any]] = (),
 ) -> Any:
-    """Read `.safetensors`, or a network from `.bif`, `.xml`, `.xmlbif`, `.net`, `.xdsl` or `.uai` (or `.gz`).
+    """Read `.safetensors`, or a network from `.bif`, `.xml`, `.net`, `.xdsl` or `.uai` (or `.gz`).
 
+    Text is UTF-8, unless the file declares another encoding or `encoding` names one, such as "gbk".
     Code is not saved, so pass any that the model uses.
     """
     file = as_path(path)
@@ -66,12 +64,14 @@ def load(
             [classes] if isinstance(classes, type) else classes,
             list(functions),
         )
-    form = _FORMATS[suffix]
-    return form.read(read_text(file, MOST_MODEL_TEXT_BYTES, is_xml=form.is_xml), str(file))
+    form, data = _FORMATS[suffix], read_bytes(file, MOST_MODEL_TEXT_BYTES)
+    if form.is_xml:
+        encoding = encoding or declared_encoding(data)
+    return form.read(decode(file, data, encoding), str(file))
 
 
 def save(model: Pytree, path: str | os.PathLike[str]) -> None:
-    """Write any model to `.safetensors`, or a network to `.bif`, `.xml`, `.xmlbif` or `.uai` (or `.gz`).
+    """Write any model to `.safetensors`, or a network to `.bif`, `.xml` or `.uai` (or `.gz`).
 
     The file appears whole or not at all.
     """

@@ -9,16 +9,19 @@ from jaxtyping import Int
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
-from jpgm.io.files import as_path, write_whole
+from jpgm.io.files import as_path
 from jpgm.io.uai_model import Network, variables_of
 from jpgm.io.uai_words import Words
+from jpgm.io.writing import write_whole
 from jpgm.networks.cases import parse_states
 from jpgm.networks.structure import MOST_ENTRIES
 
 
-def read_evidence(path: str | os.PathLike[str], net: Network) -> Int[np.ndarray, "*row variable"]:
+def read_evidence(
+    path: str | os.PathLike[str], net: Network, *, encoding: str | None = None
+) -> Int[np.ndarray, "*row variable"]:
     """Read state ids, with -1 for unobserved: one case, or a batch if the file has several samples."""
-    variables, words = variables_of(net), Words.from_file(path)
+    variables, words = variables_of(net), Words.from_file(path, encoding)
     count = words.integer("a count, which is 0 for no evidence")
     if _is_one_case(words, count):
         count, words.position = 1, 0

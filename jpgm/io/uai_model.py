@@ -13,6 +13,7 @@ from jpgm.core.checks import log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.data.variables import Variables
 from jpgm.io.decimals import decimal_rows, shortest_decimals, sums_to_one
+from jpgm.io.uai_dialects import Listed, ordered_tables
 from jpgm.io.uai_words import Words
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.markov_net import MarkovNet
@@ -35,9 +36,14 @@ def read_uai(text: str, path: str) -> Network:
     words = Words(text, path)
     header = words.keyword("MARKOV", "BAYES")
     sizes = _sizes(words)
-    scopes = [_scope(words, sizes, factor) for factor in range(words.integer("the number of factors"))]
-    factors = [_factor(words, sizes, factor, scope) for factor, scope in enumerate(scopes)]
+    count = words.integer("the number of factors")
+    scopes = [(_scope(words, sizes, factor), words.position - 1) for factor in range(count)]
+    listed = [_listed(words, sizes, factor, *scope) for factor, scope in enumerate(scopes)]
     words.expect_end()
+    factors = [
+        _Factor(tuple(map(str, factor.scope)), table)
+        for factor, table in zip(listed, ordered_tables(words, header, listed), strict=True)
+    ]
     states = {str(variable): list(map(str, range(size))) for variable, size in enumerate(sizes)}
     if header == "BAYES" and _are_conditional(factors, len(sizes)):
         # Tables that form a cycle still have a product.
@@ -86,7 +92,7 @@ def _scope(words: Words, sizes: list[int], factor: int) -> list[int]:
     return scope
 
 
-def _factor(words: Words, sizes: list[int], factor: int, scope: list[int]) -> _Factor:
+def _listed(words: Words, sizes: list[int], factor: int, scope: list[int], scope_end: int) -> Listed:
     name, shape = _describe(factor, scope), [sizes[variable] for variable in scope]
     words.exactly(f"the size of the table of {name}", math.prod(shape))
     start, numbers = words.position, words.numbers(name, math.prod(shape))
@@ -96,7 +102,7 @@ def _factor(words: Words, sizes: list[int], factor: int, scope: list[int]) -> _F
             words.fail(f"the table of {name} holds {word[:40]}, which is {problem}.", position)
     if not any(numbers):
         words.fail(f"the table of {name} is all zeros, so it rules out every state.", start)
-    return _Factor(tuple(map(str, scope)), np.reshape(numbers, shape))
+    return Listed(scope, shape, np.array(numbers), scope_end, start - 1)
 
 
 def _describe(factor: int, scope: list[int]) -> str:

@@ -14,34 +14,39 @@ from jpgm.core.tracing import float_dtype, to_device
 from jpgm.data.results import Marginals
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
-from jpgm.io.files import as_path, write_whole
+from jpgm.io.files import as_path
 from jpgm.io.source import NUMBER
 from jpgm.io.uai_evidence import as_cases, as_rows
 from jpgm.io.uai_model import Network, variables_of
 from jpgm.io.uai_words import Words
+from jpgm.io.writing import write_whole
 
 
-def read_marginals(path: str | os.PathLike[str], net: Network) -> Marginals:
+def read_marginals(path: str | os.PathLike[str], net: Network, *, encoding: str | None = None) -> Marginals:
     """Read a MAR file."""
     variables = variables_of(net)
-    words, count = _open(path, 1 + len(variables.sizes) + sum(variables.sizes), "MAR")
+    words, count = _open(path, encoding, 1 + len(variables.sizes) + sum(variables.sizes), "MAR")
     rows = np.array([_probabilities(words, variables) for _ in range(count)], float_dtype())
     words.expect_end()
     return Marginals(to_device(rows[0] if count == 1 else rows), variables)
 
 
-def read_log_partition(path: str | os.PathLike[str]) -> float | Float[np.ndarray, " row"]:
+def read_log_partition(
+    path: str | os.PathLike[str], *, encoding: str | None = None
+) -> float | Float[np.ndarray, " row"]:
     """Read a PR file, and turn its base-10 logarithm into a natural one."""
-    words, count = _open(path, 1, "PR")
+    words, count = _open(path, encoding, 1, "PR")
     logs = [_logarithm(words) * math.log(10) for _ in range(count)]
     words.expect_end()
     return logs[0] if count == 1 else np.array(logs)
 
 
-def read_mode(path: str | os.PathLike[str], net: Network) -> Int[np.ndarray, "*row variable"]:
+def read_mode(
+    path: str | os.PathLike[str], net: Network, *, encoding: str | None = None
+) -> Int[np.ndarray, "*row variable"]:
     """Read the state ids of a MAP (or MPE) file."""
     variables = variables_of(net)
-    words, count = _open(path, 1 + len(variables.sizes), "MAP", "MPE")
+    words, count = _open(path, encoding, 1 + len(variables.sizes), "MAP", "MPE")
     rows = np.array([_states(words, variables) for _ in range(count)], np.int32)
     words.expect_end()
     return as_cases(rows, variables)
@@ -75,9 +80,9 @@ def write_mode(mode: Any, path: str | os.PathLike[str], net: Network) -> None:
     _write(path, "MAP", [[len(row), *row] for row in rows.tolist()])
 
 
-def _open(path: str | os.PathLike[str], length: int, *tasks: str) -> tuple[Words, int]:
+def _open(path: str | os.PathLike[str], encoding: str | None, length: int, *tasks: str) -> tuple[Words, int]:
     """Move to the solver's last answer, and count its samples of `length` words each."""
-    words = Words.from_file(path)
+    words = Words.from_file(path, encoding)
     words.keyword(*tasks)
     words.position = max((at + 1 for at, word in enumerate(words.words) if word == "-BEGIN-"), default=1)
     count, extra = divmod(words.remaining - 1, length)

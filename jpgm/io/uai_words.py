@@ -12,20 +12,27 @@ _MOST_DIGITS = 18
 
 
 class Words(Source):
-    """A position is an index into `words`, and `position` is that of the next word to take."""
+    """A position is an index into `words`, and `position` is that of the next word to take.
+
+    `comments` holds the rest of each line that has words and a comment, by the position of its last word.
+    """
 
     def __init__(self, text: str, path: str) -> None:
         super().__init__(path)
         self.words: list[str] = []
+        self.comments: dict[int, str] = {}
         self._line_ends = []
         for line in LINE_BREAK.split(text.rstrip()):
-            self.words += line.partition("#")[0].split()
+            content = line.partition("#")[0].rstrip()
+            self.words += content.split()
+            if content and "#" in line:
+                self.comments[len(self.words) - 1] = line[len(content) :]
             self._line_ends.append(len(self.words))
         self.position = 0
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Words":
-        return cls(read_text(as_path(path), MOST_MODEL_TEXT_BYTES), str(path))
+    def from_file(cls, path: str | os.PathLike[str], encoding: str | None) -> "Words":
+        return cls(read_text(as_path(path), MOST_MODEL_TEXT_BYTES, encoding), str(path))
 
     @property
     def current(self) -> str:

@@ -26,12 +26,18 @@ _UCI_HEADER = re.compile(rf"\s*+({_ID})\s++({_ID})\s++({_ID}) *+(?:\n|$)", re.AS
 _LINES_JUDGED = 50
 
 
-def read_counts(path: str | os.PathLike[str], vocabulary: str | os.PathLike[str] | None = None) -> WordCounts:
-    """Read an LDA-C or UCI bag-of-words file, plain or gzipped. `vocabulary` lists one word a line."""
-    file = as_path(path)
-    return parse_counts(
-        read_text(file, MOST_CORPUS_BYTES), file, None if vocabulary is None else as_path(vocabulary)
-    )
+def read_counts(
+    path: str | os.PathLike[str],
+    vocabulary: str | os.PathLike[str] | None = None,
+    *,
+    encoding: str | None = None,
+) -> WordCounts:
+    """Read an LDA-C or UCI bag-of-words file, plain or gzipped. `vocabulary` lists one word a line.
+
+    Both are UTF-8, unless `encoding` names another, such as "cp1252".
+    """
+    file, words = as_path(path), None if vocabulary is None else as_path(vocabulary)
+    return parse_counts(read_text(file, MOST_CORPUS_BYTES, encoding), file, words, encoding)
 
 
 def holds_counts(text: str) -> bool:
@@ -41,13 +47,19 @@ def holds_counts(text: str) -> bool:
     return 2 * sum(are_numbers) >= len(are_numbers) > 0
 
 
-def parse_counts(text: str, path: Path, vocabulary: Path | None) -> WordCounts:
+def parse_counts(
+    text: str, path: Path, vocabulary: Path | None, vocabulary_encoding: str | None
+) -> WordCounts:
     from scipy import sparse
 
     file = _File(str(path), _plain(text))
     is_lda_c = file.text.find(":", file.start) >= 0
     documents, ids, counts, (height, width) = _lda_c(file) if is_lda_c else _uci(file)
-    words = None if vocabulary is None else _read_words(vocabulary, path, width, is_exact=not is_lda_c)
+    words = (
+        None
+        if vocabulary is None
+        else _read_words(vocabulary, vocabulary_encoding, path, width, is_exact=not is_lda_c)
+    )
     if counts.sum() > MOST_TOKENS:
         raise TooLargeError(f"{path}: it holds {counts.sum():,.0f} tokens; the limit is {MOST_TOKENS:,}.")
     cells = documents.astype(np.int32), ids.astype(np.int32)
@@ -130,9 +142,11 @@ def _check_counts(file: _File, counts: np.ndarray, records: np.ndarray | None) -
     file.check(is_whole, "a count must be a whole number, and not negative.", records)
 
 
-def _read_words(path: Path, corpus: Path, width: int, is_exact: bool) -> tuple[str, ...]:
+def _read_words(
+    path: Path, encoding: str | None, corpus: Path, width: int, is_exact: bool
+) -> tuple[str, ...]:
     """A word's id is its line. Blank lines can be skipped only if the corpus says how many words it has."""
-    lines = [line.strip() for line in LINE_BREAK.split(read_text(path, MOST_CORPUS_BYTES).rstrip())]
+    lines = [line.strip() for line in LINE_BREAK.split(read_text(path, MOST_CORPUS_BYTES, encoding).rstrip())]
     source, first_lines = Source(str(path)), dict[str, int]()
     for number, word in enumerate(lines, 1):
         if not word and not is_exact:

@@ -1,6 +1,8 @@
 """Reading GeNIe's .xdsl files."""
 
-from jpgm.core.errors import suggestion, warn
+import re
+
+from jpgm.core.errors import suggestion
 from jpgm.io.declarations import Entry, Layout, Table, Variable, build_network, unsupported
 from jpgm.io.xml_tree import Document, Element
 from jpgm.networks.bayes_net import BayesNet
@@ -16,18 +18,22 @@ def read_xdsl(text: str, path: str) -> BayesNet:
         for node in section.children:
             document.fail(unsupported(node.attributes.get("id", "it"), "dynamic"), node.line)
     tables = [_table(document, *pair) for pair in zip(nodes.children, variables, strict=True)]
-    net = build_network(document, variables, tables)
-    if _is_from_agrum(document) and any(table.parents[1:] for table in tables):
-        warn(
-            f"{path}: aGrUM wrote it, and its version 3.3 lists a table's rows in another order than GeNIe. "
-            "Check the tables with several parents, or export the network as BIF."
-        )
-    return net
+    return build_network(document, variables, tables)
 
 
-def _is_from_agrum(document: Document) -> bool:
+def _layout(document: Document, node: Element, name: str) -> Layout:
+    """The order of a table with several parents, which depends on the program that wrote the file."""
     editors = [editor for part in document.root.find_all("extensions") for editor in part.children]
-    return any(editor.attributes.get("app", "").startswith("aGrUM") for editor in editors)
+    for app in (editor.attributes.get("app", "") for editor in editors):
+        if re.match(r"aGrUM 3\.3\b", app):
+            return Layout.FIRST_PARENT_FASTEST
+        if app.startswith("aGrUM"):
+            document.fail(
+                f"{name} has several parents, and jpgm knows the order of their rows for GeNIe and "
+                f"aGrUM 3.3, which differ, but not for {app[:40]}; export the network as BIF.",
+                node.line,
+            )
+    return Layout.CHILD_FASTEST
 
 
 def _variable(document: Document, node: Element) -> Variable:
@@ -48,7 +54,8 @@ def _table(document: Document, node: Element, variable: Variable) -> Table:
         entry = _resulting_states(document, document.only(node, "resultingstates", name), variable)
     else:
         table = document.only(node, "probabilities", name)
-        entry = Entry(table.line, Layout.CHILD_FASTEST, document.numbers(table, name))
+        layout = _layout(document, node, name) if parents[1:] else Layout.CHILD_FASTEST
+        entry = Entry(table.line, layout, document.numbers(table, name))
     return Table(node.line, name, parents, [entry])
 
 

@@ -9,8 +9,15 @@ from xml.parsers import expat
 from jpgm.io.source import LINE_BREAK, Source, shown
 
 _OWN_ENTITY = re.compile(r"&(?!#|(?:amp|lt|gt|apos|quot);)([^\s&;]++);")
+_DECLARATION = re.compile(rb"""\s*+<\?xml[^>]*?\sencoding\s*+=\s*+["']([\w.-]++)""", re.IGNORECASE)
 # Expat looks at every declared attribute for every element.
 _MOST_DECLARED_ATTRIBUTES = 1000
+
+
+def declared_encoding(data: bytes) -> str | None:
+    declaration = _DECLARATION.match(data)
+    # A declaration that reads as ASCII is not in UTF-16, although .NET often writes that it is.
+    return declaration[1].decode() if declaration and declaration[1].lower() != b"utf-16" else None
 
 
 @dataclasses.dataclass(slots=True)

@@ -49,7 +49,7 @@ def test_cases_are_answered_in_order_with_their_ids(answer):
         CLEAN.replace("wet", '"wet"').rstrip(),
         "Garden, by grass\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
-        ("Gärten;;\n" + CLEAN.replace(",", ";")).encode("cp1252"),
+        "Gärten;;\n" + CLEAN.replace(",", ";"),
     ],
 )
 def test_files_as_spreadsheets_save_them(answer, content):
@@ -60,7 +60,9 @@ def test_files_as_spreadsheets_save_them(answer, content):
     ("label", "encoding"), [("kräftig雨", "utf-8"), ("éé", "utf-8"), ("Zoë§§§", "cp1252")]
 )
 def test_short_files_keep_their_accents(answer, label, encoding):
-    assert table(answer(f"id,rain\n{label},no\n".encode(encoding)).out)["id"][0] == label
+    assert (
+        table(answer(f"id,rain\n{label},no\n".encode(encoding), "--encoding", encoding).out)["id"][0] == label
+    )
 
 
 def test_states_stay_the_strings_they_are(answer):
@@ -151,9 +153,52 @@ def test_an_id_may_span_lines(answer):
     assert list(table(answer('id,grass\n"two\nlines",wet\nb,dry\n').out)["id"]) == ["two\nlines", "b"]
 
 
-def test_an_empty_line_in_one_column_is_reported_unless_it_ends_the_file(answer):
-    assert "skipped the empty row 3;" in answer("grass\nwet\n\ndry\n\n").err
+@pytest.mark.parametrize(
+    "content", ["grass\nwet\n\nwet\n\n", 'grass\nwet\n""\nwet\n', "rain,grass\n,wet\n,\n\n,wet\n"]
+)
+def test_without_ids_an_empty_row_keeps_its_place(answer, content):
+    outcome = answer(content)
+    assert_allclose(table(outcome.out)["rain=yes"], [0.357688, 0.2, 0.357688], atol=1e-6)
+    assert "the empty row 3 is answered" in outcome.err
+
+
+def test_an_empty_row_among_ids_is_skipped_and_an_empty_line_at_the_end_is_none(answer):
+    assert "skipped the empty row 5," in answer(CLEAN + ",,\n").err
     assert answer("grass\nwet\ndry\n\n").err == ""
+
+
+@pytest.mark.parametrize("heading", ["John Calls", "john.calls", "JohnCalls", "JOHN-CALLS"])
+def test_headings_match_loosely_and_remarks_are_carried(answer, heading):
+    outcome = answer(f'{heading},Remarks,earthquake\nyes,"late, again",no\n', network="burglar")
+    result = table(outcome.out)
+    assert result["Remarks"][0] == "late, again"
+    assert_allclose(result["burglary=yes"], 0.016438, atol=1e-6)
+    assert "are copied to the output: Remarks." in outcome.err
+
+
+def test_every_column_that_may_be_a_variable_is_named_at_once(answer):
+    status, out, err = answer("jon_calls,alarm,Remarks,MC,earthquake felt\n,yes,ok,no,1\n", network="burglar")
+    assert (status, out) == (1, "")
+    assert "'jon_calls'; did you mean 'john_calls'?" in err
+    assert "'MC', but its cells are states of" in err
+    assert "'earthquake felt'; did you mean 'earthquake'?" in err
+    assert "Remarks" not in err
+
+
+def test_evidence_far_down_an_unknown_column_is_noticed(answer):
+    assert "its cells are states of grass" in answer("rain,lawn\n" + "no,\n" * 3000 + "no,wet\n").err
+
+
+def test_a_carried_column_cannot_pass_for_a_result(answer):
+    assert "two columns named 'log_prob'" in answer("grass,log_prob\nwet,-1\n").err
+
+
+def test_the_extension_of_the_output_is_honoured_or_refused(answer):
+    answer(CLEAN, "-o", "out.tsv.gz")
+    assert pd.read_csv("out.tsv.gz", sep="\t", dtype={"id": str}).equals(table(answer(CLEAN).out))
+    for name in ("out.xlsx", "out.json", "out.parquet.gz"):
+        assert "jpgm writes tables as" in answer(CLEAN, "-o", name).err
+        assert not Path(name).exists()
 
 
 def test_rows_that_did_not_converge_are_named(answer):

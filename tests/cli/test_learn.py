@@ -28,6 +28,13 @@ def test_rows_with_blanks_count_too(run):
     assert_allclose(jpgm.load("net.bif").tables["rain"][0], 2 / 3, atol=1e-5)
 
 
+@pytest.mark.parametrize("arcs", [None, "rain -> grass -> sprinkler"])
+def test_remarks_and_empty_rows_are_passed_over(run, arcs):
+    outcome = learn(run, "rain,Remarks,grass,sprinkler\nyes,late,wet,on\n,,,\nno,odd,dry,off\n", arcs=arcs)
+    assert "from 2 cases, by counting" in outcome.out
+    assert "were ignored: Remarks" in outcome.err
+
+
 def test_arcs_take_their_states_from_the_cases(run):
     arcs = "# weather\nrain -> sprinkler\n\nSprinkler, rain -> grass  # both\nseason -> rain\n"
     outcome = learn(run, CASES + "5,NO ,off,\n", "--hidden", "season=3", arcs=arcs)

@@ -27,6 +27,10 @@ def test_train_tag_and_evaluate(run):
     report = run("tagger", "evaluate", "m.safetensors", "data.txt").out
     assert "accuracy 100.00% of 7 tokens" in report
     assert ["all", "100.00", "100.00", "100.00", "4"] in map(str.split, report.splitlines())
+    Path("gbk.txt").write_bytes(COLUMNS.replace("cat", "猫").encode("gbk"))
+    assert "\n猫\tNN\t" in run("tagger", "tag", "m.safetensors", "gbk.txt", "--encoding", "gbk").out
+    assert "of 7 tokens" in run("tagger", "evaluate", "m.safetensors", "gbk.txt", "--encoding", "gbk").out
+    assert "expected a text file" in run("tagger", "tag", "m.safetensors", "data.txt", "-o", "o.parquet").err
     cells("The DT\ndog NN\n\nfell VBD\n", "new.txt")
     assert (
         run("tagger", "tag", "m.safetensors", "new.txt").out
@@ -80,6 +84,20 @@ def test_a_forbidden_move_is_reported_with_its_line(run):
 def test_a_code_page_is_not_guessed():
     with pytest.raises(jpgm.JpgmError, match="save it as UTF-8"):
         cells("我 S\n喜 B\n欢 E\n", encoding="gbk")
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize("first", ["1-2", "1-4", "0.1"])
+@pytest.mark.parametrize("gap", ["\t", " "])
+def test_conllu_is_known_under_any_name(first, gap):
+    (sentence,) = cells(UNIVERSAL.replace("1-2", first).replace("\t", gap))
+    assert [token[0] for token in sentence] == ["我", "喜欢", "图书馆"]
+
+
+@pytest.mark.usefixtures("run")
+def test_ten_columns_whose_first_word_is_a_number_are_not_conllu():
+    (sentence,) = cells("".join(word + "\tx" * 9 + "\n" for word in ("1", "fine", "day")))
+    assert [token[0] for token in sentence] == ["1", "fine", "day"]
 
 
 def test_a_template_may_not_read_the_labels(run):

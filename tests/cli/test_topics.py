@@ -39,6 +39,10 @@ def test_texts_are_fitted_shown_and_inferred(run, files):
     assert "no known word, so they get the prior's proportions: 2." in inferred.err
     assert run("topics", "infer", "m.safetensors", "new.txt", "-o", "out.csv").out == ""
     assert Path("out.csv").read_text() == inferred.out
+    Path("new.txt").write_bytes("PEAR pear\n\nnail né nail\n".encode("cp1252"))
+    run("topics", "infer", "m.safetensors", "new.txt", "-o", "out.parquet", "--encoding", "cp1252")
+    written = pd.read_parquet("out.parquet").set_index("document")
+    pd.testing.assert_frame_equal(written, table, check_dtype=False, atol=1e-5)
 
 
 def test_counts_are_recognised_and_a_fit_continues(run, files):
@@ -55,8 +59,8 @@ def test_counts_are_recognised_and_a_fit_continues(run, files):
 
 
 def test_a_file_of_stop_words(run, files):
-    Path("stop.txt").write_text("THE, and\nPear\n")
-    run(*FIT, "docs.txt", "--stop-words", "stop.txt")
+    Path("stop.txt").write_bytes("THE, and\nPear\nété\n".encode("cp1252"))
+    run(*FIT, "docs.txt", "--stop-words", "stop.txt", "--encoding", "stop.txt=cp1252")
     assert jpgm.load("m.safetensors").words == ("apple", "plum", "saw", "nail", "drill")
 
 

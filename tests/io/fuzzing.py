@@ -16,6 +16,7 @@ from importlib import resources
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
 import jpgm
@@ -89,7 +90,11 @@ READERS = {
     "cases.csv": (CASES, lambda path: list(CaseReader(path, NET.structure.variables))),
     "states.csv": (
         CASES.replace("yes", "1").replace("no", "2.5"),
-        lambda path: CaseReader(path, NET.structure.variables).survey(),
+        lambda path: CaseReader(path, NET.variables).survey(),
+    ),
+    "cases.parquet": (
+        pd.DataFrame({"id": [1, 2], "rain": ["yes", None], "notes": [["a"], []]}).to_parquet(),
+        lambda path: list(CaseReader(path, NET.structure.variables)),
     ),
     "arcs.txt": ("# arcs\na -> b -> c\na, b -> d\ne\n", read_arcs),
     "columns.txt": ("word pos label\nHe PRP B-NP\nran VBD B-VP\n\nNo DT O\n", conll.read_corpus),

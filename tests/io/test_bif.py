@@ -65,6 +65,15 @@ def test_a_rounded_row_is_renormalised(read):
 
 
 @pytest.mark.parametrize(
+    "row", ["0.9999, 0.0001, 0.0001, 0.0001", "1, 0.001, 0.001, 0.001", "0.166, 0.166, 0.166, 0.499"]
+)
+def test_rows_with_raised_zeros_or_cut_digits_are_renormalised(read, row):
+    net = read(f"variable a {{ type discrete [4] {{ p, q, r, s }}; }} probability (a) {{ table {row}; }}")
+    numbers = np.array(row.split(","), float)
+    assert_allclose(net.tables["a"], numbers / numbers.sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (CLEAN.replace("0.00001, 0.99999", "0.5, 0.6"), "line 10: the table of a sums to 1.1"),

@@ -145,7 +145,8 @@ def test_entities_are_refused(read, suffix, doctype):
         ("windows-1250", "cp1250", "łódź"),
         ("ISO-8859-1", "latin-1", "größe"),
         ("Shift_JIS", "shift_jis", "雨天"),
-        ("UTF-8", "cp1252", "größe"),
+        ("UTF-16", "utf-16", "雨天"),
+        ("UTF-16", "utf-8", "größe"),
     ],
 )
 def test_xml_is_read_in_its_encoding(read, declared, encoding, state):
@@ -237,11 +238,6 @@ def test_in_genie_the_first_parent_varies_slowest(networks_folder):
     assert_allclose(benefits.marginals(given)["Maintenance"], [0.546, 0.454], atol=1e-6)
     venture = jpgm.load(networks_folder / "dialects/VentureBN.xdsl")
     assert_allclose(venture.marginals({"Forecast": "Good"})["Success"], [0.5, 0.5], atol=1e-6)
-
-
-def test_a_genie_file_from_agrum_is_read_with_a_warning(read):
-    with pytest.warns(jpgm.JpgmWarning, match="another order"):
-        read(XDSL.replace("<genie>", '<genie app="aGrUM 3.3.1">'), "n.xdsl")
 
 
 def test_other_dialects(networks_folder, published):
