@@ -10,7 +10,7 @@ from jpgm.io.tokens import Tokens
 _SKIPPED = r"(?:\s+|//[^\r\n]*|/\*.*?\*/)*+"
 # Published networks have states such as Asy/Patch and >=7.5, so a word is whatever is not punctuation.
 _WORD = r'(?:[^\s{}()\[\],;|"/]|/(?![/*]))++'
-_BARE_WORDS = re.compile(rf"{_WORD}(?: ++{_WORD})*+")
+_BARE_WORDS = re.compile(rf"{_WORD}(?:[ \xa0\u3000]++{_WORD})*+")
 _PLAIN_NUMBERS = re.compile(r"[\d\s,.eE+-]*+;", re.ASCII)
 # A property that lacks its semicolon ends at the brace, or at the next line that starts an entry.
 _NEXT_ENTRY = r"[\r\n][ \t]*+(?:\(|(?:table|default|type|property)\b)"

@@ -1,5 +1,6 @@
 """Which columns of a table of cases are variables, and which are only carried along."""
 
+import collections
 import difflib
 import re
 from collections.abc import Mapping, Sequence
@@ -61,7 +62,9 @@ def _refuse_possible_variables(table: Table, states: Mapping[str, Sequence[str]]
         )
 
 
-def _likeness(heading: str, cells: list[str], states: Mapping[str, Sequence[str]], present: set[str]) -> str:
+def _likeness(
+    heading: str, cells: collections.Counter[str], states: Mapping[str, Sequence[str]], present: set[str]
+) -> str:
     """End a sentence with the reason to take the column for a variable, or give "" if there is none."""
     near = [name for name in states if _are_near(heading, name)]
     fitting = [name for name in states if _are_mostly(cells, states[name])]
@@ -69,7 +72,7 @@ def _likeness(heading: str, cells: list[str], states: Mapping[str, Sequence[str]
         return f"; did you mean {max(meant, key=lambda name: _similarity(heading, name))!r}?"
     if absent := [name for name in fitting if name not in present]:
         return f", but its cells are states of {absent[0]}, which has no column."
-    if not any(states.values()) and 0 < len(set(cells)) <= min(len(cells) // 2, _FEW_VALUES):
+    if not any(states.values()) and 0 < len(cells) <= min(cells.total() // 2, _FEW_VALUES):
         return " in the arcs, but its cells repeat as states do."
     return ""
 
@@ -84,17 +87,17 @@ def _similarity(heading: str, name: str) -> float:
     return difflib.SequenceMatcher(None, fold(heading), fold(name)).ratio()
 
 
-def _are_mostly(cells: list[str], states: Sequence[str]) -> bool:
-    return 2 * sum(map(set(map(fold, states)).__contains__, cells)) >= len(cells) > 0
+def _are_mostly(cells: collections.Counter[str], states: Sequence[str]) -> bool:
+    return 2 * sum(cells[state] for state in set(map(fold, states))) >= cells.total() > 0
 
 
-def _filled_cells(table: Table, positions: list[int]) -> dict[int, list[str]]:
-    """The first cells of these columns that are not blank, folded."""
-    filled: dict[int, list[str]] = {position: [] for position in positions}
+def _filled_cells(table: Table, positions: list[int]) -> dict[int, collections.Counter[str]]:
+    """Count the first cells of these columns that are not blank."""
+    filled = {position: collections.Counter[str]() for position in positions}
     for chunk in table.chunks(_CELLS_JUDGED):
-        short = [position for position in positions if len(filled[position]) < _CELLS_JUDGED]
+        short = [position for position in positions if filled[position].total() < _CELLS_JUDGED]
         if not short:
             break
         for position in short:
-            filled[position] += map(fold, filter(str.strip, chunk.columns[position].texts))
+            filled[position].update(map(fold, filter(str.strip, chunk.columns[position].texts)))
     return filled

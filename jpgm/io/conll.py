@@ -70,7 +70,7 @@ def _read_lines(path: Path, encoding: str | None) -> list[str]:
 def _is_conllu(path: Path, lines: list[str]) -> bool:
     """By its name, or because most of its first lines have ten fields, with ids that start a sentence."""
     texts = (text for line in lines if (text := line.strip(" \t")) and not text.startswith("#"))
-    rows = list(map(_fields, itertools.islice(texts, _LINES_JUDGED)))
+    rows = [_fields(text.replace('"', "")) for text in itertools.islice(texts, _LINES_JUDGED)]
     ids = [name for name, *cells in rows if len(cells) == len(FIELDS) and _TOKEN_ID.fullmatch(name)]
     return ".conllu" in path.name.lower() or (2 * len(ids) > len(rows) and bool(_FIRST_ID.fullmatch(ids[0])))
 

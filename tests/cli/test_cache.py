@@ -18,6 +18,7 @@ def query(home, **settings):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have other cache folders")
+@pytest.mark.slow
 def test_a_second_run_reuses_the_first_ones_programs(tmp_path):
     first = query(tmp_path)
     assert (tmp_path / "jpgm").stat().st_mode & 0o077 == 0
@@ -26,6 +27,7 @@ def test_a_second_run_reuses_the_first_ones_programs(tmp_path):
     assert "Persistent compilation cache hit" in query(tmp_path, JAX_LOG_COMPILES="1").stderr
 
 
+@pytest.mark.slow
 def test_a_cache_that_is_off_or_cannot_be_made_changes_nothing(tmp_path):
     off = query(tmp_path, JAX_COMPILATION_CACHE_DIR="")
     assert list(tmp_path.iterdir()) == []

@@ -138,6 +138,7 @@ def test_between_tabs_a_word_may_hold_spaces():
         (f"My corpus\n{COLUMNS}", "a.txt", "line 1"),
         (COLUMNS.replace(" ", ";"), "a.txt", "separated by ';'"),
         ("\n", "a.txt", "no token"),
+        (re.sub(r"(?m)^([\d-]+)", r'"\1"', UNIVERSAL), "a.txt", "line 2: CoNLL-U needs an id"),
         (UNIVERSAL.replace("VERB\t", ""), "a.conllu", "line 4"),
         (UNIVERSAL.replace("3\t", "4\t"), "a.conllu", "line 5: expected the token id 3"),
     ],
