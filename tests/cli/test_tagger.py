@@ -27,6 +27,10 @@ def test_train_tag_and_evaluate(run):
     report = run("tagger", "evaluate", "m.safetensors", "data.txt").out
     assert "accuracy 100.00% of 7 tokens" in report
     assert ["all", "100.00", "100.00", "100.00", "4"] in map(str.split, report.splitlines())
+    Path("gbk.txt").write_bytes(COLUMNS.replace("cat", "猫").encode("gbk"))
+    assert "\n猫\tNN\t" in run("tagger", "tag", "m.safetensors", "gbk.txt", "--encoding", "gbk").out
+    assert "of 7 tokens" in run("tagger", "evaluate", "m.safetensors", "gbk.txt", "--encoding", "gbk").out
+    assert "expected a text file" in run("tagger", "tag", "m.safetensors", "data.txt", "-o", "o.parquet").err
     cells("The DT\ndog NN\n\nfell VBD\n", "new.txt")
     assert (
         run("tagger", "tag", "m.safetensors", "new.txt").out
@@ -82,6 +86,20 @@ def test_a_code_page_is_not_guessed():
         cells("我 S\n喜 B\n欢 E\n", encoding="gbk")
 
 
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize("first", ["1-2", "1-4", "0.1"])
+@pytest.mark.parametrize("gap", ["\t", " "])
+def test_conllu_is_known_under_any_name(first, gap):
+    (sentence,) = cells(UNIVERSAL.replace("1-2", first).replace("\t", gap))
+    assert [token[0] for token in sentence] == ["我", "喜欢", "图书馆"]
+
+
+@pytest.mark.usefixtures("run")
+def test_ten_columns_whose_first_word_is_a_number_are_not_conllu():
+    (sentence,) = cells("".join(word + "\tx" * 9 + "\n" for word in ("1", "fine", "day")))
+    assert [token[0] for token in sentence] == ["1", "fine", "day"]
+
+
 def test_a_template_may_not_read_the_labels(run):
     cells(COLUMNS)
     outcome = run(
@@ -120,6 +138,7 @@ def test_between_tabs_a_word_may_hold_spaces():
         (f"My corpus\n{COLUMNS}", "a.txt", "line 1"),
         (COLUMNS.replace(" ", ";"), "a.txt", "separated by ';'"),
         ("\n", "a.txt", "no token"),
+        (re.sub(r"(?m)^([\d-]+)", r'"\1"', UNIVERSAL), "a.txt", "line 2: CoNLL-U needs an id"),
         (UNIVERSAL.replace("VERB\t", ""), "a.conllu", "line 4"),
         (UNIVERSAL.replace("3\t", "4\t"), "a.conllu", "line 5: expected the token id 3"),
     ],
