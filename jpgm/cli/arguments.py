@@ -53,7 +53,7 @@ def parse_observations(net: Network, observations: Sequence[str]) -> dict[str, s
         name, state = next((split for split in splits if split[0] in names), splits[0])
         name = names.resolve(name, "-e")
         net.structure.variables.position(name, "-e")
-        state = LooseNames(net.states[name]).resolve(state, "-e")
+        state = LooseNames(net.structure.variables.states[name]).resolve(state, "-e")
         net.structure.variables.state_position(name, state, "-e")
         if evidence.setdefault(name, state) != state:
             raise JpgmError(f"-e: {name} is given as both {evidence[name]} and {state}.")

@@ -39,7 +39,9 @@ def save_network(net: Any, target: Path) -> None:
     from jpgm.io.models import format_suffix, save
 
     save(net, target)
-    if format_suffix(target) == ".uai" and not all(map(_are_numbers, (net.variables, *net.states.values()))):
+    if format_suffix(target) == ".uai" and not all(
+        map(_are_numbers, (net.variables, *net.structure.variables.states.values()))
+    ):
         print_warning(f"UAI holds no names; {target} numbers variables and states from 0, in order.")
 
 

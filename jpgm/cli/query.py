@@ -87,11 +87,7 @@ class Query:
         if unconverged:
             print_warning(f"{path}: the method did not converge in row {listing(unconverged)}.")
         if rows := listing(reader.empty_rows):
-            print_warning(
-                f"{path}: skipped the empty row {rows}, which has no id."
-                if reader.skips_empty_rows
-                else f"{path}: the empty row {rows} is answered as a case with nothing observed."
-            )
+            print_warning(f"{path}: skipped the empty row {rows}; a case with nothing observed needs an id.")
 
     def _marginals(self, x: Any, number: int) -> Marginals:
         key = None if self._method is None else jax.random.fold_in(jax.random.key(self._seed), number)
@@ -111,7 +107,11 @@ class Query:
         )
 
     def _write(self, chunks: Iterable[Results], labels: list[str], output: Path | None) -> None:
-        states = [f"{name}={state}" for name in self._targets for state in self._net.states[name]]
+        states = [
+            f"{name}={state}"
+            for name in self._targets
+            for state in self._net.structure.variables.states[name]
+        ]
         errors = [f"stderr({state})" for state in states] if isinstance(self._method, Sampler) else []
         extra = [*errors, "log_prob" if self._method is None else "converged"]
         write_table(output, labels, [*states, *extra], chunks)

@@ -9,7 +9,9 @@ from jpgm.networks.bayes_net import BayesNet
 
 
 def bif_lines(net: BayesNet) -> Iterator[str]:
-    states = {name: [quote(state) for state in names] for name, names in net.states.items()}
+    states = {
+        name: [quote(state) for state in names] for name, names in net.structure.variables.states.items()
+    }
     yield "network unknown {\n}\n"
     for name in net.variables:
         yield f"variable {quote(name)} {{\n"

@@ -35,8 +35,7 @@ class CaseReader:
     """Iterating gives the cases in chunks. Given only the variables' names, it can only `survey` the file.
 
     `carried_names` lists the columns that are not variables, and `other_names` those that are no ids either.
-    Once read, `empty_rows` lists the rows of a CSV file with nothing in them. They are cases, unless
-    `skips_empty_rows`: where cases have ids, a row without one is none.
+    Once read, `empty_rows` lists the rows of a CSV file that were skipped, as they hold nothing.
     """
 
     def __init__(
@@ -50,7 +49,6 @@ class CaseReader:
         self._path, self._variables, self._blanks = path, variables, set(map(fold, blanks))
         states = variables.states if isinstance(variables, Variables) else dict.fromkeys(variables, ())
         self.empty_rows: list[int] = []
-        self.skips_empty_rows = False
         self._table: Table
         if inner_suffix(path) in PARQUET_SUFFIXES:
             from jpgm.io.parquet import ParquetTable
@@ -60,7 +58,6 @@ class CaseReader:
             self._table = CsvTable(path, states, id_columns, encoding)
         self._columns, ids, others = assign_columns(self._table, states, id_columns)
         if isinstance(self._table, CsvTable):
-            self.skips_empty_rows = self._table.skips_empty_rows = bool(ids)
             self.empty_rows = self._table.empty_rows
         self._carried = sorted(ids + others)
         self.carried_names = [self._table.header[position].strip() for position in self._carried]

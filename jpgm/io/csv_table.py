@@ -32,7 +32,6 @@ class CsvTable:
         self.has_row_labels = not self.header[0].strip() and any(
             cells[0].strip() for _, cells in self._below_header() if cells
         )
-        self.skips_empty_rows = False
         self.empty_rows: list[int] = []
 
     def chunks(self, size: int) -> Iterator[Chunk]:
@@ -50,8 +49,7 @@ class CsvTable:
             joined = "".join(cells)
             if not joined.strip():
                 self.empty_rows.append(row)
-                if self.skips_empty_rows:
-                    continue
+                continue
             if len(cells) < width:
                 hint = "; is a quotation mark left open?" if "\n" in joined else "."
                 raise JpgmError(

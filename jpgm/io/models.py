@@ -17,6 +17,7 @@ from jpgm.io.writing import write_whole, write_whole_bytes
 from jpgm.io.xdsl import read_xdsl
 from jpgm.io.xml_tree import declared_encoding
 from jpgm.io.xmlbif import read_xmlbif, xmlbif_lines
+from jpgm.learning.fit import hint_at_model
 from jpgm.networks.bayes_net import BayesNet
 from jpgm.networks.markov_net import MarkovNet
 
@@ -77,7 +78,8 @@ def save(model: Pytree, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(model, archive.MODELS):
         raise JpgmError(
-            f"model: expected a jpgm model, got a {type(model).__name__}; the order is save(model, path)."
+            f"model: expected a jpgm model, got a {type(model).__name__}"
+            f"{hint_at_model(model) or '; the order is save(model, path)'}."
         )
     file = as_path(path)
     check_writable(type(model), file)

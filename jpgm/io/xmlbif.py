@@ -36,7 +36,7 @@ def read_xmlbif(text: str, path: str) -> BayesNet:
 
 def xmlbif_lines(net: BayesNet) -> Iterator[str]:
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<BIF VERSION="0.3">\n<NETWORK>\n<NAME>unknown</NAME>\n'
-    for name, states in net.states.items():
+    for name, states in net.structure.variables.states.items():
         yield '<VARIABLE TYPE="nature">\n' + _name_line("NAME", name)
         yield from (_name_line("OUTCOME", state) for state in states)
         yield "</VARIABLE>\n"

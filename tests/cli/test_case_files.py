@@ -156,14 +156,14 @@ def test_an_id_may_span_lines(answer):
 @pytest.mark.parametrize(
     "content", ["grass\nwet\n\nwet\n\n", 'grass\nwet\n""\nwet\n', "rain,grass\n,wet\n,\n\n,wet\n"]
 )
-def test_without_ids_an_empty_row_keeps_its_place(answer, content):
+def test_an_empty_row_that_could_be_a_case_is_skipped_and_reported(answer, content):
     outcome = answer(content)
-    assert_allclose(table(outcome.out)["rain=yes"], [0.357688, 0.2, 0.357688], atol=1e-6)
-    assert "the empty row 3 is answered" in outcome.err
+    assert_allclose(table(outcome.out)["rain=yes"], [0.357688, 0.357688], atol=1e-6)
+    assert "skipped the empty row 3;" in outcome.err
 
 
 def test_an_empty_row_among_ids_is_skipped_and_an_empty_line_at_the_end_is_none(answer):
-    assert "skipped the empty row 5," in answer(CLEAN + ",,\n").err
+    assert "skipped the empty row 5;" in answer(CLEAN + ",,\n").err
     assert answer("grass\nwet\ndry\n\n").err == ""
 
 
