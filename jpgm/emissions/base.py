@@ -21,6 +21,8 @@ from jpgm.data.vocabulary import fill_gaps
 # An array with steps first, or a pytree of them.
 Observations = Any
 Weights = Float[Array, "step state"]
+# A state on one value has collapsed, unless more than this share of the data has that value.
+FEW = 0.1
 
 
 class Emission(Pytree):
@@ -130,6 +132,10 @@ class Emission(Pytree):
         """Coordinates in which steps of one state lie close together, for choosing start values."""
         return x.reshape(len(x), -1).astype(float)
 
+    def feature_weights(self, features: Float[np.ndarray, "step feature"]) -> Float[np.ndarray, " feature"]:
+        """How much each of the `features` should count, once they are standardised."""
+        return np.ones(features.shape[1])
+
     def moved(self, step: Self) -> Self:
         """Valid parameters for any real step, and these for a step of zero."""
         return jax.tree.map(jnp.add, self, step)
@@ -140,7 +146,7 @@ class Emission(Pytree):
     def log_prior(self, pseudocount: Any) -> Any:
         return 0.0
 
-    def has_collapsed(self, x: Observations) -> bool:
+    def has_collapsed(self, x: Observations, few: float = FEW) -> bool:
         """Whether a state owes its likelihood to having shrunk onto a few points."""
         return False
 

@@ -15,7 +15,7 @@ from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers
 from jpgm.data.ragged import Ragged, as_steps
 from jpgm.data.vocabulary import to_names
-from jpgm.emissions.base import Emission, Weights, score_observed, tally_observed
+from jpgm.emissions.base import FEW, Emission, Weights, score_observed, tally_observed
 
 Parts = tuple[Any, ...]
 
@@ -147,8 +147,8 @@ class Columns(Emission):
     def log_prior(self, pseudocount: Any) -> Any:
         return sum(part.log_prior(pseudocount) for part in self.parts)
 
-    def has_collapsed(self, x: Any) -> bool:
-        return any(self._each("has_collapsed", x))
+    def has_collapsed(self, x: Any, few: float = FEW) -> bool:
+        return any(self._each("has_collapsed", x, few))
 
     def settles_at_once(self, x: Ragged) -> bool:
         return all(part.settles_at_once(self._cut(x, part, group)) for part, group in self._grouped())

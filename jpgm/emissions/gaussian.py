@@ -14,8 +14,17 @@ from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers
 from jpgm.data.ragged import Ragged
-from jpgm.emissions import gaussian_math
-from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
+from jpgm.emissions import collapse, gaussian_math
+from jpgm.emissions.base import FEW, Emission, Weights, numeric_values, wrong_shape
+from jpgm.emissions.floor import (
+    SHARE_OF_SPREAD,
+    Floor,
+    floor_for_constants,
+    floor_of_points,
+    floor_of_rows,
+    spread,
+    weights_by_steps,
+)
 from jpgm.emissions.gaussian_math import Points, split
 from jpgm.emissions.linear_algebra import solve_lower, triangular
 from jpgm.emissions.moments import Moments, mix
@@ -23,10 +32,6 @@ from jpgm.emissions.moments import Moments, mix
 Kind = Literal["full", "diagonal", "spherical", "tied"]
 # Values within this many standard deviations of zero lose nothing in float32.
 _NEAR_ZERO = 32
-# No standard deviation is fitted below this share of the data's spread.
-_FLOOR = 1e-5
-# The spread of a long column is judged from this many stretches of this length.
-_STRETCHES, _STRETCH = 64, 256
 _VALUES_AT_ONCE = 2**16
 
 
@@ -42,7 +47,7 @@ class Gaussian(Emission):
 
     centre: Float[Array, "state 2 dim"]
     scale: Float[Array, "..."]
-    floor: Float[Array, "*state dim"] | None
+    floor: Floor | None
     kind: str = static()
     scalar: bool = static()
 
@@ -131,11 +136,17 @@ class Gaussian(Emission):
         return sums(x, weights, self.centre, self.scales())
 
     def update(self, statistics: gaussian_math.Sums) -> Self:
-        update = gaussian_math.aligned_update if self.aligned else gaussian_math.full_update
-        floor = _FLOOR * self._deviations().min(axis=0) if self.floor is None else self.floor
-        centre, scale = update(
-            statistics, self.centre, self.scales(), floor, self.kind in ("spherical", "tied")
-        )
+        floor = self.floor or Floor.unrounded(SHARE_OF_SPREAD * self._deviations().min(axis=0))
+        mean, scale, shared = self.centre, self.scales(), self.kind in ("spherical", "tied")
+        if self.aligned:
+            centre, scale = gaussian_math.aligned_update(
+                statistics, mean, scale, self._least(floor, scale), shared
+            )
+        else:
+            centre, scale = gaussian_math.full_update(statistics, mean, scale, floor.deviation, shared)
+            centre, scale = gaussian_math.detach_constants(
+                centre, scale, floor.deviation, ~floor.varies | (floor.step == 0), statistics.weight > 0
+            )
         return self._with(centre, scale)
 
     def sample(self, key: PRNGKeyArray, states: Int[Array, " step"]) -> Points:
@@ -187,15 +198,21 @@ class Gaussian(Emission):
     def features(self, x: np.ndarray) -> Float[np.ndarray, "step dim"]:
         return x.sum(axis=1, dtype=float)
 
+    def feature_weights(self, features: Float[np.ndarray, "step dim"]) -> Float[np.ndarray, " dim"]:
+        return (
+            super().feature_weights(features)
+            if self.floor is None
+            else weights_by_steps(features, self.floor.step)
+        )
+
     def moved(self, step: Self) -> Self:
         """Steps are in each state's standard units. What shrinks is the distance to the floor."""
         scale, move = self.scales(), step.centre[:, 0]
         sizes = scale if self.aligned else jnp.diagonal(scale, axis1=1, axis2=2)
-        kept = (
-            jnp.zeros_like(sizes)
-            if self.floor is None
-            else jnp.minimum(jnp.atleast_2d(self.floor) / sizes, 0.5)
-        )
+        kept = jnp.zeros_like(sizes)
+        if self.floor is not None:
+            # Some distance must be left, or a state that starts on the floor could never leave it.
+            kept = jnp.minimum(self._least(self.floor, sizes / 2) / sizes, 0.99)
         if self.aligned:
             shift, new = scale * move, scale * (kept + (1 - kept) * jnp.exp(step.scales()))
         else:
@@ -209,39 +226,29 @@ class Gaussian(Emission):
     def for_data(self, x: Ragged) -> Self:
         # Zeros have no size, and may be only a part of the data. The model's own scale stands in.
         scale = np.abs(np.asarray(self.scales(np))).reshape(self.num_states, self._dims, -1).max(axis=(0, 2))
-        spreads = np.array(list(map(_spread, self._rows(x).T, np.maximum(scale, 1))))
-        return self.replace(
-            floor=as_leaf(
-                _FLOOR * (np.full_like(spreads, spreads.min()) if self.kind == "spherical" else spreads)
-            )
-        )
+        floor = floor_of_rows(self._rows(x), np.maximum(scale, 1))
+        return self._on(Floor(*map(as_leaf, floor)))
 
     def for_step(self, x: Points) -> Self:
-        values, first = x[:, 0], x[jnp.argmin(jnp.isnan(x[:, 0]), axis=0), :, jnp.arange(self._dims)].T
-        spreads = jnp.nanstd(gaussian_math.gap(x.swapaxes(0, 1), first[:, None]), axis=0)
-        sizes = jnp.nanmax(jnp.abs(values), axis=0)
-        spreads = jnp.where(spreads > 0, spreads, jnp.where(sizes > 0, sizes, 1))
-        return self.replace(
-            floor=_FLOOR * (jnp.full_like(spreads, spreads.min()) if self.kind == "spherical" else spreads)
-        )
+        return self._on(floor_of_points(x))
 
-    def has_collapsed(self, x: np.ndarray) -> bool:
-        columns = self.features(x).T
-        varies = np.array([len(np.unique(column[~np.isnan(column)])) > 1 for column in columns])
-        spreads, scale = (
-            np.array([_spread(column) for column in columns[varies]]),
-            np.asarray(self.scales()),
-        )
-        relative = (scale[:, varies].T / spreads.reshape(*[1] * (scale.ndim - 2), -1, 1)).T
-        lengths = relative if self.aligned or not relative.size else np.linalg.svd(relative, compute_uv=False)
-        return bool((lengths < 3 * _FLOOR).any())
+    def above_floor(self) -> Self:
+        """Widen any state that is narrower than the data's rounding."""
+        if self.floor is None or not self.floor.step.any():
+            return self
+        return _above_floor(self)
+
+    def has_collapsed(self, x: np.ndarray, few: float = FEW) -> bool:
+        means = self.mean.reshape(self.num_states, -1)
+        return collapse.has_collapsed(self.features(x), means, np.asarray(self.scales(np)), few)
 
     def widened(self, totals: Float[Array, " state"], fitted: Self) -> Self:
         """A constant column gets the variance that one more row would give, drawn from all the data."""
         if self.kind != "diagonal" or fitted.floor is None:
             return self
-        floor = gaussian_math.floor_for_constants(totals, fitted.centre, fitted.scale, fitted.floor)
-        return self.replace(floor=floor, scale=jnp.maximum(self.scale, floor))
+        widths = floor_for_constants(totals, fitted.centre, fitted.scale, fitted.floor)
+        floor = fitted.floor._replace(numerical=jnp.maximum(jnp.atleast_2d(fitted.floor.numerical), widths))
+        return self.replace(floor=floor, scale=jnp.maximum(self.scale, widths))
 
     def learnt(self) -> Self:
         return self.replace(floor=None)
@@ -276,8 +283,24 @@ class Gaussian(Emission):
             centre=centre, scale=per_state[..., None] if one_dim else shared.get(self.kind, per_state)
         )
 
+    def _on(self, floor: Floor) -> Self:
+        return self.replace(floor=floor.shared() if self.kind == "spherical" else floor)
+
+    @staticmethod
+    def _least(floor: Floor, scale: Float[Array, "state dim"]) -> Float[Array, "state dim"]:
+        """A state may stay narrower than the data's spread suggests, but not than its rounding."""
+        return jnp.maximum(jnp.minimum(jnp.atleast_2d(floor.deviation), scale), floor.rounding[None])
+
     def _deviations(self) -> Float[Array, "state dim"]:
         return self.scales() if self.aligned else jnp.linalg.norm(self.scales(), axis=2)
+
+
+@jax.jit
+def _above_floor(gaussian: Any) -> Any:
+    scale, floor = gaussian.scales(), gaussian.floor
+    if gaussian.aligned:
+        return gaussian._with(gaussian.centre, jnp.maximum(scale, floor.rounding[None]))
+    return gaussian._with(gaussian.centre, gaussian_math.at_least(scale, floor.deviation))
 
 
 def _kind_of(kind: Any, shape: tuple[int, ...], states: int, dims: int) -> Kind:
@@ -327,18 +350,4 @@ def _moments(column: np.ndarray) -> tuple[float, float]:
     mean = values.mean(dtype=float)
     parts = np.array_split(values, len(values) // _VALUES_AT_ONCE + 1)
     variance = sum(((part.astype(float) - mean) ** 2).sum() for part in parts) / len(values)
-    return mean, max(variance, _spread(values) ** 2)
-
-
-def _spread(column: np.ndarray, of_zeros: float = 1.0) -> float:
-    """The standard deviation, or less if that comes from glitches or from states that lie far apart."""
-    if len(column) > 4 * _STRETCHES * _STRETCH:
-        starts = np.linspace(0, len(column) - _STRETCH, _STRETCHES).astype(int)
-        some = column[(starts[:, None] + np.arange(_STRETCH)).ravel()]
-        column = some if np.fmin.reduce(some) < np.fmax.reduce(some) else column
-    values = column[~np.isnan(column)].astype(float)
-    changes = np.abs(np.diff(values))
-    if not changes.any():
-        return float(np.abs(values).max(initial=0)) or of_zeros
-    changes = changes[changes > 0]
-    return min(values.std(), 30 * np.quantile(changes[:: len(changes) // 4096 + 1], 0.25))
+    return mean, max(variance, spread(values) ** 2)

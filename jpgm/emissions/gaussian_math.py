@@ -24,7 +24,7 @@ from jpgm.runtime.devices import at_once, on_cpu
 Points = Float[Array, "step 2 dim"]
 Means = Float[Array, "state 2 dim"]
 Scales = Float[Array, "state dim"]
-Floor = Float[Array, " dim"]
+Deviations = Float[Array, " dim"]
 
 # One update shrinks no variance by more than float32 can resolve; the next goes on from there.
 _MOST_SHRINKING = 1e-5
@@ -95,7 +95,7 @@ def aligned_sums(x: Points, weights: Weights, mean: Means, scale: Scales) -> Sum
 
 
 def aligned_update(
-    sums: Sums, mean: Means, scale: Scales, floor: Floor, spherical: bool
+    sums: Sums, mean: Means, scale: Scales, floor: Scales, spherical: bool
 ) -> tuple[Means, Scales]:
     has_data = sums.weight > 0
     weight = jnp.where(has_data, sums.weight, 1)
@@ -104,19 +104,8 @@ def aligned_update(
     if spherical:
         total = sums.weight.sum(axis=1, keepdims=True)
         variance, has_data = (sums.weight * variance).sum(axis=1, keepdims=True) / total, total > 0
-    new_scale = jnp.maximum(scale * jnp.sqrt(variance), jnp.minimum(jnp.atleast_2d(floor), scale))
+    new_scale = jnp.maximum(scale * jnp.sqrt(variance), floor)
     return shifted(mean, scale * shift), jnp.where(has_data, new_scale, scale)
-
-
-@jax.jit
-def floor_for_constants(totals: Float[Array, " state"], mean: Means, scale: Scales, floor: Floor) -> Scales:
-    floor, shares = jnp.atleast_2d(floor), (totals / totals.sum())[:, None]
-    places = gap(mean.swapaxes(0, 1), mean[0, :, None]) / floor
-    places -= (shares * places).sum(axis=0, keepdims=True)
-    overall = (shares * (places**2 + (scale / floor) ** 2)).sum(axis=0, keepdims=True)
-    # Weights may be in any unit, but a state has at least one row.
-    widths = jnp.sqrt(overall / (jnp.maximum(totals, 1)[:, None] + 1))
-    return floor * jnp.where(scale < 2 * floor, jnp.maximum(widths, 1), 1)
 
 
 def full_log_prob(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state"]:
@@ -154,7 +143,9 @@ def full_sums(x: Points, weights: Weights, mean: Means, factor: Factors) -> Sums
     return lax.cond(jnp.isnan(x).any(), partial, lambda: sums(_standardise(x, mean, factor), 0))
 
 
-def full_update(sums: Sums, mean: Means, factor: Factors, floor: Floor, tied: bool) -> tuple[Means, Factors]:
+def full_update(
+    sums: Sums, mean: Means, factor: Factors, floor: Deviations, tied: bool
+) -> tuple[Means, Factors]:
     has_data = sums.weight > 0
     weight = jnp.where(has_data, sums.weight, 1)
     shift, second = sums.first / weight[:, None], sums.second / weight[:, None, None]
@@ -175,10 +166,14 @@ def full_update(sums: Sums, mean: Means, factor: Factors, floor: Floor, tied: bo
     root = jnp.matmul(
         factor, vectors * jnp.sqrt(jnp.maximum(values, least[:, None]))[:, None], precision="highest"
     )
+    return new_mean, jnp.where(has_data[:, None, None], at_least(root, floor), factor)
+
+
+def at_least(root: Factors, floor: Deviations) -> Factors:
+    """The Cholesky factor of root root', widened to the floor in each direction where it is narrower."""
     unit = floor[None, :, None]
     axes, lengths, _ = one_at_a_time(jnp.linalg.svd, root / unit)
-    lower = unit * triangular(axes * jnp.maximum(lengths, 1)[:, None])
-    return _detach_constants(new_mean, jnp.where(has_data[:, None, None], lower, factor), floor, has_data)
+    return unit * triangular(axes * jnp.maximum(lengths, 1)[:, None])
 
 
 def full_shifts(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state dim"]:
@@ -202,13 +197,15 @@ def without_shared_outliers(x: Points, mean: Means, factor: Factors) -> Points:
     return jnp.where((far & (alone & same)[None])[:, None], mean[:1], x)
 
 
-def _detach_constants(mean: Means, factor: Factors, floor: Floor, has_data: Array) -> tuple[Means, Factors]:
+def detach_constants(
+    mean: Means, factor: Factors, floor: Deviations, candidates: Array, has_data: Array
+) -> tuple[Means, Factors]:
     """Rid a dimension that never varies of the rounding that would tie it to the others."""
     first, unit = mean[has_data.argmax()], floor[None]
     reach = jnp.abs(gap(mean.swapaxes(0, 1), first[:, None])) / unit + jnp.linalg.norm(
         factor / unit[..., None], axis=2
     )
-    constant = ((reach < 1.01) | ~has_data[:, None]).all(axis=0) & has_data.any()
+    constant = ((reach < 1.01) | ~has_data[:, None]).all(axis=0) & has_data.any() & candidates
     either = (constant[:, None] | constant[None])[None]
     return jnp.where(constant[None, None], first[None], mean), jnp.where(
         either, jnp.diag(floor)[None], factor

@@ -11,7 +11,7 @@ from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.progress import progress
 from jpgm.learning import checkpoints, pooling
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
-from jpgm.learning.task import Task
+from jpgm.learning.task import Task, above_floors
 from jpgm.runtime import processes
 
 MAX_ITERATIONS = 1000
@@ -50,7 +50,7 @@ def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: fl
         processes.check_alone()
     records = [Record(task.size) for _ in starts]
     converged: dict[int, bool] = {}
-    models = stack([task.begin(start) for start in starts])
+    models = stack([above_floors(task.begin(start)) for start in starts])
 
     def fit(index: int) -> Fit[Any]:
         record = records[index]

@@ -9,14 +9,14 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
-from jpgm.learning.task import Problem
+from jpgm.learning.task import Problem, above_floors
 from jpgm.runtime import processes
 
 
 class StepProblem(Problem):
     def __init__(self, origin: Any, size: float) -> None:
         """`origin` and `size` are those of this process's data."""
-        self.origin, self.size = processes.least(origin), float(processes.total(size))
+        self.origin, self.size = above_floors(processes.least(origin)), float(processes.total(size))
         leaves = jax.tree.leaves(self.origin)
         if any(jnp.result_type(leaf).kind != "f" for leaf in leaves):
             raise JpgmError("emission: gradients need its parameters to be floats, not whole numbers.")

@@ -89,6 +89,17 @@ def least(models: Iterable[Any]) -> Any:
     return jax.device_put(functools.reduce(functools.partial(jax.tree.map, np.minimum), models))
 
 
+def above_floors(model: Any) -> Any:
+    """A start below its floor would lose likelihood in the first step. Raise it once the floor is pooled."""
+
+    def has_floor(part: Any) -> bool:
+        return hasattr(part, "above_floor")
+
+    return jax.tree.map(
+        lambda part: part.above_floor() if has_floor(part) else part, model, is_leaf=has_floor
+    )
+
+
 def in_float_of(like: Array, statistics: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.astype(like.dtype), statistics)
 

@@ -12,6 +12,8 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import numpy_for
+from jpgm.emissions.collapse import is_flat
+from jpgm.emissions.floor import Floor
 from jpgm.emissions.gaussian import Gaussian, Kind
 from jpgm.mixtures import families
 from jpgm.mixtures.labelled import fit_to_labels
@@ -43,8 +45,12 @@ class GaussianDensity(Pytree):
         schema, table = learn_schema(x, None, False)
         table = dataclasses.replace(table, known=np.zeros(len(table), np.int32)).for_training(sample_weight)
         blank, table = families.blank_for(table, Gaussian, 1, kind, {})
-        emission = fit_to_labels(blank.for_data(table.ragged), table, 0.0).learnt()
-        return cls.from_fields(mixture=Mixture([1], emission).replace(schema=schema))
+        blank = blank.for_data(table.ragged)
+        emission = fit_to_labels(blank.replace(floor=Floor.unrounded(blank.floor.numerical)), table, 0.0)
+        # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
+        if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(blank.floor.numerical))).T):
+            emission = emission.replace(floor=blank.floor).above_floor()
+        return cls.from_fields(mixture=Mixture([1], emission.learnt()).replace(schema=schema))
 
     @property
     def mean(self) -> Any:

@@ -42,7 +42,8 @@ def choose(fits: dict[int, Fit[Any]], x: Any, sample_weight: Any) -> Selection[A
                 "parameters": fit.model.num_parameters,
                 "bic": fit.model.bic(x, sample_weight=sample_weight),
                 "converged": fit.converged,
-                "collapsed": fit.model.emission.has_collapsed(observed),
+                # However common a rounded value is, a component for it alone would fool BIC.
+                "collapsed": fit.model.emission.has_collapsed(observed, 1.0),
             }
             for fit in fits.values()
         ],

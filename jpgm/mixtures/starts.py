@@ -14,16 +14,20 @@ from jpgm.mixtures.table import Table
 # Starts take turns. Next to no doubt keeps distant clusters apart, and some lets overlapping ones move.
 _DOUBTS = 1e-9, 0.05
 _FAINT = 0.03
+_NEARLY_BLANK = 0.1
 
 
 def start_values(
     rng: np.random.Generator, blank: Emission, sample: Table, points: Points, smoothing: float, count: int
 ) -> Iterator[tuple[np.ndarray, Emission]]:
     """Yield weights and an emission."""
-    size, points, views = blank.num_states, standardised(points), _views(blank, sample)
+    weights = blank.feature_weights(points)
+    size, points, views = blank.num_states, standardised(points) * weights, _views(blank, sample)
+    # Where some columns are nearly blank, as in images, EM hardly leaves its start, so seeds get more care.
+    tries = (10,) * 4 if weights.min() < _NEARLY_BLANK else (3, 3, 3, 1)
     for index in range(count):
         own = points * views[index % len(views)]
-        labels = cluster(rng, own, size, np.asarray(sample.shares), tries=1 if index % 4 == 3 else 3)
+        labels = cluster(rng, own, size, np.asarray(sample.shares), tries[index % 4])
         shares = np.bincount(labels, sample.shares, size) + sample.size / len(sample)
         yield (
             shares / shares.sum(),

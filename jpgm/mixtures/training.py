@@ -78,7 +78,7 @@ class MixtureTask(Task):
 
     def begin(self, model: Any) -> Any:
         frozen = "emission" in self.settings.frozen
-        return model if frozen else model.ready_for(self.table)
+        return model if frozen else self.settings.keep_frozen(model, model.ready_for(self.table))
 
     def finish(self, model: Any) -> Any:
         return (
@@ -145,7 +145,7 @@ def _log_priors(settings: Settings, models: Any) -> Float[Array, " model"]:
 def _with_covariance(new: Any, old: Any) -> Any:
     if isinstance(new, Columns):
         return new.replace(parts=tuple(map(_with_covariance, new.parts, old.parts)))
-    return new.replace(scale=old.scale) if isinstance(new, Gaussian) else new
+    return new.replace(scale=old.scale, floor=old.floor) if isinstance(new, Gaussian) else new
 
 
 def _pick(tree: Any, index: int) -> Any:

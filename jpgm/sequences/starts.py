@@ -44,8 +44,10 @@ def start_values(
             ).ravel()
         ]
     x, sequence = observed[steps], layout.sequence_of(steps)
-    points = standardised(blank.features(x))
-    with_spread = np.hstack([points, standardised(np.abs(points))])
+    features = blank.features(x)
+    weights = blank.feature_weights(features)
+    points = standardised(features) * weights
+    with_spread = np.hstack([points, standardised(np.abs(points)) * weights])
     longest = max(np.median(layout.lengths[sequence]) / (10 * size), 3)
     for index in range(count):
         if index % 4 == 0:
