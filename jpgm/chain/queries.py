@@ -1,5 +1,6 @@
 """Each query on a chain, for any scorer, shaped for one sequence or a batch."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -29,6 +30,7 @@ class Chains(NamedTuple):
     """Steps for a scorer. Unless `batched`, they are one sequence and results lose the batch.
 
     `has_padding` says that the scorer restarts inside sequences, which then cannot be cut into blocks.
+    `for_posterior` gives values with the same posterior, whose scores keep more of their digits.
     """
 
     scorer: Scorer
@@ -36,6 +38,7 @@ class Chains(NamedTuple):
     batched: bool
     num_states: int
     has_padding: bool = False
+    for_posterior: Callable[[Any], Any] | None = None
 
     def log_partition(self) -> Array:
         return self._per_sequence(self._run(forward_backward.log_partition).totals)
@@ -73,7 +76,10 @@ class Chains(NamedTuple):
     def n_best(self, count: int) -> Any:
         """Outside a trace, only the paths that exist. A batch gets a list, one entry a sequence."""
         count = min(check_count("n", count), self.num_states ** min(int(self.x.lengths.max(initial=0)), 64))
-        paths, _, scores = self._posterior(best_paths.n_best, count, np.zeros(count))
+        # These scores are joint ones, so the values must stay as they are.
+        paths, _, scores = self._replace(for_posterior=None)._posterior(
+            best_paths.n_best, count, np.zeros(count)
+        )
         found = []
         for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
             if has_tracers(paths):
@@ -118,7 +124,8 @@ class Chains(NamedTuple):
         self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None
     ) -> Outcome:
         """Run, and blank the sequences that are impossible or hold a bad id."""
-        steps, terms, totals = self._run(algorithm, factor, *extra, key=key)
+        x = self.x if self.for_posterior is None else self.x.replace(values=self.for_posterior(self.x.values))
+        steps, terms, totals = self._replace(x=x)._run(algorithm, factor, *extra, key=key)
         best = totals if totals.ndim == 1 else totals[:, 0]
         failed, lengths = ~(best > -np.inf), self.x.lengths
         if not has_tracers(totals):

@@ -86,6 +86,10 @@ class Emission(Pytree):
         """`log_prob` less any amount that all states share, which could hide their differences."""
         return self.log_prob(x)
 
+    def for_posterior(self, x: Observations) -> Observations:
+        """Observations with the same posterior as x, whose `log_prob` has no huge term that states share."""
+        return x
+
     def for_ranking_sparse_rows(self) -> Any:
         """A pytree with the same `relative_log_prob`, made once for all blocks of a query."""
         return self

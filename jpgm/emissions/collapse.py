@@ -19,11 +19,12 @@ def has_collapsed(
     """Whether a state rests on the floor, except on a pile or on over the share `few` of the rows."""
     floor = floor_of_rows(rows, np.ones(rows.shape[1]))
     unit = np.maximum(3 * floor.numerical, AT_FLOOR * floor.rounding)
+    steps = floor.step
     is_fine = floor.rounding < _FINE * floor.numerical / SHARE_OF_SPREAD
     for mean, scale in zip(means, scales, strict=True):
         relative = (scale.T / unit).T
         rests = floor.varies & (np.linalg.norm(relative.reshape(len(unit), -1), axis=1) < 1)
-        if not all(_is_real(rows[:, at], mean[at], floor.step[at], few) for at in np.flatnonzero(rests)):
+        if not all(_is_real(rows[:, at], mean[at], steps[at], few) for at in np.flatnonzero(rests)):
             return True
         if is_flat(relative[floor.varies & is_fine & ~rests]):
             return True

@@ -35,18 +35,18 @@ AT_FLOOR = 1.01
 class Floor(NamedTuple):
     """For data in several parts, each field is the least of the parts' own."""
 
-    numerical: Float[Array, "*state dim"]
+    numerical: Float[Any, "*state dim"]
     # The least distance between two values, which is infinite for a constant column.
-    spacing: Float[Array, " dim"]
+    spacing: Float[Any, " dim"]
     # 0 where the values are seen to be rounded, and otherwise 1.
-    continuous: Float[Array, " dim"]
+    continuous: Float[Any, " dim"]
 
     @property
     def varies(self) -> Bool[Array, " dim"]:
         return self.spacing < np.inf
 
     @property
-    def step(self) -> Float[Array, " dim"]:
+    def step(self) -> Float[Any, " dim"]:
         """0 for continuous columns. A constant one shows no step, and takes the median of the others'."""
         xp = numpy_for(self)
         spacing, continuous = xp.asarray(self.spacing), xp.asarray(self.continuous)
@@ -150,7 +150,7 @@ def _sample(rows: Any) -> Any:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), _ROWS, replace=False))]
 
 
-def _floor(rows: Any, sample: Float[Array, "row dim"], spreads: Float[Array, " dim"]) -> Floor:
+def _floor(rows: Any, sample: Float[Any, "row dim"], spreads: Float[Any, " dim"]) -> Floor:
     """A column is rounded if its values lie on a grid, or if nearly all repeat, as logs of counts do."""
     xp = numpy_for(rows)
     ordered, seen = xp.sort(sample, axis=0), (~xp.isnan(sample)).sum(axis=0)
@@ -170,7 +170,7 @@ def _floor(rows: Any, sample: Float[Array, "row dim"], spreads: Float[Array, " d
     return Floor(SHARE_OF_SPREAD * spreads, spacing, (~rounded).astype(spreads.dtype))
 
 
-def _nearest(rows: Any, value: Array, blur: Array, wanted: Array) -> Float[Array, " dim"]:
+def _nearest(rows: Any, value: Array, blur: Array, wanted: Array) -> Float[Any, " dim"]:
     """In the columns wanted, how far `value` is from the nearest other one."""
     xp = numpy_for(rows)
 

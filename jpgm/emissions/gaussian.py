@@ -131,6 +131,17 @@ class Gaussian(Emission):
             return gaussian_math.aligned_log_odds(x, self.centre, self.scales())
         return self.log_prob(gaussian_math.without_shared_outliers(x, self.centre, self.scales()))
 
+    def for_posterior(self, x: Points) -> Points:
+        # Traced parameters may be differentiated, and that tells the states apart.
+        if self._dims == 1 or has_tracers(self):
+            return x
+        centre, scale = np.asarray(self.centre), np.asarray(self.scale)
+        if not (centre[:, 0] == centre[:1, 0]).all(axis=0).any():
+            return x
+        scale = self.replace(scale=scale).scales(np)
+        factor = scale[..., None] * np.eye(self._dims, dtype=scale.dtype) if self.aligned else scale
+        return gaussian_math.without_shared_outliers(x, centre, factor)
+
     def statistics(self, x: Points, weights: Weights) -> gaussian_math.Sums:
         sums = gaussian_math.aligned_sums if self.aligned else gaussian_math.full_sums
         return sums(x, weights, self.centre, self.scales())

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
 from jpgm.emissions.base import Weights
 from jpgm.emissions.linear_algebra import Factors, invert_lower, one_at_a_time, solve_lower, triangular
 from jpgm.runtime.batching import round_down_to_power_of_two
@@ -185,16 +185,19 @@ def full_shifts(x: Points, mean: Means, factor: Factors) -> Float[Array, "step s
     return lax.map(one_step, x, batch_size=_batch(factor))
 
 
-def without_shared_outliers(x: Points, mean: Means, factor: Factors) -> Points:
+def without_shared_outliers(
+    x: Points, mean: Float[Any, "state 2 dim"], factor: Float[Any, "state dim dim"]
+) -> Points:
     """Move to the mean any far value in a dimension that is independent and the same in all states.
 
     That changes no posterior, and its huge term would drown the others.
     """
-    own, diagonal = jnp.eye(x.shape[2], dtype=bool)[None], jnp.diagonal(factor, axis1=1, axis2=2)
+    xp = numpy_for(x, mean, factor)
+    own, diagonal = xp.eye(x.shape[2], dtype=bool)[None], xp.diagonal(factor, axis1=1, axis2=2)
     alone = (own | ((factor == 0) & (factor.mT == 0))).all(axis=(0, 1))
     same = (mean == mean[:1]).all(axis=(0, 1)) & (diagonal == diagonal[:1]).all(axis=0)
-    far = jnp.abs(gap(x.swapaxes(0, 1), mean[0, :, None])) > _FAR * diagonal[:1]
-    return jnp.where((far & (alone & same)[None])[:, None], mean[:1], x)
+    far = xp.abs(gap(x.swapaxes(0, 1), mean[0, :, None])) > _FAR * diagonal[:1]
+    return xp.where((far & (alone & same)[None])[:, None], mean[:1], x)
 
 
 def detach_constants(

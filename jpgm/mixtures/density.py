@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from jax import Array
@@ -45,11 +45,11 @@ class GaussianDensity(Pytree):
         schema, table = learn_schema(x, None, False)
         table = dataclasses.replace(table, known=np.zeros(len(table), np.int32)).for_training(sample_weight)
         blank, table = families.blank_for(table, Gaussian, 1, kind, {})
-        blank = blank.for_data(table.ragged)
-        emission = fit_to_labels(blank.replace(floor=Floor.unrounded(blank.floor.numerical)), table, 0.0)
+        floor = cast(Any, blank.for_data(table.ragged)).floor
+        emission: Any = fit_to_labels(blank.replace(floor=Floor.unrounded(floor.numerical)), table, 0.0)
         # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
-        if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(blank.floor.numerical))).T):
-            emission = emission.replace(floor=blank.floor).above_floor()
+        if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(floor.numerical))).T):
+            emission = emission.replace(floor=floor).above_floor()
         return cls.from_fields(mixture=Mixture([1], emission.learnt()).replace(schema=schema))
 
     @property

@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import PRNGKeyArray
 
 from jpgm.chain import forward_backward
+from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
 from jpgm.core.errors import JpgmError
 from jpgm.data.ragged import Ragged
@@ -76,6 +77,10 @@ class HMM(EmittingModel):
     def predict_observations(self, x: Any, steps: int = 1) -> Any:
         """For each of the next steps: the symbols' probabilities, or else the mean and covariance."""
         return self.emission.forecast(self.predict_states(x, steps))
+
+    def chains(self, x: Any, hidden: Any = None) -> Chains:
+        chains = super().chains(x, hidden)
+        return chains._replace(for_posterior=lambda steps: (self.emission.for_posterior(steps[0]), steps[1]))
 
     def encode_steps(self, x: Ragged) -> Ragged:
         return Ragged((self.emission.encode(x), None), x.layout)

@@ -78,9 +78,8 @@ def test_naive_bayes_on_counts_survives_what_a_class_never_showed():
     x, row = np.c_[RATINGS, np.arange(400) == 0, np.zeros(400)], [5, 1, 1]
     model = NaiveBayes.estimate(x, STATES, emission=Gaussian)
     deviations = np.sqrt([[RATINGS[STATES == 0].var(), 1 / 12, 1 / 12], [1 / 12] * 3])
-    joint = 0.5 * norm.pdf(row, [x[STATES == label].mean(axis=0) for label in (0, 1)], deviations).prod(
-        axis=1
-    )
+    means = [x[STATES == 0].mean(axis=0), x[STATES == 1].mean(axis=0)]
+    joint = 0.5 * norm.pdf(row, means, deviations).prod(axis=1)
     assert_allclose(model.marginals(row), joint / joint.sum(), atol=1e-6)
     assert_allclose(model.log_prob(row), np.log(joint.sum()), rtol=1e-5)
 

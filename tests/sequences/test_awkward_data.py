@@ -41,6 +41,14 @@ def test_a_constant_column_leaves_the_others_alone(kind, key):
     assert_allclose(fit.history[-1] - constant, HMM.fit(key, X, 2, restarts=2).history[-1], atol=0.02)
 
 
+@pytest.mark.parametrize("kind", ["full", "diagonal"])
+def test_a_new_value_in_a_constant_column_does_not_drown_the_others(kind):
+    plain, padded = HMM.estimate(X, Z), HMM.estimate(np.c_[X, np.full(400, 7.3)], Z, kind=kind)
+    asked = np.c_[X, np.full(400, 9)]
+    assert_allclose(padded.marginals(asked), plain.marginals(X), atol=1e-5)
+    assert_allclose(padded.log_prob(asked), 400 * norm.logpdf(9, 7.3, 7.3e-5), rtol=1e-5)
+
+
 def test_one_glitch_does_not_raise_the_floor(key):
     x = np.where(np.arange(400) == 200, 1e7, X)
     variances = HMM.estimate(x, np.where(x == 1e7, 2, Z)).emission.covariance
