@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jpgm.core.tracing import numpy_for
@@ -25,7 +25,9 @@ _STRETCHES, _STRETCH = 64, 256
 # The step is judged from this many rows.
 _ROWS = 1024
 # Where one value fills this share of those rows, the others are sought in the whole column.
-_DOMINANT = 0.9
+_DOMINANT = 0.99
+# A glance at this many rows spares traced continuous data the sorting.
+_GLANCE = 64
 # A column piles up at its ends if they hold this share of it.
 _PILED = 0.2
 # A standard deviation within this factor of the floor rests on it.
@@ -71,7 +73,7 @@ class Floor(NamedTuple):
     def shared(self) -> "Floor":
         """The floor for one variance that all columns share."""
         xp = numpy_for(self)
-        continuous = xp.where(self.varies, self.continuous, 0).max()
+        continuous = xp.where(self.varies | ~self.varies.any(), self.continuous, 0).max()
         fields = self.numerical.min(), self.spacing.min(), continuous
         return Floor(*(xp.full_like(self.spacing, field) for field in fields))
 
@@ -93,7 +95,14 @@ def floor_of_points(x: Points) -> Floor:
     first = x[jnp.argmin(jnp.isnan(x[:, 0]), axis=0), :, jnp.arange(x.shape[2])].T
     rows = gap(x.swapaxes(0, 1), first[:, None])
     spreads, sizes = jnp.nanstd(rows, axis=0), jnp.nanmax(jnp.abs(x[:, 0]), axis=0)
-    return _floor(rows, _sample(rows), jnp.where(spreads > 0, spreads, jnp.where(sizes > 0, sizes, 1)))
+    varies, sample = spreads > 0, _sample(rows)
+    spreads = jnp.where(varies, spreads, jnp.where(sizes > 0, sizes, 1))
+    continuous = Floor.unrounded(SHARE_OF_SPREAD * spreads)._replace(
+        spacing=jnp.where(varies, spreads, np.inf)
+    )
+    return lax.cond(
+        (varies & _may_be_rounded(sample)).any(), lambda: _floor(rows, sample, spreads), lambda: continuous
+    )
 
 
 def spread(column: np.ndarray, of_zeros: float = 1.0) -> float:
@@ -158,8 +167,7 @@ def _floor(rows: Any, sample: Float[Any, "row dim"], spreads: Float[Any, " dim"]
     gaps = xp.diff(ordered, axis=0)
     apart = gaps > blur[None]
     spacing = xp.min(xp.where(apart, gaps, np.inf), axis=0, initial=np.inf)
-    multiples = xp.where(apart, gaps, 0) / spacing[None]
-    on_grid = (xp.abs(multiples - xp.round(multiples)) <= 1e-3 * multiples).all(axis=0)
+    on_grid = _are_multiples(xp.where(apart, gaps, 0), spacing)
     distinct, unrepeated = apart.sum(axis=0) + 1, (apart[1:] & apart[:-1]).sum(axis=0)
     repeats = (3 * distinct <= seen) & (unrepeated <= 8 + distinct // 2)
     if len(sample) < len(rows):
@@ -168,6 +176,21 @@ def _floor(rows: Any, sample: Float[Any, "row dim"], spreads: Float[Any, " dim"]
         spacing = xp.minimum(spacing, _nearest(rows, median, blur, is_sparse))
     rounded = (on_grid | repeats) & (spacing < np.inf)
     return Floor(SHARE_OF_SPREAD * spreads, spacing, (~rounded).astype(spreads.dtype))
+
+
+def _may_be_rounded(sample: Float[Array, "row dim"]) -> Bool[Array, " dim"]:
+    """Whether some values repeat, or the distances between neighbours lie on a grid."""
+    some = sample[:: len(sample) // _GLANCE + 1]
+    distances = jnp.abs(some[:, None] - some[None])
+    ignored = jnp.isnan(distances) | np.eye(len(some), dtype=bool)[..., None]
+    nearest = jnp.where(ignored, np.inf, distances).min(axis=0)
+    spacing = nearest.min(axis=0)
+    return (spacing == 0) | _are_multiples(jnp.where(nearest < np.inf, nearest, 0), spacing)
+
+
+def _are_multiples(distances: Float[Any, "distance dim"], unit: Float[Any, " dim"]) -> Bool[Any, " dim"]:
+    multiples = distances / unit[None]
+    return (abs(multiples - multiples.round()) <= 1e-3 * multiples).all(axis=0)
 
 
 def _nearest(rows: Any, value: Array, blur: Array, wanted: Array) -> Float[Any, " dim"]:
