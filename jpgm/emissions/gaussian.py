@@ -135,10 +135,10 @@ class Gaussian(Emission):
         # Traced parameters may be differentiated, and that tells the states apart.
         if self._dims == 1 or has_tracers(self):
             return x
-        centre, scale = np.asarray(self.centre), np.asarray(self.scale)
+        centre = np.asarray(self.centre)
         if not (centre[:, 0] == centre[:1, 0]).all(axis=0).any():
             return x
-        scale = self.replace(scale=scale).scales(np)
+        scale = np.asarray(self.scales(np))
         factor = scale[..., None] * np.eye(self._dims, dtype=scale.dtype) if self.aligned else scale
         return gaussian_math.without_shared_outliers(x, centre, factor)
 
