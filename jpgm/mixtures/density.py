@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from jax import Array
@@ -15,6 +15,8 @@ from jpgm.core.tracing import numpy_for
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import Encoded, is_series
 from jpgm.data.schema import Schema
+from jpgm.emissions.collapse import is_flat
+from jpgm.emissions.floor import Floor
 from jpgm.emissions.gaussian import Gaussian, Kind
 from jpgm.mixtures import families
 from jpgm.mixtures.labelled import fit_to_labels
@@ -53,8 +55,12 @@ class GaussianDensity(Pytree):
         schema, table = Schema.learn(x)
         table = dataclasses.replace(table, known=np.zeros(len(table), np.int32)).for_training(sample_weight)
         blank, table = families.blank_for(table, Gaussian, 1, kind, {})
-        emission = fit_to_labels(blank.for_data(table.ragged), table, 0.0).learnt()
-        return cls.from_fields(mixture=Mixture([1], emission).replace(schema=schema))
+        floor = cast(Any, blank.for_data(table.ragged)).floor
+        emission: Any = fit_to_labels(blank.replace(floor=Floor.unrounded(floor.numerical)), table, 0.0)
+        # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
+        if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(floor.numerical))).T):
+            emission = emission.replace(floor=floor).above_floor()
+        return cls.from_fields(mixture=Mixture([1], emission.learnt()).replace(schema=schema))
 
     @parameter
     def mean(self) -> Any:
