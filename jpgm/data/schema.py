@@ -78,6 +78,10 @@ class Schema(Pytree):
     def learn_features(cls, x: Any) -> tuple["Schema", Table]:
         """From rows of numbers, or of named features."""
         check_learnable(x)
+        if is_text(x):
+            raise JpgmError(
+                "x: it has a text in place of a list of features; cut each with jpgm.Tokeniser()."
+            )
         if are_named(x):
             schema, counts = cls.learn_words(x)
             return schema, Table(counts, range(len(counts)), index=index_of(x))

@@ -20,7 +20,7 @@ def strict_log_prob(emission: Emission, log_prob: Callable[[Emission], Any], uni
     passes_over = len({jax.tree.structure(own) for own in (strict, emission)}) > 1
     if passes_over and (unseen := impossible & np.isfinite(np.asarray(log_prob(emission)))).any():
         rows = np.flatnonzero(unseen)
-        warn_unseen(f"{unit}{'s' * (len(rows) > 1)} {listing(rows)}" if unseen.size > 1 else "it")
+        warn_unseen(f"{unit}{'s' * (len(rows) > 1)} {listing(rows)}" if unseen.size > 1 else "x")
     return logs
 
 

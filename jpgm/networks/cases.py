@@ -141,9 +141,10 @@ def _as_likelihoods(variables: Variables, name: str, value: Any) -> Any:
     ):
         return value
     ids = [variables.state_position(name, state, "evidence") for state in value]
-    if len(set(ids)) < len(ids):
+    # A list of every state would say nothing, so it was more likely meant as a column.
+    if len(set(ids)) < len(ids) or (len(ids) == size and not isinstance(value, Set)):
         raise JpgmError(
-            f"evidence: a list for {name} names the states that it may have; a batch is a DataFrame."
+            f"evidence: a list gives some states or all the likelihoods of {name}; a batch is a DataFrame."
         )
     return np.isin(np.arange(size), ids)
 

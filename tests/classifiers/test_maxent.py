@@ -135,12 +135,12 @@ def test_spam(data_folder):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: MaxEnt.fit(X, Y[1:]), "299 for 300 rows"),
+        (lambda: MaxEnt.fit(X, Y[1:]), r"each of 300 rows, got the shape \[299\]"),
         (lambda: MaxEnt.fit(X, Y - 1), "has none"),
         (lambda: MaxEnt.fit(np.where(X > 0, X, np.nan), Y), "holds nan"),
         (lambda: MaxEnt.fit(X, Y, sample_weight=-X[:, 0]), "sample_weight"),
         (lambda: MaxEnt.fit(["free entry", "hello"], ["spam", "ham"]), "in place of a list"),
-        (lambda: MaxEnt(np.eye(2)).mode({"a": 1}), "one dict"),
+        (lambda: MaxEnt(np.eye(2)).mode({"a": 1}), "takes an array, not dicts"),
         (lambda: jpgm.fit_iis(MaxEnt(np.zeros((4, 3))), X - 1, Y), "not negative"),
     ],
 )

@@ -27,7 +27,7 @@ def build(states=None, parents=None, tables=None):
         ({"parents": {"b": ["a", "a"]}}, "'a' is listed twice"),
         ({"parents": {"b": "a"}}, "parents of b: expected a list"),
         ({"states": {"c": ["z"]}}, "no table for c"),
-        ({"states": {"a": [0, 1]}}, "states of a: names must be non-empty strings"),
+        ({"states": {"a": ["x", None]}}, "states of a: names must be non-empty strings"),
         ({"states": {"a": {"x", "y"}}}, "states of a: expected a list"),
         ({"tables": {"c": [1]}}, "no variable 'c'"),
         (
@@ -90,10 +90,12 @@ def test_bad_frames_are_refused(columns, message):
         build().encode(pd.DataFrame(columns))
 
 
-def test_a_labelled_table_must_be_in_the_order_of_the_states():
+def test_a_labelled_table_is_read_by_its_labels():
     frame = pd.DataFrame(TABLES["b"], index=STATES["a"], columns=STATES["b"])
     for table in (frame, pd.DataFrame(TABLES["b"])):
         assert_array_equal(build(tables={"b": table}).log_entries, build().log_entries)
-    for tables in ({"b": frame[::-1]}, {"b": frame[["v", "u", "w"]]}, {"a": pd.Series({"y": 0.6, "x": 0.4})}):
-        with pytest.raises(jpgm.JpgmError, match="in that order"):
-            build(tables=tables)
+    for table in (frame[::-1], frame[["v", "u", "w"]]):
+        assert_array_equal(build(tables={"b": table}).log_entries, build().log_entries)
+    assert_allclose(build(tables={"a": pd.Series({"y": 0.7, "x": 0.3})}).tables["a"], [0.3, 0.7], rtol=1e-6)
+    with pytest.raises(jpgm.JpgmError, match="tables: b: it has the label 'z'"):
+        build(tables={"b": frame.rename(index={"x": "z"})})

@@ -187,8 +187,8 @@ def test_a_large_grid_is_refused_unless_evidence_cuts_it():
     net = MarkovNet.ising_grid(0.5, np.zeros((40, 40)))
     with pytest.raises(jpgm.TooLargeError, match=r"more than .* jpgm\.BeliefPropagation"):
         net.marginals()
-    seen = np.ones((40, 40), int)
-    seen[7, 7] = -1
+    seen = np.ma.ones((40, 40), int)
+    seen[7, 7] = np.ma.masked
     assert_allclose(net.marginals(seen)["7_7"][1], 1 / (1 + np.exp(-4)), atol=1e-6)
 
 
@@ -218,7 +218,7 @@ def test_a_large_grid_is_refused_unless_evidence_cuts_it():
         (lambda: MarkovNet.ising_grid(1, np.zeros((0, 3))), "at least one variable"),
         (lambda: MarkovNet.potts_grid(1, np.zeros((3, 3))), "height, width, states"),
         (lambda: MarkovNet.potts(1, [0, 0], graph=[(0, 1)], compatibility=[[0, 1], [2, 0]]), "symmetric"),
-        (lambda: spin_cycle(1).energy(np.array([1, -1, 1, 1])), "1 is unobserved"),
+        (lambda: spin_cycle(1).energy(np.array([1, -1, 0, 1])), "1 is unobserved"),
         (
             lambda: spin_cycle(1).marginals(method=jpgm.ForwardSampling(), key=jax.random.key(0)),
             "parents first",

@@ -48,8 +48,8 @@ def test_numbers_booleans_and_categories_are_states_that_the_same_frame_names_ag
     )
     net = BayesNet.fit(key, frame, {"flag": ["count"]}).model
     assert dict(net.states) == {
-        "count": ("2", "10"),
-        "flag": ("False", "True"),
+        "count": (2, 10),
+        "flag": (False, True),
         "level": ("low", "mid", "high"),
     }
     assert_array_equal(net.encode(frame), [[1, 1, 2], [0, 1, 0], [-1, 1, -1], [0, 1, 0]])

@@ -119,8 +119,8 @@ def test_models_far_apart_stack_and_batches_slice(hmm):
     [
         (lambda: Ragged.from_list(pd.DataFrame({"ab": [1]})), "DataFrame"),
         (
-            lambda: jpgm.MarkovChain([1, 0], pd.DataFrame(np.eye(2), ["a", "b"], ["b", "a"])),
-            "labels run b, a",
+            lambda: jpgm.MarkovChain([1, 0], pd.DataFrame(np.eye(2), ["a", "b"], ["b", "c"])),
+            "has the label 'c'",
         ),
         (lambda: jpgm.example("boxes").decode([-2]), "ids from 0 to 2"),
         (lambda: HMM.estimate("ab", "xy", num_states=5), "has 2 names"),

@@ -45,7 +45,7 @@ def test_the_two_label_example():
     assert jax.jit(lambda model: model.mode(X))(crf).tolist() == [1, 2, 1]
     counts = crf.feature_counts(X, hidden=[1, 2, 2])
     assert_allclose(np.append(counts["edge"], counts["state"]), [1, 0, 0, 1, 1, 0, 2], atol=1e-6)
-    with pytest.raises(jpgm.JpgmError, match="0 is none of the labels 1, 2"):
+    with pytest.raises(jpgm.JpgmError, match="is 0, which the model does not know. It knows 1, 2"):
         crf.log_prob(X, [0, 1, 1])
 
 
@@ -177,8 +177,11 @@ def test_a_bad_sparse_id_under_a_trace_gives_nan():
         (lambda m: m.mode(Sparse([[0]], width=3)), "3 features, and the model has 2"),
         (lambda m: m.mode([Sparse([[0]]), Sparse([[1]])]), "Ragged.from_list"),
         (lambda m: CRF(state=np.eye(2), forbidden=True), "list of pairs, got True"),
-        (lambda m: two_labels().decode([1, 2, 1]), "no names"),
-        (lambda m: Ragged.from_list([pd.DataFrame(columns=[*c]) for c in ("ab", "ba")]), "same order"),
+        (lambda m: m.replace(state_names=None).decode([1, 0, 1]), "no names"),
+        (
+            lambda m: Ragged.from_list([pd.DataFrame(columns=[*c]) for c in ("ab", "bc")]),
+            "only some have 'a'",
+        ),
         (lambda m: jpgm.example("boxes").mode(Sparse([[0]])), "not sparse"),
     ],
 )

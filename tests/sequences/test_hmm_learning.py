@@ -23,12 +23,16 @@ def test_estimates_are_smoothed_counts():
     assert_allclose(hmm.emission.probs[1], np.array([0.5, 1.5, 2.5, 0.5]) / 5, rtol=1e-6)
 
 
-def test_a_symbol_unseen_in_training_counts_as_missing():
+def test_a_symbol_unseen_in_training_is_impossible_but_decoded():
     named = HMM.estimate(WORDS, TAGS)
-    assert named.log_prob(["the", "cat", "barks"]) == named.log_prob(["the", None, "barks"]) > -np.inf
+    assert named.log_prob(["the", None, "barks"]) > -np.inf
     assert named.mode(["the", "cat", "barks"]) == ["D", "N", "V"]
     numbered = HMM.estimate([0, 2, 2, 0], [0, 1, 1, 0], num_symbols=4)
-    assert numbered.log_prob([0, 1, 3]) == numbered.log_prob([0, -1, -1]) == 0
+    assert numbered.log_prob([0, -1, -1]) == 0
+    assert_allclose(numbered.marginals([0, 1, 3]), numbered.marginals([0, -1, -1]))
+    for hmm, x in ((named, ["the", "cat", "barks"]), (numbered, [0, 1, 3])):
+        with pytest.warns(jpgm.JpgmWarning, match="never saw"):
+            assert hmm.log_prob(x) == -np.inf
 
 
 def test_a_change_of_units_changes_the_fit_only_by_those_units(key):
@@ -69,7 +73,7 @@ def test_misuse_is_explained(key):
         (lambda: HMM.fit(key, [], 2), "no step"),
         (lambda: HMM.fit(key, [0, 1], 2, emission=jpgm.Poisson([1, 2])), "expected a family"),
         (lambda: HMM.fit(key, [0.5, 1], 2, covariance="full"), "Gaussian takes kind"),
-        (lambda: HMM.fit(key, [0.5, 1], 2, kind="diag"), "kind: expected one of"),
+        (lambda: HMM.fit(key, [0.5, 1], 2, kind="diagonals"), "kind: expected one of"),
         (lambda: HMM.estimate([0, 1], [0, -1]), "step 1 is missing"),
     ]:
         with pytest.raises(jpgm.JpgmError, match=message):

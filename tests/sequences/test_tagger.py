@@ -150,7 +150,7 @@ def test_chinese_segmentation(data_folder, l2, objective, f1):
         ([["a", "b"]], [["X", "Y"]], None, "in place of a list of names"),
         ([[["a"], [7]]], ["XY"], None, "token 1 of sentence 0 lists 7"),
         ([[["a"], [["b"]]]], ["XY"], None, "token 1 of sentence 0 lists"),
-        ([[["a"]]], [[3]], None, "token 0 of sentence 0 has 3"),
+        ([[["a"]]], [[[3]]], None, r"token 0 of sentence 0 has \[3\]"),
         ([[["a"]]], [["X"]], "U:%x[0,1]", "at least 2 columns"),
         ([[["a"]]], [["X"]], "U:%x[0,0]\nU:%x[1]", "line 2"),
         ([[["a"]]], [["X"]], "base.template", "expected the text"),
