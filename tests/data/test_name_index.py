@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jpgm.data.vocabulary import Vocabulary
 from jpgm.data.text.name_index import find
+from jpgm.data.vocabulary import Vocabulary
 
 NAMES = st.lists(st.text(st.sampled_from("ab\0\xff词\udc80"), max_size=20), unique=True)
 

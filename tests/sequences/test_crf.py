@@ -45,7 +45,7 @@ def test_the_two_label_example():
     assert jax.jit(lambda model: model.mode(X))(crf).tolist() == [1, 2, 1]
     counts = crf.feature_counts(X, hidden=[1, 2, 2])
     assert_allclose(np.append(counts["edge"], counts["state"]), [1, 0, 0, 1, 1, 0, 2], atol=1e-6)
-    with pytest.raises(jpgm.JpgmError, match="is 0, which the model does not know. It knows 1, 2"):
+    with pytest.raises(jpgm.JpgmError, match=r"is 0, which the model does not know\. It knows 1, 2"):
         crf.log_prob(X, [0, 1, 1])
 
 
