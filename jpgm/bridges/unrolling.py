@@ -12,6 +12,7 @@ from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import has_tracers, on_host
 from jpgm.mixtures.base import Components
 from jpgm.networks.markov_net import MarkovNet
+from jpgm.sequences.crf import CRF
 from jpgm.sequences.path_queries import PathQueries
 from jpgm.sequences.tagger import Tagger
 
@@ -27,7 +28,9 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
         return _one_label(model, x, hidden)
     if isinstance(model, Tagger):
         model, x, hidden = model.crf, model.encode([x]), None if hidden is None else [hidden]
-        chains = model.chains(x, hidden)
+        chains = model.chains(x, hidden, absolute=True)
+    elif isinstance(model, CRF):
+        chains = model.chains(x, hidden, absolute=True).single("to_network")
     elif isinstance(model, PathQueries):
         chains = model.chains(x, hidden).single("to_network")
     else:

@@ -1,5 +1,6 @@
 """The conditional maximum-entropy classifier."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,14 +14,15 @@ from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import is_traced, numpy_for
+from jpgm.core.tracing import has_tracers, is_traced, numpy_for
 from jpgm.data.sparse import Sparse
 from jpgm.data.vocabulary import Vocabulary, optional_vocabulary, survey, to_ids, to_names
 from jpgm.features import rows
 from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
+from jpgm.features.exact import Encoded, Remainders, as_leaves, exact_scores, read_features, unrounded
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, check_features, zero_weights
-from jpgm.features.origin import Origin, find_origin, measured_from, near_means
+from jpgm.features.origin import Origin, find_origin, near_means
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
 from jpgm.learning.parts import EXPECTED, OBSERVED
@@ -38,7 +40,8 @@ _FAR = 8
 class MaxEnt(Pytree, LogLinear, Tabulated):
     """P(label | x) is in proportion to exp(x @ weights + bias).
 
-    Dense features far from zero are measured from `origin`, where the scores are the leaf `offset`.
+    Features far from zero are measured from `origin`, where the scores are the leaf `offset`. With
+    `remainders`, the model keeps its weights and computes its scores in float64.
     """
 
     weights: Float[Array, "feature *label"]
@@ -47,17 +50,24 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     label_names: Vocabulary | None = static()
     vocabulary: Vocabulary | None = static()
     functions: Functions | None = static()
+    remainders: Remainders = None
 
     def __init__(self, weights: Any, bias: Any = None, labels: Iterable[str] | None = None) -> None:
+        given = {"weights": weights, "bias": bias}
         weights, bias = as_weights("weights", weights), as_weights("bias", bias)
         if np.ndim(weights) != 2 or not weights.size:
             raise JpgmError(f"weights: expected the shape [features, labels], got {list(np.shape(weights))}.")
         if bias is not None and bias.shape != weights.shape[1:]:
             raise JpgmError(f"bias: expected the shape [{weights.shape[1]}], got {list(bias.shape)}.")
         names = optional_vocabulary("labels", labels, weights.shape[1])
-        vars(self).update(
-            weights=weights, offset=bias, origin=(), label_names=names, vocabulary=None, functions=None
-        )
+        remainders = None
+        # Only the features will show whether the digits that float32 drops matter.
+        if not has_tracers(weights, bias):
+            whole = [None if table is None else as_numbers(name, table) for name, table in given.items()]
+            if not all(map(np.array_equal, whole, (weights, bias))):
+                (weights, bias), remainders = as_leaves(*whole, exact=True)
+        vars(self).update(weights=weights, offset=bias, remainders=remainders)
+        vars(self).update(origin=(), label_names=names, vocabulary=None, functions=None)
 
     @classmethod
     def from_functions(cls, labels: Iterable[Any], features: Iterable[Any]) -> Self:
@@ -87,8 +97,8 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         """Each label's score at x = 0."""
         if not self.origin:
             return self.offset
-        weights = as_numbers("weights", self.weights)
-        return as_numbers("bias", self.offset) - (np.array(self.origin)[:, None] * weights).sum(axis=0)
+        tables = self.tables if has_tracers(self) else self.exact_tables
+        return tables["bias"] - (np.array(self.origin)[:, None] * tables["weights"]).sum(axis=0)
 
     @property
     def labels(self) -> tuple[Any, ...] | None:
@@ -105,6 +115,13 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     def attributes(self) -> tuple[str, ...] | None:
         """The name of each row of `weights`, if they have names."""
         return self.vocabulary.names if self.vocabulary else None
+
+    def encode(self, x: Any) -> Any:
+        """Turn x into an input that gives the same answers through `jit`, which would round x itself."""
+        features, single = self._features(x, self.remainders is not None)
+        if not isinstance(features, Encoded) and (self.origin or self.functions):
+            features = Encoded(features, None, self.origin)
+        return jax.tree.map(lambda leaf: leaf[0], features) if single else features
 
     @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Array:
@@ -148,10 +165,11 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         import pandas as pd
 
         problem = LogLinearProblem(self, x, labels, sample_weight=sample_weight)
-        means = {
-            name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1], float) / problem.size
-            for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
-        }
+        with problem.precision():
+            means = {
+                name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1], float) / problem.size
+                for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
+            }
         for mean in means.values() if self.origin else ():
             mean[: -self.num_labels] += np.outer(self.origin, mean[-self.num_labels :]).ravel()
         if self.functions:
@@ -179,8 +197,14 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     def tables(self) -> dict[str, Any]:
         return {"weights": self.weights} | ({} if self.offset is None else {"bias": self.offset})
 
-    def with_tables(self, tables: Mapping[str, Any]) -> Self:
-        return self.replace(weights=tables["weights"], offset=tables.get("bias"))
+    @property
+    def exact_tables(self) -> dict[str, Any]:
+        remainders = dict(zip(("weights", "bias"), self.remainders or (), strict=False))
+        return {name: unrounded(table, remainders.get(name)) for name, table in self.tables.items()}
+
+    def with_tables(self, tables: Mapping[str, Any], exact: bool = False) -> Self:
+        (weights, offset), remainders = as_leaves(tables["weights"], tables.get("bias"), exact=exact)
+        return self.replace(weights=weights, offset=offset, remainders=remainders)
 
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledRows:
         features = self._features(x)[0]
@@ -208,11 +232,12 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         return LogLinearProblem(self.with_origin(()), x, **options)
 
     def with_origin(self, origin: Origin) -> Self:
-        """The same distribution, with dense features measured from elsewhere."""
+        """The same distribution, with features measured from elsewhere."""
         if origin == self.origin:
             return self
-        shift = np.subtract(origin or 0, self.origin or 0) @ as_numbers("weights", self.weights)
-        return self.replace(offset=as_weights("bias", as_numbers("bias", self.offset) + shift), origin=origin)
+        tables = self.exact_tables
+        tables["bias"] = tables["bias"] + np.subtract(origin or 0, self.origin or 0) @ tables["weights"]
+        return self.with_tables(tables, exact=self.remainders is not None).replace(origin=origin)
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
@@ -222,18 +247,22 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
             strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 and not self.functions else ()
         )
 
-    def _features(self, x: Any) -> tuple[Any, bool]:
+    def _features(self, x: Any, exact: bool = False) -> tuple[Any, bool]:
         """The checked rows, and whether x was a single one."""
-        shape: tuple[int, ...] = (len(self.weights),)
-        if self.functions:
-            x, shape = self.functions.of_rows(rows.listed(x)), (self.num_labels, *shape)
+        shape = (self.num_labels, len(self.weights)) if self.functions else (len(self.weights),)
+        if isinstance(x, Encoded):
+            pass
+        elif self.functions:
+            x = self.functions.of_rows(rows.listed(x))
         elif self.vocabulary and rows.are_named(x):
             x = look_up(rows.named(x), self.vocabulary)
         else:
             x = rows.numeric(x, self.vocabulary)
-        single = getattr(x, "ndim", 2) == 1 and len(x) > 0
-        x = measured_from(self.origin, x[None] if single else x)
-        return check_features("x", x, shape, "row {}".format), single
+        first = x.high if isinstance(x, Encoded) else x
+        single = getattr(first, "ndim", 2) == 1 and len(first) > 0
+        x = jax.tree.map(lambda leaf: leaf[None], x) if single else x
+        check = functools.partial(check_features, "x", shape=shape, describe="row {}".format)
+        return read_features(x, self.origin, check, exact), single
 
     def _known(self, hidden: Any, count: int) -> Any:
         known = rows.as_labels(hidden, truth_as_ids=not self.functions)
@@ -244,7 +273,10 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         return to_ids("labels", known, self.label_names, self.num_labels)
 
     def _log_marginals(self, x: Any) -> tuple[Any, bool]:
-        features, single = self._features(x)
+        features, single = self._features(x, self.remainders is not None)
+        if self.remainders is not None:
+            scores = exact_scores(features, self.weights, self.offset, self.remainders, relative=True)
+            return log_softmax(scores, numpy_for(scores)), single
         scores = times(features, self.weights)
         xp = numpy_for(scores, self.offset)
         scores = xp.asarray(scores) + (0 if self.offset is None else xp.asarray(self.offset)[None])

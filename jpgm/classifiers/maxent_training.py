@@ -16,7 +16,6 @@ from jpgm.features.origin import Origin
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.log_linear import LogLinearProblem
 from jpgm.learning.parts import Chunk, Mix
-from jpgm.learning.task import Vector
 from jpgm.learning.weights import Tables
 from jpgm.runtime.devices import at_once, count_devices
 from jpgm.runtime.products import times
@@ -34,8 +33,8 @@ class Batch(NamedTuple):
 
 
 class LabelledRows:
-    def __init__(self, x: Any, known: np.ndarray, weight: np.ndarray, num_labels: int) -> None:
-        self.features, self._known, self._weight = {"weights": _blanked(x, weight == 0)}, known, weight
+    def __init__(self, x: Any, known: np.ndarray, weight: Any, num_labels: int) -> None:
+        self.features, self._known, self.sample_weight = {"weights": _blanked(x, weight == 0)}, known, weight
         self.count, self.size = len(known), float(weight.sum(dtype=float))
         numbers = (x.rows.total if isinstance(x, Sparse) else x.size) // self.count + num_labels
         self._most_rows = max(at_once(_NUMBERS_AT_ONCE) // numbers, _FEWEST_ROWS)
@@ -47,7 +46,7 @@ class LabelledRows:
         count = max(-(-len(chosen) // self._most_rows), min(count_devices(), len(chosen)))
         padded = np.append(chosen, np.full(-len(chosen) % (16 * count), -1))
         for rows in padded.reshape(count, -1):
-            weight = np.where(rows >= 0, self._weight[rows], 0)
+            weight = np.where(rows >= 0, self.sample_weight[rows], 0)
             yield rows, Batch(self._known[rows], weight, None if counted is None else counted[rows])
 
     def head(self, shared: Tables) -> "SoftmaxHead":
@@ -67,8 +66,8 @@ class CentredProblem(LogLinearProblem):
         super().__init__(centred, x, **options)
         self._wanted_origin = origin
 
-    def model(self, position: Vector) -> Any:
-        return super().model(position).with_origin(self._wanted_origin)
+    def finish(self, model: Any) -> Any:
+        return model.with_origin(self._wanted_origin)
 
 
 class SoftmaxHead(Pytree):

@@ -31,12 +31,12 @@ class Sparse(Pytree):
         ids, rows = _flatten("ids", ids)
         if len(ids) and ids.dtype.kind not in "iu":
             raise JpgmError(f"ids: expected whole numbers, got {ids.dtype} values.")
-        values, same = (np.ones(len(ids)), rows) if values is None else _flatten("values", values)
+        values, same = (np.ones(len(ids), bool), rows) if values is None else _flatten("values", values)
         if same != rows or values.dtype.kind not in "biuf":
             raise JpgmError("values: expected one number for each id.")
         ids = ids if len(ids) else ids.astype(np.int32)
         width = None if width is None else check_count("width", width)
-        vars(self).update(ids=ids, values=values.astype(float_dtype()), rows=rows, width=width)
+        vars(self).update(ids=ids, values=_as_floats(values), rows=rows, width=width)
 
     @classmethod
     def join(cls, parts: Sequence[Any]) -> "Sparse":
@@ -83,7 +83,7 @@ def as_sparse(x: Any) -> Sparse | None:
     matrix = x.reshape(-1, x.shape[-1]).tocsr()
     return Sparse.from_fields(
         ids=matrix.indices,
-        values=matrix.data.astype(float_dtype()),
+        values=_as_floats(matrix.data),
         rows=Layout(np.diff(matrix.indptr)),
         width=matrix.shape[1],
     )
@@ -108,6 +108,11 @@ def as_csr(x: Any, width: int | None, merge: bool) -> Any:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def _as_floats(values: Any) -> Any:
+    """Digits beyond float32 are kept, for a model that measures a feature from its mean."""
+    return values.astype(float_dtype() if has_tracers(values) or np.can_cast(values.dtype, "f4") else float)
 
 
 def _flatten(name: str, rows: Any) -> tuple[Any, Layout]:

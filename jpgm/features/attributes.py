@@ -97,9 +97,7 @@ def _names_checked(named: Named) -> Iterator[None]:
 
 
 def _sparse(named: Named, ids: np.ndarray, vocabulary: Vocabulary) -> Sparse:
-    values = (
-        np.ones(len(ids), float_dtype()) if named.values is None else np.array(named.values, float_dtype())
-    )
+    values = np.ones(len(ids), float_dtype()) if named.values is None else np.array(named.values, float)
     return Sparse.from_fields(ids=ids, values=values, rows=named.rows, width=max(len(vocabulary.names), 1))
 
 

@@ -65,7 +65,8 @@ def _check_sparse(where: str, x: Sparse, width: int, describe: Callable[[int], s
         raise JpgmError(f"{where}: it has {x.width:,} features, and the model has {width:,}.")
     if has_tracers(x):
         return x.replace(ids=narrow_ids(x.ids))
-    ids, values = np.asarray(x.ids), np.asarray(x.values).astype(float_dtype(), copy=False)
+    with np.errstate(over="ignore"):
+        ids, values = np.asarray(x.ids), np.asarray(x.values).astype(float_dtype(), copy=False)
     if (bad := (ids < -1) | (ids >= width)).any():
         raise JpgmError(
             f"{where}: {row_of(bad)} has the id {ids[bad][0]}; ids are 0 to {width - 1}, or -1 for none."

@@ -1,4 +1,4 @@
-"""Measuring dense features from their mean.
+"""Measuring features from their mean.
 
 A feature far from zero is all but constant, and float32 can neither hold its changes nor fit them.
 """
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.layout import Layout
+from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
 from jpgm.data.sparse import Sparse
 from jpgm.runtime import processes
 from jpgm.runtime.outliers import usual_sizes
@@ -19,7 +19,9 @@ Origin = tuple[float, ...]
 
 def find_origin(x: Any, deviations: float) -> Origin:
     """The mean of each feature that varies, and lies more standard deviations than this from zero."""
-    if isinstance(x, Sparse) or x.dtype.kind not in "iuf" or not len(x) or not np.isfinite(x).all():
+    if isinstance(x, Sparse):
+        return _find_sparse_origin(x, deviations)
+    if x.dtype.kind not in "iuf" or not len(x) or not np.isfinite(x).all():
         return ()
     x = np.asarray(x)
     mean = x.mean(axis=0, dtype=float)
@@ -43,9 +45,47 @@ def near_means(x: np.ndarray, weight: np.ndarray, deviations: float) -> np.ndarr
 def measured_from(origin: Origin, x: Any) -> Any:
     """Features of the wrong shape or type pass, for a later check to name."""
     if origin and isinstance(x, Sparse):
-        raise JpgmError("x: this model centres its features, so it takes a dense array or a DataFrame.")
+        return _sparse_measured_from(np.array(origin), x)
     if not origin or x.shape[1:] != (len(origin),) or x.dtype.kind not in "biuf":
         return x
     whole = np.array([origin])
     coarse = whole.astype(float_dtype())
     return (x - coarse) - (whole - coarse) if has_tracers(x) else np.asarray(x) - whole
+
+
+def _find_sparse_origin(x: Sparse, deviations: float) -> Origin:
+    """Only a feature that most rows hold can be far from zero. Indicators are left sparse."""
+    ids, values = np.asarray(x.ids), np.asarray(x.values)
+    if not (real := (values != 1) & (values != 0) & (ids >= 0)).any():
+        return ()
+    found, counts = np.unique(ids[real], return_counts=True)
+    common = found[counts > len(x) / 2]
+    if not len(common) or not (means := find_origin(_columns(x, common)[0], deviations)):
+        return ()
+    origin = np.zeros(max(x.width or 0, ids.max() + 1))
+    origin[common] = means
+    return tuple(origin.tolist())
+
+
+def _sparse_measured_from(origin: np.ndarray, x: Sparse) -> Sparse:
+    """Every row gets one entry for each feature that has an origin, in place of those that it had."""
+    far, xp = np.flatnonzero(origin), numpy_for(x)
+    columns, taken = _columns(x, far)
+    centred = measured_from(tuple(origin[far].tolist()), columns)
+    owner = np.arange(len(x))
+    order = np.argsort(np.append(owner.repeat(x.rows.lengths), owner.repeat(len(far))), kind="stable")
+    return x.replace(
+        ids=xp.append(xp.where(taken, np.int32(-1), x.ids), np.tile(far.astype(np.int32), len(x)))[order],
+        values=xp.append(x.values, centred)[order],
+        rows=Layout(x.rows.lengths + len(far)),
+    )
+
+
+def _columns(x: Sparse, ids: np.ndarray) -> tuple[Any, Any]:
+    """These features as a dense array, and which entries went into it."""
+    xp, owner = numpy_for(x), np.arange(len(x)).repeat(x.rows.lengths)
+    taken = xp.isin(x.ids, ids)
+    cells = owner * len(ids) + xp.where(taken, xp.searchsorted(ids, x.ids), 0)
+    values, size = xp.where(taken, x.values, 0), len(x) * len(ids)
+    sums = np.bincount(cells, values, size) if xp is np else xp.bincount(cells, values, length=size)
+    return sums.reshape(len(x), len(ids)), taken

@@ -165,11 +165,15 @@ def _rebuild(
         case {"class": name, "fields": fields}:
             if name not in known:
                 raise JpgmError(f"it needs the class {name}; pass it as jpgm.load(path, classes=[...]).")
+            if known[name] in (CRF, MaxEnt):
+                fields = {"remainders": None} | fields
             if set(fields) != set(_fields_of(known[name])):
                 raise JpgmError(f"its {name} has the fields {sorted(fields)}, and the class now has others.")
-            return known[name].from_fields(
+            tree: Any = known[name].from_fields(
                 **{field: _rebuild(value, tensors, known, functions) for field, value in fields.items()}
             )
+            # The device has rounded its weights, which should read back as float64.
+            return tree.with_tables(tree.exact_tables, exact=True) if fields.get("remainders") else tree
         case {"tensor": name}:
             return jax.device_put(tensors[name])
         case {"vocabulary": names}:

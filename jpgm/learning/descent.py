@@ -22,13 +22,13 @@ _ENOUGH_FALL, _ENOUGH_CURVE = 1e-4, 0.9
 
 def quasi_newton(problem: Problem) -> Iterator[Point]:
     """Optax gives each direction. The line search is on the host, where the loss is a float64 sum."""
-    point, fresh = _visit(problem, problem.start), True
+    point, fresh = visit(problem, problem.start), True
     yield point
     while True:
         if fresh:
             state = _fresh_state(point.position)
         direction, state = _direction(state, point.position, point.slope)
-        found = _search_line(problem, point, direction)
+        found = search_line(problem, point, direction)
         if found is None and fresh:
             return
         fresh = found is None
@@ -56,12 +56,12 @@ def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
         step, state = optimizer.update(
             slope, state, point.position, value=loss, grad=slope, value_fn=mean_loss
         )
-        return _confined(point.position + step, anchor.position, anchor.slope, kinked), state
+        return confined(point.position + step, anchor.position, anchor.slope, kinked), state
 
     # Weakly typed scalars in a fresh state would make the second iteration compile again.
     position, state = problem.start, jax.tree.map(np.asarray, optimizer.init(problem.start))
     while True:
-        point = _visit(problem, position)
+        point = visit(problem, position)
         yield point
         if problem.minibatches is None:
             position, state = advance(point, state, point, problem.kinked)
@@ -71,11 +71,11 @@ def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
                 position, state = advance(Point(position, *estimate(position)), state, point, problem.kinked)
 
 
-def _visit(problem: Problem, position: Vector) -> Point:
+def visit(problem: Problem, position: Vector) -> Point:
     return Point(position, *problem.evaluate(position))
 
 
-def _search_line(problem: Problem, point: Point, direction: Vector) -> Point | None:
+def search_line(problem: Problem, point: Point, direction: Vector) -> Point | None:
     """Bisect for a step that meets Wolfe's conditions, or settle for the best one seen."""
     length, short, long, best = 1.0, 0.0, math.inf, None
     noise = rounding(point.loss, problem.size)
@@ -87,7 +87,7 @@ def _search_line(problem: Problem, point: Point, direction: Vector) -> Point | N
                 break
             long, length = length, length / 3
             continue
-        trial = _visit(problem, position)
+        trial = visit(problem, position)
         left = float(_slope_along(trial.slope, position, point.position)) / float(promised)
         # Where rounding hides the fall, the slope still shows whether the step went too far.
         fell = trial.loss < point.loss + _ENOUGH_FALL * float(promised) - noise
@@ -114,11 +114,11 @@ def _direction(state: Any, position: Vector, slope: Vector) -> tuple[Vector, Any
 def _trial(
     position: Vector, direction: Vector, slope: Vector, length: float, kinked: Array | None
 ) -> tuple[Vector, Array]:
-    moved = _confined(position + length * direction, position, slope, kinked)
+    moved = confined(position + length * direction, position, slope, kinked)
     return moved, _slope_along(slope, moved, position)
 
 
-def _confined(end: Vector, start: Vector, slope: Vector, kinked: Array | None) -> Vector:
+def confined(end: Vector, start: Vector, slope: Vector, kinked: Array | None) -> Vector:
     """Where the loss is kinked, a move stops at zero, and leaves zero only downhill."""
     if kinked is None:
         return end

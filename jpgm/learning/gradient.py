@@ -37,7 +37,7 @@ def fit_gradient(
     Tagger or MaxEnt are `l1`, `l2`, `pairs`, `sample_weight`, `held_out`, `patience`, `batch_size` and `key`.
     """
     # Optax is slow to import, and inference never needs it.
-    from jpgm.learning import descent
+    from jpgm.learning import descent, newton
 
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
@@ -48,8 +48,14 @@ def fit_gradient(
         raise JpgmError(
             "batch_size: L-BFGS needs all the data; also pass an optimizer such as optax.adam(0.01)."
         )
-    points = descent.quasi_newton(problem) if optimizer is None else descent.by_optimizer(problem, optimizer)
-    return follow(problem, points, max_iterations, tolerance)
+    if optimizer is not None:
+        points = descent.by_optimizer(problem, optimizer)
+    elif problem.curvature is not None:
+        points = newton.preconditioned(problem, problem.curvature)
+    else:
+        points = descent.quasi_newton(problem)
+    with problem.precision():
+        return follow(problem, points, max_iterations, tolerance)
 
 
 def follow(
@@ -61,7 +67,11 @@ def follow(
     record, early = Record(problem.size), _EarlyStopping(problem)
 
     def is_flat(limit: float = _FLAT) -> bool:
-        return bool(np.abs(np.asarray(record.best.slope)).max(initial=0) < limit * problem.size)
+        if not np.abs(np.asarray(record.best.slope)).max(initial=0) < limit * problem.size:
+            return False
+        # In a narrow valley, the slope is flat and the gains are small long before the end.
+        gain = _WINDOW * max(tolerance, TOLERANCE) * problem.scale(-record.history[-1])
+        return problem.curvature is None or problem.curvature.is_optimal(record.best, gain)
 
     def least_gain() -> float:
         return tolerance * problem.scale(-record.history[-1])

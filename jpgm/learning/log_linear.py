@@ -1,8 +1,9 @@
 """Fitting a conditional log-linear model: the negative log-likelihood + l1 |w| + l2 |w|^2."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self, cast
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +13,15 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_not_negative, host_generator
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import has_tracers, is_traced, on_host
+from jpgm.core.tracing import float_dtype, has_tracers, is_traced, on_host
 from jpgm.data.sparse import Sparse
+from jpgm.learning.conditioning import Design
 from jpgm.learning.fit import Fit, Model
 from jpgm.learning.gradient import fit_gradient
 from jpgm.learning.parts import GRADIENT, Chunk, Head, Mix, Part, add_up, build_parts
 from jpgm.learning.task import Evaluate, Problem, Vector
-from jpgm.learning.weights import FreeWeights, Tables, seen_pairs, typical_sizes
+from jpgm.learning.weights import UNPENALISED, FreeWeights, Tables, seen_pairs, typical_sizes
 from jpgm.runtime import processes
-
-UNPENALISED = "bias"
 
 
 class Examples(Protocol):
@@ -30,6 +30,7 @@ class Examples(Protocol):
     count: int
     size: float
     features: dict[str, Any]
+    sample_weight: Float[np.ndarray, " example"] | None
 
     def outputs(self, table: str) -> Int[np.ndarray, " row"]:
         """The column of the table that each row's labels pick, or -1 where they are not known."""
@@ -53,8 +54,14 @@ class LogLinear:
     def tables(self) -> Tables:
         raise NotImplementedError
 
-    def with_tables(self, tables: Tables) -> Self:
-        return cast(Any, self).replace(**tables)
+    @property
+    def exact_tables(self) -> Tables:
+        """The tables with any digits that the model keeps beyond float32."""
+        raise NotImplementedError
+
+    def with_tables(self, tables: Tables, exact: bool = False) -> Self:
+        """If `exact`, the model keeps float64 tables whole, and computes its scores to match."""
+        raise NotImplementedError
 
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> Examples:
         raise NotImplementedError
@@ -106,16 +113,53 @@ class LogLinearProblem(Problem):
             )
         if hidden is None:
             raise JpgmError("hidden: fitting this model needs the labels.")
+        x, hidden = (list(own) if isinstance(own, Iterator) else own for own in (x, hidden))
+        self.patience, self._caller_has_x64 = check_count("patience", patience), float_dtype() == np.float64
+        columns = {
+            name: design.ill_conditioned()
+            for name, design in self._read(model, x, hidden, sample_weight, l2).items()
+        }
+        is_ill_conditioned = any(len(real) for real, _ in columns.values())
+        with jax.enable_x64() if is_ill_conditioned else contextlib.nullcontext():
+            if is_ill_conditioned:
+                model = model.with_tables(model.exact_tables)
+                designs = self._read(model, x, hidden, sample_weight, l2)
+            self._set_weights(l1, l2, pairs)
+            self._set_parts(batch_size, key)
+            if held_out is not None:
+                self.held_out_loss = self._loss_on(held_out)
+        if is_ill_conditioned:
+            # SciPy's linear algebra is slow to import.
+            from jpgm.learning.curvature import Curvature
+
+            unit = np.asarray(self.penalty.unit)
+            kinked = np.zeros(len(unit), bool) if self.kinked is None else np.asarray(self.kinked)
+            self.curvature = Curvature(
+                self._smooth_slope, self.size, self.weights, unit, kinked, designs, columns
+            )
+
+    def _read(
+        self, model: LogLinear, x: Any, hidden: Any, sample_weight: Any, l2: float
+    ) -> dict[str, Design]:
         with processes.together():
             self._origin, self.examples = model, _labelled(model.examples(x, hidden, sample_weight))
-        self.size, self.patience = processes.total(self.examples.size), check_count("patience", patience)
+        self.size = processes.total(self.examples.size)
         self.features = _without_empty_slots(self.examples.features)
-        self.weights = FreeWeights(model.tables, processes.greatest(self._free(pairs)))
+        return {
+            name: Design(own, len(model.tables[name]), self.examples.sample_weight, l2)
+            for name, own in self.features.items()
+        }
+
+    def _set_weights(self, l1: float, l2: float, pairs: str) -> None:
+        tables = self._origin.tables
+        self.weights = FreeWeights(tables, processes.greatest(self._free(pairs)))
         penalised = self.weights.by_feature(lambda name: name != UNPENALISED)
         unit = 1 / np.maximum(self.weights.by_feature(self._typical_size), min(l2, 1) ** 0.5 * penalised)
         self.penalty = jax.device_put(_Penalty(unit, l1 * penalised if l1 else None, l2 * penalised))
-        self.start = jax.device_put(self.weights.to_vector(model.tables).astype(unit.dtype) / unit)
+        self.start = jax.device_put(self.weights.to_vector(tables).astype(unit.dtype) / unit)
         self.kinked = jax.device_put(penalised > 0) if l1 else None
+
+    def _set_parts(self, batch_size: int | None, key: PRNGKeyArray | None) -> None:
         groups = [np.arange(self.examples.count)]
         if batch_size is not None:
             rng = host_generator(key)
@@ -129,8 +173,6 @@ class LogLinearProblem(Problem):
         self.parts = [part for batch in batches for part in batch]
         if batch_size is not None:
             self.minibatches = functools.partial(self._shuffled, rng, batches)
-        if held_out is not None:
-            self.held_out_loss = self._loss_on(held_out)
 
     def evaluate(self, position: Vector) -> tuple[Any, Vector]:
         return self._evaluate(self.parts, 1.0, position)
@@ -140,8 +182,12 @@ class LogLinearProblem(Problem):
         return max(loss, 1e-4 * self.size)
 
     def model(self, position: Vector) -> Any:
-        weights = np.asarray(position) * np.asarray(self.penalty.unit)
-        return self._origin.with_tables(jax.device_put(self.weights.to_tables(weights)))
+        tables = self.weights.to_tables(np.asarray(position) * np.asarray(self.penalty.unit))
+        with jax.enable_x64(self._caller_has_x64):
+            return self.finish(self._origin.with_tables(tables, exact=self.curvature is not None))
+
+    def finish(self, model: Any) -> Any:
+        return model
 
     def counts(
         self, position: Vector, parts: Sequence[Part], mix: Mix, examples: Examples | None = None
@@ -158,6 +204,11 @@ class LogLinearProblem(Problem):
         loss, slope = self.counts(position, parts, GRADIENT)
         penalty, slope = _penalise(position, slope, scale, self.penalty)
         return scale * loss + (penalty if has_tracers(penalty) else float(penalty)), slope
+
+    def _smooth_slope(self, position: np.ndarray) -> np.ndarray:
+        moved = jax.device_put(position)
+        slope = self.counts(moved, self.parts, GRADIENT)[1]
+        return np.asarray(_penalise(moved, slope, 1.0, self.penalty._replace(l1=None))[1])
 
     def _shuffled(self, rng: np.random.Generator, batches: list[list[Part]]) -> Iterator[Evaluate]:
         for index in rng.permutation(len(batches)):

@@ -52,8 +52,9 @@ def fit_iis(
                 f"x: iterative scaling needs features that are not negative, and one is {least:g}; "
                 "use jpgm.fit_gradient."
             )
-    totals = _rounded_up(problem.examples.total_counts(problem.model(1 / problem.penalty.unit)))
-    return follow(problem, _scale(problem, totals), max_iterations, tolerance, _FLAT)
+    with problem.precision():
+        totals = _rounded_up(problem.examples.total_counts(problem.model(1 / problem.penalty.unit)))
+        return follow(problem, _scale(problem, totals), max_iterations, tolerance, _FLAT)
 
 
 def _scale(problem: LogLinearProblem, totals: np.ndarray) -> Iterator[Point]:

@@ -1,5 +1,6 @@
 """What a model hands to the drivers."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -71,6 +72,12 @@ class Problem:
     # Fitting stops once this has not fallen for `patience` iterations.
     held_out_loss: Callable[[Vector], float] | None = None
     patience: int = 10
+    # For an ill-conditioned loss, the `Curvature` that guides the steps and judges their end.
+    curvature: Any = None
+
+    def precision(self) -> contextlib.AbstractContextManager[Any]:
+        """The setting under which to evaluate it."""
+        return contextlib.nullcontext() if self.curvature is None else jax.enable_x64()
 
     def evaluate(self, position: Vector) -> tuple[Any, Vector]:
         """The loss and its gradient. Outside a trace the loss is a float64."""

@@ -13,6 +13,7 @@ from jpgm.runtime import processes
 from jpgm.runtime.outliers import usual_entry_sizes, usual_sizes
 
 Tables = Mapping[str, Any]
+UNPENALISED = "bias"
 _MOST_ABOVE_USUAL = 10
 # Times the usual size: a lone outlier is fitted best at 1, and a heavy tail at 10.
 _WITH_OUTLIERS = 3

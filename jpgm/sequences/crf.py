@@ -1,6 +1,6 @@
 """The linear-chain conditional random field."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import jax
@@ -12,19 +12,21 @@ from jaxtyping import Float, PRNGKeyArray
 from jpgm.chain.queries import BestPaths, Chains
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.core.probabilities import as_numbers
+from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import static
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import has_tracers, is_traced, numpy_for
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import optional_vocabulary, survey, to_ids
+from jpgm.features.exact import Encoded, Remainders, as_leaves, exact_scores, unrounded
 from jpgm.features.functions import Functions, check_labels, split_weights
 from jpgm.features.numeric import as_weights, zero_weights
 from jpgm.features.origin import Origin, find_origin
 from jpgm.learning.fit import Fit
-from jpgm.learning.log_linear import LogLinear, fit_from_zero
+from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
+from jpgm.runtime.devices import spans_processes
 from jpgm.runtime.products import times
 from jpgm.runtime.streams import streaming
-from jpgm.sequences.crf_inputs import Inputs, by_table, read_inputs
+from jpgm.sequences.crf_inputs import Inputs, by_table, encode_inputs, read_inputs
 from jpgm.sequences.crf_training import LabelledChains
 from jpgm.sequences.padding import Padded
 from jpgm.sequences.path_queries import PathQueries, aligned
@@ -33,7 +35,7 @@ from jpgm.sequences.rules import Forbidden, forbidden_moves, masks_by_table
 
 MOST_LABELS = 2000
 # A CRF has no free bias, so centring moves its optimum, and waits for this many standard deviations.
-_FAR = 16
+FAR = 16
 
 
 class CRF(PathQueries, LogLinear):
@@ -42,8 +44,9 @@ class CRF(PathQueries, LogLinear):
     start[y_0] + stop[y_last] + sum over t of (x_t @ state)[y_t] + (transition + e_t @ edge)[y_(t-1), y_t]
 
     Any weights may be None. Without `state`, x holds scores [time, labels]. Forbidden moves are
-    structure, so every leaf is finite and any optimiser can train it. Dense features are measured
-    from `origin` and `edge_origin`. With `lengths`, x is a padded batch [sequences, time, features].
+    structure, so every leaf is finite and any optimiser can train it. Features are measured from
+    `origin` and `edge_origin`, and with `remainders`, meet their weights in float64. With `lengths`,
+    x is a padded batch [sequences, time, features].
     """
 
     state: Float[Array, "feature *label"] | None
@@ -56,6 +59,7 @@ class CRF(PathQueries, LogLinear):
     functions: Functions | None = static()
     origin: Origin = static()
     edge_origin: Origin = static()
+    remainders: Remainders = None
 
     def __init__(
         self,
@@ -86,6 +90,7 @@ class CRF(PathQueries, LogLinear):
             functions=None,
             origin=(),
             edge_origin=(),
+            remainders=None,
         )
 
     @classmethod
@@ -129,7 +134,7 @@ class CRF(PathQueries, LogLinear):
         model = cls(
             transition=np.zeros((size, size)), start=ends, stop=ends, labels=names, forbidden=forbidden
         )
-        origins = {name: find_origin(part.values, _FAR) for name, part in features.items()}
+        origins = {name: find_origin(part.values, FAR) for name, part in features.items()}
         model = model.replace(**tables, origin=origins["state"], edge_origin=origins.get("edge", ()))
         return fit_from_zero(model, x, labels, options)
 
@@ -152,6 +157,28 @@ class CRF(PathQueries, LogLinear):
         names = ("state", "transition", "start", "stop", "edge")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    @property
+    def exact_tables(self) -> dict[str, Any]:
+        return {name: unrounded(table, self._remainder(name)) for name, table in self.tables.items()}
+
+    def with_tables(self, tables: Mapping[str, Any], exact: bool = False) -> Self:
+        (state, edge), remainders = as_leaves(tables.get("state"), tables.get("edge"), exact=exact)
+        shared = {name: as_leaf(table) for name, table in tables.items() if name not in ("state", "edge")}
+        return self.replace(**shared, state=state, edge=edge, remainders=remainders)
+
+    def encode(self, x: Any, *, lengths: Any = None) -> Any:
+        """Turn x into an input that gives the same answers through `jit`, which would round x itself."""
+        padded = None if lengths is None else self._padded(x, None, lengths)
+        inputs = self._inputs(padded.x if padded else x)
+
+        def restore(rows: Any) -> Any:
+            steps = Ragged(rows, inputs.layout)
+            return padded.restore(steps, 0) if padded else steps if inputs.batched else rows
+
+        high, low = encode_inputs(inputs, restore)
+        is_plain = low is None and not (self.origin or self.edge_origin or self.functions)
+        return high if is_plain else Encoded(high, low, (self.origin, self.edge_origin))
+
     @streaming
     def log_prob(self, x: Any, hidden: Any = None, *, lengths: Any = None) -> Array:
         """log P(hidden | x). Unknown labels are summed out."""
@@ -173,8 +200,10 @@ class CRF(PathQueries, LogLinear):
 
     def log_partition(self, x: Any, *, hidden: Any = None, lengths: Any = None) -> Array:
         """log Z(x), over the paths that agree with `hidden`. With every label known, that path's score."""
-        chains = self.chains(x, hidden) if lengths is None else self._masked(x, hidden, lengths)[1]
-        return chains.log_partition()
+        if lengths is None:
+            return self.chains(x, hidden, absolute=True).log_partition()
+        padded = self._padded(x, hidden, lengths)
+        return padded.mask(self.chains(padded.x, padded.hidden, absolute=True)).log_partition()
 
     @streaming
     def marginals(self, x: Any, *, hidden: Any = None, lengths: Any = None) -> Any:
@@ -194,7 +223,7 @@ class CRF(PathQueries, LogLinear):
 
     def n_best(self, x: Any, n: int, *, hidden: Any = None) -> BestPaths | list[BestPaths]:
         """The n most probable labellings, with scores that are not normalised."""
-        found = super().n_best(x, n, hidden=hidden)
+        found = self.chains(x, hidden, absolute=True).n_best(n)
         if isinstance(found, list):
             return [best._replace(paths=self._named_like(x, best.paths)) for best in found]
         return found._replace(paths=self._named_like(x, found.paths))
@@ -216,7 +245,7 @@ class CRF(PathQueries, LogLinear):
 
     def matrices(self, x: Any) -> Matrices:
         """The textbook's matrix form, for one sequence."""
-        chains = self.chains(x).single("matrices")
+        chains = self.chains(x, absolute=True).single("matrices")
         if not chains.x.layout.total:
             raise JpgmError("x: matrices takes a sequence of at least one step.")
         evidence, edge, _ = chains.x.values
@@ -226,14 +255,31 @@ class CRF(PathQueries, LogLinear):
         beta = chains.log_beta().at[-1].set(potentials.stop)
         return Matrices(log_matrices(potentials, evidence, edge), alpha, beta, chains.log_partition())
 
-    def chains(self, x: Any, hidden: Any = None) -> Chains:
+    def chains(self, x: Any, hidden: Any = None, absolute: bool = False) -> Chains:
+        """Unless `absolute`, each step's scores may be off by a constant, which saves their digits."""
         inputs = self._inputs(x)
-        return self._chains(inputs, self._known(hidden, inputs.layout))
+        return self._chains(inputs, self._known(hidden, inputs.layout), absolute)
+
+    def gradient_problem(self, x: Any, **options: Any) -> LogLinearProblem:
+        """Without a penalty, `start` and `transition` are a free bias, so centring keeps the optimum."""
+        is_free = not (options.get("l1") or options.get("l2") or self.origin or spans_processes())
+        has_bias = {"state", "start", "transition"} <= self.tables.keys() and np.ndim(self.state) == 2
+        if not (is_free and has_bias) or isinstance(x, Encoded) or is_traced(self, x):
+            return LogLinearProblem(self, x, **options)
+        self._inputs(x)
+        if not (origin := find_origin(by_table(x)["state"].values, FAR)):
+            return LogLinearProblem(self, x, **options)
+        tables = self.exact_tables
+        origin += (0.0,) * (len(tables["state"]) - len(origin))
+        shift = origin @ tables["state"]
+        tables |= {"start": tables["start"] + shift, "transition": tables["transition"] + shift}
+        centred = self.with_tables(tables, exact=self.remainders is not None).replace(origin=origin)
+        return LogLinearProblem(centred, x, **options)
 
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledChains:
         if sample_weight is not None:
             raise JpgmError("sample_weight: a CRF takes none; repeat the sequences that should count more.")
-        inputs = self._inputs(x)
+        inputs = self._inputs(x, rounded=True)
         known = self._known(hidden, inputs.layout)
         batch = inputs._replace(batched=True)
         return LabelledChains(
@@ -243,9 +289,13 @@ class CRF(PathQueries, LogLinear):
     def __repr__(self) -> str:
         return f"CRF({self.num_labels} labels, {sum(map(np.size, self.tables.values())):,} weights)"
 
-    def _inputs(self, x: Any) -> Inputs:
+    def _inputs(self, x: Any, rounded: bool = False) -> Inputs:
         origins = {"state": self.origin, "edge": self.edge_origin}
-        return read_inputs(x, self.tables, origins, self.num_labels, self.functions)
+        exact = self.remainders is not None and not rounded
+        return read_inputs(x, self.tables, origins, self.num_labels, self.functions, exact)
+
+    def _remainder(self, table: str) -> Any:
+        return dict(zip(("state", "edge"), self.remainders or (), strict=False)).get(table)
 
     def _padded(self, x: Any, hidden: Any, lengths: Any) -> Padded:
         if self.functions:
@@ -267,11 +317,15 @@ class CRF(PathQueries, LogLinear):
     def _potentials(self, varies: bool) -> Potentials:
         return Potentials.of(self.tables, self.forbidden, varies)
 
-    def _chains(self, inputs: Inputs, known: Any) -> Chains:
+    def _chains(self, inputs: Inputs, known: Any, absolute: bool = False) -> Chains:
         tables = self.tables
-        scores = {
-            name: times(x, tables[name]) if name in tables else x for name, x in inputs.features.items()
-        }
+
+        def score(name: str, x: Any) -> Any:
+            if isinstance(x, Encoded):
+                return exact_scores(x, tables[name], None, (self._remainder(name), None), not absolute)
+            return times(x, tables[name]) if name in tables else x
+
+        scores = {name: score(name, x) for name, x in inputs.features.items()}
         steps = Ragged((scores["state"], scores.get("edge"), known), inputs.layout)
         return Chains(self._potentials("edge" in scores), steps, inputs.batched, self.num_labels)
 

@@ -39,6 +39,8 @@ class Batch(NamedTuple):
 
 
 class LabelledChains:
+    sample_weight: np.ndarray | None = None
+
     def __init__(self, model: Any, inputs: Inputs, known: np.ndarray, chains: Callable[..., Chains]) -> None:
         self._layout, self._known, self._chains = inputs.layout, known, chains
         self._labels, self._forbidden, self._varies = (

@@ -16,6 +16,7 @@ from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.data.ragged import Ragged, as_steps
+from jpgm.features.exact import Encoded
 from jpgm.sequences.crf_inputs import Features
 
 
@@ -23,6 +24,7 @@ class Padded:
     """`x` and `hidden` as Ragged batches of equal lengths, with the padding blanked."""
 
     def __init__(self, x: Any, hidden: Any, lengths: Any) -> None:
+        encoded, x = (x, x.high) if isinstance(x, Encoded) else (None, x)
         parts = list(x) if isinstance(x, Features) else [x]
         if not all(getattr(part, "ndim", 0) >= 3 for part in parts):
             raise JpgmError("x: with `lengths`, expected an array [sequences, time, features].")
@@ -34,8 +36,11 @@ class Padded:
         if not has_tracers(lengths) and not self._valid.all():
             raise JpgmError(f"lengths: expected numbers from 0 to {time}, got {lengths[~self._valid][0]}.")
         self._real = lengths[:, None] > np.arange(time)[None]
-        batches = [self._blanked("x", part, 0) for part in parts]
-        self.x = Features(*batches) if isinstance(x, Features) else batches[0]
+        self.x = self._batch(x)
+        if encoded:
+            self.x = encoded.replace(
+                high=self.x, low=None if encoded.low is None else self._batch(encoded.low)
+            )
         self.hidden = None if hidden is None else self._blanked("hidden", hidden, -1)
 
     def mask(self, chains: Chains) -> Chains:
@@ -47,6 +52,9 @@ class Padded:
     def restore(self, steps: Ragged, filler: int) -> Array:
         values = steps.values.reshape(*self._real.shape, *steps.values.shape[1:])
         return jax.device_put(self._fill(values, filler))
+
+    def _batch(self, x: Any) -> Any:
+        return Features(*map(self._batch, x)) if isinstance(x, Features) else self._blanked("x", x, 0)
 
     def _blanked(self, where: str, steps: Any, filler: int) -> Ragged:
         values = as_steps(where, steps)

@@ -16,11 +16,12 @@ from jpgm.data.sparse import Sparse
 from jpgm.data.vocabulary import Vocabulary, survey
 from jpgm.features.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.features.numeric import zero_weights
+from jpgm.features.origin import find_origin
 from jpgm.features.template import parse_template
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
 from jpgm.runtime.streams import streaming
-from jpgm.sequences.crf import CRF, check_num_labels
+from jpgm.sequences.crf import CRF, FAR, check_num_labels
 from jpgm.sequences.crf_inputs import Features
 from jpgm.sequences.crf_training import LabelledChains
 from jpgm.sequences.evaluation import Evaluation, evaluate
@@ -72,7 +73,8 @@ class Tagger(Pytree, LogLinear, Tabulated):
         crf = CRF(
             transition=np.zeros((size, size)) if moves else None, labels=names, forbidden=forbidden
         ).replace(
-            **{table: zero_weights(x, *[size] * (1 + (table == "edge"))) for table, x in sparse.items()}
+            **{table: zero_weights(x, *[size] * (1 + (table == "edge"))) for table, x in sparse.items()},
+            origin=find_origin(sparse["state"], FAR),
         )
         tagger = cls(crf, vocabularies["state"], vocabularies.get("edge"), template, characters)
         return fit_from_zero(tagger, _Encoded(sparse, layout), known, {"tolerance": TOLERANCE} | options)
@@ -88,8 +90,8 @@ class Tagger(Pytree, LogLinear, Tabulated):
         return self.state_attributes.names
 
     def encode(self, features: Any) -> Any:
-        """The x that `crf` takes. Attributes that training did not keep are ignored."""
-        return self._encode(features).x
+        """The x that `crf` takes, also through `jit`. Attributes that training did not keep are ignored."""
+        return self.crf.encode(self._encode(features).x)
 
     @streaming
     def mode(self, features: Any, *, hidden: Any = None) -> list[list[str]]:
@@ -150,8 +152,12 @@ class Tagger(Pytree, LogLinear, Tabulated):
     def tables(self) -> dict[str, Any]:
         return self.crf.tables
 
-    def with_tables(self, tables: Mapping[str, Any]) -> Self:
-        return self.replace(crf=self.crf.with_tables(tables))
+    @property
+    def exact_tables(self) -> dict[str, Any]:
+        return self.crf.exact_tables
+
+    def with_tables(self, tables: Mapping[str, Any], exact: bool = False) -> Self:
+        return self.replace(crf=self.crf.with_tables(tables, exact))
 
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledChains:
         return self.crf.examples(*self._read(x, hidden), sample_weight)
