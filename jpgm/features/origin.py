@@ -11,10 +11,11 @@ from jpgm.core.layout import Layout
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
 from jpgm.data.sparse import Sparse
 from jpgm.runtime import processes
-from jpgm.runtime.outliers import usual_sizes
+from jpgm.runtime.outliers import has_small_values, usual_sizes
 
 # Empty where every feature is measured from zero.
 Origin = tuple[float, ...]
+_MOST_ABOVE_SMALL = 300
 
 
 def find_origin(x: Any, deviations: float) -> Origin:
@@ -33,13 +34,14 @@ def near_means(x: np.ndarray, weight: np.ndarray, deviations: float) -> np.ndarr
     """Each feature's mean in all processes, or 0 if that is more standard deviations than this from zero.
 
     Taking off a constant's mean would leave only rounding, and a far mean cannot be put back in float32.
-    One that an outlier has dragged far from the usual values would round those away.
+    One that large values have dragged far from the usual or the small ones would round those away.
     """
     sums = np.einsum("r,rf->f", weight, x, dtype=float), np.einsum("r,rf,rf->f", weight, x, x, dtype=float)
     (first, second), count = processes.total((sums, weight.sum(dtype=float)))
     mean, square = first / count, second / count
     limit = deviations * np.minimum(np.sqrt(np.maximum(square - mean**2, 0)), usual_sizes(x))
-    return np.where(np.abs(mean) < limit, mean, 0)
+    is_near = (np.abs(mean) < limit) & ~has_small_values(x, np.abs(mean) / _MOST_ABOVE_SMALL)
+    return np.where(is_near, mean, 0)
 
 
 def measured_from(origin: Origin, x: Any) -> Any:

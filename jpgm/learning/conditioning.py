@@ -11,12 +11,15 @@ from jaxtyping import Float, Int
 
 from jpgm.data.sparse import Sparse, as_csr
 from jpgm.runtime import processes
+from jpgm.runtime.outliers import small_size
 
 # The ratio of curvatures up to which L-BFGS in float32 finds the optimum.
 _MOST_STIFF = 1e4
 # The root mean square of a feature's deviations, over their median. A Gaussian's is 1.5.
 _MOST_SPREAD = 15
-_MOST_COMPARED, _MOST_INDICATORS = 1024, 64
+# The root mean square of its values, over its small ones. A Gaussian's is 40.
+_MOST_ABOVE_SMALL = 1000
+_FEWEST_COMPARED, _MOST_COMPARED, _MOST_INDICATORS = 8, 1024, 64
 _ROWS_AT_ONCE, _VALUES_SAMPLED = 2**12, 1000
 # Eigenvalues of a Gram matrix, as shares of its diagonal: what one pass resolves, and what two do.
 _RESOLVED, _RESOLVED_TWICE = 1e-13, 1e-22
@@ -29,6 +32,7 @@ class Design:
         self._x, self.width = x if isinstance(x, Sparse) else x.reshape(-1, width), width
         rows = len(self._x)
         self._weight = np.ones(rows) if weight is None else weight.astype(float).repeat(rows // len(weight))
+        self._total_weight = float(self._weight.sum())
         # A row's curvature is at most 1/4, and the penalty's is 2 * l2.
         self._l2, self._ridge = l2, 8 * l2
 
@@ -46,24 +50,30 @@ class Design:
         real, indicators = order[is_real][:_MOST_COMPARED], order[~is_real][:_MOST_INDICATORS]
         if not len(real):
             return none, none
-        gram = self._gram(np.append(real, indicators), self._weight)
+        # With as many columns as rows, all would be collinear, but exactly, which does no harm.
+        most = max(int(processes.total(np.count_nonzero(self._weight))) // 2, _FEWEST_COMPARED)
+        compared = np.append(real, indicators)[:most]
+        gram = self._gram(compared, self._weight)
         sizes = np.sqrt(np.diag(gram))
         inflation = np.diag(np.linalg.inv(gram / np.outer(sizes, sizes) + _RESOLVED * np.eye(len(gram))))
-        collinear, wide = inflation[:-1] > _MOST_STIFF, squares[real] > _MOST_STIFF * self._l2
-        wide[wide] = self._spreads(real[wide]) > _MOST_SPREAD
-        return real[collinear[: len(real)] | wide], indicators[collinear[len(real) :]]
+        collinear, large = (
+            compared[inflation[:-1] > _MOST_STIFF],
+            real[squares[real] > _MOST_STIFF * self._l2],
+        )
+        wide = np.array(processes.greatest(list(map(self._is_wide, self._non_zero(large)))), bool)
+        return np.union1d(np.intersect1d(real, collinear), large[wide]), np.intersect1d(indicators, collinear)
 
     def roots(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Square roots of the Gram matrix of these columns and the constant: of all rows, and robust.
 
-        In the robust one, a row of large values counts no more than a usual row.
+        In the robust one, a row of large values counts no more than a row of small ones.
         """
-        usual = processes.greatest(np.array([_median(np.abs(own)) for own in self._non_zero(columns)]))
-        units = np.append(np.where(usual > 0, usual, 1), 1)
+        small = processes.greatest(np.array(list(map(self._small, self._non_zero(columns)))))
+        units = np.append(np.where(small > 0, small, 1), 1)
         largest = np.concatenate(
             [np.abs(_dense(chunk) / units).max(axis=1) for _, chunk in self._chunks(columns)]
         )
-        shrunk = np.minimum(processes.greatest(_median(largest)) / largest, 1)
+        shrunk = np.minimum(processes.greatest(small_size(largest)) / largest, 1)
         return self._root(columns, self._weight), self._root(columns, self._weight * shrunk**2)
 
     def _root(self, columns: np.ndarray, weight: np.ndarray) -> Float[np.ndarray, "column column"]:
@@ -105,13 +115,17 @@ class Design:
             total += np.einsum("r,rf->f", self._weight[rows], function(x[rows].astype(float)).astype(float))
         return processes.total(total)
 
-    def _spreads(self, columns: np.ndarray) -> Float[np.ndarray, " column"]:
-        def spread(values: np.ndarray) -> float:
-            deviations = np.abs(values - _median(values))
-            deviations = deviations[deviations > 0]
-            return float(np.sqrt(np.mean(deviations**2)) / _median(deviations)) if len(deviations) else 0.0
+    def _is_wide(self, values: np.ndarray) -> bool:
+        deviations = np.abs(values - _median(values))
+        deviations = deviations[deviations > 0]
+        return len(deviations) > 0 and (
+            np.mean(deviations**2) > (_MOST_SPREAD * _median(deviations)) ** 2
+            or np.mean(values**2) > (_MOST_ABOVE_SMALL * self._small(values)) ** 2
+        )
 
-        return processes.greatest(np.array(list(map(spread, self._non_zero(columns))), float))
+    def _small(self, values: np.ndarray) -> float:
+        """The penalty keeps a weight too small for anything less to matter."""
+        return max(small_size(values), (self._l2 / (self._total_weight or 1)) ** 0.5)
 
     def _non_zero(self, columns: np.ndarray) -> Iterator[np.ndarray]:
         if not isinstance(self._x, Sparse):

@@ -2,14 +2,15 @@
 
 It is kept as a triangular R, with H = R'R, because H itself can be too ill-conditioned for float64.
 Each measurement differences the gradient along the columns of the last R's inverse, where H is
-nearly the identity.
+nearly the identity. Until the first, the features' Gram matrix stands in for H, one output at a time.
 """
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from scipy.linalg import block_diag, cho_solve, solve_triangular
 
 from jpgm.learning.conditioning import Design
@@ -19,7 +20,7 @@ from jpgm.learning.weights import UNPENALISED, FreeWeights
 Root = Float[np.ndarray, "weight weight"]
 Columns = tuple[np.ndarray, np.ndarray]
 
-# A measurement takes one gradient for each weight. A model or shared table this small is measured whole.
+# A measurement takes a gradient for each weight. A few are measured from the start, and too many never.
 _FEW_WEIGHTS, _MOST_WEIGHTS = 256, 1024
 # How far a difference moves the scores that have curvature, and at most, the usual ones.
 _STEP, _LONGEST_STEP = 3e-5, 0.02
@@ -45,15 +46,18 @@ class Curvature:
         columns: Mapping[str, Columns],
     ) -> None:
         self._slope, self._size, self.kinked, self._refused = slope, size, kinked, False
-        chosen, self._is_complete = _choose_columns(weights, columns)
-        self.block, *roots = _gram_roots(weights, designs, chosen, size)
-        self._root, self._robust = (_triangular(root * unit[self.block]) for root in roots)
-        self._free_root: tuple[bytes, Root] | None = None
+        groups = _gram_roots(weights, designs, columns, size)
+        self.block = np.concatenate([members for members, _, _ in groups])
+        self._hessian = [_Factor(members, root * unit[members]) for members, root, _ in groups]
+        self._robust = [_Factor(members, root * unit[members]) for members, _, root in groups]
+        self.is_measured = self.guides_steps = False
+        self.is_cheap, self.can_measure = len(self.block) <= _FEW_WEIGHTS, len(self.block) <= _MOST_WEIGHTS
 
     def measure(self, position: np.ndarray) -> bool:
         """Return whether it is now known in every direction, and not just to be below the last."""
-        basis = solve_triangular(self._root, np.eye(len(self.block)))
-        reach = np.linalg.norm(self._robust @ basis, axis=0)
+        root, robust = (block_diag(*(own.root for own in parts)) for parts in (self._hessian, self._robust))
+        basis = solve_triangular(root, np.eye(len(self.block)))
+        reach = np.linalg.norm(robust @ basis, axis=0)
         steps, here = np.minimum(_STEP, _LONGEST_STEP / reach) * self._size**0.5, self._slope(position)
         changes = np.empty_like(basis)
         for index, step in enumerate(steps):
@@ -62,18 +66,14 @@ class Curvature:
             changes[:, index] = (self._slope(moved) - here)[self.block] / step
         # The left vectors keep exactly the directions in which the gradient is always zero.
         vectors, values, _ = np.linalg.svd(basis.T @ changes)
-        measured = (vectors * np.sqrt(np.maximum(values, _RESOLVED))).T @ self._root
-        self._root, self._free_root = _triangular(np.vstack([measured, _DAMPING * self._robust])), None
-        return bool(np.linalg.norm(self._root @ basis, -2) ** 2 > _SETTLED)
+        measured = (vectors * np.sqrt(np.maximum(values, _RESOLVED))).T @ root
+        root = _triangular(np.vstack([measured, _DAMPING * robust]))
+        self._hessian, self.is_measured = [_Factor(self.block, root)], True
+        return bool(np.linalg.norm(root @ basis, -2) ** 2 > _SETTLED)
 
     def solve(self, slope: np.ndarray, free: Bool[np.ndarray, " weight"]) -> np.ndarray:
         """The inverse Hessian times a slope, with only the free weights of the block moving."""
-        own, result = free[self.block], np.zeros_like(slope)
-        if self._free_root is None or self._free_root[0] != own.tobytes():
-            self._free_root = own.tobytes(), _triangular(self._root[:, own])
-        if own.any():
-            result[self.block[own]] = cho_solve((self._free_root[1], False), slope[self.block[own]])
-        return result
+        return _solve(self._hessian, slope, free)
 
     def direction(
         self, point: Point, solve: Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -88,59 +88,69 @@ class Curvature:
                 return direction, free
             free[uphill] = False
 
-    def is_optimal(self, point: Point, least_gain: float) -> bool:
+    def is_optimal(self, point: Point, least_gain: float, has_ended: bool) -> bool:
         """Whether a Newton step would gain less than this."""
+        # While a few large rows saturate, their curvature hides what the others could gain. The slope
+        # among the small rows shows it, and so do Newton steps, which go on until it is gained.
+        flat = np.inf if has_ended and self.guides_steps else _FLAT
         slope = np.asarray(point.slope)
 
         def is_near() -> bool:
             direction, free = self.direction(point, self.solve)
-            own = free[self.block]
-            # While a few large rows saturate, their curvature hides what the others could gain.
-            usual = np.linalg.solve(_triangular(self._robust[:, own]).T, slope[self.block[own]])
-            return bool(-direction @ slope / 2 < least_gain and usual @ usual < _FLAT**2 * self._size)
+            steepness = slope @ _solve(self._robust, slope, free)
+            return bool(-direction @ slope / 2 < least_gain and steepness < flat**2 * self._size)
 
-        if not self._is_complete or (self._refused and not is_near()):
+        if not (self.is_measured or self.is_cheap):
+            return is_near()
+        if self._refused and not is_near():
             return False
         position = np.asarray(point.position)
         self._refused = not (any(self.measure(position) for _ in range(_MOST_MEASUREMENTS)) and is_near())
         return not self._refused
 
 
-def _choose_columns(
-    weights: FreeWeights, columns: Mapping[str, Columns]
-) -> tuple[dict[str, np.ndarray], bool]:
-    """The features to measure in each table, and whether there was room for all that need it."""
-    chosen, room, is_complete = {}, _MOST_WEIGHTS, True
-    for name, (real, indicators) in columns.items():
-        width, *outputs = weights.shapes[name]
-        counts = np.bincount(weights.places[name] // math.prod(outputs), minlength=width)
-        wanted = np.flatnonzero(counts) if weights.size <= _FEW_WEIGHTS else np.append(real, indicators)
-        chosen[name] = np.sort(wanted[np.cumsum(counts[wanted]) <= room])
-        room, is_complete = room - counts[chosen[name]].sum(), is_complete and counts[real].sum() <= room
-    return chosen, bool(is_complete)
+class _Factor:
+    """The root of a matrix over some weights. It remembers the root over those of them that were last free."""
+
+    def __init__(self, members: np.ndarray, root: Root) -> None:
+        self.members, self.root = members, root
+        self._last = np.ones(len(members), bool), root
+
+    def among(self, free: Bool[np.ndarray, " member"]) -> Root:
+        if (free != self._last[0]).any():
+            self._last = free, _triangular(self.root[:, free])
+        return self._last[1]
+
+
+def _solve(factors: list[_Factor], slope: np.ndarray, free: np.ndarray) -> np.ndarray:
+    result = np.zeros_like(slope)
+    for factor in factors:
+        if len(moving := factor.members[own := free[factor.members]]):
+            result[moving] = cho_solve((factor.among(own), False), slope[moving], check_finite=False)
+    return result
 
 
 def _gram_roots(
-    weights: FreeWeights, designs: Mapping[str, Design], chosen: Mapping[str, np.ndarray], size: float
-) -> tuple[Int[np.ndarray, " weight"], Root, Root]:
-    """The block, with the plain and the robust root of its features' Gram matrix for each output."""
-    groups = []
+    weights: FreeWeights, designs: Mapping[str, Design], wanted: Mapping[str, Columns], size: float
+) -> list[Any]:
+    """For each output, its weights in the block, and the plain and robust roots of their Gram matrix."""
+    groups, is_small = [], weights.size <= _FEW_WEIGHTS
     for name, span in weights.spans.items():
         indices = np.arange(span.start, span.stop)
-        if name in designs and len(chosen[name]):
+        if name in designs and (is_small or len(wanted[name][0])):
             feature, output = np.divmod(weights.places[name], math.prod(weights.shapes[name][1:]))
-            roots, is_chosen = designs[name].roots(chosen[name]), np.isin(feature, chosen[name])
+            chosen = np.unique(feature) if is_small else np.union1d(*wanted[name])
+            roots, is_chosen = designs[name].roots(chosen), np.isin(feature, chosen)
             for label in range(math.prod(weights.shapes[name][1:])):
                 own = is_chosen & (output == label)
-                members, columns = indices[own], np.searchsorted(chosen[name], feature[own])
+                members, columns = indices[own], np.searchsorted(chosen, feature[own])
                 if UNPENALISED in weights.spans:
                     members = np.append(members, weights.spans[UNPENALISED].start + label)
-                    columns = np.append(columns, len(chosen[name]))
+                    columns = np.append(columns, len(chosen))
                 groups.append((members, *(_triangular(root[:, columns]) for root in roots)))
-        elif name not in designs and name != UNPENALISED and len(indices) <= _FEW_WEIGHTS:
+        elif name not in designs and name != UNPENALISED and len(indices) <= _FEW_WEIGHTS // 2:
             groups.append((indices, *[size**0.5 * np.eye(len(indices))] * 2))
-    blocks, plain, robust = zip(*groups, strict=True)
-    return np.concatenate(blocks), block_diag(*plain), block_diag(*robust)
+    return groups
 
 
 def _triangular(root: np.ndarray) -> Root:

@@ -37,7 +37,7 @@ def fit_gradient(
     Tagger or MaxEnt are `l1`, `l2`, `pairs`, `sample_weight`, `held_out`, `patience`, `batch_size` and `key`.
     """
     # Optax is slow to import, and inference never needs it.
-    from jpgm.learning import descent, newton
+    from jpgm.learning import descent
 
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
@@ -51,7 +51,9 @@ def fit_gradient(
     if optimizer is not None:
         points = descent.by_optimizer(problem, optimizer)
     elif problem.curvature is not None:
-        points = newton.preconditioned(problem, problem.curvature)
+        from jpgm.learning.newton import preconditioned
+
+        points = preconditioned(problem, problem.curvature)
     else:
         points = descent.quasi_newton(problem)
     with problem.precision():
@@ -66,12 +68,12 @@ def follow(
     check_not_negative("tolerance", tolerance)
     record, early = Record(problem.size), _EarlyStopping(problem)
 
-    def is_flat(limit: float = _FLAT) -> bool:
+    def is_flat(limit: float = _FLAT, has_ended: bool = True) -> bool:
         if not np.abs(np.asarray(record.best.slope)).max(initial=0) < limit * problem.size:
             return False
         # In a narrow valley, the slope is flat and the gains are small long before the end.
         gain = _WINDOW * max(tolerance, TOLERANCE) * problem.scale(-record.history[-1])
-        return problem.curvature is None or problem.curvature.is_optimal(record.best, gain)
+        return problem.curvature is None or problem.curvature.is_optimal(record.best, gain, has_ended)
 
     def least_gain() -> float:
         return tolerance * problem.scale(-record.history[-1])
@@ -95,7 +97,7 @@ def follow(
             record.add(-point.loss, point)
             out_of_patience = early.add(record.best.position)
             checkpoints.offer(iteration, lambda: fit(False).model)
-            if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat):
+            if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat, has_ended=False):
                 return fit(True)
             if record.has_stalled(_PATIENCE, least_gain()):
                 return fit(is_flat())

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -15,36 +15,40 @@ from jpgm.learning.task import Point, Problem
 Pair = tuple[np.ndarray, np.ndarray]
 
 _MEMORY = 10
-_FEWEST_STEPS, _MOST_STEPS = 4, 50
+# Between measurements, and before the first of those that are dear.
+_FEWEST_STEPS, _MOST_STEPS, _STEPS_UNMEASURED = 4, 100, 200
+_PROJECTED_LENGTHS = 1, 1 / 4, 1 / 16, 1 / 64
 
 
 def preconditioned(problem: Problem, curvature: Curvature) -> Iterator[Point]:
     block, pairs = curvature.block, collections.deque[Pair](maxlen=_MEMORY)
     # The steps between measurements should cost about as much as one of those.
     interval = int(np.clip(len(block) // 2, _FEWEST_STEPS, _MOST_STEPS))
-    point, age = visit(problem, problem.start), interval
+    point = visit(problem, problem.start)
+    wait = 0 if curvature.is_cheap else _STEPS_UNMEASURED
     yield point
     while True:
         position = np.asarray(point.position)
-        if age >= interval:
+        is_fresh = not curvature.can_measure
+        if wait <= 0 and curvature.can_measure:
             curvature.measure(position)
-            age = 0
+            wait, is_fresh, curvature.guides_steps = interval, True, True
             if len(block) == len(position):
                 pairs.clear()
         solve = functools.partial(_two_loops, curvature, pairs, 1 / problem.size)
         found = _step(problem, curvature, point, curvature.direction(point, solve)[0])
         if found is None:
-            if not age and not pairs:
+            if is_fresh and not pairs:
                 return
-            age = interval
+            wait = 0
             pairs.clear()
             continue
         moved = np.asarray(found.position)
         pairs.append((moved - position, np.asarray(found.slope) - np.asarray(point.slope)))
         # Across a kink, the change in the slope is no curvature.
-        if (curvature.kinked & (np.sign(moved) != np.sign(position)))[block].any():
+        if curvature.is_measured and (curvature.kinked & (np.sign(moved) != np.sign(position)))[block].any():
             pairs.clear()
-        point, age = found, age + 1
+        point, wait = found, wait - 1
         yield point
 
 
@@ -59,26 +63,39 @@ def _two_loops(
     for s, y in reversed(kept):
         shares.append(s @ slope / (s @ y))
         slope = slope - shares[-1] * y
-    scales = (s[outside] @ y[outside] / (y[outside] @ y[outside]) for s, y in kept[::-1] if y[outside].any())
-    result = curvature.solve(slope, free) + next((own for own in scales if own > 0), scale) * slope * outside
+    result = _scale(kept, lambda y: y * outside, outside, scale) * slope * outside
+    inside = functools.partial(curvature.solve, free=free)
+    result += (1 if curvature.is_measured else _scale(kept, inside, ~outside, 1)) * inside(slope)
     for (s, y), share in zip(kept, reversed(shares), strict=True):
         result += (share - y @ result / (s @ y)) * s
     return result
+
+
+def _scale(
+    pairs: Sequence[Pair], inverse: Callable[[np.ndarray], np.ndarray], among: np.ndarray, default: float
+) -> float:
+    """The multiple of an inverse Hessian that best fits the latest step to show curvature."""
+    fitting = ((s * among @ y, y) for s, y in reversed(pairs))
+    return next((curve / (y @ inverse(y)) for curve, y in fitting if curve > 0), default)
 
 
 def _step(problem: Problem, curvature: Curvature, point: Point, direction: np.ndarray) -> Point | None:
     """Stopping one of two collinear weights at zero undoes their balance, so try stopping all there."""
     position, block = np.asarray(point.position), curvature.block
     crossing = block[(curvature.kinked & (position * (position + direction) < 0))[block]]
+
+    def moved(step: np.ndarray) -> Point:
+        return visit(problem, confined(position + step, point.position, point.slope, problem.kinked))
+
     if len(crossing):
-        whole = visit(problem, confined(position + direction, point.position, point.slope, problem.kinked))
-        if whole.loss < point.loss:
-            return whole
         lengths = -position[crossing] / direction[crossing]
+        for length in _PROJECTED_LENGTHS:
+            if length > lengths.min() and (found := moved(length * direction)).loss < point.loss:
+                return found
         direction = direction * lengths.min()
         first = crossing[lengths.argmin()]
         direction[first] = -position[first]
-        short = visit(problem, confined(position + direction, point.position, point.slope, problem.kinked))
+        short = moved(direction)
         if short.loss <= point.loss or np.asarray(short.slope) @ direction < 0:
             return short
     return search_line(problem, point, jax.device_put(direction))

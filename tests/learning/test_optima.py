@@ -183,7 +183,7 @@ def test_encoded_rows_pass_through_jit(case, form):
             query(rebuilt, model.encode(x))
 
 
-@pytest.mark.parametrize("case", ["timestamp", "collinear"])
+@pytest.mark.parametrize("case", ["timestamp", pytest.param("collinear", marks=pytest.mark.slow)])
 def test_encoded_sequences_pass_through_jit(case):
     crf, tagger, x = fitted_crf(case).model, fitted_tagger(case).model, CASES[case][0][:6]
     query, tokens = jax.jit(CRF.marginals), [as_dicts(x)]
@@ -234,6 +234,32 @@ def test_labels_that_part_at_very_different_sizes():
     y = sum((SIZE / edge - 1) * 5 + LUCK > 0 for edge in (10, 1e3, 1e5))
     fit = MaxEnt.fit(SIZE[:, None], y)
     assert_optimal(fit, fit.model.marginals(SIZE[:, None]), newton.maxent(SIZE[:, None], y, 1))
+
+
+@pytest.mark.parametrize("large", [1e4, 1e9])
+def test_small_values_count_among_mostly_large_ones(large):
+    feature = np.where(np.arange(ROWS) % 6, large * (HOUR - 1.7e9) / 3600, NOISE)
+    x, y = np.c_[feature, DURATION], (2 * feature + LUCK > 0).astype(int)
+    fit = MaxEnt.fit(x, y)
+    assert_optimal(fit, fit.model.marginals(x), newton.maxent(x, y, 1))
+
+
+def test_values_that_fade_to_nothing_do_not_hold_back_convergence():
+    x = np.exp(-20 * (NOISE[:, None] - [[-1, 1]]) ** 2)
+    y = (x @ [2, -2] + LUCK > 0).astype(int)
+    fit = MaxEnt.fit(x, y, l2=0)
+    assert_optimal(fit, fit.model.marginals(x), newton.maxent(x, y, 0))
+
+
+@pytest.mark.slow
+def test_more_collinear_weights_than_can_be_measured():
+    rng = np.random.default_rng(1)
+    plain = rng.normal(size=(ROWS, 60))
+    y = (plain[:, :20] + rng.gumbel(size=(ROWS, 20))).argmax(axis=1)
+    # Without a penalty, mixing the columns changes no probability.
+    x = plain + 1e5 * plain.sum(axis=1, keepdims=True)
+    fit, best = MaxEnt.fit(x, y, l2=0), MaxEnt.fit(plain, y, l2=0)
+    assert_optimal(fit, fit.model.marginals(x), (best.model.marginals(plain), -best.history[-1]))
 
 
 def test_raw_measurements_of_tumours():
