@@ -63,7 +63,9 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         remainders = None
         # Only the features will show whether the digits that float32 drops matter.
         if not has_tracers(weights, bias):
-            whole = [None if table is None else as_numbers(name, table) for name, table in given.items()]
+            whole: list[Any] = [
+                None if table is None else as_numbers(name, table) for name, table in given.items()
+            ]
             if not all(map(np.array_equal, whole, (weights, bias))):
                 (weights, bias), remainders = as_leaves(*whole, exact=True)
         vars(self).update(weights=weights, offset=bias, remainders=remainders)

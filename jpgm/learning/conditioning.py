@@ -99,7 +99,7 @@ class Design:
         from scipy import sparse
 
         is_sparse = isinstance(self._x, Sparse)
-        table = as_csr(self._x, self.width, merge=True) if is_sparse else self._x
+        table: Any = as_csr(self._x, self.width, merge=True) if is_sparse else self._x
         for start in range(0, len(self._x), _ROWS_AT_ONCE):
             own = table[(rows := slice(start, start + _ROWS_AT_ONCE))][:, columns]
             parts = [own, np.ones((own.shape[0], 1))]

@@ -110,7 +110,7 @@ class Curvature:
 
 
 class _Factor:
-    """The root of a matrix over some weights. It remembers the root over those of them that were last free."""
+    """The root of a matrix over some weights. It remembers the root over those that were last free."""
 
     def __init__(self, members: np.ndarray, root: Root) -> None:
         self.members, self.root = members, root
@@ -154,4 +154,4 @@ def _gram_roots(
 
 
 def _triangular(root: np.ndarray) -> Root:
-    return np.linalg.qr(root, mode="r")
+    return np.asarray(np.linalg.qr(root, mode="r"))

@@ -263,7 +263,7 @@ class CRF(PathQueries, LogLinear):
     def gradient_problem(self, x: Any, **options: Any) -> LogLinearProblem:
         """Without a penalty, `start` and `transition` are a free bias, so centring keeps the optimum."""
         is_free = not (options.get("l1") or options.get("l2") or self.origin or spans_processes())
-        has_bias = {"state", "start", "transition"} <= self.tables.keys() and np.ndim(self.state) == 2
+        has_bias = {"state", "start", "transition"} <= self.tables.keys() and self.tables["state"].ndim == 2
         if not (is_free and has_bias) or isinstance(x, Encoded) or is_traced(self, x):
             return LogLinearProblem(self, x, **options)
         self._inputs(x)
