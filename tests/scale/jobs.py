@@ -68,6 +68,12 @@ def maxent(rng):
     return Job(jpgm.MaxEnt(np.zeros((2, 2)), np.zeros(2)), x, labels, {"l1": 3.0, "l2": 5.0})
 
 
+def collinear(rng):
+    common, difference, noise = rng.normal(size=(3, ROWS))
+    x = np.c_[1e4 * common, 1e4 * common + difference]
+    return Job(jpgm.MaxEnt(np.zeros((2, 2)), np.zeros(2)), x, (difference > 2 * noise) * 1, {"l2": 1.0})
+
+
 def crf(rng):
     ids = _sequences(lambda length: rng.integers(0, 400, length))
     x = jpgm.Ragged(jpgm.Sparse(ids.values[:, None], width=400), ids.layout)
@@ -85,7 +91,7 @@ def build(job: Callable) -> Job:
 
 
 BY_EM = [hmm, network, mixture, counts, kmeans]
-BY_GRADIENT = [hmm, field, mixture, counts, maxent, crf]
+BY_GRADIENT = [hmm, field, mixture, counts, maxent, collinear, crf]
 
 
 def by_em(job, x=None):
