@@ -239,7 +239,9 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
             return self
         tables = self.exact_tables
         tables["bias"] = tables["bias"] + np.subtract(origin or 0, self.origin or 0) @ tables["weights"]
-        return self.with_tables(tables, exact=self.remainders is not None).replace(origin=origin)
+        if self.remainders is None:
+            return self.replace(offset=as_weights("bias", tables["bias"]), origin=origin)
+        return self.with_tables(tables, exact=True).replace(origin=origin)
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
