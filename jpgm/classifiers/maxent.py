@@ -1,6 +1,7 @@
 """The conditional maximum-entropy classifier."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,7 +15,7 @@ from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import Pytree, parameter, static
-from jpgm.core.tracing import is_traced, numpy_for
+from jpgm.core.tracing import has_tracers, is_traced, numpy_for
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
 from jpgm.data.results import annotation, best_ids
@@ -23,9 +24,10 @@ from jpgm.data.sparse import Sparse
 from jpgm.data.table import Table, as_result
 from jpgm.data.text.attributes import strongest, strongest_rows
 from jpgm.data.vocabulary import Label, Vocabulary, check_size, labels_or_ids, optional_vocabulary
+from jpgm.features.exact import EncodedFeatures, Remainders, as_leaves, exact_scores, read_features, unrounded
 from jpgm.features.functions import Functions, check_labels, listed_rows, split_weights
 from jpgm.features.numeric import as_weights, check_features, zero_weights
-from jpgm.features.origin import Origin, find_origin, measured_from, near_means
+from jpgm.features.origin import Origin, find_origin, near_means
 from jpgm.learning.fit import Fit
 from jpgm.learning.log_linear import LogLinear, LogLinearProblem, fit_from_zero
 from jpgm.learning.parts import EXPECTED, OBSERVED
@@ -43,7 +45,8 @@ _FAR = 8
 class MaxEnt(Pytree, LogLinear, Tabulated):
     """P(label | x) is in proportion to exp(x @ weights + bias).
 
-    Dense features far from zero are measured from `origin`, where the scores are the leaf `offset`.
+    Features far from zero are measured from `origin`, where the scores are the leaf `offset`. With
+    `remainders`, the model keeps its weights and computes its scores in float64.
     """
 
     weights: Float[Array, "feature *label"]
@@ -52,20 +55,29 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     label_names: Vocabulary | None = static()
     schema: Schema
     functions: Functions | None = static()
+    remainders: Remainders = None
 
     def __init__(self, weights: Any, bias: Any = None, labels: Iterable[Label] | None = None) -> None:
         names = optional_vocabulary("labels", labels) or axis_labels("weights", weights, 1)
         schema = Schema.of_table(weights, 0)
         weights, bias = by_label("weights", weights, names), by_label("bias", bias, names)
+        given = {"weights": weights, "bias": bias}
         weights, bias = as_weights("weights", weights), as_weights("bias", bias)
         if np.ndim(weights) != 2 or not weights.size:
             raise JpgmError(f"weights: expected the shape [features, labels], got {list(np.shape(weights))}.")
         if bias is not None and bias.shape != weights.shape[1:]:
             raise JpgmError(f"bias: expected the shape [{weights.shape[1]}], got {list(bias.shape)}.")
         names = check_size("labels", names, weights.shape[1])
-        vars(self).update(
-            weights=weights, offset=bias, origin=(), label_names=names, schema=schema, functions=None
-        )
+        remainders = None
+        # Only the features will show whether the digits that float32 drops matter.
+        if not has_tracers(weights, bias):
+            whole: list[Any] = [
+                None if table is None else as_numbers(name, table) for name, table in given.items()
+            ]
+            if not all(map(np.array_equal, whole, (weights, bias))):
+                (weights, bias), remainders = as_leaves(*whole, exact=True)
+        vars(self).update(weights=weights, offset=bias, remainders=remainders)
+        vars(self).update(origin=(), label_names=names, schema=schema, functions=None)
 
     @classmethod
     def from_functions(cls, labels: Iterable[Any], features: Iterable[Any]) -> Self:
@@ -97,8 +109,8 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         """Each label's score at x = 0."""
         if not self.origin:
             return self.offset
-        weights = as_numbers("weights", self.weights)
-        return as_numbers("bias", self.offset) - (np.array(self.origin)[:, None] * weights).sum(axis=0)
+        tables = self.tables if has_tracers(self) else self.exact_tables
+        return tables["bias"] - (np.array(self.origin)[:, None] * tables["weights"]).sum(axis=0)
 
     @property
     def labels(self) -> tuple[Any, ...] | None:
@@ -113,6 +125,14 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     def attributes(self) -> tuple[str, ...] | None:
         """The name of each row of `weights`, if they have names."""
         return self.schema.features
+
+    def encode(self, x: Any) -> Any:
+        """Turn x into an input that gives the same answers through `jit`, which would round x itself."""
+        table = self._table(x, self.remainders is not None)
+        features, single = table.values, table.single
+        if not isinstance(features, EncodedFeatures) and (self.origin or self.functions):
+            features = EncodedFeatures(features, None, self.origin)
+        return jax.tree.map(lambda leaf: leaf[0], features) if single else features
 
     @streaming
     def log_prob(self, x: Any, hidden: Any = None) -> Array:
@@ -156,10 +176,11 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         import pandas as pd
 
         problem = LogLinearProblem(self, x, labels, sample_weight=sample_weight)
-        means = {
-            name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1], float) / problem.size
-            for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
-        }
+        with problem.precision():
+            means = {
+                name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1], float) / problem.size
+                for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
+            }
         for mean in means.values() if self.origin else ():
             mean[: -self.num_labels] += np.outer(self.origin, mean[-self.num_labels :]).ravel()
         if self.functions:
@@ -187,8 +208,14 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     def tables(self) -> dict[str, Any]:
         return {"weights": self.weights} | ({} if self.offset is None else {"bias": self.offset})
 
-    def with_tables(self, tables: Mapping[str, Any]) -> Self:
-        return self.replace(weights=tables["weights"], offset=tables.get("bias"))
+    @property
+    def exact_tables(self) -> dict[str, Any]:
+        remainders = dict(zip(("weights", "bias"), self.remainders or (), strict=False))
+        return {name: unrounded(table, remainders.get(name)) for name, table in self.tables.items()}
+
+    def with_tables(self, tables: Mapping[str, Any], exact: bool = False) -> Self:
+        (weights, offset), remainders = as_leaves(tables["weights"], tables.get("bias"), exact=exact)
+        return self.replace(weights=weights, offset=offset, remainders=remainders)
 
     def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledRows:
         table = self._table(x)
@@ -217,11 +244,14 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         return LogLinearProblem(self.with_origin(()), x, **options)
 
     def with_origin(self, origin: Origin) -> Self:
-        """The same distribution, with dense features measured from elsewhere."""
+        """The same distribution, with features measured from elsewhere."""
         if origin == self.origin:
             return self
-        shift = np.subtract(origin or 0, self.origin or 0) @ as_numbers("weights", self.weights)
-        return self.replace(offset=as_weights("bias", as_numbers("bias", self.offset) + shift), origin=origin)
+        tables = self.exact_tables
+        tables["bias"] = tables["bias"] + np.subtract(origin or 0, self.origin or 0) @ tables["weights"]
+        if self.remainders is None:
+            return self.replace(offset=as_weights("bias", tables["bias"]), origin=origin)
+        return self.with_tables(tables, exact=True).replace(origin=origin)
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
@@ -231,22 +261,29 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
             strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 and not self.functions else ()
         )
 
-    def _table(self, x: Any) -> Table:
+    def _table(self, x: Any, exact: bool = False) -> Table:
         """The checked rows."""
-        shape: tuple[int, ...] = (len(self.weights),)
-        if self.functions:
+        shape = (self.num_labels, len(self.weights)) if self.functions else (len(self.weights),)
+        if isinstance(x, EncodedFeatures):
+            single = getattr(x.high, "ndim", 2) == 1
+            x = jax.tree.map(lambda leaf: leaf[None], x) if single else x
+            table = Table(x, range(len(x.high)), single)
+        elif self.functions:
             table = listed_rows(x)
-            values, shape = self.functions.of_rows(table.values), (self.num_labels, *shape)
+            table = dataclasses.replace(table, values=self.functions.of_rows(table.values))
         else:
             table = self.schema.feature_rows(x)
-            values = measured_from(self.origin, table.values)
-        return dataclasses.replace(table, values=check_features("x", values, shape, "row {}".format))
+        check = functools.partial(check_features, "x", shape=shape, describe="row {}".format)
+        return dataclasses.replace(table, values=read_features(table.values, self.origin, check, exact))
 
     def _known(self, hidden: Any, table: Table) -> Any:
         return to_ids("labels", table.labels("labels", hidden), self.label_names, self.num_labels)
 
     def _log_marginals(self, x: Any) -> tuple[Any, Table]:
-        table = self._table(x)
+        table = self._table(x, self.remainders is not None)
+        if self.remainders is not None:
+            scores = exact_scores(table.values, self.weights, self.offset, self.remainders, relative=True)
+            return log_softmax(scores, numpy_for(scores)), table
         scores = times(table.values, self.weights)
         xp = numpy_for(scores, self.offset)
         scores = xp.asarray(scores) + (0 if self.offset is None else xp.asarray(self.offset)[None])

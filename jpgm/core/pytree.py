@@ -107,7 +107,9 @@ def _needs_converting(old: Any, new: Any) -> bool:
     """Whether a parameter is given as its constructor takes it, and not as it is stored."""
     if isinstance(new, Pytree):
         return isinstance(old, Pytree) and new.pandas_table is not None
-    return isinstance(old, jax.Array) and (isinstance(new, list | int | float) or hasattr(new, "iloc"))
+    return isinstance(old, jax.Array | np.ndarray) and (
+        isinstance(new, list | int | float) or hasattr(new, "iloc")
+    )
 
 
 class Digested:

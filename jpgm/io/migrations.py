@@ -6,7 +6,7 @@ _CHAINS = ("jpgm.ArcHMM", "jpgm.CRF", "jpgm.HMM", "jpgm.MarkovChain")
 
 
 def from_version_1(entry: Any) -> Any:
-    """Version 2 gave chains and MaxEnt a schema, and the labels of feature functions to their model."""
+    """Version 2 gave chains and MaxEnt a schema, and log-linear models remainders and all their labels."""
     if isinstance(entry, list):
         return list(map(from_version_1, entry))
     if not (isinstance(entry, dict) and "class" in entry):
@@ -22,8 +22,12 @@ def from_version_1(entry: Any) -> Any:
         fields["schema"] = _schema(names, bags=bool(names and not fields["origin"]))
     elif name == "jpgm.Categoricals":
         fields["unseen_is_missing"] = True
-    if functions := name in ("jpgm.CRF", "jpgm.MaxEnt") and fields["functions"]:
-        fields["state_names" if name == "jpgm.CRF" else "label_names"] = {"vocabulary": functions["labels"]}
+    if name in ("jpgm.CRF", "jpgm.MaxEnt"):
+        fields["remainders"] = None
+        if functions := fields["functions"]:
+            fields["state_names" if name == "jpgm.CRF" else "label_names"] = {
+                "vocabulary": functions["labels"]
+            }
     return {"class": name, "fields": fields}
 
 

@@ -48,8 +48,16 @@ def fit_gradient(
         raise JpgmError(
             "batch_size: L-BFGS needs all the data; also pass an optimizer such as optax.adam(0.01)."
         )
-    points = descent.quasi_newton(problem) if optimizer is None else descent.by_optimizer(problem, optimizer)
-    return follow(problem, points, max_iterations, tolerance)
+    if optimizer is not None:
+        points = descent.by_optimizer(problem, optimizer)
+    elif problem.curvature is not None:
+        from jpgm.learning.newton import preconditioned
+
+        points = preconditioned(problem, problem.curvature)
+    else:
+        points = descent.quasi_newton(problem)
+    with problem.precision():
+        return follow(problem, points, max_iterations, tolerance)
 
 
 def follow(
@@ -60,8 +68,12 @@ def follow(
     check_not_negative("tolerance", tolerance)
     record, early = Record(problem.size), _EarlyStopping(problem)
 
-    def is_flat(limit: float = _FLAT) -> bool:
-        return bool(np.abs(np.asarray(record.best.slope)).max(initial=0) < limit * problem.size)
+    def is_flat(limit: float = _FLAT, has_ended: bool = True) -> bool:
+        if not np.abs(np.asarray(record.best.slope)).max(initial=0) < limit * problem.size:
+            return False
+        # In a narrow valley, the slope is flat and the gains are small long before the end.
+        gain = _WINDOW * max(tolerance, TOLERANCE) * problem.scale(-record.history[-1])
+        return problem.curvature is None or problem.curvature.is_optimal(record.best, gain, has_ended)
 
     def least_gain() -> float:
         return tolerance * problem.scale(-record.history[-1])
@@ -85,7 +97,7 @@ def follow(
             record.add(-point.loss, point)
             out_of_patience = early.add(record.best.position)
             checkpoints.offer(iteration, lambda: fit(False).model)
-            if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat):
+            if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat, has_ended=False):
                 return fit(True)
             if record.has_stalled(_PATIENCE, least_gain()):
                 return fit(is_flat())

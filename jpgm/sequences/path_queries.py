@@ -51,10 +51,7 @@ class PathQueries(Pytree):
 
     def n_best(self, x: Any, n: int, *, hidden: Any = None) -> BestPaths | list[BestPaths]:
         """The n most probable paths as ids, with their scores; for an HMM, log P(x and path)."""
-        found = self.chains(x, hidden).n_best(n)
-        if isinstance(found, list):
-            return [best._replace(paths=self._as_drawn(best.paths)) for best in found]
-        return found._replace(paths=self._as_drawn(found.paths))
+        return self._n_best(self.chains(x, hidden), n)
 
     @streaming
     def entropy(self, x: Any, *, hidden: Any = None) -> Array:
@@ -105,6 +102,12 @@ class PathQueries(Pytree):
         if not (self.state_names and self.state_names.is_numeric):
             return paths
         return each_step(self.state_names.decode, paths)
+
+    def _n_best(self, chains: Chains, n: int) -> BestPaths | list[BestPaths]:
+        found = chains.n_best(n)
+        if isinstance(found, list):
+            return [best._replace(paths=self._as_drawn(best.paths)) for best in found]
+        return found._replace(paths=self._as_drawn(found.paths))
 
     def _as_drawn(self, paths: Any) -> Any:
         return each_step(functools.partial(numbers_or_ids, self.state_names), paths)
