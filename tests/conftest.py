@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -8,11 +10,29 @@ from hypothesis import settings
 
 import jpgm
 
+# Compiling takes most of the tests' time, and these halve it. Set XLA_FLAGS, even empty, to compile as users do.
+QUICK_TO_COMPILE = (
+    "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
+if "XLA_FLAGS" not in os.environ:
+    # XLA aborts on a flag that its version does not have.
+    trial = [sys.executable, "-c", "import jax; jax.devices()"]
+    outcome = subprocess.run(trial, env=os.environ | {"XLA_FLAGS": QUICK_TO_COMPILE}, capture_output=True)
+    os.environ["XLA_FLAGS"] = "" if outcome.returncode else QUICK_TO_COMPILE
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 matplotlib.use("Agg")
 settings.register_profile("jpgm", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("jpgm")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "data_folder" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
