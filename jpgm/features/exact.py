@@ -13,7 +13,7 @@ from jax import lax
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
-from jpgm.core.pytree import Pytree, static
+from jpgm.core.pytree import Pytree, read_only, static
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
 from jpgm.data.sparse import Sparse
 from jpgm.features.origin import Origin, measured_from
@@ -41,17 +41,15 @@ def as_leaves(*tables: Any, exact: bool) -> tuple[list[Any], Remainders]:
 
     if not exact or float_dtype() == np.float64:
         return list(jax.tree.map(as_leaf, tables)), None
-    leaves = jax.tree.map(lambda table: np.array(table, float), tables)
-    for leaf in jax.tree.leaves(leaves):
-        leaf.flags.writeable = False
+    leaves = jax.tree.map(lambda table: read_only(np.array(table, float)), tables)
     return list(leaves), jax.tree.map(remainder, leaves)
 
 
 def unrounded(table: Any, remainder: Any, xp: Any = np) -> Any:
     """A table as float64."""
     if remainder is None or np.shape(remainder) != np.shape(table):
-        return xp.asarray(table, float)
-    return xp.asarray(table, np.float32).astype(float) * (1 + xp.asarray(remainder, float))
+        return read_only(xp.asarray(table, float))
+    return read_only(xp.asarray(table, np.float32).astype(float) * (1 + xp.asarray(remainder, float)))
 
 
 def read_features(x: Any, origin: Origin, check: Callable[[Any], Any], exact: bool) -> Any:
