@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import PRNGKeyArray
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution, biject_to, constraints
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
@@ -38,6 +38,27 @@ def to_distribution(model: Any, length: int | None = None) -> Distribution:
     return ModelDistribution(model, None if length is None else check_count("length", length))
 
 
+class _OrMissing(constraints.Constraint):
+    def __init__(self, observed: Any) -> None:
+        self.observed = observed
+
+    def __call__(self, x: Any) -> Any:
+        return self.observed(x) | (x != x)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.observed.is_discrete
+
+    def feasible_like(self, prototype: Any) -> Any:
+        return self.observed.feasible_like(prototype)
+
+    def tree_flatten(self) -> Any:
+        return (self.observed,), (("observed",), {})
+
+
+biject_to.register(_OrMissing, lambda support: biject_to(support.observed))
+
+
 class ModelDistribution(Distribution):
     arg_constraints: dict[str, Any] = {}  # noqa: RUF012
     pytree_data_fields = ("model",)
@@ -55,10 +76,10 @@ class ModelDistribution(Distribution):
 
     @property
     def support(self) -> Any:
-        """It includes -1, which marks a missing value."""
+        """It includes NaN and -1, which mark a missing value."""
         is_discrete = not hasattr(self.model, "emission") or self.model.emission.is_discrete
         each = constraints.integer_greater_than(-1) if is_discrete else constraints.real
-        return constraints.independent(each, len(self.event_shape))
+        return constraints.independent(_OrMissing(each), len(self.event_shape))
 
     def log_prob(self, value: Any) -> Array:
         value, event = value if has_tracers(value) else _as_array(value), self.event_shape

@@ -10,6 +10,7 @@ import numpy as np
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import has_tracers, on_host
+from jpgm.core.zeros import Probe, Zeros, probe_of, unknown_marks
 from jpgm.mixtures.base import Components
 from jpgm.networks.markov_net import MarkovNet
 from jpgm.sequences.path_queries import PathQueries
@@ -24,7 +25,7 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
     "label", with the likelihood as factor 0 and the prior as factor 1.
     """
     if isinstance(model, Components):
-        return _one_label(model, x, hidden)
+        return _marked(_one_label(model, x, hidden), probe_of(model, model.emission.with_traced_zeros()))
     if isinstance(model, Tagger):
         model, x, hidden = model.crf, model.encode([x]), None if hidden is None else [hidden]
         chains = model.chains(x, hidden)
@@ -46,8 +47,18 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
         for name in getattr(model, "labels", None) or getattr(model, "states", None) or range(len(initial))
     ]
     scopes = [*zip(steps), steps[:1], *itertools.pairwise(steps)]
-    return MarkovNet.from_energies(
+    net = MarkovNet.from_energies(
         dict.fromkeys(steps, names), zip(scopes, (-table for table in logs), strict=True)
+    )
+    return _marked(net, probe_of(chains.scorer))
+
+
+def _marked(net: MarkovNet, probe: Probe) -> MarkovNet:
+    """Energies cannot carry the derivatives of zeros, so queries on the network must not give them as 0."""
+    return (
+        net
+        if probe is None
+        else net.keeping_zeros(parameters=Zeros(unknown_marks(net.parameters, probe), probe))
     )
 
 

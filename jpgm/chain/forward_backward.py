@@ -4,17 +4,31 @@ Like every algorithm on lanes, each function returns its results for every step,
 add up over a sequence to its log partition.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.chain import safe, scaled
 from jpgm.chain.scores import PerState, PerStep, Scores, per_lane, scan_chain
 from jpgm.core import wide
+from jpgm.core.tracing import for_all
+from jpgm.core.zeros import steepened
+
+
+def _without_zeros(algorithm: Callable[[Scores], Any]) -> Callable[[Scores], Any]:
+    """For logarithms and entropies, whose derivatives at a zero can be infinite."""
+
+    @functools.wraps(algorithm)
+    def run(scores: Scores) -> Any:
+        probe = None if scores.factored is None else scores.factored.probe
+        return steepened(algorithm(scores.replace(factored=None)), probe)
+
+    return run
 
 
 def log_partition(scores: Scores) -> tuple[None, PerStep]:
@@ -39,6 +53,7 @@ def pair_marginals(scores: Scores) -> tuple[Float[Array, "time lane state state"
     return pairs, log_sums
 
 
+@_without_zeros
 def forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
     """The logs of the filtered distributions."""
     alpha, log_sums = safe.messages_forward(scores)
@@ -57,12 +72,14 @@ def quick_forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
     return _pick(scores, run)
 
 
+@_without_zeros
 def backward_messages(scores: Scores) -> tuple[PerState, PerStep]:
     """Log beta, less the sum of the terms of all later steps."""
     beta, log_sums = safe.messages_backward(scores)
     return wide.to_log(beta), log_sums
 
 
+@_without_zeros
 def entropy(scores: Scores) -> tuple[PerStep, PerStep]:
     """H(path) = H(z_0) + sum of H(z_t | z_(t-1))."""
     pairs, singles, log_sums = safe.pair_marginals(scores)
@@ -91,10 +108,17 @@ def sample_paths(
     return scan_chain(step, start, scores.transition, scores.varies, inputs, reverse=True), log_sums
 
 
+@jax.custom_jvp
 def _surprise(p: Array) -> Array:
-    """-p log p, with a slope that is finite at zero and never divides by p."""
-    log = jnp.log(jnp.where(p > 0, lax.stop_gradient(p), 1))
-    return -p * log - (p - lax.stop_gradient(p))
+    """-p log p"""
+    return -p * jnp.log(jnp.where(p > 0, p, 1))
+
+
+@_surprise.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Left to JAX, the second derivative would divide by p squared, which underflows.
+    (p,), (change,) = primals, tangents
+    return _surprise(p), -(jnp.log(jnp.where(p > 0, p, 1)) + 1) * change
 
 
 def _pick(scores: Scores, run: Callable[[Any], Any]) -> Any:
@@ -105,14 +129,3 @@ def _pick(scores: Scores, run: Callable[[Any], Any]) -> Any:
     return lax.cond(
         for_all(scaled.is_safe(lax.stop_gradient(scores.transition))), lambda: run(scaled), lambda: run(safe)
     )
-
-
-@jax.custom_batching.custom_vmap
-def for_all(holds: Bool[Array, ""]) -> Bool[Array, ""]:
-    """Under `vmap`, one answer for the whole batch, so that a `cond` on it runs one branch and not both."""
-    return holds
-
-
-@for_all.def_vmap
-def _for_whole_batch(size: int, batched: list[bool], holds: Array) -> tuple[Array, bool]:
-    return for_all(holds.all()), False

@@ -1,6 +1,8 @@
 """Forward-backward on wide numbers, which lose no state however unlikely it becomes."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +19,41 @@ from jpgm.chain.scores import (
     scan_chain,
     scan_in_time,
     shift_max_to_zero,
+    shifted_sum,
 )
 from jpgm.core import wide
 from jpgm.core.wide import Wide
+from jpgm.core.zeros import Factored, resolvable, steepened
+
+Result = TypeVar("Result")
 
 _PAIRS_AT_ONCE = 2**18
 
 
+def _through_zeros(algorithm: Callable[[Scores], Result]) -> Callable[[Scores], Result]:
+    @functools.wraps(algorithm)
+    def run(scores: Scores) -> Result:
+        if scores.factored is None:
+            return algorithm(scores)
+        probe = scores.factored.probe
+        scores, lost = resolvable(scores, probe, lambda scores: messages_forward(scores)[1])
+        return steepened(algorithm(scores), probe, lost)
+
+    return run
+
+
+@_through_zeros
 def forward(scores: Scores) -> tuple[PerState, PerStep]:
     alpha, log_sums = messages_forward(scores)
     return _shares(alpha, -1), log_sums
 
 
+@_through_zeros
 def log_normalisers(scores: Scores) -> PerStep:
     return messages_forward(scores)[1]
 
 
+@_through_zeros
 def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerStep]:
     (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
     steps, lanes, states = scores.evidence.shape
@@ -42,25 +63,27 @@ def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerSt
         padded = jnp.pad(array, [(0, -steps % block)] + [(0, 0)] * (array.ndim - 1))
         return padded.reshape(-1, block, *array.shape[1:])
 
-    def count(parts: tuple[Wide, Array | None, Wide]) -> Array:
+    def count(parts: tuple[Wide, Wide | None, Wide]) -> Array:
         behind, transition, ahead = parts
-        return _pairs(behind, scores.transition if transition is None else transition, ahead).sum(axis=(0, 1))
+        return _pairs(behind, moves if transition is None else transition, ahead).sum(axis=(0, 1))
 
-    parts = (_behind(scores, alpha), scores.transition if scores.varies else None, _ahead(scores, beta))
+    moves = _moves(scores)
+    parts = (_behind(scores, alpha), moves if scores.varies else None, _ahead(scores, beta))
     counts = count(parts) if steps <= block else lax.map(count, jax.tree.map(cut, parts)).sum(axis=0)
     return _shares(wide.multiply(alpha, beta), -1), counts, log_sums
 
 
+@_through_zeros
 def pair_marginals(scores: Scores) -> tuple[Float[Array, "time lane state state"], PerState, PerStep]:
     """Return P(z[t - 1], z[t]), which is zero at a restart; the marginals; and the log normalisers."""
     (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
-    pairs = _pairs(_behind(scores, alpha), scores.transition, _ahead(scores, beta))
+    pairs = _pairs(_behind(scores, alpha), _moves(scores), _ahead(scores, beta))
     return pairs, _shares(wide.multiply(alpha, beta), -1), log_sums
 
 
 def messages_forward(scores: Scores) -> tuple[Wide, PerStep]:
     """Return alpha, normalised at each step, and the log normalisers."""
-    evidence, top = scores.entering()
+    evidence, top = _entering(scores)
 
     # Recomputing the step saves storing states x states numbers a step for the gradient.
     @jax.checkpoint
@@ -69,27 +92,27 @@ def messages_forward(scores: Scores) -> tuple[Wide, PerStep]:
         return alpha, (alpha, log_sum)
 
     def matrix(transition: Wide, now: tuple[Wide, Array]) -> Wide:
-        return wide.multiply(_one_where(now[1], _per_lane(transition)), Wide(*(x[:, None] for x in now[0])))
+        return wide.multiply(_one_where(now[1], _per_lane(transition)), now[0].map(lambda x: x[:, None]))
 
-    alpha, log_sums = _scan(step, matrix, scores, scores.transition, evidence)
+    alpha, log_sums = _scan(step, matrix, _normalised, scores, _moves(scores), evidence)
     return alpha, log_sums + top
 
 
 def messages_backward(scores: Scores) -> tuple[Wide, PerStep]:
     """Return beta up to a factor a step, and the log of what each step takes out of those before it."""
-    evidence, top = scores.entering()
+    evidence, top = _entering(scores)
 
     @jax.checkpoint
     def step(beta: Wide, transition: Wide, now: tuple[Wide, Array]) -> tuple[Wide, tuple[Wide, Array]]:
-        earlier, log_sum = _normalised(_times(wide.multiply(beta, now[0]), transition))
+        earlier, log_sum = _rescaled(_times(wide.multiply(beta, now[0]), transition))
         return _one_where(now[1], earlier), (beta, log_sum)
 
     def matrix(transition: Wide, now: tuple[Wide, Array]) -> Wide:
-        return _one_where(
-            now[1], wide.multiply(Wide(*(x[:, :, None] for x in now[0])), _per_lane(transition))
-        )
+        return _one_where(now[1], wide.multiply(now[0].map(lambda x: x[:, :, None]), _per_lane(transition)))
 
-    beta, log_sums = _scan(step, matrix, scores, scores.transition.mT, evidence, reverse=True)
+    beta, log_sums = _scan(
+        step, matrix, _rescaled, scores, _moves(scores).map(jnp.matrix_transpose), evidence, reverse=True
+    )
     return beta, jnp.where(scores.restart, 0, log_sums + top)
 
 
@@ -105,47 +128,71 @@ def advance(
     return alpha, filtered, log_sum + top
 
 
-def _ones(scores: Scores) -> Wide:
-    return wide.from_log(jnp.zeros_like(scores.evidence[0]))
+def _moves(scores: Scores) -> Wide:
+    factored = scores.factored
+    return wide.from_log(scores.transition) if factored is None else factored.transition.as_wide()
+
+
+def _entering(scores: Scores) -> tuple[Wide, PerStep]:
+    """`Scores.entering` as wide numbers."""
+    if scores.factored is None:
+        evidence, top = scores.entering()
+        return wide.from_log(evidence), top
+    first = scores.factored.initial.map(lambda x: x[None, None]).where(scores.restart[..., None])
+    evidence, top = shifted_sum(scores.factored.evidence.log, first.log, -1)
+    return Factored(evidence, scores.factored.evidence.share * first.share).as_wide(), top
+
+
+def _where(condition: Array, mantissa: float, exponent: float, x: Wide) -> Wide:
+    filler = Wide(mantissa, exponent, None if x.bound is None else mantissa)  # type: ignore[arg-type]
+    return jax.tree.map(functools.partial(jnp.where, condition), filler, x)
 
 
 def _one_where(restart: Array, x: Wide) -> Wide:
-    restart = restart.reshape(-1, *[1] * (x.mantissa.ndim - 1))
-    return Wide(jnp.where(restart, 1, x.mantissa), jnp.where(restart, 0, x.exponent))
+    return _where(restart.reshape(-1, *[1] * (x.mantissa.ndim - 1)), 1, 0, x)
 
 
 def _per_lane(transition: Wide) -> Wide:
-    return Wide(*map(per_lane, transition))
+    return transition.map(per_lane)
 
 
 def _scan(
-    step: Any, matrix: Any, scores: Scores, transition: Array, evidence: Array, reverse: bool = False
+    step: Any, matrix: Any, normalise: Any, scores: Scores, moves: Wide, evidence: Wide, reverse: bool = False
 ) -> Any:
-    moves, inputs = wide.from_log(transition), (wide.from_log(evidence), scores.restart)
+    inputs, ones = (evidence, scores.restart), _where(jnp.array(True), 1, 0, evidence.map(lambda x: x[0]))
     if not scores.is_parallel:
-        return scan_chain(step, _ones(scores), moves, scores.varies, inputs, reverse)
-    algebra = Algebra(_product, lambda carry, product: _normalised(_times(carry, product))[0])
-    return scan_in_time(step, matrix, algebra, _ones(scores), scores, moves, inputs, reverse)
+        return scan_chain(step, ones, moves, scores.varies, inputs, reverse)
+    algebra = Algebra(_product, lambda carry, product: normalise(_times(carry, product))[0])
+    return scan_in_time(step, matrix, algebra, ones, scores, moves, inputs, reverse)
 
 
 def _product(a: Wide, b: Wide) -> Wide:
     """Up to a power of two, so that the exponents stay whole numbers in float32."""
-    terms = wide.multiply(Wide(*(x[..., None] for x in a)), Wide(*(x[..., None, :, :] for x in b)))
-    mantissa, exponent = (x[..., 0, :] for x in wide.add_along(terms, -2))
-    return Wide(mantissa, shift_max_to_zero(exponent, (-2, -1))[0])
+    terms = wide.multiply(a.map(lambda x: x[..., None]), b.map(lambda x: x[..., None, :, :]))
+    product = wide.add_along(terms, -2).map(lambda x: x[..., 0, :])
+    return product._replace(exponent=shift_max_to_zero(product.exponent, (-2, -1))[0])
 
 
 def _times(vectors: Wide, transition: Wide) -> Wide:
-    terms = wide.multiply(Wide(*(x[:, :, None] for x in vectors)), _per_lane(transition))
-    return Wide(*(x[:, 0] for x in wide.add_along(terms, 1)))
+    terms = wide.multiply(vectors.map(lambda x: x[:, :, None]), _per_lane(transition))
+    return wide.add_along(terms, 1).map(lambda x: x[:, 0])
 
 
 def _normalised(x: Wide) -> tuple[Wide, Array]:
+    return _divided(x, wide.unbounded(wide.add_along(x, -1)))
+
+
+def _rescaled(x: Wide) -> tuple[Wide, Array]:
+    """Where any factor will do. The sum of the bounds is known, even if that of the numbers is not."""
     total = wide.add_along(x, -1)
+    return _divided(x, total if total.bound is None else Wide(total.bound, total.exponent))
+
+
+def _divided(x: Wide, total: Wide) -> tuple[Wide, Array]:
     zero = total.mantissa == 0
-    shares = Wide(
-        x.mantissa / jnp.where(zero, 1, total.mantissa), x.exponent - jnp.where(zero, 0, total.exponent)
-    )
+    divisor = jnp.where(zero, 1, total.mantissa)
+    bound = None if x.bound is None else x.bound / lax.stop_gradient(divisor)
+    shares = Wide(x.mantissa / divisor, x.exponent - jnp.where(zero, 0, total.exponent), bound)
     return wide.tidy(shares), wide.to_log(total)[..., 0]
 
 
@@ -155,23 +202,13 @@ def _shares(x: Wide, axis: int | tuple[int, ...]) -> Array:
 
 
 def _behind(scores: Scores, alpha: Wide) -> Wide:
-    restart = scores.restart[..., None]
-    return Wide(
-        jnp.where(restart, 0, previous(alpha.mantissa)),
-        jnp.where(restart, -jnp.inf, previous(alpha.exponent)),
-    )
+    return _where(scores.restart[..., None], 0, -jnp.inf, alpha.map(previous))
 
 
 def _ahead(scores: Scores, beta: Wide) -> Wide:
-    return wide.multiply(beta, wide.from_log(scores.entering()[0]))
+    return wide.multiply(beta, _entering(scores)[0])
 
 
-def _pairs(behind: Wide, transition: Array, ahead: Wide) -> Float[Array, "time lane state state"]:
-    outer = wide.multiply(Wide(*(x[..., :, None] for x in behind)), Wide(*(x[..., None, :] for x in ahead)))
-    return _shares(
-        wide.multiply(
-            outer,
-            wide.from_log(jnp.broadcast_to(transition, (1,) * (4 - transition.ndim) + transition.shape)),
-        ),
-        (-2, -1),
-    )
+def _pairs(behind: Wide, transition: Wide, ahead: Wide) -> Float[Array, "time lane state state"]:
+    outer = wide.multiply(behind.map(lambda x: x[..., :, None]), ahead.map(lambda x: x[..., None, :]))
+    return _shares(wide.multiply(outer, transition.map(lambda x: x[(None,) * (4 - x.ndim)])), (-2, -1))

@@ -1,6 +1,6 @@
 """The scores of chains packed end to end into lanes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,10 +8,23 @@ from jaxtyping import Bool, Float, Int
 
 from jpgm.chain import in_time
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.zeros import Factored
 
 PerStep = Float[Array, "time lane"]
 PerState = Float[Array, "time lane state"]
 LanesLast = Float[Array, "time state lane"]
+
+
+class FactoredScores(NamedTuple):
+    """The scores again, in the form that keeps the derivatives of their zeros."""
+
+    initial: Factored
+    transition: Factored
+    evidence: Factored
+    probe: Float[Array, ""]
+
+    def scores(self, restart: Bool[Array, "time lane"]) -> "Scores":
+        return Scores(self.initial.exact, self.transition.exact, self.evidence.exact, restart, self)
 
 
 class Scores(Pytree):
@@ -27,6 +40,7 @@ class Scores(Pytree):
     transition: Float[Array, "*time_and_lane state state"]
     evidence: PerState
     restart: Bool[Array, "time lane"]
+    factored: FactoredScores | None = None
     scalable: bool | None = static(default=None)
     parallel: bool | None = static(default=None)
 
@@ -48,8 +62,15 @@ class Scores(Pytree):
         if known is None:
             return self
         state, size = known[..., None], len(self.initial)
-        evidence = jnp.where((state == -1) | (state == jnp.arange(size)[None, None]), self.evidence, -jnp.inf)
-        return self.replace(evidence=jnp.where((state >= -1) & (state < size), evidence, jnp.nan))
+
+        def rule_out(logs: PerState) -> PerState:
+            logs = jnp.where((state == -1) | (state == jnp.arange(size)[None, None]), logs, -jnp.inf)
+            return jnp.where((state >= -1) & (state < size), logs, jnp.nan)
+
+        if self.factored is None:
+            return self.replace(evidence=rule_out(self.evidence))
+        evidence = self.factored.evidence._replace(log=rule_out(self.factored.evidence.log))
+        return self.replace(evidence=evidence.exact, factored=self.factored._replace(evidence=evidence))
 
     def entering(self) -> tuple[PerState, PerStep]:
         """Each step's evidence with `initial` folded in and its largest taken out, and that largest."""

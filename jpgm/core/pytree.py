@@ -9,6 +9,7 @@ import jax
 
 from jpgm.core.display import fields_repr
 from jpgm.core.mappings import watch_mappings
+from jpgm.core.tracing import are_concrete
 
 # Here, as every model imports this module and `import jpgm` must not load JAX.
 watch_mappings()
@@ -30,6 +31,8 @@ class Pytree:
         fields = dataclasses.fields(as_dataclass(cls))
         statics = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in statics]
+        # See `core.zeros`. They are no field: they mean something only under a trace, and are not saved.
+        leaves += ["zeros"] * hasattr(cls, "keeping_zeros")
         keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
 
         def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
@@ -40,7 +43,10 @@ class Pytree:
             return list(zip(keys, children, strict=True)), structure
 
         def unflatten(structure: tuple[Any, ...], children: Any) -> Any:
-            return cls.from_fields(**dict(zip(leaves + statics, (*children, *structure), strict=True)))
+            values = dict(zip(leaves + statics, (*children, *structure), strict=True))
+            if hasattr(cls, "keeping_zeros") and are_concrete(values["zeros"]):
+                del values["zeros"]
+            return cls.from_fields(**values)
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 
 # Plans are built on the host, then moved to the device or traced.
 AnyArray = jax.Array | np.ndarray
@@ -13,6 +14,12 @@ AnyArray = jax.Array | np.ndarray
 def has_tracers(*trees: Any) -> bool:
     """Whether any value is hidden behind a transformation."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def are_concrete(tree: Any) -> bool:
+    """Whether all leaves are known arrays: neither tracers, nor the placeholders that JAX also passes."""
+    leaves = [] if tree is None else jax.tree.leaves(tree, is_leaf=lambda node: node is None)
+    return not leaves or (all(isinstance(leaf, AnyArray) for leaf in leaves) and not has_tracers(leaves))
 
 
 def is_traced(*trees: Any) -> bool:
@@ -45,3 +52,14 @@ def reshaped(array: Any, index: Any, shape: tuple[int, ...] | None = None) -> ja
 def float_dtype() -> np.dtype:
     """Float32, or float64 when the user has enabled it."""
     return np.dtype(jnp.result_type(float))
+
+
+@jax.custom_batching.custom_vmap
+def for_all(holds: Bool[jax.Array, ""]) -> Bool[jax.Array, ""]:
+    """Under `vmap`, one answer for the whole batch, so that a `cond` on it runs one branch and not both."""
+    return holds
+
+
+@for_all.def_vmap
+def _for_whole_batch(size: int, batched: list[bool], holds: jax.Array) -> tuple[jax.Array, bool]:
+    return for_all(holds.all()), False

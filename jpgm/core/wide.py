@@ -3,25 +3,40 @@
 Plain float32 underflows at 1e-38. Logarithms do not, but a logarithm near -1000 keeps only four
 decimals, and every sum costs an `exp`. Wide numbers keep full precision at any size, and need
 only multiplications and bit shifts. Zero is (0, -inf). Gradients flow through the mantissa.
+
+A zero that has a derivative needs an exponent to hold it. Such numbers also have a `bound`: the mantissa
+that they would have if each zero were a small unit (see `core.zeros`). The exponent then follows the bound.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 # The first part has few bits, so multiplying it by an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469058e-4
+# What underflow takes from a mantissa is negligible while that is at least this share of its bound.
+LEAST_SHARE = 2.0**-80
 
 
 class Wide(NamedTuple):
     mantissa: Float[Array, "..."]
     exponent: Float[Array, "..."]
+    bound: Float[Array, "..."] | None = None
+
+    def map(self, rearrange: Callable[[Array], Array]) -> "Wide":
+        return jax.tree.map(rearrange, self)
+
+    def scaled(self, factor: Any, exponent: Array) -> "Wide":
+        """Multiply the mantissa by `factor`, and set the exponent."""
+        bound = None if self.bound is None else self.bound * lax.stop_gradient(factor)
+        return Wide(self.mantissa * factor, exponent, bound)
 
 
 def from_log(log: Float[Array, "..."]) -> Wide:
@@ -35,17 +50,29 @@ def from_log(log: Float[Array, "..."]) -> Wide:
 
 
 def to_log(x: Wide) -> Float[Array, "..."]:
+    x = unbounded(x)
     zero = x.mantissa == 0
     log = jnp.log(jnp.where(zero, 1, x.mantissa)) + lax.stop_gradient(x.exponent) * math.log(2)
     return jnp.where(zero, -jnp.inf, log)
 
 
+def unbounded(x: Wide) -> Wide:
+    """The number with an exponent of its own, or NaN if it is too far below its bound to be known."""
+    if x.bound is None:
+        return x
+    lost = x.mantissa < LEAST_SHARE * x.bound
+    shift = _binary_exponent(jnp.where(x.mantissa > 0, x.mantissa, 1)).astype(x.mantissa.dtype)
+    return Wide(jnp.where(lost, jnp.nan, x.mantissa * _power_of_two(-shift)), x.exponent + shift)
+
+
 def multiply(a: Wide, b: Wide) -> Wide:
-    return Wide(a.mantissa * b.mantissa, a.exponent + b.exponent)
+    bound = None if a.bound is None or b.bound is None else a.bound * b.bound
+    return Wide(a.mantissa * b.mantissa, a.exponent + b.exponent, bound)
 
 
 def log_ratio(part: Wide, whole: Wide) -> Float[Array, "..."]:
     """Return log(part / whole), NaN where the whole is zero. Their logs could be too large to subtract."""
+    part, whole = unbounded(part), unbounded(whole)
     zero = whole.mantissa == 0
     quotient = Wide(part.mantissa / jnp.where(zero, 1, whole.mantissa), part.exponent - whole.exponent)
     return jnp.where(zero, jnp.nan, to_log(quotient))
@@ -58,6 +85,7 @@ def in_units(x: Wide, exponent: Float[Array, "..."]) -> Float[Array, "..."]:
 
 def ratio(part: Wide, whole: Wide) -> Float[Array, "..."]:
     """Return part / whole as a plain float, NaN where the whole is zero."""
+    whole = unbounded(whole)
     zero = whole.mantissa == 0
     return jnp.where(zero, jnp.nan, in_units(part, whole.exponent) / jnp.where(zero, 1, whole.mantissa))
 
@@ -67,21 +95,31 @@ def combine(terms: Sequence[Wide], operation: Callable[[Array, Array], Array]) -
     top = lax.stop_gradient(
         functools.reduce(lambda a, b: jnp.where(a > b, a, b), [t.exponent for t in terms])
     )
-    total = functools.reduce(operation, [in_units(term, top) for term in terms])
-    return _carried(total, top)
+    return _in_units_reduced(terms, top, lambda aligned: functools.reduce(operation, aligned))
 
 
 def add_along(x: Wide, axis: int | tuple[int, ...]) -> Wide:
     """Sum along axes, and keep them."""
     top = lax.stop_gradient(x.exponent).max(axis, keepdims=True)
-    return _carried(in_units(x, top).sum(axis, keepdims=True), top)
+    return _in_units_reduced([x], top, lambda aligned: aligned[0].sum(axis, keepdims=True))
 
 
-def _carried(total: Float[Array, "..."], top: Float[Array, "..."]) -> Wide:
-    info = jnp.finfo(total.dtype)
-    biased = lax.bitcast_convert_type(lax.stop_gradient(total), f"int{info.bits}") >> info.nmant
-    carry = jnp.maximum(biased - (info.maxexp - 1), 0).astype(total.dtype)
-    return Wide(total * _power_of_two(-carry), top + carry)
+def _in_units_reduced(terms: Sequence[Wide], top: Array, reduce: Callable[[list[Array]], Array]) -> Wide:
+    aligned = [term.scaled(_power_of_two(lax.stop_gradient(term.exponent - top)), top) for term in terms]
+    mantissas, _, bounds = map(list, zip(*aligned, strict=True))
+    return _carried(Wide(reduce(mantissas), top, None if bounds[0] is None else reduce(bounds)))
+
+
+def _carried(x: Wide) -> Wide:
+    carry = jnp.maximum(_binary_exponent(x.mantissa if x.bound is None else x.bound), 0)
+    carry = carry.astype(x.mantissa.dtype)
+    return x.scaled(_power_of_two(-carry), x.exponent + carry)
+
+
+def _binary_exponent(x: Float[Array, "..."]) -> Int[Array, "..."]:
+    info = jnp.finfo(x.dtype)
+    biased = lax.bitcast_convert_type(lax.stop_gradient(x), f"int{info.bits}") >> info.nmant
+    return biased - (info.maxexp - 1)
 
 
 def _power_of_two(exponent: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -95,4 +133,4 @@ def _power_of_two(exponent: Float[Array, "..."]) -> Float[Array, "..."]:
 
 def tidy(x: Wide) -> Wide:
     """Bring a mantissa of at least 2 ** -8 back between 1 and 2."""
-    return _carried(x.mantissa * 256, x.exponent - 8)
+    return _carried(x.scaled(256, x.exponent - 8))

@@ -15,6 +15,7 @@ from jpgm.core.layout import RowLayout
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.zeros import Factored
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import fill_gaps
 
@@ -83,6 +84,14 @@ class Emission(Pytree):
     def relative_log_prob(self, x: Observations) -> Float[Array, "step state"]:
         """`log_prob` less any amount that all states share, which could hide their differences."""
         return self.log_prob(x)
+
+    def with_traced_zeros(self) -> Self:
+        """The emission as a query takes it over, if the zeros of its leaves have derivatives."""
+        return self
+
+    def factored_log_prob(self, x: Observations, relative: bool) -> Factored:
+        """`log_prob` or `relative_log_prob`, in the form that keeps the derivatives of zeros."""
+        return Factored(self.relative_log_prob(x) if relative else self.log_prob(x))
 
     def for_ranking_sparse_rows(self) -> Any:
         """A pytree with the same `relative_log_prob`, made once for all blocks of a query."""
@@ -184,6 +193,14 @@ def score_observed(score: Callable[[Any], Array], x: Any) -> Float[Array, "step 
         return score(x)
     x, missing = fill_missing(jnp.asarray(x))
     return jnp.where(missing[:, None], 0, score(x))
+
+
+def factor_observed(emission: Emission, x: Any, relative: bool = False) -> Factored:
+    """Like `score_observed`."""
+    if not hasattr(x, "dtype"):
+        return emission.factored_log_prob(x, relative)
+    x, missing = fill_missing(jnp.asarray(x))
+    return emission.factored_log_prob(x, relative).where(~missing[:, None])
 
 
 def tally_observed(emission: Emission, x: Any, weights: Weights) -> Any:

@@ -13,6 +13,7 @@ from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.zeros import Zeros, named_zeros
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Weights
@@ -41,6 +42,7 @@ class Bernoulli(Tabular):
         vars(self).update(
             log_probs=probabilities.to_log_table("probs", both, both.shape), unseen_is_missing=False
         )
+        vars(self).update(zeros=named_zeros(log_probs=Zeros.of_rows(both)))
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
@@ -103,7 +105,7 @@ class Bernoulli(Tabular):
         return counts.embedded(x, self.width, proportions=False)
 
     def column(self, position: int) -> Self:
-        return self.replace(log_probs=self.log_probs[:, position : position + 1])
+        return jax.tree.map(lambda x: x[:, position : position + 1] if x.ndim else x, self)
 
     def describe(self, state: int) -> str:
         return likeliest(self.probs[state], None)

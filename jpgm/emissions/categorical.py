@@ -12,6 +12,7 @@ from jpgm.core import probabilities
 from jpgm.core.display import likeliest
 from jpgm.core.errors import warn
 from jpgm.core.pytree import static
+from jpgm.core.zeros import Zeros, named_zeros
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary, check_order, find_gaps, optional_vocabulary, survey, to_ids
 from jpgm.emissions.base import Weights
@@ -40,6 +41,7 @@ class Categorical(Tabular):
         vars(self).update(
             log_probs=log_probs, vocabulary=vocabulary, unseen_is_missing=bool(unseen_is_missing)
         )
+        vars(self).update(zeros=named_zeros(log_probs=Zeros.of_rows(probs)))
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int, num_symbols: int | None = None) -> Self:
@@ -67,7 +69,7 @@ class Categorical(Tabular):
         return probabilities.draw_from_rows(key, self.log_probs, states)
 
     def forecast(self, weights: Float[Array, "*time state"]) -> Float[Array, "*time symbol"]:
-        return jnp.matmul(weights, jnp.exp(self.log_probs), precision="highest")
+        return jnp.matmul(weights, self.probs if self.zeros else jnp.exp(self.log_probs), precision="highest")
 
     def features(self, x: np.ndarray) -> Float[np.ndarray, "step feature"]:
         symbols = self.log_probs.shape[1]

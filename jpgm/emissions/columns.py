@@ -1,5 +1,6 @@
 """A different family for each group of a table's columns."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -13,9 +14,10 @@ from jpgm.core.errors import JpgmError, UnknownNameError, listing, suggestion
 from jpgm.core.layout import RowLayout
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers
+from jpgm.core.zeros import Factored
 from jpgm.data.ragged import Ragged, as_steps
 from jpgm.data.vocabulary import to_names
-from jpgm.emissions.base import Emission, Weights, score_observed, tally_observed
+from jpgm.emissions.base import Emission, Weights, factor_observed, score_observed, tally_observed
 
 Parts = tuple[Any, ...]
 
@@ -122,6 +124,13 @@ class Columns(Emission):
         return sum(
             score_observed(part.relative_log_prob, own) for part, own in zip(self.parts, x, strict=True)
         )  # type: ignore[return-value]
+
+    def with_traced_zeros(self) -> Self:
+        return self.replace(parts=tuple(part.with_traced_zeros() for part in self.parts))
+
+    def factored_log_prob(self, x: Parts, relative: bool) -> Factored:
+        parts = (factor_observed(part, own, relative) for part, own in zip(self.parts, x, strict=True))
+        return functools.reduce(Factored.times, parts)
 
     def statistics(self, x: Parts, weights: Weights) -> Parts:
         return tuple(tally_observed(part, own, weights) for part, own in zip(self.parts, x, strict=True))

@@ -124,7 +124,7 @@ class Gaussian(Emission):
     def relative_log_prob(self, x: Points) -> Float[Array, "step state"]:
         if self.aligned:
             return gaussian_math.aligned_log_odds(x, self.centre, self.scales())
-        return self.log_prob(gaussian_math.without_shared_outliers(x, self.centre, self.scales()))
+        return gaussian_math.full_log_odds(x, self.centre, self.scales())
 
     def statistics(self, x: Points, weights: Weights) -> gaussian_math.Sums:
         sums = gaussian_math.aligned_sums if self.aligned else gaussian_math.full_sums

@@ -190,7 +190,18 @@ def full_shifts(x: Points, mean: Means, factor: Factors) -> Float[Array, "step s
     return lax.map(one_step, x, batch_size=_batch(factor))
 
 
-def without_shared_outliers(x: Points, mean: Means, factor: Factors) -> Points:
+@jax.custom_jvp
+def full_log_odds(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state"]:
+    return full_log_prob(_without_shared_outliers(x, mean, factor), mean, factor)
+
+
+@full_log_odds.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # States that are alike in a dimension need not stay so, and then its outliers count.
+    return full_log_odds(*primals), jax.jvp(full_log_prob, primals, tangents)[1]
+
+
+def _without_shared_outliers(x: Points, mean: Means, factor: Factors) -> Points:
     """Move to the mean any far value in a dimension that is independent and the same in all states.
 
     That changes no posterior, and its huge term would drown the others.

@@ -14,6 +14,7 @@ from jpgm.core.checks import check_count
 from jpgm.core.display import likeliest
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import has_tracers, to_device
+from jpgm.core.zeros import Factored, Zeros, named_zeros
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Weights
@@ -43,6 +44,7 @@ class Multinomial(Tabular):
             log_probs=probabilities.to_log_table("probs", probs, ("states", "words")),
             length=probabilities.as_leaf(check_count("length", length)),
             unseen_is_missing=False,
+            zeros=named_zeros(log_probs=Zeros.of_rows(probs)),
         )
 
     @classmethod
@@ -62,13 +64,19 @@ class Multinomial(Tabular):
         return counts.encode_counts(x, self.width)
 
     def log_prob(self, x: Counts) -> Float[Array, "step state"]:
+        return self._log_prob(x, self._table())
+
+    def relative_log_prob(self, x: Counts) -> Float[Array, "step state"]:
+        return self._relative_log_prob(x, self._table())
+
+    def _log_prob(self, x: Counts, table: Array) -> Float[Array, "step state"]:
         if isinstance(x, Entries):
             own = jnp.where(self._ignored()[x.word], 0, x.count)
             total, repeats = counts.by_row(x, jnp.stack([own, _log_factorial(own)], axis=2).sum(axis=1)).T
         else:
             own = self._counted(x)
             total, repeats = own.sum(axis=1), _log_factorial(own).sum(axis=1)
-        plain = self._scores(x, self._table()) + (_log_factorial(total) - repeats)[:, None]
+        plain = self._scores(x, table) + (_log_factorial(total) - repeats)[:, None]
 
         def careful() -> Array:
             found = self._by_poisson(x, own, total)
@@ -76,8 +84,7 @@ class Multinomial(Tabular):
 
         return lax.cond(own.max(initial=0) > _LARGE_COUNT, careful, lambda: plain)
 
-    def relative_log_prob(self, x: Counts) -> Float[Array, "step state"]:
-        table = self._table()
+    def _relative_log_prob(self, x: Counts, table: Array) -> Float[Array, "step state"]:
         top = lax.stop_gradient(table.max(axis=0, keepdims=True))
         return self._scores(x, table - jnp.where(top == -jnp.inf, 0, top))
 
@@ -117,7 +124,7 @@ class Multinomial(Tabular):
 
     def _by_poisson(self, x: Counts, own: Array, total: Float[Array, " step"]) -> Float[Array, "step state"]:
         """Counts are Poisson, given their total. In that form no large terms cancel."""
-        probs, listed = jnp.exp(self.log_probs), (own > 0).astype(own.dtype)
+        probs, listed = self._probs(), (own > 0).astype(own.dtype)
         if isinstance(x, Entries):
             # Sums of the coarse parts are exact, so what is left over keeps its digits.
             coarse = lax.stop_gradient(jnp.round(probs * 2**20) / 2**20)
@@ -135,6 +142,20 @@ class Multinomial(Tabular):
             )
 
         return lax.map(one_state, (probs, scale)).T - scale.T * absent - log_pmf(total, total)[:, None]
+
+    def _factored(self, x: Counts, logs: Array, tables: tuple[Array, ...], relative: bool) -> Factored:
+        seen = x if isinstance(x, Entries) else self._counted(x)
+        count, *sums = (counts.product(seen, table) for table in tables)
+        log = (self._relative_log_prob if relative else self._log_prob)(
+            x, jnp.where(self._ignored()[None], 0, logs)
+        )
+        # A fractional power of zero has a derivative that is infinite.
+        parts = seen.replace(count=seen.count % 1) if isinstance(seen, Entries) else seen % 1
+        steep = (counts.product(parts, tables[0]) > 0) & (count <= 2)
+        return Factored.of_product(jnp.where(steep, jnp.inf, log), count, *sums)
+
+    def _probs(self) -> Float[Array, "state word"]:
+        return self.probs if self.zeros else jnp.exp(self.log_probs)
 
     def _ignored(self) -> Array:
         return self.unseen_is_missing & (self.log_probs == -jnp.inf).all(axis=0)
@@ -155,7 +176,7 @@ class Multinomial(Tabular):
         return counts.spoilt(x, scores)
 
     def _seen_mass(self, x: Array) -> Float[Array, "step state"]:
-        mass = counts.product((~jnp.isnan(x)).astype(x.dtype), jnp.exp(self.log_probs))
+        mass = counts.product((~jnp.isnan(x)).astype(x.dtype), self._probs())
         return jnp.where(jnp.isnan(x).any(axis=1, keepdims=True) & (mass > 0), mass, 1)
 
 

@@ -13,12 +13,13 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.zeros import UNIT, Factored, KeepsZeros, Zeros
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
 from jpgm.emissions.moments import Moments, mix
 
 
-class Poisson(Emission):
+class Poisson(KeepsZeros, Emission):
     """P(k | state) = rate^k exp(-rate) / k!, with one rate for each state."""
 
     rate: Float[Array, " state"]
@@ -57,6 +58,18 @@ class Poisson(Emission):
     def log_prob(self, x: Float[Array, " step"]) -> Float[Array, "step state"]:
         log_prob = log_pmf(x[:, None], self.rate[None])
         return jnp.where(((x >= 0) & (x % 1 == 0))[:, None], log_prob, jnp.nan)
+
+    def with_traced_zeros(self) -> Self:
+        return self.keeping_zeros(rate=Zeros.find(self.rate)) if has_tracers(self.rate) else self
+
+    def factored_log_prob(self, x: Float[Array, " step"], relative: bool) -> Factored:
+        log_prob, rate = self.log_prob(x), self.rate[None]
+        if self.zeros is None:
+            return Factored(log_prob)
+        count = jnp.where((rate == 0) & (log_prob == -jnp.inf), x[:, None], 0)
+        log = jnp.where(count > 0, count * math.log(UNIT) - rate - gammaln(x + 1)[:, None], log_prob)
+        share = jnp.where(rate == 0, rate, 0) / UNIT
+        return Factored.of_product(log, count, count * share, count * share**2)
 
     def statistics(self, x: Float[Array, " step"], weights: Weights) -> tuple[Array, Array]:
         return weights.sum(axis=0), (weights * x[:, None]).sum(axis=0)

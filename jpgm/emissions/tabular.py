@@ -2,14 +2,17 @@
 
 from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from jpgm.core import probabilities
+from jpgm.core.zeros import Factored, KeepsZeros
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission
 
 
-class Tabular(Emission):
+class Tabular(KeepsZeros, Emission):
     """`log_probs` has a distribution along its last axis, and the statistics are counts of its shape."""
 
     log_probs: Array
@@ -19,11 +22,32 @@ class Tabular(Emission):
 
     @property
     def probs(self) -> Any:
-        return probabilities.from_log_table(self.log_probs)
+        return self.exponentiated("log_probs")
 
     @property
     def num_parameters(self) -> int:
         return probabilities.count_free(self.log_probs)
+
+    def factored_log_prob(self, x: Any, relative: bool) -> Factored:
+        if self.zeros is None:
+            return super().factored_log_prob(x, relative)
+        logs, shares = self.factored("log_probs")
+        zero = shares == 0
+        if getattr(self, "unseen_is_missing", False):
+            zero &= (self.log_probs > -jnp.inf).any(axis=0, keepdims=True)
+        shares = jnp.where(zero, shares, 0)
+        return self._factored(
+            x, jnp.where(zero, logs, self.log_probs), (zero.astype(logs.dtype), shares, shares**2), relative
+        )
+
+    def _factored(self, x: Any, logs: Array, tables: tuple[Array, ...], relative: bool) -> Factored:
+        """Score with these logs, and sum each of the tables that `Factored.of_product` needs."""
+        sums = (self._sum_entries(x, table) for table in tables)
+        return Factored.of_product(self.replace(log_probs=logs).log_prob(x), *sums)
+
+    def _sum_entries(self, x: Any, table: Array) -> Float[Array, "step state"]:
+        """Add up the entries that each step selects, as `log_prob` does with the logs."""
+        return self.replace(log_probs=table).log_prob(x)
 
     def update(self, statistics: Any) -> Self:
         return self.replace(log_probs=probabilities.refit(self.log_probs, statistics, 0))

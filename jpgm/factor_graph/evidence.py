@@ -15,10 +15,14 @@ UNOBSERVED = -1
 
 
 class Evidence(NamedTuple):
-    """Observed states, and for soft evidence a log likelihood for every state of every variable."""
+    """Observed states, and for soft evidence a log likelihood for every state of every variable.
+
+    `marks` are those of the `Zeros` of likelihoods that are traced.
+    """
 
     states: Int[AnyArray, "*row variable"]
     log_likelihoods: Float[AnyArray, "*row state"] | None = None
+    marks: Float[AnyArray, "*row state"] | None = None
 
 
 class StateList(NamedTuple):

@@ -11,8 +11,10 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import wide
+from jpgm.core.indexing import take
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, to_device
+from jpgm.core.zeros import Factored, Zeros, resolvable, steepened
 from jpgm.factor_graph import choices, recipes, stages, tiling, workspace
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
 from jpgm.factor_graph.graph import Part, Scope
@@ -37,6 +39,7 @@ class Problem(NamedTuple):
     log_entries: Float[Array, " entry"]
     evidence: Evidence
     max_bytes: int
+    zeros: Zeros | None = None
 
 
 class Program(Pytree):
@@ -52,6 +55,10 @@ class Program(Pytree):
     num_rows: int = static()
 
 
+# The program, the log entries, their zeros, and whatever else a query needs.
+Shared = tuple[Program, Array, Zeros | None, Any]
+
+
 class _Draws(Pytree):
     key: PRNGKeyArray
     count: int = static()
@@ -62,7 +69,12 @@ def tables(
 ) -> tuple[Float[Array, "row entry"], LogMass]:
     """The posterior table over each target, flattened and side by side; or its max-marginal, at most 1."""
     outputs = sum(map(problem.part.graph.count, targets))
-    return _run(_TABLES[maximise], problem, Query(problem.part, targets, two_pass), outputs)
+    query = Query(problem.part, targets, two_pass)
+    if not maximise or problem.zeros is None:
+        return _run(_TABLES[maximise], problem, query, outputs)
+    # Zeros take no part in a positive maximum. Among themselves they tie, so there is no derivative.
+    best, log_mass = _run(_TABLES[maximise], problem._replace(zeros=None), query, outputs)
+    return steepened(best, problem.zeros.probe, best == 0), log_mass
 
 
 def log_share(problem: Problem, whole: wide.Wide) -> tuple[Float[Array, " row"], LogMass]:
@@ -124,7 +136,7 @@ def _run(
     rows = problem.evidence if rows is None else rows
     count = len(jax.tree.leaves(rows)[0])
     program, *batching = _plan(problem, query, count, outputs, isinstance(extra, _Draws))
-    return map_chunks(function, (program, problem.log_entries, extra), rows, *batching)
+    return map_chunks(function, (program, problem.log_entries, problem.zeros, extra), rows, *batching)
 
 
 def _plan(
@@ -179,23 +191,55 @@ def _fill(
     program: Program, log_entries: Array, evidence: Evidence, operation: Callable[[Array, Array], Array]
 ) -> tuple[workspace.Workspace, LogMass]:
     factors = workspace.slice_factors(program.slices, log_entries, evidence.states.T)
-    inputs = [wide.from_log(factors), wide.from_log(log_factors(program.states, evidence, log_entries.dtype))]
-    filled = workspace.run_tiles(
-        program.tiles, workspace.load(inputs, program.num_rows, len(evidence.states)), operation
-    )
+    inputs = [factors, log_factors(program.states, evidence, log_entries.dtype)]
+    return _fill_from(program, list(map(wide.from_log, inputs)), operation)
+
+
+def _fill_from(
+    program: Program, inputs: list[wide.Wide], operation: Callable[[Array, Array], Array]
+) -> tuple[workspace.Workspace, LogMass]:
+    loaded = workspace.load(inputs, program.num_rows, inputs[-1].mantissa.shape[1])
+    filled = workspace.run_tiles(program.tiles, loaded, operation)
     return filled, wide.to_log(workspace.read(filled, program.total))[0]
+
+
+def _answer(
+    read: Callable[[workspace.Workspace], Any],
+    shared: Shared,
+    evidence: Evidence,
+    operation: Callable[[Array, Array], Array] = jnp.add,
+) -> tuple[Any, LogMass]:
+    """Fill the workspace and read from it, keeping the derivatives of any traced zeros."""
+    program, log_entries, zeros, _ = shared
+    if zeros is None:
+        filled, log_mass = _fill(program, log_entries, evidence, operation)
+        return read(filled), log_mass
+
+    def fill(inputs: list[Factored]) -> tuple[workspace.Workspace, LogMass]:
+        return _fill_from(program, [own.as_wide() for own in inputs], operation)
+
+    entries = Factored.of(log_entries, zeros.marks)
+    factors = entries.map(lambda x: workspace.slice_factors(program.slices, x, evidence.states.T))
+    log, share = Factored.of(evidence.log_likelihoods, evidence.marks)  # type: ignore[arg-type]
+    seen = Factored(
+        log_factors(program.states, Evidence(evidence.states, log), log_entries.dtype),
+        share if evidence.marks is None else take(share.T, program.states.position),
+    )
+    inputs, lost = resolvable([factors, seen], zeros.probe, lambda inputs: fill(inputs)[1])
+    filled, log_mass = fill(inputs)
+    return steepened((read(filled), log_mass), zeros.probe, lost)
 
 
 def _tables(
     divide: Callable[[wide.Wide, wide.Wide], Array],
     operation: Callable[[Array, Array], Array],
-    shared: tuple[Program, Array, None],
+    shared: Shared,
     evidence: Evidence,
 ) -> tuple[Array, LogMass]:
-    program, log_entries, _ = shared
-    filled, log_mass = _fill(program, log_entries, evidence, operation)
-    answers, totals = (workspace.read(filled, rows) for rows in (program.answers, program.answer_totals))
-    return divide(answers, totals).T, log_mass
+    rows = shared[0].answers, shared[0].answer_totals
+    return _answer(
+        lambda filled: divide(*(workspace.read(filled, own) for own in rows)).T, shared, evidence, operation
+    )
 
 
 # Made once, since a compiled program is found again by its function.
@@ -205,20 +249,21 @@ _TABLES, _LOG_TABLES = (
 )
 
 
-def _mass(shared: tuple[Program, Array, Any], evidence: Evidence) -> tuple[wide.Wide, LogMass]:
-    program, log_entries, _ = shared
-    filled, log_mass = _fill(program, log_entries, evidence, jnp.add)
-    return wide.Wide(*(part[0] for part in workspace.read(filled, program.total))), log_mass
+def _mass(shared: Shared, evidence: Evidence) -> tuple[wide.Wide, LogMass]:
+    def read(filled: workspace.Workspace) -> wide.Wide:
+        return wide.unbounded(workspace.read(filled, shared[0].total)).map(lambda part: part[0])
+
+    return _answer(read, shared, evidence)
 
 
-def _log_share(shared: tuple[Program, Array, wide.Wide], evidence: Evidence) -> tuple[Array, LogMass]:
+def _log_share(shared: Shared, evidence: Evidence) -> tuple[Array, LogMass]:
     part, log_mass = _mass(shared, evidence)
-    return wide.log_ratio(part, shared[2]), log_mass
+    return wide.log_ratio(part, shared[-1]), log_mass
 
 
 def _counts(shared: tuple[Program, Array], evidence: Evidence, weights: Array) -> tuple[Array, LogMass]:
     program, log_entries = shared
-    tables, log_mass = _tables(wide.ratio, jnp.add, (program, log_entries, None), evidence)
+    tables, log_mass = _tables(wide.ratio, jnp.add, (program, log_entries, None, None), evidence)
     weighted = jnp.where(log_mass[None] > -jnp.inf, tables.T, 0) * weights[None]
     index = workspace.locate_entries(program.slices, evidence.states.T)
     if index.shape[1] == 1:
@@ -226,8 +271,8 @@ def _counts(shared: tuple[Program, Array], evidence: Evidence, weights: Array) -
     return jnp.zeros_like(log_entries).at[index].add(weighted), log_mass
 
 
-def _mode(shared: tuple[Program, Array, None], evidence: Evidence) -> tuple[Array, LogMass]:
-    program, log_entries, _ = shared
+def _mode(shared: Shared, evidence: Evidence) -> tuple[Array, LogMass]:
+    program, log_entries, *_ = shared
     filled, log_mass = _fill(
         program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.maximum
     )
@@ -236,8 +281,8 @@ def _mode(shared: tuple[Program, Array, None], evidence: Evidence) -> tuple[Arra
     return jnp.where(log_mass[:, None] > -jnp.inf, best.T, UNOBSERVED), log_mass
 
 
-def _sample(shared: tuple[Program, Array, _Draws], rows: tuple[Evidence, Array]) -> tuple[Array, LogMass]:
-    (program, log_entries, draws), (evidence, row_numbers) = shared, rows
+def _sample(shared: Shared, rows: tuple[Evidence, Array]) -> tuple[Array, LogMass]:
+    (program, log_entries, _, draws), (evidence, row_numbers) = shared, rows
     filled, log_mass = _fill(program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.add)
     lanes, num_variables = evidence.states.shape
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jpgm.core.pytree import Digested
 
@@ -36,6 +36,14 @@ class FactorGraph(Digested):
 
     def entries(self, factor: int) -> slice:
         return slice(self.entry_starts[factor], self.entry_starts[factor + 1])
+
+    def cut(self, factor: int, entries: Any) -> Any:
+        """A factor's table, out of values laid out as the entries are; None for None."""
+        return (
+            None
+            if entries is None
+            else entries[self.entries(factor)].reshape(self.shape(self.scopes[factor]))
+        )
 
     def states(self, variable: int) -> slice:
         return slice(self.state_starts[variable], self.state_starts[variable + 1])

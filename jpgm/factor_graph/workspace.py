@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,8 +16,8 @@ from jpgm.factor_graph.graph import Part
 from jpgm.factor_graph.stages import Axis
 from jpgm.factor_graph.tiling import Tiles, offsets
 
-# The middle axis holds the mantissa and the exponent, so that one gather fetches both.
-Workspace = Float[Array, "row 2 lane"]
+# The middle axis holds the mantissa, the exponent and any bound, so that one gather fetches them all.
+Workspace = Float[Array, "row part lane"]
 
 
 class Slices(NamedTuple):
@@ -61,13 +62,14 @@ def locate_entries(slices: Slices, states: Int[AnyArray, "variable lane"]) -> In
 def load(inputs: list[wide.Wide], num_rows: int, lanes: int) -> Workspace:
     """Start a workspace: zero, one, the inputs, then room for the rest."""
     dtype = inputs[0].mantissa.dtype
-    constants = jnp.array([[[0], [-jnp.inf]], [[1], [0]]], dtype)
+    parts = len(jax.tree.leaves(inputs[0]))
+    constants = jnp.array(np.array([[0, -np.inf, 0], [1, 0, 1]])[:, :parts, None], dtype)
     # A constant zero would be hoisted out of the loop over chunks and copied in it, doubling the memory.
     zero = (inputs[-1].mantissa[0, 0] < 0).astype(dtype)
-    workspace, start = jnp.full((num_rows, 2, lanes), zero), 0
+    workspace, start = jnp.full((num_rows, parts, lanes), zero), 0
     for block in (constants, *map(_interleave, inputs)):
         workspace = lax.dynamic_update_slice_in_dim(
-            workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), start, 0
+            workspace, jnp.broadcast_to(block, (len(block), parts, lanes)), start, 0
         )
         start += len(block)
     return workspace
@@ -91,8 +93,8 @@ def run_tiles(
         step = _row(tiles.steps, index)
         reads = _row(tiles.patterns, step[0]) + step[1:3, None, None]
         # One flat gather and static slices run twice as fast on a CPU as a gather per term or a reduction.
-        operands = take(workspace, reads.reshape(-1)).reshape(2 * width, height, 2, -1)
-        factors = [wide.Wide(operands[k, :, 0], operands[k, :, 1]) for k in range(2 * width)]
+        operands = take(workspace, reads.reshape(-1)).reshape(2 * width, height, *workspace.shape[1:])
+        factors = [_split(operands[k]) for k in range(2 * width)]
         tile = wide.combine(list(map(wide.multiply, factors[:width], factors[width:])), operation)
         return lax.dynamic_update_slice_in_dim(
             workspace, _interleave(tile), step[3], 0, allow_negative_indices=False
@@ -102,15 +104,19 @@ def run_tiles(
 
 
 def read(workspace: Workspace, rows: Int[AnyArray, " index"]) -> wide.Wide:
-    values = take(workspace, rows)
-    return wide.Wide(values[:, 0], values[:, 1])
+    return _split(take(workspace, rows))
+
+
+def _split(values: Workspace) -> wide.Wide:
+    return wide.Wide(*(values[:, part] for part in range(values.shape[1])))
 
 
 def _interleave(values: wide.Wide) -> Workspace:
     # XLA vectorises a select on a CPU, but not a fused concatenation.
-    return jnp.where(
-        np.array([True, False])[None, :, None], values.mantissa[:, None], values.exponent[:, None]
-    )
+    *parts, merged = (part[:, None] for part in jax.tree.leaves(values))
+    for index, part in enumerate(parts):
+        merged = jnp.where((np.arange(len(parts) + 1) == index)[None, :, None], part, merged)
+    return merged
 
 
 def _row(array: AnyArray, index: Array) -> Array:

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -59,7 +58,8 @@ def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
         return _confined(point.position + step, anchor.position, anchor.slope, kinked), state
 
     # Weakly typed scalars in a fresh state would make the second iteration compile again.
-    position, state = problem.start, jax.tree.map(np.asarray, optimizer.init(problem.start))
+    position = problem.start
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), optimizer.init(position))
     while True:
         point = _visit(problem, position)
         yield point

@@ -17,6 +17,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.zeros import KeepsZeros, Zeros, named_zeros, probe_of, with_unknown_slopes
 from jpgm.data.vocabulary import Vocabulary, to_ids, to_names
 from jpgm.emissions.base import Emission
 from jpgm.emissions.bernoulli import Bernoulli
@@ -43,7 +44,7 @@ class Draw(NamedTuple):
     observations: Any
 
 
-class Components(Pytree, Tabulated):
+class Components(KeepsZeros, Pytree, Tabulated):
     """Every query takes a table of rows or a single row. `hidden` holds known labels, and -1 for unknown."""
 
     log_weights: Float[Array, " component"]
@@ -64,6 +65,7 @@ class Components(Pytree, Tabulated):
         vars(self).update(
             log_weights=probabilities.to_log_table(self.weights_name, weights, (emission.num_states,)),
             emission=emission,
+            zeros=named_zeros(log_weights=Zeros.of_rows(weights)),
             schema=Schema(names and Vocabulary(names)),  # type: ignore[arg-type]
         )
 
@@ -95,6 +97,9 @@ class Components(Pytree, Tabulated):
     @streaming
     def marginals(self, x: Any) -> Float[Array, "*row component"]:
         """P(label | x) for each row: a mixture's responsibilities."""
+        if probe_of(self._scorer()) is not None:
+            table = self._table(x, merge=False)
+            return as_result(self._each_row(scoring.marginals, table), table)
         logs, table = self._log_marginals(x)
         xp = numpy_for(logs)
         return as_result(xp.where(xp.isnan(logs), np.nan, xp.exp(logs)), table)
@@ -123,7 +128,7 @@ class Components(Pytree, Tabulated):
     def impute(self, x: Any) -> Any:
         """Fill in each missing value: a real one with its posterior mean, any other with a likely value."""
         table = self._table(x)
-        return filling.filled(scoring.Scorer(self.log_weights, self.emission), self.schema, table, x)
+        return filling.filled(self._scorer(), self.schema, table, x)
 
     def aic(self, x: Any, *, sample_weight: Any = None) -> Any:
         """2 parameters - 2 log P(x); lower is better."""
@@ -148,7 +153,8 @@ class Components(Pytree, Tabulated):
     ) -> Self:
         """One iteration of EM as a pure function, for `jit`, `vmap` and `scan`."""
         block = whole(self._table(x, hidden).weighted(sample_weight), self.emission.encode)
-        return training.em_step(Settings.checked(smoothing, frozen, hard), self, block)
+        stepped = training.em_step(Settings.checked(smoothing, frozen, hard), self, block)
+        return with_unknown_slopes(stepped, probe_of(self._scorer()))
 
     def em_task(
         self,
@@ -216,16 +222,20 @@ class Components(Pytree, Tabulated):
             table, known=to_ids("hidden", labels, self._label_names, len(self.log_weights))
         )
 
+    def _scorer(self, scores: Any = None) -> scoring.Scorer:
+        zeros = (self.zeros or {}).get("log_weights")
+        return scoring.Scorer(
+            self.log_weights, scores or self.emission.with_traced_zeros(), weight_zeros=zeros
+        )
+
     def _each_row(self, function: Any, table: Table, scores: Any = None) -> Any:
         emission = self.emission
         width = training.numbers_per_row(table, emission)
-        return each_row(
-            function, scoring.Scorer(self.log_weights, scores or emission), table, emission.encode, width
-        )
+        return each_row(function, self._scorer(scores), table, emission.encode, width)
 
     def _log_marginals(self, x: Any) -> tuple[Any, Table]:
         table = self._table(x, merge=False)
-        scores = self.emission.for_ranking_sparse_rows() if table.is_sparse else None
+        scores = self.emission.for_ranking_sparse_rows() if table.is_sparse and not self.zeros else None
         logs = self._each_row(scoring.log_marginals, table, scores)
         if not has_tracers(logs):
             report_impossible(np.isnan(logs[:, 0]), not table.single)

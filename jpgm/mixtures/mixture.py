@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -93,7 +94,7 @@ class Mixture(Components):
     @property
     def weights(self) -> Any:
         """P(component)."""
-        return probabilities.from_log_table(self.log_weights)
+        return self.exponentiated("log_weights")
 
     @property
     def num_components(self) -> int:
@@ -124,11 +125,15 @@ class Mixture(Components):
         if point.ndim != 1 or not (has_tracers(point) or numpy_for(point).isfinite(point).all()):
             raise JpgmError("given: expected one finite number for each column.")
         seen = self.replace(emission=gaussian.marginal(positions))
-        return self.replace(
+        rest = self.replace(
             log_weights=seen.log_marginals(point[None])[0],
             emission=gaussian.conditional(positions, split(point[None])[0]),
             schema=self.schema.keeping([at for at in range(width) if at not in positions]),
         )
+        if not self.zeros:
+            return rest
+        marks = jnp.where(self.marks("log_weights") == 0, 0, 1 + seen.marginals(point[None])[0])
+        return rest.keeping_zeros(log_weights=self.zeros["log_weights"]._replace(marks=marks))
 
     def __repr__(self) -> str:
         return f"Mixture({self.num_components} components, {self.emission!r})"

@@ -11,6 +11,7 @@ from jpgm.core.checks import check_not_negative, log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.zeros import Zeros
 from jpgm.data.vocabulary import Vocabulary, check_order, optional_vocabulary, survey, to_ids
 from jpgm.emissions.base import Emission
 from jpgm.features.text import Tokeniser
@@ -98,7 +99,7 @@ class NaiveBayes(Components):
     @property
     def class_prior(self) -> Any:
         """P(label), in the order of `labels`."""
-        return probabilities.from_log_table(self.log_weights)
+        return self.exponentiated("log_weights")
 
     @property
     def labels(self) -> tuple[str, ...] | None:
@@ -165,7 +166,7 @@ class NaiveBayes(Components):
 
     def _counted(self, table: Table, smoothing: float, class_prior: Any) -> Self:
         check_not_negative("smoothing", smoothing)
-        totals = self._totals(table)
+        totals, zeros = self._totals(table), None
         if class_prior is None or (isinstance(class_prior, str) and class_prior == "uniform"):
             shares = totals if class_prior is None else np.sign(totals)
             log_weights = probabilities.as_leaf(log_on_host(shares / shares.sum()))
@@ -173,8 +174,10 @@ class NaiveBayes(Components):
             log_weights = probabilities.to_log_table(
                 "class_prior", self._in_order(class_prior), (self.num_labels,)
             )
+            zeros = Zeros.of_rows(self._in_order(class_prior))
         emission = fit_to_labels(self.emission.for_data(table.ragged), table, float(smoothing))
-        return self.replace(log_weights=log_weights, emission=emission.widened(totals, emission).learnt())
+        model = self.replace(log_weights=log_weights, emission=emission.widened(totals, emission).learnt())
+        return model.keeping_zeros(log_weights=zeros)
 
     def _totals(self, table: Table) -> Any:
         return np.bincount(np.asarray(table.known), table.shares, self.num_labels)

@@ -1,5 +1,6 @@
 """The posterior of each row's component, and what learning takes from it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +9,8 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core.pytree import Pytree, static
-from jpgm.emissions.base import score_observed, tally_observed
+from jpgm.core.zeros import Factored, Zeros, probe_of, steep, steep_where_impossible
+from jpgm.emissions.base import factor_observed, score_observed, tally_observed
 from jpgm.learning.fit import partial_sums
 from jpgm.mixtures.blocks import Block
 
@@ -22,6 +24,7 @@ class Scorer(Pytree):
     emission: Any
     gaps: bool = static(default=True)
     hard: bool = static(default=False)
+    weight_zeros: Zeros | None = None
 
     def joint(self, block: Block, relative: bool = False) -> Joint:
         """Rows lie along the last axis, which fills a CPU's vectors however few the components are."""
@@ -29,26 +32,47 @@ class Scorer(Pytree):
         joint = (score_observed(score, block.x) if self.gaps else score(block.x)).T + self.log_weights[
             :, None
         ]
-        if block.known is None:
-            return joint
-        known, ids = jnp.asarray(block.known)[None], jnp.arange(len(joint))[:, None]
-        allowed = jnp.where((known == -1) | (known == ids), joint, -jnp.inf)
-        return jnp.where((known < -1) | (known >= len(joint)), jnp.nan, allowed)
+        return _given(joint, block.known)
+
+    def factored_joint(self, block: Block, relative: bool = False) -> Factored:
+        """For a model with traced zeros."""
+        weights = Factored.of(self.log_weights, self.weight_zeros.marks if self.weight_zeros else None)
+        scores = factor_observed(self.emission, block.x, relative).map(jnp.transpose)
+        joint = scores.times(weights.map(lambda x: x[:, None]))
+        return joint._replace(log=_given(joint.log, block.known))
+
+    def posterior(self, block: Block, relative: bool = False) -> tuple[Float[Array, " row"], Joint]:
+        """log P(x), and the marginals, which are 0 for an impossible row."""
+        if (probe := probe_of(self)) is None:
+            return _normalise(self.joint(block, relative))
+        joint = self.factored_joint(block, relative)
+        logs, shares = _normalise(
+            joint.exact, lambda top: joint._replace(log=joint.log - top).as_float(probe)
+        )
+        return steep_where_impossible(logs, probe), shares
 
 
 def log_prob(scorer: Scorer, block: Block) -> Float[Array, " row"]:
-    return _normalise(scorer.joint(block))[0]
+    return scorer.posterior(block)[0]
+
+
+def marginals(scorer: Scorer, block: Block) -> Float[Array, "row component"]:
+    """NaN for an impossible row."""
+    logs, shares = scorer.posterior(block, relative=True)
+    return jnp.where(logs[None] > -jnp.inf, shares, jnp.nan).T
 
 
 def log_marginals(scorer: Scorer, block: Block) -> Float[Array, "row component"]:
     """NaN for an impossible row."""
+    if (probe := probe_of(scorer)) is not None:
+        return _log_marginals_at_zeros(scorer.factored_joint(block, relative=True), probe).T
     joint = scorer.joint(block, relative=True)
     joint -= lax.stop_gradient(joint.max(axis=0, keepdims=True))
     return (joint - jnp.log(jnp.exp(joint).sum(axis=0, keepdims=True))).T
 
 
 def guess(scorer: Scorer, block: Block) -> Any:
-    return scorer.emission.guess(block.x, _normalise(scorer.joint(block, relative=True))[1].T)
+    return scorer.emission.guess(block.x, scorer.posterior(block, relative=True)[1].T)
 
 
 def expect(scorer: Scorer, block: Block) -> tuple[Float[Array, " part"], Float[Array, " component"], Any]:
@@ -64,10 +88,28 @@ def expect(scorer: Scorer, block: Block) -> tuple[Float[Array, " part"], Float[A
     return partial_sums(terms * block.weights, real), shares.sum(axis=1), statistics
 
 
-def _normalise(joint: Joint) -> tuple[Float[Array, " row"], Joint]:
+def _given(joint: Joint, known: Any) -> Joint:
+    if known is None:
+        return joint
+    known, ids = jnp.asarray(known)[None], jnp.arange(len(joint))[:, None]
+    allowed = jnp.where((known == -1) | (known == ids), joint, -jnp.inf)
+    return jnp.where((known < -1) | (known >= len(joint)), jnp.nan, allowed)
+
+
+def _log_marginals_at_zeros(joint: Factored, probe: Array) -> Joint:
+    joint = joint._replace(log=joint.log - lax.stop_gradient(joint.exact.max(axis=0, keepdims=True)))
+    logs = joint.exact - jnp.log(joint.as_float(probe).sum(axis=0, keepdims=True))
+    # Unlike `steepened`, this leaves a loss on the other labels its derivative.
+    return logs + jnp.where(logs == -jnp.inf, steep(probe), 0)
+
+
+def _normalise(
+    joint: Joint, odds_against: Callable[[Array], Joint] | None = None
+) -> tuple[Float[Array, " row"], Joint]:
     top = lax.stop_gradient(joint.max(axis=0))
     possible = top != -jnp.inf
-    odds = jnp.exp(joint - jnp.where(possible, top, 0)[None])
+    shift = jnp.where(possible, top, 0)[None]
+    odds = odds_against(shift) if odds_against else jnp.exp(joint - shift)
     total = jnp.where(possible, odds.sum(axis=0), 1)
     return top + jnp.log(total), odds * (1 / total)[None]
 

@@ -24,7 +24,7 @@ from jpgm.networks.markov_net import MarkovNet, States
 from jpgm.networks.network import Network, count_and_index
 from jpgm.networks.priors import BDeu, Dirichlet
 from jpgm.networks.structure import Structure
-from jpgm.networks.tables import TableView, flatten_tables
+from jpgm.networks.tables import TableView, find_zeros, flatten_tables
 
 
 class BayesNet(Network, Pytree, Tabulated):
@@ -47,7 +47,10 @@ class BayesNet(Network, Pytree, Tabulated):
                     f"{name}: expected a dict keyed by variable name, got a {type(argument).__name__}."
                 )
         structure = Structure(Variables(states), parents)
-        return cls(flatten_tables(structure, tables), structure)
+        net, sizes = cls(flatten_tables(structure, tables), structure), np.diff(structure.graph.entry_starts)
+        return net.keeping_zeros(
+            log_entries=find_zeros(sizes, [tables[name] for name in net.variables], True)
+        )
 
     @classmethod
     def estimate(
@@ -95,7 +98,7 @@ class BayesNet(Network, Pytree, Tabulated):
     @property
     def tables(self) -> Mapping[str, Any]:
         """The probabilities; outside a trace as NumPy float64, which can hold 1e-60."""
-        return TableView(self.structure, self.log_entries, exponentiate=True)
+        return TableView(self.structure, self.log_entries, exponentiate=True, marks=self.marks("log_entries"))
 
     @property
     def log_tables(self) -> Mapping[str, Any]:
@@ -116,7 +119,7 @@ class BayesNet(Network, Pytree, Tabulated):
         scales = as_leaf(np.zeros(len(self.variables)))
         return MarkovNet(
             self.log_entries, scales, FactorList(self.structure.variables, self.structure.graph.scopes)
-        )
+        ).keeping_zeros(parameters=(self.zeros or {}).get("log_entries"))
 
     def em_task(self, x: Any, hidden: Any, prior: Any, frozen: Collection[str]) -> table_learning.TableTask:
         return table_learning.TableTask(

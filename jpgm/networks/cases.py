@@ -14,6 +14,7 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.impossible import report_impossible
 from jpgm.core.probabilities import safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, on_host, reshaped
+from jpgm.core.zeros import Zeros, probe_of
 from jpgm.data.variables import Variables
 from jpgm.data.vocabulary import narrow_ids
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
@@ -24,13 +25,15 @@ class Cases(NamedTuple):
     """Evidence with one row a case, and the shape the caller's batch had: () for a single case.
 
     `soft` lists the variables with likelihoods. Each likelihood is scaled to a largest value of 1,
-    and `log_scale` is what that took out.
+    and `log_scale` is what that took out. `zeros` marks the network's entries, and its probe
+    also covers the likelihoods.
     """
 
     evidence: Evidence
     batch_shape: tuple[int, ...]
     soft: tuple[int, ...]
     log_scale: Any
+    zeros: Zeros | None = None
 
     def unflatten(self, rows: Any, shape: tuple[int, ...] | None = None) -> Array:
         """Give a result with one row a case the caller's batch shape."""
@@ -62,24 +65,28 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
     if not soft:
         return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], (), 0.0)
 
-    logs = {
-        variables.position(name, "evidence"): _log_likelihood(variables, name, soft[name]) for name in soft
-    }
+    values = {variables.position(name, "evidence"): _likelihood(variables, name, soft[name]) for name in soft}
+    logs = {v: safe_log(own) if has_tracers(own) else log_on_host(own) for v, own in values.items()}
     batch_shape = _common_batch_shape([states, *logs.values()], "the evidence and its likelihoods")
     xp = numpy_for(logs)
     scales = {
         v: (jax.lax.stop_gradient(log) if xp is jnp else log).max(axis=-1, keepdims=True)
         for v, log in logs.items()
     }
-    columns = [
-        xp.broadcast_to(logs[v] - scales[v] if v in logs else 0.0, (*batch_shape, size))
-        for v, size in enumerate(variables.sizes)
-    ]
-    log_likelihoods = xp.concatenate(columns, axis=-1).astype(float_dtype())
+
+    def side_by_side(own: Mapping[int, Any]) -> Any:
+        columns = [xp.broadcast_to(own.get(v, 0.0), (*batch_shape, n)) for v, n in enumerate(variables.sizes)]
+        return xp.concatenate(columns, axis=-1).astype(float_dtype())
+
+    log_likelihoods = side_by_side({v: logs[v] - scales[v] for v in logs})
+    found = {v: Zeros.find(own, own / jnp.exp(scales[v])) for v, own in values.items() if has_tracers(own)}
+    probe = probe_of(found)
+    marks = None if probe is None else side_by_side({v: own.marks for v, own in found.items() if own})
     log_scale = sum(xp.broadcast_to(scale[..., 0], batch_shape) for scale in scales.values())
     states = numpy_for(states).broadcast_to(states, (*batch_shape, states.shape[-1]))
-    evidence = Evidence(*(array.reshape(-1, array.shape[-1]) for array in (states, log_likelihoods)))
-    return Cases(evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()))
+    evidence = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), Evidence(states, log_likelihoods, marks))
+    zeros = None if probe is None else Zeros(None, probe)
+    return Cases(evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()), zeros)
 
 
 def parse_states(variables: Variables, x: Any, where: str) -> Int[Array | np.ndarray, "*row variable"]:
@@ -130,13 +137,11 @@ def merge_hidden(variables: Variables, cases: Cases, hidden: Any) -> Cases:
         xp.broadcast_to(ids, (*batch_shape, ids.shape[-1])).reshape(-1, ids.shape[-1]) for ids in (seen, more)
     )
     clash = ((seen != UNOBSERVED) & (more != UNOBSERVED) & (seen != more)).any(axis=1)
-    soft = cases.evidence.log_likelihoods
-    evidence = Evidence(
-        xp.where(seen == UNOBSERVED, more, seen),
-        None if soft is None else xp.broadcast_to(soft, (len(seen), soft.shape[1])),
-    )
-    return Cases(
-        evidence, batch_shape, cases.soft, xp.where(clash, -np.inf, cases.log_scale).astype(float_dtype())
+    soft = jax.tree.map(lambda x: xp.broadcast_to(x, (len(seen), x.shape[1])), cases.evidence[1:])
+    return cases._replace(
+        evidence=Evidence(xp.where(seen == UNOBSERVED, more, seen), *soft),
+        batch_shape=batch_shape,
+        log_scale=xp.where(clash, -np.inf, cases.log_scale).astype(float_dtype()),
     )
 
 
@@ -147,7 +152,7 @@ def _common_batch_shape(arrays: list[Any], what: str) -> tuple[int, ...]:
     return shapes.pop() if shapes else ()
 
 
-def _log_likelihood(variables: Variables, name: str, values: Any) -> Any:
+def _likelihood(variables: Variables, name: str, values: Any) -> Any:
     where, states = f"likelihoods of {name}", variables.states[name]
     if hasattr(values, "to_dict"):
         values = dict(values.items())
@@ -169,7 +174,7 @@ def _log_likelihood(variables: Variables, name: str, values: Any) -> Any:
             f"{where}: expected a number for each of {listing(states)}, got the shape {values.shape}."
         )
     if traced:
-        return safe_log(values)
+        return values
     if not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=-1).all():
         raise JpgmError(f"{where}: they must be finite, not negative, and not all zero.")
-    return log_on_host(values)
+    return values

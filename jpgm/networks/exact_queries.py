@@ -54,7 +54,9 @@ def solve(
     for pruned in (False, True) if whole_first else (True,):
         part = relevant_part(structure, log_entries, cases, targets) if pruned else graph.whole()
         try:
-            result, log_mass = query(Problem(part, log_entries, cases.evidence, method.max_bytes))
+            result, log_mass = query(
+                Problem(part, log_entries, cases.evidence, method.max_bytes, cases.zeros)
+            )
         except OverBudgetError as error:
             refusal = error
             continue

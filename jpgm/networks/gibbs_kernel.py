@@ -1,15 +1,18 @@
 """A network's Gibbs sampler as a kernel for `numpyro.infer.MCMC`."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.data.variables import Numbered, Variables
-from jpgm.factor_graph.evidence import UNOBSERVED
-from jpgm.mcmc.kernel import StepKernel
+from jpgm.factor_graph.evidence import UNOBSERVED, log_factors
+from jpgm.factor_graph.groups import log_potential
+from jpgm.mcmc.kernel import StepKernel, checked_ids, valid_starts
 from jpgm.networks import site_gibbs
 from jpgm.networks.cases import parse_cases
 from jpgm.networks.gibbs_setup import check_possible, set_up
@@ -31,7 +34,7 @@ class GibbsKernel(StepKernel):
         if cases.batch_shape:
             raise JpgmError("evidence: a Gibbs kernel takes one case, not a batch.")
         case = jax.tree.map(lambda rows: rows[0], cases.evidence)
-        method = method or Gibbs()
+        self._net, self._evidence, method = net, cases.evidence, method or Gibbs()
         if site_gibbs.suits(net.structure, net.parameters, method):
             sampler, start = site_gibbs.set_up(net.structure, net.parameters, case)
             step = site_gibbs.as_step(sampler)
@@ -43,6 +46,25 @@ class GibbsKernel(StepKernel):
             trial = np.asarray(start(jax.random.key(0), method.num_chains))[0]
             check_possible(net.structure, net.parameters, case, trial, self.reducible)
         super().__init__(step, start, functools.partial(_describe, net.structure.variables))
+
+    def start_from(self, draws: Mapping[str, jax.Array], positions: jax.Array) -> jax.Array:
+        """Variables that are not named keep the kernel's own start."""
+        structure, chains = self._net.structure, len(positions)
+        variables, states = structure.variables, np.array(structure.all_states.variable)
+        if isinstance(variables, Numbered):
+            if set(draws) != {"states"}:
+                raise JpgmError(f"init_params: expected the one entry 'states', got {listing(draws)}.")
+            given = checked_ids(draws, "states", (chains, *variables.shape)).reshape(chains, -1)
+        else:
+            named = np.array([variables.position(name, "init_params") for name in draws], int)
+            columns = jnp.array([checked_ids(draws, name, (chains,)) for name in draws], jnp.int32)
+            given = jnp.asarray(positions, jnp.int32).at[:, named].set(columns.reshape(-1, chains).T)
+        allowed = -np.inf < log_factors(structure.all_states, self._evidence, self._net.parameters.dtype).T
+        chosen = given[:, states] == structure.all_states.value[None]
+        valid = (chosen & allowed).sum(axis=1) == given.shape[1]
+        valid &= log_potential(structure.groups(self._net.parameters), given) > -np.inf
+        rule = "each start needs ids in range, which agree with the evidence and have a probability above 0"
+        return valid_starts(valid, given, positions, rule)
 
     def __repr__(self) -> str:
         return f"GibbsKernel(blocks of {listing(self.block_sizes) or 'no'} variables)"

@@ -11,9 +11,10 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.probabilities import as_leaf, from_log_table
+from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import has_tracers, numpy_for, on_host
+from jpgm.core.zeros import exponentiate, probe_of, steep_where_impossible
 from jpgm.factor_graph import exact
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.factor_graph.groups import Group, log_potential
@@ -49,12 +50,13 @@ class MarkovNet(Network, Pytree):
     @classmethod
     def from_factors(cls, states: States, factors: Iterable[tuple[Any, Any]]) -> Self:
         """Build a network from pairs of variable names and a table of potentials with an axis for each."""
-        return cls(*read_factors(states, factors, energies=False))
+        parameters, scales, structure, zeros = read_factors(states, factors, energies=False)
+        return cls(parameters, scales, structure).keeping_zeros(parameters=zeros)
 
     @classmethod
     def from_energies(cls, states: States, factors: Iterable[tuple[Any, Any]]) -> Self:
         """Like `from_factors`, where each potential is exp(-energy)."""
-        return cls(*read_factors(states, factors, energies=True))
+        return cls(*read_factors(states, factors, energies=True)[:3])
 
     @classmethod
     def ising(cls, couplings: Any, biases: Any = 0.0, *, graph: Any = None) -> Self:
@@ -120,8 +122,12 @@ class MarkovNet(Network, Pytree):
     @property
     def factors(self) -> list[Factor]:
         """Each factor's variables and potentials; outside a trace as NumPy float64."""
+        graph, marks = self.structure.graph, self.marks("parameters")
         with np.errstate(over="ignore"):
-            return [(names, from_log_table(table)) for names, table in self.log_factors]
+            return [
+                (names, exponentiate(table, graph.cut(f, marks)))
+                for f, (names, table) in enumerate(self.log_factors)
+            ]
 
     @property
     def log_factors(self) -> list[Factor]:
@@ -129,10 +135,7 @@ class MarkovNet(Network, Pytree):
         graph, names = self.structure.graph, self.variables
         entries, scales = _widened(self.structure.log_entries(self.parameters)), _widened(self.log_scales)
         return [
-            (
-                tuple(names[v] for v in scope),
-                entries[graph.entries(f)].reshape(graph.shape(scope)) + scales[f],
-            )
+            (tuple(names[v] for v in scope), graph.cut(f, entries) + scales[f])
             for f, scope in enumerate(graph.scopes)
         ]
 
@@ -161,7 +164,8 @@ class MarkovNet(Network, Pytree):
     ) -> Float[Array, "*row"]:
         """The log of the sum of the product of the factors, over the joint states that agree with x."""
         cases = self._cases(x, likelihoods)
-        return cases.unflatten(self._log_masses(cases, method) + cases.log_scale + self._log_scale)
+        logs = steep_where_impossible(self._log_masses(cases, method), probe_of(cases.zeros))
+        return cases.unflatten(logs + cases.log_scale + self._log_scale)
 
     def energy(self, x: Any) -> Float[Array, "*row"]:
         """Minus the log of the product of the factors, for a state of every variable."""
@@ -174,7 +178,7 @@ class MarkovNet(Network, Pytree):
             1 if len(states) == 1 else round_down_to_power_of_two(min(2**20 // len(self.log_scales), 1024))
         )
         logs = map_chunks(_log_potential, (self.structure.groups(self.parameters), sizes), states, lanes, 1)
-        return cases.unflatten(-logs - self._log_scale)
+        return cases.unflatten(-steep_where_impossible(logs, probe_of(self)) - self._log_scale)
 
     def sample(
         self, key: PRNGKeyArray, num_samples: int | None = None, *, method: Method | None = None

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import is_traced
+from jpgm.core.zeros import KeepsZeros, Zeros, probe_of, steep_where_impossible
 from jpgm.data.results import Marginals
 from jpgm.factor_graph import exact
 from jpgm.networks import frames, independence, propagation
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 Likelihoods = Mapping[str, Any] | None
 
 
-class Network(GraphQueries):
+class Network(KeepsZeros, GraphQueries):
     """Every query takes evidence `x` as a dict of state names (one case), a DataFrame of them, or an
     integer array from `encode`. `likelihoods` adds soft evidence: for each variable it names,
     an array [states] or [rows, states].
@@ -119,7 +120,8 @@ class Network(GraphQueries):
         cases = self._cases(x, likelihoods)
         if hidden is not None:
             cases = merge_hidden(self.structure.variables, cases, hidden)
-        return cases.unflatten(self._log_probs(cases, method) + cases.log_scale)
+        logs = steep_where_impossible(self._log_probs(cases, method), probe_of(cases.zeros))
+        return cases.unflatten(logs + cases.log_scale)
 
     @streaming
     def mode(
@@ -219,7 +221,11 @@ class Network(GraphQueries):
         return range(math.prod(names.shape)) if variables is None else names.positions(variables, "variables")
 
     def _cases(self, x: Any, likelihoods: Likelihoods) -> Cases:
-        return parse_cases(self.structure.variables, x, likelihoods)
+        cases = parse_cases(self.structure.variables, x, likelihoods)
+        if not self.zeros:
+            return cases
+        (own,) = self.zeros.values()
+        return cases._replace(zeros=Zeros(own.marks, probe_of(own, cases.zeros)))  # type: ignore[arg-type]
 
     def _solve(self, query: Any, cases: Cases, targets: Sequence[int], method: Any) -> tuple[Any, Any]:
         return solve(query, self.structure, self.parameters, cases, targets, exact_method(method))

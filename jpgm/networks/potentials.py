@@ -11,18 +11,19 @@ from jpgm.core.checks import log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
+from jpgm.core.zeros import Zeros
 from jpgm.data.variables import Variables, as_names
 from jpgm.factor_graph.graph import Scope
 from jpgm.networks.fields import FactorList
-from jpgm.networks.tables import check_labels
+from jpgm.networks.tables import check_labels, find_zeros
 
 _SCALE_STEP = 16
 # Sums of many logs this large still fit in float32.
 LARGEST_LOG = 1e28
 
 
-def read_factors(states: Any, factors: Any, energies: bool) -> tuple[Array, Array, FactorList]:
-    """Return the log entries, each factor's log scale, and the structure."""
+def read_factors(states: Any, factors: Any, energies: bool) -> tuple[Array, Array, FactorList, Zeros | None]:
+    """Return the log entries, each factor's log scale, the structure, and the zeros of traced potentials."""
     if not isinstance(states, Mapping):
         raise JpgmError(f"states: expected a dict keyed by variable name, got a {type(states).__name__}.")
     variables = Variables(states)
@@ -38,7 +39,8 @@ def read_factors(states: Any, factors: Any, energies: bool) -> tuple[Array, Arra
         log, scale = split_scale(_log_table(variables, index, scope, table, energies).reshape(1, -1))
         logs.append(log[0])
         scales.append(scale)
-    return as_leaf(numpy_for(logs).concatenate(logs)), as_leaf(np.concatenate(scales)), structure
+    zeros = None if energies else find_zeros(map(len, logs), [table for _, table in pairs], False)
+    return as_leaf(numpy_for(logs).concatenate(logs)), as_leaf(np.concatenate(scales)), structure, zeros
 
 
 def read_scopes(variables: Variables, scopes: Iterable[Any]) -> list[Scope]:

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Int
 
 from jpgm.core.errors import TooLargeError, listing, warn
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.zeros import probe_of, steepened
 from jpgm.factor_graph import exact, loopy
 from jpgm.factor_graph.evidence import Evidence, list_states
 from jpgm.factor_graph.recipes import OverBudgetError
@@ -34,15 +35,17 @@ def beliefs(
     if variables is not structure.variables:
         logs = logs[:, list_states(structure.variables.sizes, targets).position]
     xp = numpy_for(logs)
+    # XLA can turn the exponential of a constant NaN into any number.
+    results = xp.where(xp.isnan(logs), np.nan, xp.exp(logs)), found.log_mass
+    array, log_mass = _with_slopes_at_zeros(results, structure, parameters, cases, targets, method, maximise)
     return Beliefs(
-        # XLA can turn the exponential of a constant NaN into any number.
-        array=cases.unflatten(xp.where(xp.isnan(logs), np.nan, xp.exp(logs))),
+        array=cases.unflatten(array),
         variables=variables,
         converged=cases.unflatten((found.residual <= method.tolerance) & (found.log_mass > -np.inf)),
         residual=cases.unflatten(found.residual),
         num_iterations=cases.unflatten(found.num_iterations),
-        log_partition=cases.unflatten(found.log_mass + cases.log_scale),
-        log_messages=cases.unflatten(found.log_messages),
+        log_partition=cases.unflatten(log_mass + cases.log_scale),
+        log_messages=cases.unflatten(steepened(found.log_messages, probe_of(cases.zeros))),
         evidence=Evidence(*(None if rows is None else cases.unflatten(rows) for rows in cases.evidence)),  # type: ignore[arg-type]
         structure=structure,
         exact=structure.is_forest,
@@ -66,7 +69,7 @@ def log_masses(
         better = (other.residual <= method.tolerance) & (unsettled | (other.log_mass > log_mass))
         log_mass, unsettled = xp.where(better, other.log_mass, log_mass), unsettled & ~better
     warn_if_unsettled(method, cases, unsettled)
-    return log_mass
+    return _with_slopes_at_zeros((None, log_mass), structure, parameters, cases, (), method, False)[1]
 
 
 def propagate(
@@ -106,6 +109,23 @@ def warn_if_unsettled(method: Any, cases: Cases, unsettled: Bool[Any, " row"]) -
         rows = f" in row {listing(np.flatnonzero(unsettled))}" if cases.batch_shape else ""
         advice = "max_iterations or damping" if isinstance(method, BeliefPropagation) else "max_iterations"
         warn(f"{type(method).__name__} did not converge{rows}, so the result may be off; raise its {advice}.")
+
+
+def _with_slopes_at_zeros(
+    beliefs_and_log_mass: tuple[Any, Any],
+    structure: Factorisation,
+    parameters: Parameters,
+    cases: Cases,
+    targets: Sequence[int],
+    method: BeliefPropagation,
+    maximise: bool,
+) -> tuple[Any, Any]:
+    """Messages are logarithms, which lose those slopes. On a forest, the exact tables have them."""
+    if cases.zeros is None or not structure.is_forest:
+        return steepened(beliefs_and_log_mass, probe_of(cases.zeros))
+    part, log_entries = structure.graph.whole(), structure.log_entries(parameters)
+    problem = exact.Problem(part, log_entries, cases.evidence, method.max_bytes, cases.zeros)
+    return exact.tables(problem, tuple(zip(targets)), bool(targets), maximise)
 
 
 def _two_passes(

@@ -1,6 +1,6 @@
 """Between a network's probability tables and its one flat leaf of logarithms."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.probabilities import from_log_table, safe_log
+from jpgm.core.probabilities import as_numbers, safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, on_host, to_device
+from jpgm.core.zeros import Zeros, exponentiate
 from jpgm.data.variables import Variables
 from jpgm.networks.structure import Structure
 
@@ -27,17 +28,35 @@ def flatten_tables(structure: Structure, tables: Mapping[str, Any]) -> Float[Arr
     return jnp.concatenate(logs) if has_tracers(logs) else to_device(np.concatenate(logs))
 
 
+def find_zeros(sizes: Iterable[int], tables: Sequence[Any], normalise: bool) -> Zeros | None:
+    """Those of the traced tables, laid out as the leaf is."""
+    if not has_tracers(tables):
+        return None
+    given, scaled = [], []
+    for size, table in zip(sizes, tables, strict=True):
+        table = as_numbers("table", table) if has_tracers(table) else np.ones((size, 1), float_dtype())
+        given.append(table.ravel())
+        scaled.append((table / table.sum(axis=-1, keepdims=True) if normalise else table).ravel())
+    return Zeros.find(jnp.concatenate(given), jnp.concatenate(scaled))
+
+
 class TableView(Mapping[str, Any]):
     """Cuts a variable's table out of the leaf when it is asked for."""
 
-    def __init__(self, structure: Structure, log_entries: Float[Array, " entry"], exponentiate: bool) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        log_entries: Float[Array, " entry"],
+        exponentiate: bool,
+        marks: Array | None = None,
+    ) -> None:
         self._structure, self._log_entries, self._exponentiate = structure, log_entries, exponentiate
+        self._marks = marks
 
     def __getitem__(self, name: str) -> Any:
         graph, factor = self._structure.graph, self._structure.variables.position(name, "tables")
-        entries = on_host(self._log_entries)
-        table = entries[graph.entries(factor)].reshape(graph.shape(graph.scopes[factor]))
-        return from_log_table(table) if self._exponentiate else table
+        table = graph.cut(factor, on_host(self._log_entries))
+        return exponentiate(table, graph.cut(factor, self._marks)) if self._exponentiate else table
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._structure.variables.names)

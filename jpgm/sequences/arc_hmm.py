@@ -14,6 +14,7 @@ from jpgm.core.checks import check_count
 from jpgm.core.layout import Layout
 from jpgm.core.probabilities import to_log_table
 from jpgm.core.tracing import numpy_for
+from jpgm.core.zeros import Factored, Zeros
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import MISSING, optional_vocabulary
 from jpgm.emissions.categorical import Categorical
@@ -43,6 +44,8 @@ class ArcHMM(EmittingModel):
         emission = Categorical.from_fields(
             log_probs=lax.collapse(log_probs, 0, 2), vocabulary=vocabulary, unseen_is_missing=False
         )
+        if zeros := Zeros.of_rows(probs):
+            emission = emission.keeping_zeros(log_probs=zeros._replace(marks=lax.collapse(zeros.marks, 0, 2)))
         vars(self).update(emission=emission)
 
     @property
@@ -64,9 +67,7 @@ class ArcHMM(EmittingModel):
     def predict_observations(self, x: Any, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
         """The symbols' probabilities for each of the next steps."""
         leaving = self._look_ahead(x, check_count("steps", steps))[..., :-1, :]
-        arcs = leaving[..., None] * jnp.exp(
-            jnp.expand_dims(self.log_transition, tuple(range(leaving.ndim - 1)))
-        )
+        arcs = leaving[..., None] * jnp.expand_dims(self.transition, tuple(range(leaving.ndim - 1)))
         return self.emission.forecast(arcs.reshape(*leaving.shape[:-1], -1))
 
     def encode_steps(self, x: Ragged) -> Ragged:
@@ -79,6 +80,11 @@ class ArcHMM(EmittingModel):
     def score_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
         arcs = self._log_emissions(observed).reshape(*shape, self.num_states, self.num_states)
         return self.log_transition[None, None] + arcs, jnp.zeros(arcs.shape[:-1], arcs.dtype)
+
+    def factor_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
+        arcs = self._factored_emissions(observed, (*shape, self.num_states, self.num_states))
+        moves = self.factored("log_transition").map(lambda x: x[None, None]).times(arcs)
+        return moves, Factored(jnp.zeros(arcs.log.shape[:-1], arcs.log.dtype))
 
     def expected_counts(
         self, scores: Scores, observed: Array, real: Array, share: Array | None

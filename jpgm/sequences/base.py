@@ -12,12 +12,13 @@ from jaxtyping import Bool, Float, Int
 
 from jpgm.chain import forward_backward
 from jpgm.chain.queries import Chains
-from jpgm.chain.scores import Scores
+from jpgm.chain.scores import FactoredScores, Scores
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.display import Rows, Tabulated, is_distribution, likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import is_traced
+from jpgm.core.zeros import Factored, KeepsZeros, Zeros, named_zeros, probe_of, steep_where_impossible
 from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.vocabulary import Vocabulary, check_order, holds_names, optional_vocabulary, to_ids
 from jpgm.emissions.base import find_missing
@@ -35,7 +36,7 @@ from jpgm.sequences.trellis import Trellis
 Steps = tuple[Any, Int[Array, "..."] | None]
 
 
-class ChainModel(PathQueries, Tabulated):
+class ChainModel(KeepsZeros, PathQueries, Tabulated):
     log_initial: Float[Array, " state"]
     log_transition: Float[Array, "state state"]
 
@@ -45,12 +46,12 @@ class ChainModel(PathQueries, Tabulated):
     @property
     def initial(self) -> Any:
         """P(first state)."""
-        return probabilities.from_log_table(self.log_initial)
+        return self.exponentiated("log_initial")
 
     @property
     def transition(self) -> Any:
         """P(next state | state), as [from, to]."""
-        return probabilities.from_log_table(self.log_transition)
+        return self.exponentiated("log_transition")
 
     @property
     def states(self) -> tuple[str, ...] | None:
@@ -80,6 +81,7 @@ class ChainModel(PathQueries, Tabulated):
         totals = chains.x.layout.sums(
             terms - xp.where(noise, terms if xp is np else lax.stop_gradient(terms), 0)
         )
+        totals = steep_where_impossible(totals, probe_of(chains.scorer))
         return jax.device_put(totals if chains.batched else totals[0])
 
     @streaming
@@ -120,7 +122,7 @@ class ChainModel(PathQueries, Tabulated):
             steps = Ragged(
                 (steps.values[0], to_ids("hidden", known, self.state_names, self.num_states)), steps.layout
             )
-        return Chains(self, steps, isinstance(x, Ragged), self.num_states)
+        return Chains(self.with_traced_zeros(), steps, isinstance(x, Ragged), self.num_states)
 
     @property
     def fixed_transition(self) -> Float[Array, "state state"] | None:
@@ -128,6 +130,13 @@ class ChainModel(PathQueries, Tabulated):
 
     def scores(self, values: Steps, restart: Bool[Array, "time lane"]) -> Scores:
         observed, known = values
+        if (probe := probe_of(self)) is not None:
+            moves_and_evidence = self.factor_observations(observed, restart.shape)
+            return (
+                FactoredScores(self.factored("log_initial"), *moves_and_evidence, probe)
+                .scores(restart)
+                .given(known)
+            )
         transition, evidence = self.score_observations(observed, restart.shape)
         return Scores(self.log_initial, transition, evidence, restart).given(known)
 
@@ -138,6 +147,13 @@ class ChainModel(PathQueries, Tabulated):
     def score_observations(self, observed: Any, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """Return the transition and evidence scores of packed steps."""
         raise NotImplementedError
+
+    def factor_observations(self, observed: Any, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
+        """Like `score_observations`, for a model with traced zeros."""
+        return self.factored("log_transition"), Factored(self.score_observations(observed, shape)[1])
+
+    def with_traced_zeros(self) -> Self:
+        return self
 
     def count_observed(self, values: Steps) -> int:
         raise NotImplementedError
@@ -207,6 +223,9 @@ class ChainModel(PathQueries, Tabulated):
         check_order("initial", initial, order)
         check_order("transition", transition, order, order)
         vars(self).update(log_initial=log_initial, log_transition=log_transition, state_names=names)
+        vars(self).update(
+            zeros=named_zeros(log_initial=Zeros.of_rows(initial), log_transition=Zeros.of_rows(transition))
+        )
 
     def _penalised_deviance(self, x: Any, count: int | None, cost: float) -> float:
         count = self.num_parameters if count is None else check_count("num_parameters", count, least=0)
@@ -231,8 +250,8 @@ class ChainModel(PathQueries, Tabulated):
 @jax.jit(static_argnames="steps")
 def _propagate(model: ChainModel, last: Array, empty: Array, steps: int) -> Array:
     def step(now: Array, _: None) -> tuple[Array, Array]:
-        after = jnp.matmul(now, jnp.exp(model.log_transition), precision="highest")
+        after = jnp.matmul(now, model.transition, precision="highest")
         return after / after.sum(axis=-1, keepdims=True), now
 
-    first = jnp.where(empty[:, None], jnp.exp(model.log_initial)[None], step(last, None)[0])
+    first = jnp.where(empty[:, None], model.initial[None], step(last, None)[0])
     return jnp.concatenate([last[None], lax.scan(step, first, length=steps)[1]]).swapaxes(0, 1)

@@ -10,8 +10,9 @@ from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import has_tracers
+from jpgm.core.zeros import Factored, probe_of
 from jpgm.data.ragged import Ragged, as_ragged
-from jpgm.emissions.base import Emission, find_missing, score_observed, tally_observed
+from jpgm.emissions.base import Emission, factor_observed, find_missing, score_observed, tally_observed
 from jpgm.sequences import stream
 from jpgm.sequences.base import ChainModel, Steps
 
@@ -42,10 +43,15 @@ class EmittingModel(ChainModel):
 
     def advance(self, state: stream.Stream, observation: Any) -> stream.Stream:
         """Filter one more observation."""
-        state = stream.advance(self, state, self.emission.encode(as_ragged("observation", [observation])))
+        state = stream.advance(
+            self.with_traced_zeros(), state, self.emission.encode(as_ragged("observation", [observation]))
+        )
         if not has_tracers(state):
             report_impossible(np.isneginf(np.atleast_1d(state.log_prob)), batched=False)
         return state
+
+    def with_traced_zeros(self) -> Self:
+        return self.replace(emission=self.emission.with_traced_zeros())
 
     def count_observed(self, values: Steps) -> int:
         return int(np.sum(~find_missing(values[0])))
@@ -72,6 +78,11 @@ class EmittingModel(ChainModel):
 
     def learnt(self) -> Self:
         return self.replace(emission=self.emission.learnt())
+
+    def _factored_emissions(self, observed: Array, shape: tuple[int, ...]) -> Factored:
+        if probe_of(self.emission) is None:
+            return Factored(self._log_emissions(observed).reshape(shape))
+        return factor_observed(self.emission, lax.collapse(observed, 0, 2)).map(lambda x: x.reshape(shape))
 
     def _log_emissions(self, observed: Array) -> Array:
         def score(x: Array) -> Array:

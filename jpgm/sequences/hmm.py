@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 from jpgm.chain import forward_backward
 from jpgm.chain.scores import Scores
 from jpgm.core.errors import JpgmError
+from jpgm.core.zeros import Factored
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
@@ -82,6 +83,9 @@ class HMM(EmittingModel):
 
     def score_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
         return self.log_transition, self._log_emissions(observed).reshape(*shape, self.num_states)
+
+    def factor_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
+        return self.factored("log_transition"), self._factored_emissions(observed, (*shape, self.num_states))
 
     def expected_counts(
         self, scores: Scores, observed: Array, real: Array, share: Array | None

@@ -12,6 +12,7 @@ from jaxtyping import Float, PRNGKeyArray
 from jpgm.core.checks import as_real_array, check_count
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.tracing import has_tracers, is_traced
+from jpgm.core.zeros import probe_of, steep_where_impossible
 from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.vocabulary import MISSING, to_ids
 from jpgm.learning.fit import Prior
@@ -54,7 +55,7 @@ class MarkovChain(ChainModel):
         before = np.roll(ids, 1)
         before[layout.starts[layout.lengths > 0]] = self.num_states
         rows = (jnp if is_traced(self) else np).concatenate([self.log_transition, self.log_initial[None]])
-        totals = layout.sums(rows[before, ids])
+        totals = steep_where_impossible(layout.sums(rows[before, ids]), probe_of(self))
         return jax.device_put(totals if chains.batched else totals[0])
 
     def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Array:

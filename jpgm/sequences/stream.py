@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from jpgm.chain import safe
 from jpgm.core import wide
 from jpgm.core.pytree import Pytree
+from jpgm.core.zeros import probe_of, steepened
 
 
 class Stream(Pytree):
@@ -28,9 +29,7 @@ class Stream(Pytree):
 @jax.jit
 def start(model: Any) -> Stream:
     zero = jnp.zeros((), model.log_initial.dtype)
-    return Stream(
-        jnp.exp(model.log_initial), zero, wide.from_log(model.log_initial[None]), jnp.array(False), zero
-    )
+    return Stream(model.initial, zero, wide.from_log(model.log_initial[None]), jnp.array(False), zero)
 
 
 @jax.jit
@@ -47,8 +46,7 @@ def advance(model: Any, stream: Stream, observed: Array) -> Stream:
     term = log_sum[0] - stream.rounding
     total = stream.log_prob + term
     return Stream(
-        filtered[0],
-        total,
+        *steepened((filtered[0], total), probe_of(model)),
         alpha,
         jnp.array(True),
         jnp.where(jnp.isfinite(total), (total - stream.log_prob) - term, 0),

@@ -1,14 +1,18 @@
 """LDA's sampler as a kernel for `numpyro.infer.MCMC`."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jpgm.core.checks import check_count
-from jpgm.mcmc.kernel import StepKernel
+from jpgm.core.errors import JpgmError
+from jpgm.mcmc.kernel import StepKernel, checked_ids, valid_starts
 from jpgm.topics.blocks import build_sampler
 from jpgm.topics.corpus import Splitter, learn_corpus
 from jpgm.topics.priors import check_priors
+from jpgm.topics.sweep import Position
 
 
 class TopicKernel(StepKernel):
@@ -36,6 +40,19 @@ class TopicKernel(StepKernel):
         sampler = build_sampler(self.counts, self.alpha, self.eta)
         self.sampler = sampler.replace(sweeps=np.int32(check_count("sweeps", sweeps)))
         super().__init__(self.sampler, self.sampler.start, self.sampler.describe)
+
+    def start_from(self, draws: Mapping[str, jax.Array], positions: Position) -> Position:
+        """The rest of a draw follows from its assignments."""
+        if "assignments" not in draws:
+            raise JpgmError("init_params: expected the entry 'assignments', with a topic for each token.")
+        slots, topics = self.sampler.slots, positions.topics
+        given, own = (
+            checked_ids(draws, "assignments", (len(topics), len(slots))),
+            topics.reshape(len(topics), -1),
+        )
+        valid = ((given >= 0) & (given < len(self.alpha))).all(axis=1)
+        given = valid_starts(valid, given, own[:, slots], f"topics run from 0 to {len(self.alpha) - 1}")
+        return jax.vmap(self.sampler.at)(own.at[:, slots].set(given).reshape(topics.shape))
 
     def __repr__(self) -> str:
         return "TopicKernel({:,} topics, {:,} documents, {:,} words)".format(

@@ -182,3 +182,16 @@ def test_mistakes_are_named(boxes):
             jpgm.to_distribution(*arguments)
     with pytest.raises(jpgm.JpgmError, match=r"shape \[3\], got \[4\]"):
         jpgm.to_distribution(boxes, 3).log_prob(np.zeros(4, int))
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_padding_inside_a_general_mixture(explicit):
+    means, x = [1.0, 3.0], np.array([0.5, 2.0, np.nan])
+    parts = [jpgm.to_distribution(jpgm.HMM([1], [[1]], jpgm.Gaussian([m], [1.0])), 3) for m in means]
+    mixture = distributions.MixtureGeneral(
+        distributions.Categorical(INITIAL), parts, support=parts[0].support if explicit else None
+    )
+    densities = [np.exp(-0.5 * ((x[:2] - m) ** 2).sum()) / (2 * np.pi) for m in means]
+    assert_allclose(mixture.log_prob(x), np.log(INITIAL @ densities), rtol=1e-5)
+    assert not parts[0].support(np.array([0.5, np.inf, 0]))
+    assert_allclose(distributions.biject_to(parts[0].support)(np.ones(3)), 1)

@@ -37,3 +37,9 @@ def test_an_optimiser_with_a_line_search_of_its_own():
     fit = jpgm.fit_gradient(jpgm.HMM([1], [[1]], jpgm.Poisson([1])), [2, 3, 7], optimizer=optax.lbfgs())
     assert fit.converged
     assert_allclose(fit.model.emission.rate, [4], rtol=1e-4)
+
+
+def test_an_optimiser_with_a_key_in_its_state(key):
+    noisy = optax.noisy_sgd(0.1, eta=1e-4, key=key)
+    fit = jpgm.fit_gradient(jpgm.HMM([1], [[1]], jpgm.Poisson([1])), [2, 3, 7], optimizer=noisy)
+    assert_allclose(fit.model.emission.rate, [4], rtol=1e-2)

@@ -1,0 +1,226 @@
+"""Derivatives at a probability of zero, which its logarithm cannot carry.
+
+A model built from traced probabilities keeps their `Zeros` beside its log leaves. A query then writes each
+number as share * exp(log). A zero p has the log of a small unit and the share p / unit; any other number has
+its own log and the share 1. Nothing is approximated: the unit only tells sums how to scale their terms, and
+the shares are multiplied and added as plain numbers, so their derivatives of any order come out right.
+
+Where a derivative is infinite, too large to hold or not computed, `steepened` makes it inf or NaN.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jpgm.core.probabilities import as_numbers, from_log_table
+from jpgm.core.tracing import for_all, has_tracers
+from jpgm.core.wide import LEAST_SHARE, Wide, from_log
+
+Tree = TypeVar("Tree")
+# Its value counts a model's traced zeros, and its derivative is the sum of theirs. None if it has none.
+Probe = Float[Array, ""] | None
+
+UNIT = 2.0**-32
+
+
+class Zeros(NamedTuple):
+    """`marks` has a table's shape. It is 1 + p where a traced probability p is zero, and 0 elsewhere."""
+
+    marks: Any
+    probe: Float[Array, ""]
+
+    @classmethod
+    def find(cls, given: Array, scaled: Array | None = None) -> Self | None:
+        """The probe takes them as `given`: through a normaliser, inf * 0 would spoil the rest of the row."""
+        scaled = given if scaled is None else scaled
+        zero = scaled == 0
+        if not has_tracers(zero) and not zero.any():
+            return None
+        return cls(jnp.where(zero, 1 + scaled, 0), jnp.where(zero, 1 + given, 0).sum())
+
+    @classmethod
+    def of_rows(cls, table: Any) -> Self | None:
+        """Of probabilities that are normalised along the last axis."""
+        if not has_tracers(table):
+            return None
+        table = as_numbers("table", table)
+        return cls.find(table, table / table.sum(axis=-1, keepdims=True))
+
+
+class Factored(NamedTuple):
+    """share * exp(log), where the share is 0 or 1."""
+
+    log: Array
+    share: Any = 1.0
+
+    @classmethod
+    def of(cls, logs: Array, marks: Array | None) -> Self:
+        if marks is None:
+            return cls(logs)
+        zero = (logs == -jnp.inf) & (marks != 0)
+        return cls(jnp.where(zero, math.log(UNIT), logs), jnp.where(zero, _change(marks) / UNIT, 1))
+
+    @classmethod
+    def of_product(cls, log: Array, count: Array, total: Array, squares: Array) -> Self:
+        """A product with `count` zeros in it, from the sum of their shares and of their shares' squares."""
+        # Newton's identities. With more than two zeros, the first two derivatives vanish.
+        pairs = jnp.where(count == 2, (total**2 - squares) / 2, 0)
+        return cls(log, jnp.where(count == 0, 1, jnp.where(count == 1, total, pairs)))
+
+    @property
+    def exact(self) -> Array:
+        """The logarithm of the number itself."""
+        return jnp.where(self.share == 0, -jnp.inf, self.log)
+
+    def map(self, rearrange: Callable[[Array], Array]) -> "Factored":
+        return Factored(rearrange(self.log), rearrange(self.share) if jnp.ndim(self.share) else self.share)
+
+    def times(self, other: "Factored") -> "Factored":
+        return Factored(self.log + other.log, self.share * other.share)
+
+    def where(self, wanted: Bool[Array, "..."]) -> "Factored":
+        """These numbers where wanted, and 1 elsewhere."""
+        share = jnp.where(wanted, self.share, 1) if jnp.ndim(self.share) else self.share
+        return Factored(jnp.where(wanted, self.log, 0), share)
+
+    def as_float(self, probe: Array) -> Array:
+        """The numbers themselves, of which none but zeros may have a log far above 0."""
+        too_large = self.log > -math.log(LEAST_SHARE)
+        return jnp.where(too_large, steep(probe), self.share * jnp.exp(jnp.where(too_large, 0, self.log)))
+
+    def as_wide(self) -> Wide:
+        mantissa, exponent, _ = from_log(self.log)
+        return Wide(self.share * mantissa, exponent, lax.stop_gradient(mantissa))
+
+
+class KeepsZeros:
+    """A pytree that keeps the `Zeros` of its leaves, by name, for as long as they are traced."""
+
+    zeros: Mapping[str, Zeros] | None = None
+
+    def keeping_zeros(self, **found: Zeros | None) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), zeros=named_zeros(**{**(self.zeros or {}), **found}))
+        return copy
+
+    def replace(self, **fields: Any) -> Self:
+        """A new leaf owes nothing to the old one's zeros. The structure stays, as a `scan` needs it to."""
+        copy = super().replace(**fields)  # type: ignore[misc]
+        stale = {name: own for name, own in (self.zeros or {}).items() if name in fields}
+        cleared = {name: Zeros(jnp.zeros_like(getattr(copy, name)), own.probe) for name, own in stale.items()}
+        return copy.keeping_zeros(**cleared) if cleared else copy
+
+    def marks(self, leaf: str) -> Array | None:
+        return self.zeros[leaf].marks if self.zeros and leaf in self.zeros else None
+
+    def factored(self, leaf: str) -> Factored:
+        return Factored.of(getattr(self, leaf), self.marks(leaf))
+
+    def exponentiated(self, leaf: str) -> Any:
+        """A log leaf's probabilities; outside a trace as NumPy float64."""
+        return exponentiate(getattr(self, leaf), self.marks(leaf))
+
+
+def named_zeros(**found: Zeros | None) -> dict[str, Zeros] | None:
+    return {name: zeros for name, zeros in found.items() if zeros is not None} or None
+
+
+def exponentiate(logs: Any, marks: Array | None) -> Any:
+    if marks is None:
+        return from_log_table(logs)
+    return jnp.where(logs == -jnp.inf, _change(marks), jnp.exp(logs))
+
+
+def probe_of(*trees: Any) -> Probe:
+    nodes = jax.tree.leaves(trees, is_leaf=lambda node: isinstance(node, Zeros))
+    probes = [node.probe for node in nodes if isinstance(node, Zeros)]
+    return sum(probes[1:], probes[0]) if probes else None
+
+
+def unknown_marks(logs: Array, probe: Array) -> Array:
+    """For a table whose zeros depend on those of `probe` in a way that was not computed."""
+    return jnp.where(logs == -jnp.inf, 1 + steep(probe), 0)
+
+
+def with_unknown_slopes(model: Tree, probe: Probe) -> Tree:
+    """Mark a model as computed without regard to the zeros of `probe`."""
+    if probe is None:
+        return model
+
+    def mark(node: Any) -> Any:
+        if not isinstance(node, KeepsZeros):
+            return steepened(node, probe, jnp.isfinite(node))
+        kept = jax.tree.map(mark, node, is_leaf=lambda own: own is not node and isinstance(own, KeepsZeros))
+        for name, own in (node.zeros or {}).items():
+            kept = kept.keeping_zeros(**{name: own._replace(marks=unknown_marks(getattr(node, name), probe))})
+        return kept
+
+    return mark(model)
+
+
+def resolvable(numbers: Tree, probe: Array, log_totals: Callable[[Tree], Array]) -> tuple[Tree, Array]:
+    """Try the wide arithmetic, which gives NaN where terms with zeros would drown all the others.
+
+    The derivatives are then too large to hold. Return `numbers` with plain zeros in that case, and whether
+    it is the case.
+    """
+    probe, fixed = lax.stop_gradient((probe, numbers))
+    lost = lax.cond(for_all(probe == 0), lambda: False, lambda: jnp.isnan(log_totals(fixed)).any())
+
+    def settle(node: Any) -> Any:
+        return (
+            node._replace(log=jnp.where(lost, node.exact, node.log)) if isinstance(node, Factored) else node
+        )
+
+    return jax.tree.map(settle, numbers, is_leaf=lambda node: isinstance(node, Factored)), lost
+
+
+def steepened(results: Tree, probe: Probe, where: Any = True) -> Tree:
+    """The same values, whose derivatives along the zeros of `probe` are inf or NaN."""
+    if probe is None:
+        return results
+
+    def steepen(x: Any) -> Any:
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            return x
+        # The caller's exp(-inf) would multiply any finite slope by 0, and so hide it.
+        slope = jnp.where(x == -jnp.inf, jnp.inf, jnp.finfo(x.dtype).max)
+        # The second factor is 1. It makes mixed second derivatives infinite too.
+        return x + steep(probe, jnp.where(where, slope, 0)) * jnp.exp(
+            _change(jnp.where(jnp.isfinite(x), x, 0))
+        )
+
+    return jax.tree.map(steepen, results)
+
+
+def steep_where_impossible(logs: Any, probe: Probe) -> Any:
+    return logs if probe is None else steepened(logs, probe, logs == -jnp.inf)
+
+
+def steep(probe: Array, slope: Any = None) -> Array:
+    """Zero, with an infinite derivative along the zeros of `probe`, and none along anything else.
+
+    Two finite factors overflow any tangent but 0, which one infinite factor would turn into NaN.
+    """
+    largest = jnp.finfo(probe.dtype).max
+    slope = jnp.where(probe > 0, largest if slope is None else slope, 0)
+    return _with_slope(_with_slope(jnp.expm1(_change(probe)), jnp.minimum(slope, largest)), slope)
+
+
+@jax.custom_jvp
+def _with_slope(zero: Array, slope: Array) -> Array:
+    return jnp.zeros_like(slope)
+
+
+@_with_slope.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _with_slope(*primals), tangents[0] * primals[1]
+
+
+def _change(x: Array) -> Array:
+    return x - lax.stop_gradient(x)
