@@ -127,12 +127,10 @@ def shared_outlier(a, b, c):
 CASES = np.array([[-1, -1, 1], [-1, 0, -1], [-1, -1, -1]])
 PLANE = np.array([[0.5, 0.2], [1.0, np.nan]])
 FOREST = jpgm.BeliefPropagation()
-QUICK = {
+SMOOTH = {
     "tables": tables,
     "Bernoulli": ask(bernoulli, np.array([[1, 0, 1], [0, 0, 0], [1, 1, -1], [0, 1, 1]])),
     "Poisson and Categorical columns": ask(columns, np.array([[0, 0], [1, 0], [2, 0], [1, 1], [3, -1]])),
-}
-SLOW = {
     "BayesNet": ask(bayes_net, CASES),
     "joint": lambda *p: bayes_net(*p).to_markov_net().joint(["x", "y"], CASES[0]),
     "forest": lambda *p: bayes_net(*p).marginals(CASES[0], method=FOREST).array,
@@ -179,10 +177,8 @@ def differences(loss, direction, step=1e-5):
     return np.dot([[-11 / 6, 3, -3 / 2, 1 / 3], [2, -5, 4, -1]], values) / [step, step**2]
 
 
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(case, id=name, marks=[slow] * (name in SLOW)) for name, case in (QUICK | SLOW).items()],
-)
+@slow
+@pytest.mark.parametrize("case", SMOOTH.values(), ids=SMOOTH)
 def test_two_derivatives_match_differences(case):
     loss = as_loss(case)
     hessian, gradient = jax.jit(jax.jacfwd(lambda point: (jax.grad(loss)(point),) * 2, has_aux=True))(POINT)
@@ -268,9 +264,11 @@ UNKNOWN = {
     "trellis": lambda a, c: left_to_right(0.5, a, c).trellis(REALS).log_beta[0, 1],
     "advance": advanced,
     "loopy": lambda a, c: markov_net(a, 0.5, c).marginals(method=FOREST)["x"][0],
-    "max_marginals": lambda a, c: bayes_net(a, 0.5, c).max_marginals().array.sum(),
+    "max_marginals": lambda a, c: bayes_net(0.5, a, c).max_marginals().array.sum(),
     "to_network": lambda a, c: jpgm.to_network(one_label(a, c), 0.5).log_partition(),
-    "em_step": lambda a, c: one_label(a, c).em_step(REALS).log_prob(0.5),
+    "em_step": lambda a, c: (
+        jpgm.Mixture([c, 1 - c], jpgm.Categorical([[a, 1 - a], EMITS[0]])).em_step(SYMBOLS).log_prob(0)
+    ),
     "overflow": lambda a, c: one_label(a, c, 30.0).log_prob(30.0),
     "a root": lambda a, c: multinomial(a, 0.5, c).log_prob(np.array([0.5, 0, 1])),
 }
@@ -310,3 +308,24 @@ def test_the_leaf_of_a_poisson_rate_has_its_slope_at_zero():
     mixture = jpgm.Mixture([0.5, 0.5], jpgm.Poisson([0.0, 1.0]))
     slopes = jax.jit(jax.grad(lambda model: model.log_prob(1)))(mixture)
     assert_allclose(slopes.emission.rate, [np.e, 0], atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])
+def test_a_step_with_a_full_covariance_is_refused(differentiate):
+    with pytest.raises(jpgm.JpgmError, match="cannot be differentiated"):
+        jax.eval_shape(differentiate(lambda c: gaussians(0.2, 0.2, c).em_step(PLANE).emission.mean), 0.3)
+
+
+@slow
+def test_keeping_zeros_changes_no_answer():
+    def answers(a, b, c, symbols, cases):
+        hmm, net = categorical(a, b, c), bayes_net(a, b, c)
+        return hmm.log_prob(symbols), hmm.mode(symbols), net.log_prob(cases), net.marginals(cases).array
+
+    compiled, cases = jax.jit(answers), np.array([[-1, -1, 1], [0, -1, -1]])
+    with pytest.warns(UserWarning, match="probability zero"):
+        bare = answers(*POINT, SYMBOLS, cases)
+    jax.tree.map(lambda *pair: assert_allclose(*pair, atol=1e-6), compiled(*POINT, SYMBOLS, cases), bare)
+    chain, _, network, _ = compiled(*POINT, SYMBOLS + 7, cases + np.array([[7], [0]]))
+    assert_allclose([chain, *network], [np.nan, np.nan, -np.inf])

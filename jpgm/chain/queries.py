@@ -16,6 +16,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.layout import Layout
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.zeros import probe_of, steep_where_impossible
 from jpgm.data.ragged import Ragged
 
 
@@ -74,7 +75,7 @@ class Chains(NamedTuple):
         """Outside a trace, only the paths that exist. A batch gets a list, one entry a sequence."""
         count = min(check_count("n", count), self.num_states ** min(int(self.x.lengths.max(initial=0)), 64))
         paths, _, scores = self._posterior(best_paths.n_best, count, np.zeros(count))
-        found = []
+        scores, found = steep_where_impossible(scores, probe_of(self.scorer)), []
         for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
             if has_tracers(paths):
                 found.append(BestPaths(jnp.where(its_scores[:, None] > -jnp.inf, steps.T, -1), its_scores))
@@ -101,7 +102,8 @@ class Chains(NamedTuple):
 
     def log_delta_and_psi(self) -> tuple[Any, Any]:
         (delta, psi), terms, _ = self._run(best_paths.trellis, self.num_states)
-        return self._per_step(delta + self._running_sums(terms)), self._per_step(psi)
+        delta = steep_where_impossible(delta + self._running_sums(terms), probe_of(self.scorer))
+        return self._per_step(delta), self._per_step(psi)
 
     def single(self, query: str) -> "Chains":
         if self.batched:

@@ -23,7 +23,7 @@ from jpgm.chain.scores import (
 )
 from jpgm.core import wide
 from jpgm.core.wide import Wide
-from jpgm.core.zeros import Factored, resolvable, steepened
+from jpgm.core.zeros import Factored, find_scales, steepened
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ def _through_zeros(algorithm: Callable[[Scores], Result]) -> Callable[[Scores], 
         if scores.factored is None:
             return algorithm(scores)
         probe = scores.factored.probe
-        scores, lost = resolvable(scores, probe, lambda scores: messages_forward(scores)[1])
+        _, scores, lost = find_scales(scores, probe, lambda own: (None, _bounds(own)[1]), always=False)
         return steepened(algorithm(scores), probe, lost)
 
     return run
@@ -48,9 +48,10 @@ def forward(scores: Scores) -> tuple[PerState, PerStep]:
     return _shares(alpha, -1), log_sums
 
 
-@_through_zeros
 def log_normalisers(scores: Scores) -> PerStep:
-    return messages_forward(scores)[1]
+    if scores.factored is None or scores.is_parallel:
+        return _through_zeros(messages_forward)(scores)[1]
+    return _log_normalisers_at_zeros(scores, scores.factored.probe)
 
 
 @_through_zeros
@@ -126,6 +127,46 @@ def advance(
     )
     filtered = wide.ratio(alpha, wide.add_along(alpha, -1))
     return alpha, filtered, log_sum + top
+
+
+def _bounds(scores: Scores) -> tuple[Wide, PerStep]:
+    """`messages_forward` with a unit for each zero."""
+    assert scores.factored is not None
+    initial, transition, evidence, _ = scores.factored
+    return messages_forward(
+        scores.replace(initial=initial.log, transition=transition.log, evidence=evidence.log, factored=None)
+    )
+
+
+def _log_normalisers_at_zeros(scores: Scores, probe: Array) -> PerStep:
+    """Follow alpha as a share of its bound. That compiles faster than `messages_forward` on such scores.
+
+    share[t, j] = evidence share[t, j] * mean over i of share[t - 1, i] * transition share[i, j],
+    weighted by bound[t - 1, i] * transition[i, j]
+    """
+    (bounds, log_sums), scores, lost = find_scales(scores, probe, _bounds)
+    assert scores.factored is not None
+    first = scores.factored.initial.map(lambda x: x[None, None]).where(scores.restart[..., None])
+
+    @jax.checkpoint
+    def step(shares: Array, moves: Wide, now: tuple[Wide, Array, Array]) -> tuple[Array, Array]:
+        before, gain, restart = now
+        before = Wide(before.mantissa * shares, before.exponent, before.mantissa)
+        moved = _times(before, moves)
+        shares = gain * jnp.where(restart[:, None], 1, _share_of_bound(moved))
+        return shares, shares
+
+    inputs = (bounds.map(previous), scores.factored.evidence.times(first).over_scale(), scores.restart)
+    shares = scan_chain(step, jnp.ones_like(scores.evidence[0]), _moves(scores), scores.varies, inputs)
+    total = wide.add_along(Wide(bounds.mantissa * shares, bounds.exponent, bounds.mantissa), -1)
+    share = jnp.where(scores.last & (total.mantissa[..., 0] > 0), _share_of_bound(total)[..., 0], 1)
+    fixed = lax.stop_gradient(share)
+    return steepened(log_sums + jnp.log(fixed) + jnp.log(share / fixed), probe, lost)
+
+
+def _share_of_bound(x: Wide) -> Array:
+    assert x.bound is not None
+    return x.mantissa / jnp.where(x.bound == 0, 1, x.bound)
 
 
 def _moves(scores: Scores) -> Wide:

@@ -24,7 +24,7 @@ class FactoredScores(NamedTuple):
     probe: Float[Array, ""]
 
     def scores(self, restart: Bool[Array, "time lane"]) -> "Scores":
-        return Scores(self.initial.exact, self.transition.exact, self.evidence.exact, restart, self)
+        return Scores(self.initial.exact, self.transition.exact, self.evidence.exact, restart, factored=self)
 
 
 class Scores(Pytree):
@@ -40,9 +40,9 @@ class Scores(Pytree):
     transition: Float[Array, "*time_and_lane state state"]
     evidence: PerState
     restart: Bool[Array, "time lane"]
-    factored: FactoredScores | None = None
     scalable: bool | None = static(default=None)
     parallel: bool | None = static(default=None)
+    factored: FactoredScores | None = None
 
     @property
     def is_parallel(self) -> bool:

@@ -8,6 +8,7 @@ the shares are multiplied and added as plain numbers, so their derivatives of an
 Where a derivative is infinite, too large to hold or not computed, `steepened` makes it inf or NaN.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
@@ -18,7 +19,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jpgm.core.probabilities import as_numbers, from_log_table
-from jpgm.core.tracing import for_all, has_tracers
+from jpgm.core.tracing import has_tracers
 from jpgm.core.wide import LEAST_SHARE, Wide, from_log
 
 Tree = TypeVar("Tree")
@@ -26,6 +27,8 @@ Tree = TypeVar("Tree")
 Probe = Float[Array, ""] | None
 
 UNIT = 2.0**-32
+# By how much the units may raise a log total.
+_MOST_EXCESS = -math.log(LEAST_SHARE) - 5
 
 
 class Zeros(NamedTuple):
@@ -75,7 +78,7 @@ class Factored(NamedTuple):
     @property
     def exact(self) -> Array:
         """The logarithm of the number itself."""
-        return jnp.where(self.share == 0, -jnp.inf, self.log)
+        return jnp.where((self.share == 0) & ~jnp.isnan(self.log), -jnp.inf, self.log)
 
     def map(self, rearrange: Callable[[Array], Array]) -> "Factored":
         return Factored(rearrange(self.log), rearrange(self.share) if jnp.ndim(self.share) else self.share)
@@ -92,6 +95,10 @@ class Factored(NamedTuple):
         """The numbers themselves, of which none but zeros may have a log far above 0."""
         too_large = self.log > -math.log(LEAST_SHARE)
         return jnp.where(too_large, steep(probe), self.share * jnp.exp(jnp.where(too_large, 0, self.log)))
+
+    def over_scale(self) -> Array:
+        """The numbers over exp(log), with that held constant."""
+        return self.share * jnp.exp(_change(jnp.where(self.log == -jnp.inf, 0, self.log)))
 
     def as_wide(self) -> Wide:
         mantissa, exponent, _ = from_log(self.log)
@@ -163,21 +170,36 @@ def with_unknown_slopes(model: Tree, probe: Probe) -> Tree:
     return mark(model)
 
 
-def resolvable(numbers: Tree, probe: Array, log_totals: Callable[[Tree], Array]) -> tuple[Tree, Array]:
-    """Try the wide arithmetic, which gives NaN where terms with zeros would drown all the others.
+def find_scales(
+    numbers: Tree, probe: Array, run: Callable[[Tree], tuple[Any, Array]], always: bool = True
+) -> tuple[tuple[Any, Array], Tree, Bool[Array, ""]]:
+    """Run an ordinary query on the logs alone, so with a unit for each zero, to learn how large its sums are.
 
-    The derivatives are then too large to hold. Return `numbers` with plain zeros in that case, and whether
-    it is the case.
+    `run` also returns terms that add up to log totals. If the units would drown the true totals,
+    the derivatives at zero are too large to hold, and the zeros are taken as plain ones. Return what `run`
+    found, the numbers as they were taken, and whether that happened. With no zero, it runs only if `always`.
     """
+
+    def taken(numbers: Tree, plain: Array) -> Tree:
+        def take(node: Any) -> Any:
+            return (
+                Factored(jnp.where(plain, node.exact, node.log), node.share) if _is_factored(node) else node
+            )
+
+        return jax.tree.map(take, numbers, is_leaf=_is_factored)
+
     probe, fixed = lax.stop_gradient((probe, numbers))
-    lost = lax.cond(for_all(probe == 0), lambda: False, lambda: jnp.isnan(log_totals(fixed)).any())
+    run_once = jax.jit(lambda plain: run(taken(fixed, plain)))
 
-    def settle(node: Any) -> Any:
-        return (
-            node._replace(log=jnp.where(lost, node.exact, node.log)) if isinstance(node, Factored) else node
-        )
+    # A loop, so that the query is compiled once for both of its runs.
+    def attempt(index: Array, carry: Any) -> Any:
+        (before, _), found = carry, run_once(index == 0)
+        lost = (index > 0) & ~(jnp.abs(found[1] - before[1]).sum() < _MOST_EXCESS)
+        return jax.tree.map(functools.partial(jnp.where, lost), before, found), lost
 
-    return jax.tree.map(settle, numbers, is_leaf=lambda node: isinstance(node, Factored)), lost
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run_once, jnp.array(True)))
+    found, lost = lax.fori_loop(0, jnp.where(probe > 0, 2, int(always)), attempt, (nothing, False))
+    return found, taken(numbers, lost), lost
 
 
 def steepened(results: Tree, probe: Probe, where: Any = True) -> Tree:
@@ -209,17 +231,22 @@ def steep(probe: Array, slope: Any = None) -> Array:
     """
     largest = jnp.finfo(probe.dtype).max
     slope = jnp.where(probe > 0, largest if slope is None else slope, 0)
-    return _with_slope(_with_slope(jnp.expm1(_change(probe)), jnp.minimum(slope, largest)), slope)
+    zero = jnp.broadcast_to(jnp.expm1(_change(probe)), slope.shape)
+    return _with_slope(zero * jnp.minimum(slope, largest), slope)
 
 
 @jax.custom_jvp
 def _with_slope(zero: Array, slope: Array) -> Array:
-    return jnp.zeros_like(slope)
+    return zero
 
 
 @_with_slope.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     return _with_slope(*primals), tangents[0] * primals[1]
+
+
+def _is_factored(node: Any) -> bool:
+    return isinstance(node, Factored)
 
 
 def _change(x: Array) -> Array:

@@ -110,5 +110,8 @@ class Bernoulli(Tabular):
     def describe(self, state: int) -> str:
         return likeliest(self.probs[state], None)
 
+    def _sum_entries(self, x: Counts, table: Array) -> Float[Array, "step state"]:
+        return Bernoulli.log_prob(self.replace(log_probs=table), x)
+
     def __repr__(self) -> str:
         return f"Bernoulli({self.width:,} features)"

@@ -95,6 +95,9 @@ class Categorical(Tabular):
     def describe(self, state: int) -> str:
         return likeliest(np.exp(np.asarray(self.log_probs)[state]), self.symbols)
 
+    def _sum_entries(self, x: Int[Array, " step"], table: Array) -> Float[Array, "step state"]:
+        return Categorical.log_prob(self.replace(log_probs=table), x)
+
     def __repr__(self) -> str:
         return f"Categorical({np.shape(self.log_probs)[-1]:,} symbols)"
 

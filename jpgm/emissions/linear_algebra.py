@@ -15,6 +15,7 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
+from jpgm.core.errors import JpgmError
 from jpgm.runtime.devices import on_cpu
 
 Factors = Float[Array, "state dim dim"]
@@ -56,6 +57,16 @@ def triangular(root: Float[Array, "state dim column"]) -> Factors:
     return size * lax.scan(step, root / size, order)[1].transpose(1, 2, 0)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def one_at_a_time(decompose: Callable[[Array], Any], matrices: Factors) -> Any:
     # The lambda hides default arguments, which `sequential_vmap` would trace.
     return jax.vmap(sequential_vmap(lambda one: decompose(one)) if on_cpu() else decompose)(matrices)
+
+
+@one_at_a_time.defjvp
+def _(decompose: Any, primals: Any, tangents: Any) -> Any:
+    # Eigenvectors have no derivative where eigenvalues meet, as all of them do once EM has converged.
+    raise JpgmError(
+        "kind: an update of a full or tied covariance cannot be differentiated; "
+        "use kind='diagonal', or differentiate log_prob."
+    )

@@ -47,7 +47,7 @@ class Tabular(KeepsZeros, Emission):
 
     def _sum_entries(self, x: Any, table: Array) -> Float[Array, "step state"]:
         """Add up the entries that each step selects, as `log_prob` does with the logs."""
-        return self.replace(log_probs=table).log_prob(x)
+        raise NotImplementedError
 
     def update(self, statistics: Any) -> Self:
         return self.replace(log_probs=probabilities.refit(self.log_probs, statistics, 0))

@@ -14,7 +14,7 @@ from jpgm.core import wide
 from jpgm.core.indexing import take
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, to_device
-from jpgm.core.zeros import Factored, Zeros, resolvable, steepened
+from jpgm.core.zeros import Factored, Zeros, find_scales, steepened
 from jpgm.factor_graph import choices, recipes, stages, tiling, workspace
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
 from jpgm.factor_graph.graph import Part, Scope
@@ -192,31 +192,29 @@ def _fill(
 ) -> tuple[workspace.Workspace, LogMass]:
     factors = workspace.slice_factors(program.slices, log_entries, evidence.states.T)
     inputs = [factors, log_factors(program.states, evidence, log_entries.dtype)]
-    return _fill_from(program, list(map(wide.from_log, inputs)), operation)
+    return _fill_from(program, inputs, operation)
 
 
 def _fill_from(
-    program: Program, inputs: list[wide.Wide], operation: Callable[[Array, Array], Array]
+    program: Program, logs: list[Array], operation: Callable[[Array, Array], Array]
 ) -> tuple[workspace.Workspace, LogMass]:
-    loaded = workspace.load(inputs, program.num_rows, inputs[-1].mantissa.shape[1])
+    loaded = workspace.load(list(map(wide.from_log, logs)), program.num_rows, logs[-1].shape[1])
     filled = workspace.run_tiles(program.tiles, loaded, operation)
     return filled, wide.to_log(workspace.read(filled, program.total))[0]
 
 
-def _answer(
-    read: Callable[[workspace.Workspace], Any],
-    shared: Shared,
-    evidence: Evidence,
-    operation: Callable[[Array, Array], Array] = jnp.add,
-) -> tuple[Any, LogMass]:
-    """Fill the workspace and read from it, keeping the derivatives of any traced zeros."""
+def _read(
+    shared: Shared, evidence: Evidence, operation: Callable[[Array, Array], Array], *rows: Any
+) -> tuple[list[wide.Wide], LogMass, Callable[[Any], Any]]:
+    """Fill the workspace and read rows of it. Also return what marks the slopes at zero that were lost."""
     program, log_entries, zeros, _ = shared
     if zeros is None:
         filled, log_mass = _fill(program, log_entries, evidence, operation)
-        return read(filled), log_mass
+        return [workspace.read(filled, own) for own in rows], log_mass, lambda results: results
 
-    def fill(inputs: list[Factored]) -> tuple[workspace.Workspace, LogMass]:
-        return _fill_from(program, [own.as_wide() for own in inputs], operation)
+    def scales(inputs: list[Factored]) -> tuple[Array, Array]:
+        filled, log_mass = _fill_from(program, [own.log for own in inputs], jnp.add)
+        return filled[:, 1], log_mass
 
     entries = Factored.of(log_entries, zeros.marks)
     factors = entries.map(lambda x: workspace.slice_factors(program.slices, x, evidence.states.T))
@@ -225,9 +223,10 @@ def _answer(
         log_factors(program.states, Evidence(evidence.states, log), log_entries.dtype),
         share if evidence.marks is None else take(share.T, program.states.position),
     )
-    inputs, lost = resolvable([factors, seen], zeros.probe, lambda inputs: fill(inputs)[1])
-    filled, log_mass = fill(inputs)
-    return steepened((read(filled), log_mass), zeros.probe, lost)
+    (exponents, _), inputs, lost = find_scales([factors, seen], zeros.probe, scales)
+    read = workspace.run_at_scales(program.tiles, [own.as_wide() for own in inputs], exponents)
+    mark = functools.partial(steepened, probe=zeros.probe, where=lost)
+    return list(map(read, rows)), wide.to_log(read(program.total))[0], mark
 
 
 def _tables(
@@ -236,10 +235,8 @@ def _tables(
     shared: Shared,
     evidence: Evidence,
 ) -> tuple[Array, LogMass]:
-    rows = shared[0].answers, shared[0].answer_totals
-    return _answer(
-        lambda filled: divide(*(workspace.read(filled, own) for own in rows)).T, shared, evidence, operation
-    )
+    parts, log_mass, mark = _read(shared, evidence, operation, shared[0].answers, shared[0].answer_totals)
+    return mark((divide(*parts).T, log_mass))
 
 
 # Made once, since a compiled program is found again by its function.
@@ -250,10 +247,8 @@ _TABLES, _LOG_TABLES = (
 
 
 def _mass(shared: Shared, evidence: Evidence) -> tuple[wide.Wide, LogMass]:
-    def read(filled: workspace.Workspace) -> wide.Wide:
-        return wide.unbounded(workspace.read(filled, shared[0].total)).map(lambda part: part[0])
-
-    return _answer(read, shared, evidence)
+    (total,), log_mass, mark = _read(shared, evidence, jnp.add, shared[0].total)
+    return mark((wide.unbounded(total).map(lambda part: part[0]), log_mass))
 
 
 def _log_share(shared: Shared, evidence: Evidence) -> tuple[Array, LogMass]:

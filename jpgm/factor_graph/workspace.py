@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,8 +15,8 @@ from jpgm.factor_graph.graph import Part
 from jpgm.factor_graph.stages import Axis
 from jpgm.factor_graph.tiling import Tiles, offsets
 
-# The middle axis holds the mantissa, the exponent and any bound, so that one gather fetches them all.
-Workspace = Float[Array, "row part lane"]
+# The middle axis holds the mantissa and the exponent, so that one gather fetches both.
+Workspace = Float[Array, "row 2 lane"]
 
 
 class Slices(NamedTuple):
@@ -62,14 +61,13 @@ def locate_entries(slices: Slices, states: Int[AnyArray, "variable lane"]) -> In
 def load(inputs: list[wide.Wide], num_rows: int, lanes: int) -> Workspace:
     """Start a workspace: zero, one, the inputs, then room for the rest."""
     dtype = inputs[0].mantissa.dtype
-    parts = len(jax.tree.leaves(inputs[0]))
-    constants = jnp.array(np.array([[0, -np.inf, 0], [1, 0, 1]])[:, :parts, None], dtype)
+    constants = jnp.array([[[0], [-jnp.inf]], [[1], [0]]], dtype)
     # A constant zero would be hoisted out of the loop over chunks and copied in it, doubling the memory.
     zero = (inputs[-1].mantissa[0, 0] < 0).astype(dtype)
-    workspace, start = jnp.full((num_rows, parts, lanes), zero), 0
+    workspace, start = jnp.full((num_rows, 2, lanes), zero), 0
     for block in (constants, *map(_interleave, inputs)):
         workspace = lax.dynamic_update_slice_in_dim(
-            workspace, jnp.broadcast_to(block, (len(block), parts, lanes)), start, 0
+            workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), start, 0
         )
         start += len(block)
     return workspace
@@ -90,33 +88,64 @@ def run_tiles(
     _, _, width, height = tiles.patterns.shape
 
     def run_tile(index: Array, workspace: Workspace) -> Workspace:
-        step = _row(tiles.steps, index)
-        reads = _row(tiles.patterns, step[0]) + step[1:3, None, None]
+        reads, out = _locate(tiles, index)
         # One flat gather and static slices run twice as fast on a CPU as a gather per term or a reduction.
-        operands = take(workspace, reads.reshape(-1)).reshape(2 * width, height, *workspace.shape[1:])
-        factors = [_split(operands[k]) for k in range(2 * width)]
+        operands = take(workspace, reads.reshape(-1)).reshape(2 * width, height, 2, -1)
+        factors = [wide.Wide(operands[k, :, 0], operands[k, :, 1]) for k in range(2 * width)]
         tile = wide.combine(list(map(wide.multiply, factors[:width], factors[width:])), operation)
         return lax.dynamic_update_slice_in_dim(
-            workspace, _interleave(tile), step[3], 0, allow_negative_indices=False
+            workspace, _interleave(tile), out, 0, allow_negative_indices=False
         )
 
     return lax.fori_loop(0, len(tiles.steps) if num_steps is None else num_steps, run_tile, workspace)
 
 
+def run_at_scales(
+    tiles: Tiles, inputs: list[wide.Wide], exponents: Float[Array, "row lane"]
+) -> Callable[[Int[AnyArray, " index"]], wide.Wide]:
+    """Add up in the units of an earlier run, whose numbers bound these. Return a function that reads rows."""
+    _, _, width, height = tiles.patterns.shape
+    mantissas, start = jnp.zeros_like(exponents).at[1].set(1), 2
+    for block in inputs:
+        rows = slice(start, start := start + len(block.mantissa))
+        mantissas = mantissas.at[rows].set(wide.in_units(block, exponents[rows]))
+
+    def run_tile(index: Array, mantissas: Array) -> Array:
+        reads, out = _locate(tiles, index)
+        left, right = take(mantissas, reads.reshape(-1)).reshape(2, width, height, -1)
+        scales = take(exponents, reads.reshape(-1)).reshape(2, width, height, -1)
+        unit = lax.dynamic_slice_in_dim(exponents, out, height, allow_negative_indices=False)
+        # The nonsense past a tile's useful rows must not overflow.
+        terms = wide.Wide(left * right, jnp.minimum(scales[0] + scales[1], unit[None]))
+        tile = wide.in_units(terms, unit[None]).sum(axis=0)
+        return lax.dynamic_update_slice_in_dim(mantissas, tile, out, 0, allow_negative_indices=False)
+
+    if len(tiles.steps):
+        mantissas = lax.fori_loop(0, len(tiles.steps), run_tile, mantissas)
+
+    def read_rows(rows: Int[AnyArray, " index"]) -> wide.Wide:
+        own = take(exponents, rows)
+        return wide.Wide(take(mantissas, rows), own, (own > -jnp.inf).astype(own.dtype))
+
+    return read_rows
+
+
 def read(workspace: Workspace, rows: Int[AnyArray, " index"]) -> wide.Wide:
-    return _split(take(workspace, rows))
-
-
-def _split(values: Workspace) -> wide.Wide:
-    return wide.Wide(*(values[:, part] for part in range(values.shape[1])))
+    values = take(workspace, rows)
+    return wide.Wide(values[:, 0], values[:, 1])
 
 
 def _interleave(values: wide.Wide) -> Workspace:
     # XLA vectorises a select on a CPU, but not a fused concatenation.
-    *parts, merged = (part[:, None] for part in jax.tree.leaves(values))
-    for index, part in enumerate(parts):
-        merged = jnp.where((np.arange(len(parts) + 1) == index)[None, :, None], part, merged)
-    return merged
+    return jnp.where(
+        np.array([True, False])[None, :, None], values.mantissa[:, None], values.exponent[:, None]
+    )
+
+
+def _locate(tiles: Tiles, index: Array) -> tuple[Int[Array, "2 term row"], Int[Array, ""]]:
+    """The rows that a tile reads, and the first that it writes."""
+    step = _row(tiles.steps, index)
+    return _row(tiles.patterns, step[0]) + step[1:3, None, None], step[3]
 
 
 def _row(array: AnyArray, index: Array) -> Array:

@@ -24,7 +24,7 @@ from jpgm.networks.markov_net import MarkovNet, States
 from jpgm.networks.network import Network, count_and_index
 from jpgm.networks.priors import BDeu, Dirichlet
 from jpgm.networks.structure import Structure
-from jpgm.networks.tables import TableView, find_zeros, flatten_tables
+from jpgm.networks.tables import TableView, flatten_tables
 
 
 class BayesNet(Network, Pytree, Tabulated):
@@ -47,10 +47,8 @@ class BayesNet(Network, Pytree, Tabulated):
                     f"{name}: expected a dict keyed by variable name, got a {type(argument).__name__}."
                 )
         structure = Structure(Variables(states), parents)
-        net, sizes = cls(flatten_tables(structure, tables), structure), np.diff(structure.graph.entry_starts)
-        return net.keeping_zeros(
-            log_entries=find_zeros(sizes, [tables[name] for name in net.variables], True)
-        )
+        log_entries, zeros = flatten_tables(structure, tables)
+        return cls(log_entries, structure).keeping_zeros(log_entries=zeros)
 
     @classmethod
     def estimate(

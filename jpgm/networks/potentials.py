@@ -15,7 +15,7 @@ from jpgm.core.zeros import Zeros
 from jpgm.data.variables import Variables, as_names
 from jpgm.factor_graph.graph import Scope
 from jpgm.networks.fields import FactorList
-from jpgm.networks.tables import check_labels, find_zeros
+from jpgm.networks.tables import check_labels, join_traced
 
 _SCALE_STEP = 16
 # Sums of many logs this large still fit in float32.
@@ -39,7 +39,9 @@ def read_factors(states: Any, factors: Any, energies: bool) -> tuple[Array, Arra
         log, scale = split_scale(_log_table(variables, index, scope, table, energies).reshape(1, -1))
         logs.append(log[0])
         scales.append(scale)
-    zeros = None if energies else find_zeros(map(len, logs), [table for _, table in pairs], False)
+    zeros = None
+    if has_tracers(logs) and not energies:
+        zeros = Zeros.find(join_traced([as_numbers("factors", table).ravel() for _, table in pairs])[0])
     return as_leaf(numpy_for(logs).concatenate(logs)), as_leaf(np.concatenate(scales)), structure, zeros
 
 

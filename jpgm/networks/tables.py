@@ -1,43 +1,50 @@
 """Between a network's probability tables and its one flat leaf of logarithms."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.probabilities import as_numbers, safe_log
+from jpgm.core.probabilities import safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, on_host, to_device
 from jpgm.core.zeros import Zeros, exponentiate
 from jpgm.data.variables import Variables
 from jpgm.networks.structure import Structure
 
 
-def flatten_tables(structure: Structure, tables: Mapping[str, Any]) -> Float[Array, " entry"]:
-    """Check the tables, renormalise their rows and lay their logs end to end."""
+def flatten_tables(
+    structure: Structure, tables: Mapping[str, Any]
+) -> tuple[Float[Array, " entry"], Zeros | None]:
+    """Check the tables, renormalise their rows and lay their logs end to end. Find any traced zeros."""
     variables = structure.variables
     for name in tables:
         variables.position(name, "tables")
     if missing := [name for name in variables.names if name not in tables]:
         raise JpgmError(f"tables: there is no table for {listing(missing)}.")
-    logs = [_log_table(structure, position, tables[name]) for position, name in enumerate(variables.names)]
-    return jnp.concatenate(logs) if has_tracers(logs) else to_device(np.concatenate(logs))
+    parts = [_checked(structure, position, tables[name]) for position, name in enumerate(variables.names)]
+    if not has_tracers(parts):
+        return to_device(np.concatenate(parts)), None
+    # All at once, since operations on each table would be compiled for each.
+    given, traced = join_traced(parts)
+    widths = np.repeat(variables.sizes, np.diff(structure.graph.entry_starts) // variables.sizes)
+    row = np.repeat(np.arange(len(widths)), widths)
+    scaled = given / jax.ops.segment_sum(given, row, len(widths), indices_are_sorted=True)[row]
+    known = np.concatenate([np.zeros(len(own), own.dtype) if has_tracers(own) else own for own in parts])
+    return jnp.where(traced, safe_log(scaled), known), Zeros.find(given, scaled)
 
 
-def find_zeros(sizes: Iterable[int], tables: Sequence[Any], normalise: bool) -> Zeros | None:
-    """Those of the traced tables, laid out as the leaf is."""
-    if not has_tracers(tables):
-        return None
-    given, scaled = [], []
-    for size, table in zip(sizes, tables, strict=True):
-        table = as_numbers("table", table) if has_tracers(table) else np.ones((size, 1), float_dtype())
-        given.append(table.ravel())
-        scaled.append((table / table.sum(axis=-1, keepdims=True) if normalise else table).ravel())
-    return Zeros.find(jnp.concatenate(given), jnp.concatenate(scaled))
+def join_traced(tables: Sequence[Any]) -> tuple[Float[Array, " entry"], Bool[np.ndarray, " entry"]]:
+    """Lay flat tables end to end, with ones in place of those that are not traced; and say which are."""
+    joined = jnp.concatenate(
+        [own if has_tracers(own) else np.ones(len(own), float_dtype()) for own in tables]
+    )
+    return joined, np.repeat(list(map(has_tracers, tables)), list(map(len, tables)))
 
 
 class TableView(Mapping[str, Any]):
@@ -68,7 +75,8 @@ class TableView(Mapping[str, Any]):
         return repr(dict(self))
 
 
-def _log_table(structure: Structure, position: int, table: Any) -> Any:
+def _checked(structure: Structure, position: int, table: Any) -> Any:
+    """Flat: a traced table as it is, and any other as normalised logs."""
     name = structure.variables.names[position]
     traced = has_tracers(table)
     check_labels(structure.variables, (*structure.parents[name], name), table, f"tables: {name}")
@@ -79,7 +87,7 @@ def _log_table(structure: Structure, position: int, table: Any) -> Any:
         raise JpgmError(f"tables: {name} has the shape {table.shape}, but its axes ({axes}) need {shape}.")
     rows = table.reshape(-1, shape[-1])
     if traced:
-        return safe_log(rows / rows.sum(axis=1, keepdims=True)).ravel()
+        return rows.ravel()
     if improper := first_improper_row(rows):
         raise JpgmError(f"tables: {structure.describe_row(name, improper[0])} {improper[1]}.")
     return log_on_host(rows / rows.sum(axis=1, keepdims=True)).astype(float_dtype()).ravel()
