@@ -60,7 +60,7 @@ def build_network(source: Source, variables: Sequence[Variable], tables: Sequenc
         _by_name(source, tables, "has a second table"),
     )
     arrays = {table.name: _array(source, structure, table) for table in tables}
-    return BayesNet(flatten_tables(structure, arrays), structure)
+    return BayesNet(flatten_tables(structure, arrays)[0], structure)
 
 
 def unsupported(name: str, kind: str) -> str:
