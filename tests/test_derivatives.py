@@ -145,6 +145,10 @@ SMOOTH = {
         jpgm.Ragged.from_list([SYMBOLS, SYMBOLS[:2]]), [[-1, -1, -1, 1, -1], [-1, -1]]
     ),
     "HMM Poisson": ask(lambda a, b, c: jpgm.HMM(rows([c, b]), MOVES, jpgm.Poisson([1 + c, a])), COUNTS),
+    # Padding repeats the last step as a sequence by itself, which is impossible here.
+    "HMM padded": lambda a, b, c: jpgm.HMM(
+        [1 - a, a], [[1 - c, c], [b, 1 - b]], jpgm.Categorical([[1, 0], [0.5, 0.5]])
+    ).log_prob(jpgm.Ragged.from_list([[0, 0, 1, 0, 1], [0, 1]])),
     "ArcHMM": ask(arc_hmm, SYMBOLS),
     "weights": ask(gaussians, PLANE, "log_prob", "marginals", "impute"),
     "conditional": lambda *p: gaussians(*p).conditional({0: 0.4}).log_prob(np.array([[0.3]])),
@@ -264,7 +268,7 @@ UNKNOWN = {
     "trellis": lambda a, c: left_to_right(0.5, a, c).trellis(REALS).log_beta[0, 1],
     "advance": advanced,
     "loopy": lambda a, c: markov_net(a, 0.5, c).marginals(method=FOREST)["x"][0],
-    "max_marginals": lambda a, c: bayes_net(0.5, a, c).max_marginals().array.sum(),
+    "max_marginals": lambda a, c: markov_net(a, 0.0, c).max_marginals().array.sum(),
     "to_network": lambda a, c: jpgm.to_network(one_label(a, c), 0.5).log_partition(),
     "em_step": lambda a, c: (
         jpgm.Mixture([c, 1 - c], jpgm.Categorical([[a, 1 - a], EMITS[0]])).em_step(SYMBOLS).log_prob(0)
@@ -329,3 +333,16 @@ def test_keeping_zeros_changes_no_answer():
     jax.tree.map(lambda *pair: assert_allclose(*pair, atol=1e-6), compiled(*POINT, SYMBOLS, cases), bare)
     chain, _, network, _ = compiled(*POINT, SYMBOLS + 7, cases + np.array([[7], [0]]))
     assert_allclose([chain, *network], [np.nan, np.nan, -np.inf])
+
+
+@slow
+def test_an_impossible_case_leaves_the_others_their_slopes():
+    def log_probs(p):
+        chain = jpgm.MarkovChain([1, 0], [[1 - p, p], [0.5, 0.5]])
+        batch = jpgm.Ragged.from_list([[0, -1, 0], [0, 1, -1]])
+        return jnp.stack([chain.log_prob(batch), diagnosis(p).log_prob(np.array([[-1, 0], [1, 0]]))])
+
+    values, slopes = jax.jit(lambda p: jax.jvp(log_probs, (p,), (1.0,)))(0.0)
+    assert_allclose(values, [[0, -np.inf], [np.log(0.08), -np.inf]], atol=1e-6)
+    assert_allclose(slopes[:, 0], [-1.5, 11.25], rtol=1e-5)
+    assert not np.isfinite(slopes[:, 1]).any()

@@ -159,9 +159,9 @@ def _log_normalisers_at_zeros(scores: Scores, probe: Array) -> PerStep:
     inputs = (bounds.map(previous), scores.factored.evidence.times(first).over_scale(), scores.restart)
     shares = scan_chain(step, jnp.ones_like(scores.evidence[0]), _moves(scores), scores.varies, inputs)
     total = wide.add_along(Wide(bounds.mantissa * shares, bounds.exponent, bounds.mantissa), -1)
-    share = jnp.where(scores.last & (total.mantissa[..., 0] > 0), _share_of_bound(total)[..., 0], 1)
-    fixed = lax.stop_gradient(share)
-    return steepened(log_sums + jnp.log(fixed) + jnp.log(share / fixed), probe, lost)
+    at_ends = jnp.where(scores.last, _share_of_bound(total)[..., 0], 1)
+    log_shares = wide.to_log(Wide(at_ends, jnp.zeros_like(at_ends), jnp.ones_like(at_ends)))
+    return steepened(log_sums + log_shares, probe, lost)
 
 
 def _share_of_bound(x: Wide) -> Array:

@@ -21,8 +21,6 @@ from jaxtyping import Float, Int
 # The first part has few bits, so multiplying it by an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469058e-4
-# What underflow takes from a mantissa is negligible while that is at least this share of its bound.
-LEAST_SHARE = 2.0**-80
 
 
 class Wide(NamedTuple):
@@ -57,12 +55,11 @@ def to_log(x: Wide) -> Float[Array, "..."]:
 
 
 def unbounded(x: Wide) -> Wide:
-    """The number with an exponent of its own, or NaN if it is too far below its bound to be known."""
+    """The number with an exponent of its own."""
     if x.bound is None:
         return x
-    lost = x.mantissa < LEAST_SHARE * x.bound
     shift = _binary_exponent(jnp.where(x.mantissa > 0, x.mantissa, 1)).astype(x.mantissa.dtype)
-    return Wide(jnp.where(lost, jnp.nan, x.mantissa * _power_of_two(-shift)), x.exponent + shift)
+    return Wide(x.mantissa * _power_of_two(-shift), x.exponent + shift)
 
 
 def multiply(a: Wide, b: Wide) -> Wide:

@@ -20,15 +20,15 @@ from jaxtyping import Bool, Float
 
 from jpgm.core.probabilities import as_numbers, from_log_table
 from jpgm.core.tracing import has_tracers
-from jpgm.core.wide import LEAST_SHARE, Wide, from_log
+from jpgm.core.wide import Wide, from_log
 
 Tree = TypeVar("Tree")
 # Its value counts a model's traced zeros, and its derivative is the sum of theirs. None if it has none.
 Probe = Float[Array, ""] | None
 
 UNIT = 2.0**-32
-# By how much the units may raise a log total.
-_MOST_EXCESS = -math.log(LEAST_SHARE) - 5
+# By how much the units may raise a log total. Past that, underflow could take the true total's digits.
+_MOST_EXCESS = 50.0
 
 
 class Zeros(NamedTuple):
@@ -93,7 +93,7 @@ class Factored(NamedTuple):
 
     def as_float(self, probe: Array) -> Array:
         """The numbers themselves, of which none but zeros may have a log far above 0."""
-        too_large = self.log > -math.log(LEAST_SHARE)
+        too_large = self.log > _MOST_EXCESS
         return jnp.where(too_large, steep(probe), self.share * jnp.exp(jnp.where(too_large, 0, self.log)))
 
     def over_scale(self) -> Array:
@@ -182,9 +182,7 @@ def find_scales(
 
     def taken(numbers: Tree, plain: Array) -> Tree:
         def take(node: Any) -> Any:
-            return (
-                Factored(jnp.where(plain, node.exact, node.log), node.share) if _is_factored(node) else node
-            )
+            return node._replace(log=jnp.where(plain, node.exact, node.log)) if _is_factored(node) else node
 
         return jax.tree.map(take, numbers, is_leaf=_is_factored)
 
@@ -194,7 +192,9 @@ def find_scales(
     # A loop, so that the query is compiled once for both of its runs.
     def attempt(index: Array, carry: Any) -> Any:
         (before, _), found = carry, run_once(index == 0)
-        lost = (index > 0) & ~(jnp.abs(found[1] - before[1]).sum() < _MOST_EXCESS)
+        # A total of exactly 0, as padding can have, stays 0 at any scale.
+        excess = jnp.where(before[1] > -jnp.inf, jnp.abs(found[1] - before[1]), 0).sum()
+        lost = (index > 0) & ~(excess < _MOST_EXCESS)
         return jax.tree.map(functools.partial(jnp.where, lost), before, found), lost
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run_once, jnp.array(True)))
@@ -212,10 +212,9 @@ def steepened(results: Tree, probe: Probe, where: Any = True) -> Tree:
             return x
         # The caller's exp(-inf) would multiply any finite slope by 0, and so hide it.
         slope = jnp.where(x == -jnp.inf, jnp.inf, jnp.finfo(x.dtype).max)
-        # The second factor is 1. It makes mixed second derivatives infinite too.
-        return x + steep(probe, jnp.where(where, slope, 0)) * jnp.exp(
-            _change(jnp.where(jnp.isfinite(x), x, 0))
-        )
+        # This factor makes mixed second derivatives infinite too.
+        one = jnp.exp(_change(jnp.where(jnp.isfinite(x), x, 0)))
+        return x + steep(probe, jnp.where(where, slope, 0)) * one
 
     return jax.tree.map(steepen, results)
 
