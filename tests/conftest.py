@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import jpgm
 
-# Compiling takes most of the tests' time, and these halve it. Set XLA_FLAGS, even empty, to compile as users do.
+# Compiling takes most of the tests' time, and these halve it. An empty XLA_FLAGS turns them off.
 QUICK_TO_COMPILE = (
     "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
     "--xla_cpu_parallel_codegen_split_count=1"
@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "data_folder" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("optimised") and os.environ["XLA_FLAGS"] == QUICK_TO_COMPILE:
+            item.add_marker(pytest.mark.skip(reason="run it with XLA_FLAGS='' pytest -m optimised"))
 
 
 @pytest.fixture(scope="session", autouse=True)

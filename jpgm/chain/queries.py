@@ -17,6 +17,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.layout import Layout
 from jpgm.core.tracing import has_tracers, numpy_for, on_host
+from jpgm.core.zeros import probe_of, steep_where_impossible
 from jpgm.data.ragged import Ragged
 from jpgm.data.results import best_ids
 
@@ -77,7 +78,7 @@ class Chains(NamedTuple):
         paths, _, scores = self._replace(for_posterior=None)._posterior(
             best_paths.n_best, count, np.zeros(count)
         )
-        found = []
+        scores, found = steep_where_impossible(scores, probe_of(self.scorer)), []
         for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
             if has_tracers(paths):
                 found.append(BestPaths(jnp.where(its_scores[:, None] > -jnp.inf, steps.T, -1), its_scores))
@@ -104,7 +105,8 @@ class Chains(NamedTuple):
 
     def log_delta_and_psi(self) -> tuple[Any, Any]:
         (delta, psi), terms, _ = self._run(best_paths.trellis, self.num_states)
-        return self._per_step(delta + self._running_sums(terms)), self._per_step(psi)
+        delta = steep_where_impossible(delta + self._running_sums(terms), probe_of(self.scorer))
+        return self._per_step(delta), self._per_step(psi)
 
     def single(self, query: str) -> "Chains":
         if self.batched:

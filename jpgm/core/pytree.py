@@ -13,6 +13,7 @@ import numpy as np
 from jpgm.core.display import fields_repr
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.mappings import watch_mappings
+from jpgm.core.tracing import are_concrete
 
 # Here, as every model imports this module and `import jpgm` must not load JAX.
 watch_mappings()
@@ -40,6 +41,8 @@ class Pytree:
         fields = dataclasses.fields(as_dataclass(cls))
         statics = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in statics]
+        # See `core.zeros`. They are no field: they mean something only under a trace, and are not saved.
+        leaves += ["zeros"] * hasattr(cls, "keeping_zeros")
         keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
 
         def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
@@ -50,7 +53,10 @@ class Pytree:
             return list(zip(keys, children, strict=True)), structure
 
         def unflatten(structure: tuple[Any, ...], children: Any) -> Any:
-            return cls.from_fields(**dict(zip(leaves + statics, (*children, *structure), strict=True)))
+            values = dict(zip(leaves + statics, (*children, *structure), strict=True))
+            if hasattr(cls, "keeping_zeros") and are_concrete(values["zeros"]):
+                del values["zeros"]
+            return cls.from_fields(**values)
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
@@ -65,7 +71,7 @@ class Pytree:
         """Copy, with some attributes changed."""
         stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(cast(Any, self))}
         if all(name in stored and not _needs_converting(stored[name], new) for name, new in changes.items()):
-            return self.from_fields(**(stored | changes))
+            return self.from_fields(**(vars(self) | changes))
         arguments = {} if self.kept_when_rebuilt is None else self._arguments()
         if unknown := [name for name in changes if name not in arguments]:
             name, known = unknown[0], [*arguments] or [*stored]

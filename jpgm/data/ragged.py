@@ -93,9 +93,6 @@ class Ragged(Pytree):
     def with_source(self, source: Source) -> Self:
         return self.from_fields(**(vars(self) | {"source": source}))
 
-    def replace(self, **changes: Any) -> Self:
-        return super().replace(**changes).with_source(self.source)
-
     def __len__(self) -> int:
         return len(self.lengths)
 

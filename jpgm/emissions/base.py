@@ -16,6 +16,7 @@ from jpgm.core.layout import RowLayout
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.zeros import Factored
 from jpgm.data.alignment import axis_labels
 from jpgm.data.arrays import Encoded
 from jpgm.data.missing import fill_blanks
@@ -98,6 +99,14 @@ class Emission(Pytree):
     def for_posterior(self, x: Observations) -> Observations:
         """Observations with the same posterior as x, whose `log_prob` has no huge term that states share."""
         return x
+
+    def with_traced_zeros(self) -> Self:
+        """The emission as a query takes it over, if the zeros of its leaves have derivatives."""
+        return self
+
+    def factored_log_prob(self, x: Observations, relative: bool) -> Factored:
+        """`log_prob` or `relative_log_prob`, in the form that keeps the derivatives of zeros."""
+        return Factored(self.relative_log_prob(x) if relative else self.log_prob(x))
 
     def for_ranking_sparse_rows(self) -> Any:
         """A pytree with the same `relative_log_prob`, made once for all blocks of a query."""
@@ -202,7 +211,8 @@ def take_over(emission: Any, states: Vocabulary | None, example: str) -> tuple[E
     rows = axis_labels("emission", table, 0)
     if states and rows and rows != states and rows.ids.keys() == states.ids.keys():
         raise JpgmError(f"emission: its rows run {listing(rows.names)}; expected {listing(states.names)}.")
-    return emission.replace(), Schema.of_table(table) if emission.width else Schema()
+    emission = emission.from_fields(**(vars(emission) | {"pandas_table": None}))
+    return emission, Schema.of_table(table) if emission.width else Schema()
 
 
 def check_table_size(*shape: int) -> None:
@@ -231,6 +241,14 @@ def score_observed(score: Callable[[Any], Array], x: Any) -> Float[Array, "step 
         return score(x)
     x, missing = fill_missing(jnp.asarray(x))
     return jnp.where(missing[:, None], 0, score(x))
+
+
+def factor_observed(emission: Emission, x: Any, relative: bool = False) -> Factored:
+    """Like `score_observed`."""
+    if not hasattr(x, "dtype"):
+        return emission.factored_log_prob(x, relative)
+    x, missing = fill_missing(jnp.asarray(x))
+    return emission.factored_log_prob(x, relative).where(~missing[:, None])
 
 
 def tally_observed(emission: Emission, x: Any, weights: Weights) -> Any:

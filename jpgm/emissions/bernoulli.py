@@ -13,6 +13,7 @@ from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.zeros import Zeros, named_zeros
 from jpgm.data.arrays import is_frame
 from jpgm.data.missing import refuse_signed
 from jpgm.data.ragged import Ragged
@@ -44,6 +45,7 @@ class Bernoulli(Tabular):
         vars(self).update(
             log_probs=probabilities.to_log_table("probs", both, both.shape), unseen_is_missing=False
         )
+        vars(self).update(zeros=named_zeros(log_probs=Zeros.of_rows(both)))
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
@@ -103,10 +105,13 @@ class Bernoulli(Tabular):
         return counts.embedded(x, self.width, proportions=False)
 
     def column(self, position: int) -> Self:
-        return self.replace(log_probs=self.log_probs[:, position : position + 1])
+        return jax.tree.map(lambda x: x[:, position : position + 1] if x.ndim else x, self)
 
     def describe(self, state: int) -> str:
         return likeliest(self.probs[state], None)
+
+    def _sum_entries(self, x: Counts, table: Array) -> Float[Array, "step state"]:
+        return Bernoulli.log_prob(self.replace(log_probs=table), x)
 
     def __repr__(self) -> str:
         return f"Bernoulli({self.width:,} features)"

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core import probabilities
 from jpgm.core.display import likeliest
 from jpgm.core.pytree import static
+from jpgm.core.zeros import Zeros, named_zeros
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import is_frame
 from jpgm.data.categories import BAD_ID, survey, symbol_ids
@@ -55,6 +56,7 @@ class Categorical(Tabular):
             unseen_is_missing=bool(unseen_is_missing),
             pandas_table=probs if is_frame(probs) else None,
         )
+        vars(self).update(zeros=named_zeros(log_probs=Zeros.of_rows(probs)))
 
     @classmethod
     def blank(
@@ -102,7 +104,7 @@ class Categorical(Tabular):
         return probabilities.draw_from_rows(key, self.log_probs, states)
 
     def forecast(self, weights: Float[Array, "*time state"]) -> Float[Array, "*time symbol"]:
-        return jnp.matmul(weights, jnp.exp(self.log_probs), precision="highest")
+        return jnp.matmul(weights, self.probs if self.zeros else jnp.exp(self.log_probs), precision="highest")
 
     def features(self, x: np.ndarray) -> Float[np.ndarray, "step feature"]:
         symbols = self.log_probs.shape[1]
@@ -125,6 +127,9 @@ class Categorical(Tabular):
 
     def describe(self, state: int) -> str:
         return likeliest(np.exp(np.asarray(self.log_probs)[state]), self.symbols)
+
+    def _sum_entries(self, x: Int[Array, " step"], table: Array) -> Float[Array, "step state"]:
+        return Categorical.log_prob(self.replace(log_probs=table, unseen_is_missing=True), x)
 
     def __repr__(self) -> str:
         return f"Categorical({np.shape(self.log_probs)[-1]:,} symbols)"

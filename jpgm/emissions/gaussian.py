@@ -140,7 +140,7 @@ class Gaussian(Emission):
     def relative_log_prob(self, x: Points) -> Float[Array, "step state"]:
         if self.aligned:
             return gaussian_math.aligned_log_odds(x, self.centre, self.scales())
-        return self.log_prob(gaussian_math.without_shared_outliers(x, self.centre, self.scales()))
+        return gaussian_math.full_log_odds(x, self.centre, self.scales())
 
     def for_posterior(self, x: Points) -> Points:
         # Traced parameters may be differentiated, and that tells the states apart.

@@ -88,17 +88,46 @@ def run_tiles(
     _, _, width, height = tiles.patterns.shape
 
     def run_tile(index: Array, workspace: Workspace) -> Workspace:
-        step = _row(tiles.steps, index)
-        reads = _row(tiles.patterns, step[0]) + step[1:3, None, None]
+        reads, out = _locate(tiles, index)
         # One flat gather and static slices run twice as fast on a CPU as a gather per term or a reduction.
         operands = take(workspace, reads.reshape(-1)).reshape(2 * width, height, 2, -1)
         factors = [wide.Wide(operands[k, :, 0], operands[k, :, 1]) for k in range(2 * width)]
         tile = wide.combine(list(map(wide.multiply, factors[:width], factors[width:])), operation)
         return lax.dynamic_update_slice_in_dim(
-            workspace, _interleave(tile), step[3], 0, allow_negative_indices=False
+            workspace, _interleave(tile), out, 0, allow_negative_indices=False
         )
 
     return lax.fori_loop(0, len(tiles.steps) if num_steps is None else num_steps, run_tile, workspace)
+
+
+def run_at_scales(
+    tiles: Tiles, inputs: list[wide.Wide], exponents: Float[Array, "row lane"]
+) -> Callable[[Int[AnyArray, " index"]], wide.Wide]:
+    """Add up in the units of an earlier run, whose numbers bound these. Return a function that reads rows."""
+    _, _, width, height = tiles.patterns.shape
+    mantissas, start = jnp.zeros_like(exponents).at[1].set(1), 2
+    for block in inputs:
+        rows = slice(start, start := start + len(block.mantissa))
+        mantissas = mantissas.at[rows].set(wide.in_units(block, exponents[rows]))
+
+    def run_tile(index: Array, mantissas: Array) -> Array:
+        reads, out = _locate(tiles, index)
+        left, right = take(mantissas, reads.reshape(-1)).reshape(2, width, height, -1)
+        scales = take(exponents, reads.reshape(-1)).reshape(2, width, height, -1)
+        unit = lax.dynamic_slice_in_dim(exponents, out, height, allow_negative_indices=False)
+        # The nonsense past a tile's useful rows must not overflow.
+        terms = wide.Wide(left * right, jnp.minimum(scales[0] + scales[1], unit[None]))
+        tile = wide.in_units(terms, unit[None]).sum(axis=0)
+        return lax.dynamic_update_slice_in_dim(mantissas, tile, out, 0, allow_negative_indices=False)
+
+    if len(tiles.steps):
+        mantissas = lax.fori_loop(0, len(tiles.steps), run_tile, mantissas)
+
+    def read_rows(rows: Int[AnyArray, " index"]) -> wide.Wide:
+        own = take(exponents, rows)
+        return wide.Wide(take(mantissas, rows), own, (own > -jnp.inf).astype(own.dtype))
+
+    return read_rows
 
 
 def read(workspace: Workspace, rows: Int[AnyArray, " index"]) -> wide.Wide:
@@ -111,6 +140,12 @@ def _interleave(values: wide.Wide) -> Workspace:
     return jnp.where(
         np.array([True, False])[None, :, None], values.mantissa[:, None], values.exponent[:, None]
     )
+
+
+def _locate(tiles: Tiles, index: Array) -> tuple[Int[Array, "2 term row"], Int[Array, ""]]:
+    """The rows that a tile reads, and the first that it writes."""
+    step = _row(tiles.steps, index)
+    return _row(tiles.patterns, step[0]) + step[1:3, None, None], step[3]
 
 
 def _row(array: AnyArray, index: Array) -> Array:

@@ -49,7 +49,8 @@ class BayesNet(Network, Pytree, Tabulated):
                     f"{name}: expected a dict keyed by variable name, got a {type(argument).__name__}."
                 )
         structure = Structure(Variables(states), parents)
-        return cls(flatten_tables(structure, tables), structure)
+        log_entries, zeros = flatten_tables(structure, tables)
+        return cls(log_entries, structure).keeping_zeros(log_entries=zeros)
 
     @classmethod
     def estimate(
@@ -98,7 +99,7 @@ class BayesNet(Network, Pytree, Tabulated):
     @property
     def tables(self) -> Mapping[str, Any]:
         """The probabilities; outside a trace as NumPy float64, which can hold 1e-60."""
-        return TableView(self.structure, self.log_entries, exponentiate=True)
+        return TableView(self.structure, self.log_entries, exponentiate=True, marks=self.marks("log_entries"))
 
     @property
     def log_tables(self) -> Mapping[str, Any]:
@@ -119,7 +120,7 @@ class BayesNet(Network, Pytree, Tabulated):
         scales = as_leaf(np.zeros(len(self.variables)))
         return MarkovNet(
             self.log_entries, scales, FactorList(self.structure.variables, self.structure.graph.scopes)
-        )
+        ).keeping_zeros(parameters=(self.zeros or {}).get("log_entries"))
 
     def em_task(self, x: Any, hidden: Any, prior: Any, frozen: Collection[str]) -> table_learning.TableTask:
         return table_learning.TableTask(

@@ -11,8 +11,9 @@ from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.impossible import report_impossible
 from jpgm.core.tracing import has_tracers
+from jpgm.core.zeros import Factored, probe_of
 from jpgm.data.ragged import Ragged
-from jpgm.emissions.base import Emission, find_missing, score_observed, tally_observed
+from jpgm.emissions.base import Emission, factor_observed, find_missing, score_observed, tally_observed
 from jpgm.emissions.unseen import strict_log_prob, warn_unseen
 from jpgm.sequences import stream
 from jpgm.sequences.base import ChainModel, Steps
@@ -45,12 +46,17 @@ class EmittingModel(ChainModel):
 
     def advance(self, state: stream.Stream, observation: Any) -> stream.Stream:
         """Filter one more observation."""
-        after = stream.advance(self, state, self.emission.encode(self.schema.step(observation)))
+        after = stream.advance(
+            self.with_traced_zeros(), state, self.emission.encode(self.schema.step(observation))
+        )
         if not has_tracers(after):
             report_impossible(np.isnan(after.filtered[:1]), batched=False)
             if np.isneginf(after.log_prob) and np.isfinite(state.log_prob):
                 warn_unseen("this step")
         return after
+
+    def with_traced_zeros(self) -> Self:
+        return self.replace(emission=self.emission.with_traced_zeros())
 
     def count_observed(self, values: Steps) -> int:
         return int(np.sum(~find_missing(values[0])))
@@ -80,6 +86,11 @@ class EmittingModel(ChainModel):
 
     def _strictly(self, log_prob: Callable[[Self], Array]) -> Array:
         return strict_log_prob(self.emission, lambda own: log_prob(self.replace(emission=own)), "sequence")
+
+    def _factored_emissions(self, observed: Array, shape: tuple[int, ...]) -> Factored:
+        if probe_of(self.emission) is None:
+            return Factored(self._log_emissions(observed).reshape(shape))
+        return factor_observed(self.emission, lax.collapse(observed, 0, 2)).map(lambda x: x.reshape(shape))
 
     def _log_emissions(self, observed: Array) -> Array:
         def score(x: Array) -> Array:

@@ -11,6 +11,7 @@ from jpgm.chain.queries import Chains
 from jpgm.chain.scores import Scores
 from jpgm.core.checks import key_first
 from jpgm.core.errors import JpgmError
+from jpgm.core.zeros import Factored
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import Label
 from jpgm.emissions.base import Emission, take_over
@@ -88,6 +89,9 @@ class HMM(EmittingModel):
 
     def score_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
         return self.log_transition, self._log_emissions(observed).reshape(*shape, self.num_states)
+
+    def factor_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
+        return self.factored("log_transition"), self._factored_emissions(observed, (*shape, self.num_states))
 
     def expected_counts(
         self, scores: Scores, observed: Array, real: Array, share: Array | None
