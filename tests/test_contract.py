@@ -133,6 +133,7 @@ def test_models_stack_under_vmap(subject):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(SUBJECTS.keys() - {"MaxEnt"}))
 def test_draws_follow_the_key_and_compile(name):
     model, x = SUBJECTS[name].build(), SUBJECTS[name].batch[1]

@@ -18,6 +18,7 @@ def name_of(path):
     return path.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=name_of
 )
@@ -68,6 +69,7 @@ def test_every_public_name_has_a_docstring_and_a_place_in_the_manual():
     assert [name for name, own in public.items() if (own.__doc__ or f"{name}(").startswith(f"{name}(")] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=name_of)
 def test_notebooks_are_kept_with_their_pictures_and_run(path):
     def outputs(notebook):

@@ -15,6 +15,7 @@ from numpyro.distributions import Distribution, biject_to, constraints
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.data.cases import marked
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.columns import Columns
 from jpgm.mixtures.mixture import Mixture
@@ -87,6 +88,8 @@ class ModelDistribution(Distribution):
             raise JpgmError(f"obs: expected events of the shape {list(event)}, got {list(value.shape)}.")
         shape = np.broadcast_shapes(self._stacked_shape, value.shape[: value.ndim - len(event)])
         values = numpy_for(value).broadcast_to(value, shape + event).reshape(-1, *event)
+        if isinstance(self.model, BayesNet):
+            values = marked(self.model.structure.variables, values)
         if not self._stacked_shape:
             batch = (
                 values

@@ -149,7 +149,7 @@ class Chains(NamedTuple):
 
     def _per_step(self, values: Any, layout: Layout | None = None) -> Any:
         values = jax.device_put(values)
-        return Ragged(values, layout or self.x.layout) if self.batched else values
+        return self.x.replace(values=values, layout=layout or self.x.layout) if self.batched else values
 
     def _per_sequence(self, values: Any) -> Array:
         return jax.device_put(values if self.batched else values[0])

@@ -57,6 +57,8 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
     functions: Functions | None = static()
     remainders: Remainders = None
 
+    kept_when_rebuilt = ("schema",)
+
     def __init__(self, weights: Any, bias: Any = None, labels: Iterable[Label] | None = None) -> None:
         names = optional_vocabulary("labels", labels) or axis_labels("weights", weights, 1)
         schema = Schema.of_table(weights, 0)
@@ -255,6 +257,9 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
+
+    def _argument_names(self) -> list[str]:
+        return [] if self.functions else super()._argument_names()
 
     def _rows(self) -> Rows:
         return (

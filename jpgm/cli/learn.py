@@ -11,6 +11,7 @@ from jpgm.cli.convert import save_network
 from jpgm.cli.encodings import Encodings
 from jpgm.cli.outputs import print_warning
 from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.data.cases import marked
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.arcs import read_arcs
@@ -58,6 +59,7 @@ def learn(
     # A case with nothing observed teaches nothing, and would only call for EM.
     chunks = [chunk.states[(chunk.states != UNOBSERVED).any(axis=1)] for chunk in reader]
     rows = np.concatenate([np.zeros((0, len(variables.sizes)), np.int32), *chunks])
+    rows = marked(variables, rows)
     blank = rows == UNOBSERVED
     if blank.all():
         raise JpgmError(f"{data}: it has no cases to learn from.")

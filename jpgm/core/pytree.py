@@ -13,7 +13,7 @@ import numpy as np
 from jpgm.core.display import fields_repr
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.mappings import watch_mappings
-from jpgm.core.tracing import are_concrete
+from jpgm.core.tracing import are_concrete, has_tracers
 
 # Here, as every model imports this module and `import jpgm` must not load JAX.
 watch_mappings()
@@ -31,8 +31,6 @@ class Pytree:
     # With None, only stored fields can be replaced. Otherwise the constructor's arguments can too,
     # and these fields are kept unless it sets them.
     kept_when_rebuilt: ClassVar[tuple[str, ...] | None] = None
-    # What an emission was built from, whose labels the model that takes it must honour. It is no field.
-    pandas_table: ClassVar[Any] = None
 
     def __init_subclass__(cls) -> None:
         # A subclass that adds no field keeps its parent's constructor, and so its checks.
@@ -69,29 +67,41 @@ class Pytree:
 
     def replace(self, **changes: Any) -> Self:
         """Copy, with some attributes changed."""
-        stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(cast(Any, self))}
-        if all(name in stored and not _needs_converting(stored[name], new) for name, new in changes.items()):
+        stored = [field.name for field in dataclasses.fields(cast(Any, self))]
+        is_stored = changes.keys() <= set(stored)
+        if is_stored and not any(_needs_checking(getattr(self, name), new) for name, new in changes.items()):
             return self.from_fields(**(vars(self) | changes))
-        arguments = {} if self.kept_when_rebuilt is None else self._arguments()
-        if unknown := [name for name in changes if name not in arguments]:
-            name, known = unknown[0], [*arguments] or [*stored]
-            if name in stored:
-                raise JpgmError(f"replace: {name} takes an array of the shape {list(stored[name].shape)}.")
-            raise JpgmError(
-                f"replace: a {type(self).__name__} cannot change {name!r}{suggestion(name, known)} "
-                f"It can change {listing(known)}."
+        names = self._argument_names()
+        if changes.keys() <= set(names):
+            return self._rebuilt(
+                {name: getattr(self, name) for name in names if name not in changes} | changes
             )
-        return self._rebuilt(arguments | changes)
+        if not is_stored:
+            name = next(name for name in changes if name not in (names or stored))
+            raise JpgmError(
+                f"replace: a {type(self).__name__} cannot change {name!r}{suggestion(name, names)} "
+                + (f"It can change {listing(names)}." if names else "Build a new one.")
+            )
+        for name, new in changes.items():
+            if isinstance(getattr(self, name), jax.Array) and (isinstance(new, list) or hasattr(new, "iloc")):
+                raise JpgmError(
+                    f"replace: {name} takes an array of the shape {list(getattr(self, name).shape)}."
+                )
+        return self.from_fields(**(vars(self) | changes))
 
-    def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+    def fits_in_place_of(self, old: Any) -> bool:
+        """Whether a model that holds `old` can take this without its constructor's checks."""
+        return True
+
+    def _argument_names(self) -> list[str]:
+        return [] if self.kept_when_rebuilt is None else _parameters_of(cast(Any, type(self)))
 
     def _rebuilt(self, arguments: dict[str, Any]) -> Self:
         new = type(self)(**arguments)
         kept = (
             name for name in self.kept_when_rebuilt or () if name not in arguments and not getattr(new, name)
         )
-        return new.replace(**{name: getattr(self, name) for name in kept})
+        return new.from_fields(**(vars(new) | {name: getattr(self, name) for name in kept}))
 
     def __repr__(self) -> str:
         return fields_repr(self)
@@ -109,13 +119,17 @@ def read_only(value: Any) -> Any:
     return value
 
 
-def _needs_converting(old: Any, new: Any) -> bool:
-    """Whether a parameter is given as its constructor takes it, and not as it is stored."""
+@functools.cache
+def _parameters_of(cls: Any) -> list[str]:
+    return list(inspect.signature(cls).parameters)
+
+
+def _needs_checking(old: Any, new: Any) -> bool:
+    """Whether this is a parameter for the constructor. Traced values cannot be checked."""
     if isinstance(new, Pytree):
-        return isinstance(old, Pytree) and new.pandas_table is not None
-    return isinstance(old, jax.Array | np.ndarray) and (
-        isinstance(new, list | int | float) or hasattr(new, "iloc")
-    )
+        return not new.fits_in_place_of(old)
+    is_numbers = isinstance(new, list | int | float | np.ndarray | jax.Array) or hasattr(new, "iloc")
+    return is_numbers and not has_tracers(old, new) and (old is None or hasattr(old, "shape"))
 
 
 class Digested:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.data.arrays import is_series
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_names, as_text
 
 if TYPE_CHECKING:
@@ -65,6 +66,12 @@ def find_columns(given: Sequence[Any], wanted: Sequence[str], hint: str = "") ->
     if len(places) < len(names) and (twice := [name for name in wanted if names.count(name) > 1]):
         raise JpgmError(f"x: it has two columns named {twice[0]!r}.")
     return [places[name] for name in wanted]
+
+
+def check_series_name(x: Any, wanted: Sequence[str] | None) -> None:
+    """For a model of one named column, a Series with a name is a column."""
+    if wanted and len(wanted) == 1 and is_series(x) and isinstance(x.name, str):
+        find_columns([x.name], wanted, "If this Series is that column, rename it.")
 
 
 def axis_labels(where: str, table: Any, axis: int) -> Vocabulary | None:

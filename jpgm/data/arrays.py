@@ -46,6 +46,22 @@ def is_categorical(x: Any) -> bool:
     return hasattr(getattr(x, "dtype", None), "categories")
 
 
+def as_record(row: Any) -> dict[Any, Any] | None:
+    """A named tuple, or a Series of named values, as a dict."""
+    if hasattr(row, "_asdict"):
+        return {name: value for name, value in row._asdict().items() if name != "Index"}
+    return dict(row.items()) if is_series(row) and row.index.inferred_type == "string" else None
+
+
+def records_as_frame(x: Any) -> Any:
+    """A list of those, as `iterrows` and `itertuples` give them."""
+    if not (isinstance(x, list | tuple) and x and as_record(x[0])) or has_tracers(x):
+        return x
+    import pandas as pd
+
+    return pd.DataFrame(list(map(as_record, x)))
+
+
 def as_array(where: str, x: Any) -> Any:
     """Float64 stays float64, a string is its characters, and a pandas Categorical stays one.
 

@@ -13,7 +13,7 @@ from jpgm.core.tracing import AnyArray, has_tracers, on_host
 from jpgm.data.alignment import counts_from_zero, index_of
 from jpgm.data.arrays import is_categorical, is_frame, is_series
 from jpgm.data.categories import distinct_values, learn_categories, narrow_ids
-from jpgm.data.missing import MISSING, is_blank, refuse_signed
+from jpgm.data.missing import MISSING, count_values, is_blank, refuse_signed
 from jpgm.data.variables import Variables
 from jpgm.data.vocabulary import Label, as_names
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class StateIds(np.ndarray):
-    """Ids that jpgm made, so never spins, with the `index` of their rows. No slice or copy keeps that."""
+    """Ids that jpgm made, so never states, with the `index` of their rows. No slice or copy keeps that."""
 
     index: "pd.Index | None" = None
 
@@ -33,9 +33,10 @@ class StateIds(np.ndarray):
         return repr(self.view(np.ndarray))
 
 
-def marked(ids: Any, index: "pd.Index | None", always: bool = False) -> Any:
-    """Let ids remember an index, so that `decode` and `to_frame` answer on it."""
-    if has_tracers(ids) or (index is None and not always):
+def marked(variables: Variables, ids: Any, index: "pd.Index | None" = None) -> Any:
+    """Let ids remember an index for `decode` and `to_frame`, and that they are ids, if in doubt."""
+    is_in_doubt = isinstance(ids, np.ndarray) and (variables.are_spins or variables.are_other_numbers)
+    if has_tracers(ids) or (index is None and not is_in_doubt):
         return ids
     ids = np.array(ids).view(StateIds)
     ids.index = index
@@ -73,7 +74,14 @@ def read_cases(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row 
     ids = read_ids(variables, x, where)
     is_plain = not (has_tracers(ids) or isinstance(x, StateIds | np.ma.MaskedArray))
     if is_plain and ids.min(initial=0) == MISSING and ids.all() and variables.are_spins:
-        refuse_signed(where, np.unique(ids).tolist(), "the ids (spins + 1) // 2")
+        refuse_signed(where, count_values(ids), "the ids (spins + 1) // 2")
+    if is_plain and isinstance(x, np.ndarray) and ids.size and variables.are_other_numbers:
+        columns = zip(variables.labels.values(), ids.reshape(-1, ids.shape[-1]).T, strict=True)
+        if all(np.isin(column, labels).all() for labels, column in columns):
+            raise JpgmError(
+                f"{where}: its numbers could be states or their ids. For states pass a DataFrame, and for "
+                "ids a JAX array or the result of net.encode."
+            )
     return ids
 
 

@@ -11,7 +11,7 @@ from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError, TooLargeError, listing, suggestion
 from jpgm.core.tracing import has_tracers
 from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_number
-from jpgm.data.missing import MISSING, UNSEEN, fill_blanks, is_blank, refuse_signed
+from jpgm.data.missing import MISSING, UNSEEN, count_values, fill_blanks, is_blank, refuse_signed
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import Label, Vocabulary, as_label, as_labels, as_text
 
@@ -38,9 +38,10 @@ def learn_categories(
     declares = is_categorical(values)
     if values.dtype.kind in "Mm":
         raise JpgmError(f"{where}: it holds dates or times, which are neither categories nor numbers.")
-    found = set(distinct_values(values.dtype.categories if declares and unused else values)[1]) - {None}
-    if minus_one_is_missing and not declares:
-        refuse_signed(where, found)
+    codes, distinct = distinct_values(values.dtype.categories if declares and unused else values)
+    found = set(distinct) - {None}
+    if minus_one_is_missing and not declares and MISSING in found:
+        refuse_signed(where, {distinct[code]: count for code, count in count_values(codes).items()})
         found.discard(MISSING)
     if not found:
         return None
@@ -73,7 +74,7 @@ def survey(
     else:
         vocabulary, ids = None, _whole_numbers(where, values)
         if ids.min(initial=0) < 0:
-            refuse_signed(where, np.unique(np.minimum(ids, 2)).tolist())
+            refuse_signed(where, count_values(np.minimum(ids[~is_blank(values)], 2)))
         count = size or int(ids.max(initial=MISSING)) + 1
     if count <= 0:
         to_ids(where, x, None, 1)

@@ -36,6 +36,15 @@ class Source:
             return cls(keys)
         return cls(keys, indexes[0].append(indexes[1:]), is_joined=True)
 
+    @property
+    def is_sorted_anew(self) -> bool:
+        return self.places is not None and bool((np.diff(self.places) < 0).any())
+
+    def index_of_steps(self, steps: slice, count: int) -> Any:
+        if self.rows is None:
+            return range(count)
+        return self.rows[steps if self.places is None else self.places[steps]]
+
     def given_index(self) -> "pd.Index | None":
         return None if self.keys is None else self.sequence_index(len(self.keys))
 

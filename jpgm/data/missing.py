@@ -1,7 +1,7 @@
 """What counts as missing, in every model."""
 
 import numbers
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from jpgm.core.errors import JpgmError
 
 # The ids of a missing value, and of a symbol that a learnt model does not have.
 MISSING, UNSEEN = -1, -2
+_RARE = 20
 
 
 def is_blank(values: Any) -> Bool[np.ndarray, "..."]:
@@ -36,12 +37,20 @@ def fill_blanks(values: Any, filler: float) -> np.ndarray:
     return np.array(np.where(is_blank(cells), filler, cells).tolist()).reshape(cells.shape)
 
 
-def refuse_signed(where: str, distinct: Collection[Any], as_values: str = "a pandas Categorical") -> None:
-    """Beside 1 alone, or beside other negative numbers, -1 is as likely a value as a gap."""
-    found = {value for value in distinct if isinstance(value, numbers.Real)}
-    if MISSING in found and (found == {-1, 1} or min(found) < MISSING):
+def refuse_signed(where: str, counts: Mapping[Any, int], as_values: str = "a pandas Categorical") -> None:
+    """Beside 1 alone, or beside other negative numbers, -1 is as likely a value as a gap.
+
+    `counts` says how often each value occurs. Signs of changes have a stray 0 now and then.
+    """
+    found = {value for value in counts if isinstance(value, numbers.Real)}
+    are_signs = found - {0} == {-1, 1} and _RARE * counts.get(0, 0) < min(counts[-1], counts[1])
+    if are_signs or (MISSING in found and min(found) < MISSING):
+        beside = f"1 but {'hardly any' if 0 in found else 'no'} 0" if are_signs else min(found)
         raise JpgmError(
-            f"{where}: it holds -1 and {'1 but no 0' if min(found) == MISSING else min(found)}, so -1 could "
-            f"be a value or mark a missing one. For a value, pass {as_values}; for a missing one, "
-            "write None or mask it."
+            f"{where}: it holds -1 and {beside}, so -1 could be a value or mark a missing one. For a value, "
+            f"pass {as_values}; for a missing one, write None or mask it."
         )
+
+
+def count_values(values: Any) -> dict[Any, int]:
+    return dict(zip(*(own.tolist() for own in np.unique(values, return_counts=True)), strict=True))

@@ -11,8 +11,16 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.data.alignment import find_columns, index_of, match_rows
-from jpgm.data.arrays import Encoded, as_array, as_measurements, is_categorical, is_frame, is_series
+from jpgm.data.alignment import check_series_name, find_columns, index_of, match_rows
+from jpgm.data.arrays import (
+    Encoded,
+    as_array,
+    as_measurements,
+    is_categorical,
+    is_frame,
+    is_series,
+    records_as_frame,
+)
 from jpgm.data.long_tables import Source, split_long_table
 from jpgm.data.sparse import Sparse, as_sparse
 
@@ -87,7 +95,7 @@ class Ragged(Pytree):
         return self.source.sequence_index(len(self))
 
     def to_list(self) -> list[Any]:
-        """One array for each sequence."""
+        """One array for each sequence, or one DataFrame if the batch has `columns`."""
         return list(self)
 
     def with_source(self, source: Source) -> Self:
@@ -99,7 +107,7 @@ class Ragged(Pytree):
     def __getitem__(self, index: Any) -> Any:
         """A number gives one sequence; a slice, numbers or a mask give a batch."""
         if not isinstance(index, slice) and not np.ndim(index):
-            return self._sliceable()[self.layout.starts[index] : self.layout.ends[index]]
+            return self._sequence(slice(self.layout.starts[index], self.layout.ends[index]))
         chosen = np.arange(len(self))[index]
         steps = self.layout.steps_of(chosen)
         batch = Ragged(self._sliceable()[steps], Layout(self.lengths[chosen]), self.columns)
@@ -107,7 +115,17 @@ class Ragged(Pytree):
 
     def __iter__(self) -> Iterator[Any]:
         spans = map(slice, self.layout.starts.tolist(), self.layout.ends.tolist())
-        return map(self._sliceable().__getitem__, spans)
+        return map(self._sequence if self.columns else self._sliceable().__getitem__, spans)
+
+    def _sequence(self, steps: slice) -> Any:
+        """Named columns stay named, or a model would read them by position."""
+        values = self._sliceable()[steps]
+        if self.columns is None or has_tracers(values):
+            return values
+        import pandas as pd
+
+        frame = values if is_frame(values) else pd.DataFrame(values, columns=pd.Index(self.columns))
+        return frame.set_axis(self.source.index_of_steps(steps, len(frame)))
 
     def _sliceable(self) -> Any:
         """JAX would compile for every length of slice."""
@@ -124,6 +142,7 @@ def as_ragged(where: str, x: Any, allow_sparse: bool = False, columns: Sequence[
     if isinstance(steps.values, Sparse) and not allow_sparse:
         raise JpgmError(f"{where}: expected an array, not sparse features.")
     if steps.columns is None:
+        check_series_name(x, columns)
         return steps
     values, names = steps.values, steps.columns
     if columns and tuple(map(str, names)) != tuple(columns):
@@ -138,12 +157,22 @@ def as_ragged(where: str, x: Any, allow_sparse: bool = False, columns: Sequence[
 def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
     """Something for each step of x, matched by index if both have one. For a batch, a list will do."""
     is_nested = (isinstance(hidden, list) or is_series(hidden)) and len(hidden) > 0
-    if is_nested and all(hasattr(row, "__len__") and not isinstance(row, str) for row in hidden):
+    is_nested = is_nested and all(hasattr(row, "__len__") and not isinstance(row, str) for row in hidden)
+    if is_nested:
         known = Ragged.from_list(hidden)
     else:
         known = hidden if isinstance(hidden, Ragged) else _one_sequence(where, hidden)
     known = as_ragged(where, known)
     if known.layout.total == x.layout.total:
+        if (
+            x.source.is_sorted_anew
+            and known.source.rows is None
+            and not (is_nested or isinstance(hidden, Ragged))
+        ):
+            raise JpgmError(
+                f"{where}: it has no index, so it could be in the order of the table or of the batch. Pass a "
+                "Series on the table's index, or a sequence for each of the batch."
+            )
         if (order := known.source.steps_matching(where, x.source)) is not None:
             is_reordered = len(known) == 1 or (np.diff(order) != 1).any()
             known = Ragged(known._sliceable()[order], x.layout if is_reordered else known.layout)
@@ -162,6 +191,7 @@ def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
 
 def _one_sequence(where: str, x: Any) -> Ragged:
     """A DataFrame stays one only if an array would lose what its columns hold."""
+    x = records_as_frame(x)
     values = x if isinstance(x, Encoded) else as_sparse(x)
     if values is None:
         kinds = {dtype.kind for dtype in x.dtypes} if is_frame(x) else set()

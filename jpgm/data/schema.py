@@ -9,15 +9,17 @@ import numpy as np
 from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
-from jpgm.data.alignment import column_names, counts_from_zero, find_columns, index_of
+from jpgm.data.alignment import check_series_name, column_names, counts_from_zero, find_columns, index_of
 from jpgm.data.arrays import (
     Encoded,
     as_array,
     as_measurements,
+    as_record,
     holds_names,
     is_categorical,
     is_frame,
     is_series,
+    records_as_frame,
 )
 from jpgm.data.missing import fill_blanks
 from jpgm.data.ragged import Ragged, as_ragged
@@ -43,7 +45,7 @@ class Schema(Pytree):
         cls, x: Any, tokeniser: Any = None, of_words: bool | None = False, merge: bool = True
     ) -> tuple["Schema", Table]:
         """`of_words` says whether strings are words to be counted. With None, only plain text is."""
-        check_learnable(x)
+        check_learnable(x := records_as_frame(x))
         if not isinstance(tokeniser, Tokeniser | None):
             raise JpgmError(
                 "tokeniser: expected a jpgm.Tokeniser; with your own, pass a list of words for each row."
@@ -77,7 +79,7 @@ class Schema(Pytree):
     @classmethod
     def learn_features(cls, x: Any) -> tuple["Schema", Table]:
         """From rows of numbers, or of named features."""
-        check_learnable(x)
+        check_learnable(x := records_as_frame(x))
         if is_text(x):
             raise JpgmError(
                 "x: it has a text in place of a list of features; cut each with jpgm.Tokeniser()."
@@ -127,10 +129,9 @@ class Schema(Pytree):
         """A sequence of this one step."""
         if isinstance(observation, Encoded):
             return self.steps(observation[None])
-        if self.names and (
-            isinstance(observation, Mapping) or self._is_labelled_row(observation, len(self.names.ids))
-        ):
-            return self.steps(_as_frame([dict(observation)]))
+        observation = self._as_dict_if_row(observation)
+        if self.names and isinstance(observation, Mapping):
+            return self.steps(_as_frame([observation]))
         is_masked = observation is np.ma.masked
         return as_ragged("observation", [None if is_masked else observation])
 
@@ -140,6 +141,9 @@ class Schema(Pytree):
         """Rows of `width` columns. Without `merge`, a sparse row may list a word twice."""
         if isinstance(x, Encoded):
             return Table(x, range(len(x)))
+        x = records_as_frame(x)
+        if self.names and hasattr(x, "_asdict"):
+            x = records_as_frame([x]).iloc[0]
         single = isinstance(x, str) or (isinstance(x, Mapping) and not any(map(np.ndim, x.values())))
         x = [x] if single else x
         words = self.words(x)
@@ -151,6 +155,7 @@ class Schema(Pytree):
             return Table(matrix, range(matrix.shape[0]), single, index=index_of(x))
         if self._is_labelled_row(x, width):
             x, single = x.to_frame().T, True
+        check_series_name(x, None if self.bags else self.features)
         x = self._in_order(x, width)
         index = index_of(x)
         if (
@@ -177,10 +182,10 @@ class Schema(Pytree):
         """Rows of numbers, dense or `Sparse`. None may be missing, so a dict must have every column."""
         if isinstance(x, Table):
             return x
-        width = len(self.features or ())
+        width, x = len(self.features or ()), self._as_dict_if_row(records_as_frame(x))
         single = isinstance(x, Mapping) and (self.bags or not any(map(np.ndim, x.values())))
-        if single or (not are_named(x) and self._is_labelled_row(x, width)):
-            x, single = [dict(x)], True
+        x = [x] if single else x
+        check_series_name(x, None if self.bags else self.features)
         values: Any = self.words(x)
         if values is None:
             for keys in dict.fromkeys(map(tuple, x)) if _are_records(x) else ():
@@ -218,11 +223,18 @@ class Schema(Pytree):
     def keeping(self, positions: list[int]) -> "Schema":
         return self.replace(names=self.names and Vocabulary(self.names.names[at] for at in positions))
 
+    def _as_dict_if_row(self, x: Any) -> Any:
+        if self.names and hasattr(x, "_asdict"):
+            return as_record(x)
+        return (
+            dict(x.items()) if not are_named(x) and self._is_labelled_row(x, len(self.features or ())) else x
+        )
+
     def _is_labelled_row(self, x: Any, width: int | None) -> bool:
         if not (is_series(x) and self.names):
             return False
         if (width or 1) > 1:
-            return not counts_from_zero(x.index)
+            return not counts_from_zero(x.index) or set(map(str, x.index)) >= self.names.ids.keys()
         return len(x) == 1 and x.index[0] == self.names.names[0]
 
     def _in_order(self, x: Any, width: int | None) -> Any:

@@ -87,12 +87,20 @@ class Variables(Digested):
             return self
         return Variables({name: self._labels[name] for name in map(self.names.__getitem__, positions)})
 
-    @property
+    @functools.cached_property
     def are_spins(self) -> bool:
         """Whether -1 and 1 are states of every variable."""
         return all(
             self.find_state(name, -1) is not None and self.find_state(name, 1) is not None
             for name in self.names
+        )
+
+    @functools.cached_property
+    def are_other_numbers(self) -> bool:
+        """Whether all states are numbers, and some are not their own ids."""
+        labels = self._labels.values()
+        return all(is_number(own[0]) for own in labels) and any(
+            own != tuple(range(len(own))) for own in labels
         )
 
     @functools.cached_property
@@ -116,9 +124,13 @@ class Numbered(Variables):
         Digested.__init__(self, self.shape, self.common_states)
         self.sizes = (len(states),) * math.prod(shape)
 
-    @property
+    @functools.cached_property
     def are_spins(self) -> bool:
         return Variables({"any": self.common_states}).are_spins
+
+    @functools.cached_property
+    def are_other_numbers(self) -> bool:
+        return Variables({"any": self.common_states}).are_other_numbers
 
     @functools.cached_property
     def _labels(self) -> dict[str, tuple[Label, ...]]:  # type: ignore[override]

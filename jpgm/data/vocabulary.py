@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -44,7 +45,7 @@ class Vocabulary(Digested):
         """A label is also known by its text, as a file holds it."""
         if value in self.ids or is_number(value):
             return self.ids.get(value)
-        return self._by_text.get(as_text(value))
+        return self._by_text.get(self._spelling(value))
 
     def decode(self, ids: Any) -> Any:
         """The labels of some ids, with None for -1. Under a trace, an id stands in for all but a number."""
@@ -66,7 +67,12 @@ class Vocabulary(Digested):
 
     @functools.cached_property
     def _by_text(self) -> dict[str, int]:
-        return {as_text(name): index for index, name in enumerate(self.names)}
+        return {self._spelling(name): index for index, name in enumerate(self.names)}
+
+    def _spelling(self, label: Label) -> str:
+        """pandas writes 1 as 1.0, and (0, 5] as (0.0, 5.0], in a column that has blanks."""
+        is_text = bool(self.names) and isinstance(self.names[0], str)
+        return as_text(label) if is_text else re.sub(r"(?<=\d)\.0+(?!\d)", "", as_text(label))
 
 
 def labels_or_ids(vocabulary: Vocabulary | None, ids: Any) -> Any:

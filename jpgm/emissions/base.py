@@ -50,6 +50,8 @@ class Emission(Pytree):
     is_discrete: ClassVar[bool] = False
 
     kept_when_rebuilt: ClassVar[tuple[str, ...]] = ()
+    # What it was built from, whose labels the model that takes it must honour. It is no field.
+    pandas_table: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
         # A list would be a pytree of single numbers.
@@ -149,6 +151,11 @@ class Emission(Pytree):
     def decode(self, x: Any) -> Any:
         """Turn what `sample` gives into values that `encode` takes."""
         return x
+
+    def fits_in_place_of(self, old: Any) -> bool:
+        return self.pandas_table is None and (
+            not isinstance(old, Emission) or old.num_states == self.num_states
+        )
 
     def portable(self, x: Any) -> Any:
         """Encoded values in a form that `encode` takes again, also after they have passed through `jit`."""

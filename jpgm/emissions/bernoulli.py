@@ -15,7 +15,7 @@ from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import has_tracers, numpy_for
 from jpgm.core.zeros import Zeros, named_zeros
 from jpgm.data.arrays import is_frame
-from jpgm.data.missing import refuse_signed
+from jpgm.data.missing import count_values, refuse_signed
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Weights
@@ -51,7 +51,7 @@ class Bernoulli(Tabular):
     def blank(cls, x: Ragged, num_states: int) -> Self:
         values = x.values
         if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.min() < 0 and values.all():
-            refuse_signed("x", np.unique(np.sign(values)).tolist(), "0 in its place")
+            refuse_signed("x", count_values(np.sign(values)), "0 in its place")
         return cls(np.full((num_states, counts.count_words(x, num_states)), 0.5))
 
     @parameter

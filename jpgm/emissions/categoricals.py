@@ -10,15 +10,15 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
-from jpgm.core.errors import JpgmError, warn
+from jpgm.core.errors import JpgmError, listing, warn
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import static
 from jpgm.core.tracing import has_tracers
 from jpgm.data.arrays import is_categorical, is_frame, is_number
-from jpgm.data.categories import learn_categories, look_up_labels
+from jpgm.data.categories import distinct_values, learn_categories, look_up_labels
 from jpgm.data.missing import MISSING, UNSEEN, is_missing
 from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import Vocabulary, optional_vocabulary
+from jpgm.data.vocabulary import Vocabulary, is_interval, optional_vocabulary
 from jpgm.emissions.base import Emission, Weights, check_table_size
 from jpgm.emissions.categorical import Categorical, count_symbols
 from jpgm.emissions.tabular import Tabular
@@ -77,6 +77,9 @@ class Categoricals(Tabular):
             ],
             axis=1,
         )
+        for at in np.flatnonzero((ids == UNSEEN).any(axis=0)):
+            name, values = _columns(x.values)[at]
+            _check_unseen(name, values[ids[:, at] == UNSEEN], self.symbols[at], bool((ids[:, at] >= 0).any()))
         return np.where(ids < 0, ids, ids + self._layout.starts[None].astype(np.int32))
 
     def decode(self, x: Any) -> Any:
@@ -191,3 +194,20 @@ def _categories(name: Any, values: Any, declared: Any, x: Ragged) -> Symbols:
             "to count the words of a text, pass that column by itself, not in a DataFrame."
         )
     return vocabulary.names
+
+
+def _check_unseen(name: Any, values: Any, symbols: Symbols, some_are_known: bool) -> None:
+    """A category that is only written another way must not be passed over as a new one."""
+    unseen = distinct_values(values)[1][:-1]
+    folded = {str(symbol).strip().casefold(): symbol for symbol in symbols}
+    for value in unseen:
+        twins = [own for own in symbols if is_interval(own) and is_interval(value) and own.overlaps(value)]
+        if (twin := folded.get(str(value).strip().casefold(), next(iter(twins), None))) is not None:
+            raise JpgmError(
+                f"x: column {name!r} holds {value!r}, where the model has {twin!r}; write it as in training."
+            )
+    if len(unseen) > 1 and not some_are_known:
+        warn(
+            f"x: column {name!r} holds {listing(unseen, 3)}, and none of its categories, "
+            f"{listing(symbols, 6)}."
+        )

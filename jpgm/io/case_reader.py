@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError
+from jpgm.data.cases import marked
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.case_columns import assign_columns
@@ -72,7 +73,8 @@ class CaseReader:
                 states[:, variables.position(name, "header")] = self._state_ids(
                     variables, name, chunk.columns[position], chunk.rows
                 )
-            yield CaseChunk(chunk.rows, [chunk.columns[position] for position in self._carried], states)
+            carried = [chunk.columns[position] for position in self._carried]
+            yield CaseChunk(chunk.rows, carried, marked(variables, states))
 
     def survey(self) -> dict[str, Column]:
         """The states that each column shows."""
@@ -109,7 +111,12 @@ class CaseReader:
                 state = _equal_state(text, variables.states[name])
             else:
                 state = text
-            ids[text] = variables.state_position(name, states.resolve(state, where), where)
+            found = variables.find_state(name, state)
+            ids[text] = (
+                variables.state_position(name, states.resolve(state, where), where)
+                if found is None
+                else found
+            )
         return list(map(ids.__getitem__, cells.texts))
 
     def _where(self, row: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.data.cases import read_cases
+from jpgm.data.cases import marked, read_cases
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED
 from jpgm.io.files import as_path
@@ -50,6 +50,7 @@ def write_evidence(x: Any, path: str | os.PathLike[str], net: Network, *, layout
 
 def as_cases(rows: Int[np.ndarray, "row variable"], variables: Variables) -> Int[np.ndarray, "..."]:
     """Shape ids as queries take them, with no batch axis for a single row."""
+    rows = marked(variables, rows)
     return rows.reshape(variables.shape if len(rows) == 1 else (len(rows), *variables.shape))
 
 

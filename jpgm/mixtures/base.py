@@ -1,7 +1,6 @@
 """What a mixture and a naive Bayes model share: P(x) = sum over k of weight[k] * P(x | k)."""
 
 import dataclasses
-import functools
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -234,9 +233,10 @@ class Components(KeepsZeros, Pytree, Tabulated):
         return dataclasses.replace(table, known=known)
 
     def _log_probs(self, table: Table) -> Any:
-        return strict_log_prob(
-            self.emission, functools.partial(self._each_row, scoring.log_prob, table), "row"
-        )
+        def log_probs(emission: Emission) -> Any:
+            return self._each_row(scoring.log_prob, table, emission.with_traced_zeros())
+
+        return strict_log_prob(self.emission, log_probs, "row")
 
     def _scorer(self, scores: Any = None) -> scoring.Scorer:
         zeros = (self.zeros or {}).get("log_weights")

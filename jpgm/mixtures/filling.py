@@ -91,6 +91,11 @@ def _like(original: Any, values: np.ndarray, schema: Schema, single: bool) -> An
                 strict=True,
             )
         )
+    if isinstance(original, dict):
+        return {
+            name: column.to_numpy()
+            for name, column in _like(pd.DataFrame(original), values, schema, False).items()
+        }
     return values[0] if single else values
 
 
@@ -102,6 +107,10 @@ def _column_like(old: Any, values: np.ndarray) -> Any:
         return new.astype(
             pd.CategoricalDtype(old.cat.categories.union(new.dropna().unique(), sort=False), old.cat.ordered)
         )
+    if holds_names(new.to_numpy()):
+        return new
+    if old.dtype.kind == "O" and pd.api.types.infer_dtype(old) == "boolean":
+        return new.map(bool, na_action="ignore")
     if old.dtype.kind in "bf":
         return new.astype(float).astype(old.dtype)
     return new.astype(old.dtype) if old.dtype.kind in "iu" and (new % 1 == 0).all() else new

@@ -1,7 +1,7 @@
 """The naive Bayes classifier."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -38,6 +38,10 @@ class NaiveBayes(Components):
     widens_constants: ClassVar[bool] = True
 
     def __init__(self, class_prior: Any, emission: Emission, labels: Iterable[Label] | None = None) -> None:
+        if isinstance(class_prior, Mapping) and not has_tracers(class_prior):
+            import pandas as pd
+
+            class_prior = pd.Series(class_prior)
         names = optional_vocabulary("labels", labels)
         names = names or axis_labels("emission", getattr(emission, "pandas_table", None), 0)
         names = names or axis_labels("class_prior", class_prior, 0)

@@ -131,15 +131,14 @@ class BayesNet(Network, Pytree, Tabulated):
         arcs = sum(map(len, self.parents.values()))
         return f"BayesNet({len(self.variables):,} variables, {arcs:,} arcs: {listing(self.variables, 6)})"
 
-    def _arguments(self) -> dict[str, Any]:
-        return {"states": self.states, "parents": self.parents, "tables": self.tables}
+    def _argument_names(self) -> list[str]:
+        return ["states", "parents", "tables"]
 
     def _rebuilt(self, arguments: dict[str, Any]) -> "BayesNet":
         """Each dict need only name the variables that change."""
-        old = self._arguments()
         return self.from_tables(
             **{
-                name: {**old[name], **new} if isinstance(new, Mapping) else new
+                name: {**getattr(self, name), **new} if isinstance(new, Mapping) else new
                 for name, new in arguments.items()
             }
         )

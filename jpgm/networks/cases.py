@@ -16,7 +16,7 @@ from jpgm.core.probabilities import safe_log
 from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, reshaped
 from jpgm.core.zeros import Zeros, probe_of
 from jpgm.data.alignment import in_row_order, index_of
-from jpgm.data.arrays import is_frame, is_number
+from jpgm.data.arrays import is_frame, is_number, is_series
 from jpgm.data.cases import as_case_or_batch, index_of_cases, read_cases
 from jpgm.data.variables import Variables
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
@@ -56,11 +56,7 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
             f"likelihoods: expected a dict from variable to likelihoods, got {type(likelihoods).__name__}."
         )
     index, x = index_of_cases(variables, x), as_case_or_batch(variables, x)
-    rows = index_of(x) if index is None else index
-    soft = {
-        name: in_row_order(f"likelihoods of {name}", own, rows) if is_frame(own) else own
-        for name, own in (likelihoods or {}).items()
-    }
+    soft, rows = dict(likelihoods or {}), index_of(x) if index is None else index
     if isinstance(x, Mapping):
         given = {
             name: _as_likelihoods(variables, name, value)
@@ -72,6 +68,11 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
         soft |= given
         x = {name: value for name, value in x.items() if name not in given}
     states = read_cases(variables, x, "evidence")
+    by_row = {name: own for name, own in soft.items() if isinstance(own, Mapping) or is_frame(own)}
+    for name, own in by_row.items():
+        if rows is None and states.ndim == 1:
+            rows = index = next((one.index for _, one in own.items() if is_series(one)), None)
+        soft[name] = {state: in_row_order(f"likelihoods of {name}", one, rows) for state, one in own.items()}
     if not soft:
         return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], (), 0.0, index=index)
 
@@ -134,7 +135,8 @@ def _as_likelihoods(variables: Variables, name: str, value: Any) -> Any:
         return value
     size, are_numbers = variables.sizes[variables.position(name, "evidence")], all(map(is_number, value))
     if are_numbers and len(value) == size and not isinstance(value, Set):
-        found = {variables.find_state(name, own) for own in value if not isinstance(own, float | np.floating)}
+        are_floats = isinstance(variables.labels[name][0], float)
+        found = {variables.find_state(name, own) for own in value if are_floats or not isinstance(own, float)}
         if found != set(range(size)):
             return value
         raise JpgmError(

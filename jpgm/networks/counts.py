@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
 from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.data.cases import read_cases
+from jpgm.data.cases import marked, read_cases
 from jpgm.factor_graph import exact
 from jpgm.factor_graph.evidence import UNOBSERVED, Evidence
 from jpgm.factor_graph.graph import FactorGraph
@@ -28,7 +28,7 @@ def training_rows(structure: Factorisation, x: Any, hidden: Any = None) -> Int[n
     rows = np.asarray(rows).reshape(-1, rows.shape[-1])
     if not (rows != UNOBSERVED).any():
         raise NoDataError("x: it holds no observed state to learn from.")
-    return rows
+    return marked(structure.variables, rows)
 
 
 def count_entries(graph: FactorGraph, rows: Int[np.ndarray, "row variable"]) -> Float[np.ndarray, " entry"]:

@@ -63,7 +63,7 @@ class Network(KeepsZeros, GraphQueries):
         if not is_frame(frame):
             raise JpgmError(f"frame: expected a pandas DataFrame, got {type(frame).__name__}.")
         ids = read_cases(variables, frame, "frame").reshape(-1, *variables.shape)
-        return marked(ids, index_of_cases(variables, frame), always=variables.are_spins)
+        return marked(variables, ids, index_of_cases(variables, frame))
 
     def decode(self, rows: Int[Array | np.ndarray, "*row_and_variable"]) -> "pd.DataFrame":
         """Turn state ids back into states. Those of `encode` or `mode` keep their DataFrame's index."""
@@ -186,7 +186,7 @@ class Network(KeepsZeros, GraphQueries):
         if by_name:
             ids = np.asarray(best)[0]
             return {name: states[i] for (name, states), i in zip(self.states.items(), ids, strict=True)}
-        return marked(cases.unflatten(best, shape), cases.index)
+        return marked(self.structure.variables, cases.unflatten(best, shape), cases.index)
 
     def sample_posterior(
         self,
@@ -203,7 +203,7 @@ class Network(KeepsZeros, GraphQueries):
         query = functools.partial(exact.sample, key=check_key(key), num_samples=count)
         drawn = self._solve(query, cases, self._targets(None), method)[0][:, index]
         ids = cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
-        return marked(ids, cases.index if num_samples is None else None)
+        return marked(self.structure.variables, ids, cases.index if num_samples is None else None)
 
     def independent(
         self, a: Names, b: Names, given: Names = (), *, tolerance: float = independence.TOLERANCE

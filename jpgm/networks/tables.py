@@ -98,6 +98,8 @@ def _checked(structure: Structure, position: int, table: Any) -> Any:
 
 def by_states(where: str, table: Any, variables: Variables, names: Sequence[str]) -> Any:
     """Match a pandas table's labels to the states of the last of these variables."""
+    if is_frame(table) and table.index.nlevels == len(names) - 1 > 1:
+        return _by_parents(where, table, variables, names)
     if is_frame(table) and [table.columns.name, table.index.name] == list(names[-2:]):
         table = table.T
     return (
@@ -105,3 +107,19 @@ def by_states(where: str, table: Any, variables: Variables, names: Sequence[str]
         if index_of(table) is not None
         else table
     )
+
+
+def _by_parents(where: str, table: Any, variables: Variables, names: Sequence[str]) -> np.ndarray:
+    """A crosstab whose rows are labelled by several variables."""
+    *parents, child = names
+    table = table.reorder_levels(parents) if set(table.index.names) == set(parents) else table
+    rows = as_real_array(where, by_label(where, table, variables.vocabulary(child)))
+    ids = [
+        [variables.state_position(name, state, where) for state in table.index.get_level_values(level)]
+        for level, name in enumerate(parents)
+    ]
+    whole = np.full([*(len(variables.labels[name]) for name in parents), rows.shape[1]], np.nan)
+    if not table.index.is_unique or len(rows) < whole[..., 0].size:
+        raise JpgmError(f"{where}: expected one row for each combination of {listing(parents)}.")
+    whole[tuple(ids)] = rows
+    return whole

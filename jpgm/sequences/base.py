@@ -23,6 +23,7 @@ from jpgm.core.zeros import Factored, KeepsZeros, Zeros, named_zeros, probe_of, 
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import holds_names
 from jpgm.data.categories import to_ids
+from jpgm.data.long_tables import Source
 from jpgm.data.ragged import Ragged, for_each_step
 from jpgm.data.schema import Schema
 from jpgm.data.vocabulary import Label, check_size, optional_vocabulary
@@ -137,6 +138,7 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated):
             steps = Ragged(
                 (steps.values[0], to_ids("hidden", known, self.state_names, self.num_states)), steps.layout
             )
+        steps = steps.with_source(Source(given.source.keys))
         return Chains(self.with_traced_zeros(), steps, isinstance(x, Ragged), self.num_states)
 
     @property

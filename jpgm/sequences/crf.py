@@ -17,6 +17,7 @@ from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import has_tracers, is_traced, numpy_for
 from jpgm.data.alignment import axis_labels, by_label, column_names
 from jpgm.data.categories import survey, to_ids
+from jpgm.data.long_tables import Source
 from jpgm.data.missing import MISSING
 from jpgm.data.ragged import Ragged, for_each_step
 from jpgm.data.schema import Schema
@@ -65,6 +66,8 @@ class CRF(PathQueries, LogLinear):
     origin: Origin = static()
     edge_origin: Origin = static()
     remainders: Remainders = None
+
+    kept_when_rebuilt = ("schema", "edge_schema", "origin", "edge_origin")
 
     def __init__(
         self,
@@ -304,6 +307,18 @@ class CRF(PathQueries, LogLinear):
         exact = self.remainders is not None and not rounded
         return read_inputs(x, self.tables, self._schemas(x), origins, self.num_labels, self.functions, exact)
 
+    def _argument_names(self) -> list[str]:
+        return [] if self.functions else super()._argument_names()
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> Self:
+        new = super()._rebuilt(arguments)
+        if self.remainders is None:
+            return new
+        given = {
+            name: arguments[name] for name in ("state", "edge") if isinstance(arguments[name], np.ndarray)
+        }
+        return new.with_tables(new.tables | given, exact=True)
+
     def _remainder(self, table: str) -> Any:
         return dict(zip(("state", "edge"), self.remainders or (), strict=False)).get(table)
 
@@ -341,6 +356,7 @@ class CRF(PathQueries, LogLinear):
 
         scores = {name: score(name, x) for name, x in inputs.features.items()}
         steps = Ragged((scores["state"], scores.get("edge"), known), inputs.layout)
+        steps = steps.with_source(Source(inputs.source.keys))
         return Chains(self._potentials("edge" in scores), steps, inputs.batched, self.num_labels)
 
     def _named_like(self, x: Any, paths: Any) -> Any:

@@ -60,7 +60,7 @@ def read_inputs(
     batched = isinstance(x.state if isinstance(x, Features) else x, Ragged)
     if functions and not encoded:
         source = x.source if batched else Source(rows=index_of(x))
-        tables_of_x = by_table(_tabulate(functions, list(x) if batched else [x]))
+        tables_of_x = by_table(_tabulate(functions, list(x.replace(columns=None)) if batched else [x]))
         given = {name: part.with_source(source) for name, part in tables_of_x.items()}
     else:
         given = by_table(x, schemas)

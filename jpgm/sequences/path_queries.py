@@ -84,7 +84,7 @@ class PathQueries(Pytree):
             shape = np.shape(ids)
             ids = to_ids("paths", as_ragged("paths", np.ravel(ids)), names, len(names.names)).reshape(shape)
         return (
-            Ragged(names.decode(ids), paths.layout)
+            paths.replace(values=names.decode(ids))
             if isinstance(paths, Ragged)
             else names.decode(ids).tolist()
         )

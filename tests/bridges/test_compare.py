@@ -12,6 +12,7 @@ def comparison():
     return jpgm.compare(jpgm.example("sprinkler"), {"grass": "wet"}, key=jax.random.key(0))
 
 
+@pytest.mark.slow
 def test_scores_describe_the_results(comparison):
     frame = comparison.to_frame()
     assert list(frame.index) == [
@@ -59,6 +60,7 @@ def test_a_method_without_an_answer_gets_a_note(key):
     assert_allclose(comparison.to_frame()["max_error"], [0, np.nan, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_markov_network_gets_the_methods_that_suit_it(key):
     comparison = jpgm.compare(jpgm.MarkovNet.ising(-(1 - np.eye(4)), 0.3), key=key)
     assert list(comparison.results) == ["Gibbs", "BeliefPropagation"]

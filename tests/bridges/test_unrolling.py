@@ -32,6 +32,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_belief_propagation_is_forward_backward_message_for_message(name):
     model, x = CASES[name]()
@@ -75,6 +76,7 @@ def test_a_tagger_unrolls_on_one_sentence():
     assert_allclose(net.marginals().to_array(), tagger.marginals(sentences).to_list()[1], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_gradients_reach_the_model(boxes):
     x = np.array([0, 1, 0])
     through = jax.grad(lambda hmm: jpgm.to_network(hmm, x).log_partition())(boxes)

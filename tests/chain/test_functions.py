@@ -114,6 +114,7 @@ def test_an_impossible_sequence_costs_only_its_own_row():
     assert_allclose(slope, expected_counts(initial, transition, evidence)[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_hundred_sizes_compile_a_handful_of_times(compilations):
     initial, transition, evidence = random_scores(0, 300)
     for size in range(1, 101):

@@ -24,6 +24,7 @@ def scores(varies):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("varies", [False, True])
 @pytest.mark.parametrize("query", [chain.log_partition, chain.marginals, chain.pair_marginals, chain.viterbi])
 def test_batches_agree(query, varies):
@@ -33,6 +34,7 @@ def test_batches_agree(query, varies):
         assert_allclose(*jax.tree.leaves(query(*scores(varies))), expected, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_gradient_is_the_marginals():
     initial, transition, evidence = scores(False)
     with chain.parallel_in_time():
@@ -40,6 +42,7 @@ def test_the_gradient_is_the_marginals():
     assert_allclose(slope, chain.marginals(initial, transition, evidence[0]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_state_far_too_unlikely_for_float32_comes_back():
     """The second state falls behind by a factor of 10^-47,712, and then draws level again."""
     x = np.repeat([0, 1], 100_000)
@@ -49,6 +52,7 @@ def test_a_state_far_too_unlikely_for_float32_comes_back():
         assert_allclose(hmm.log_prob(x), 100_000 * np.log(3 / 16), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_million_steps(key):
     def build():
         return jpgm.HMM([0.5, 0.5], [[0.99, 0.01], [0.02, 0.98]], jpgm.Gaussian([0.0, 1.0], [1.0, 1.0]))
@@ -74,6 +78,7 @@ def test_an_impossible_sequence_spoils_no_other_and_ties_keep_to_one_path():
     assert all((np.diff(paths[at]) != 0).all() for at in (0, 2, 4))
 
 
+@pytest.mark.slow
 def test_baum_welch_agrees(boxes, key):
     x = boxes.sample(key, 500).observations
     with chain.parallel_in_time():

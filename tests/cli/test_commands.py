@@ -24,6 +24,7 @@ def test_names_may_hold_an_equals_sign(run):
     assert re.search(r">=7 +1\.000000", run("query", "net.bif", "-e", "a=b=>=7").out)
 
 
+@pytest.mark.slow
 def test_compare_shows_every_method(run):
     outcome = run("compare", "sprinkler", "-e", "grass=wet", "--samples", "2000")
     assert re.search(

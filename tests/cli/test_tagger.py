@@ -40,6 +40,7 @@ def test_train_tag_and_evaluate(run):
     assert "overwrite" in run("tagger", "tag", "m.safetensors", "new.txt", "-o", "new.txt").err
 
 
+@pytest.mark.slow
 def test_conllu_keeps_all_but_the_labels(run):
     cells(UNIVERSAL, "data.conllu")
     cells(UNIVERSAL.replace("VERB", "_").replace("PRON", "X"), "new")

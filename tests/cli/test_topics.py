@@ -23,6 +23,7 @@ def top_words(shown):
     return {line.split(None, 2)[2] for line in shown.splitlines()[1:]}
 
 
+@pytest.mark.slow
 def test_texts_are_fitted_shown_and_inferred(run, files):
     fitted = run(*FIT, "docs.txt", "--stop-words", "english", "--words", "3")
     shown = run("topics", "show", "m.safetensors", "--words", "3").out
@@ -45,6 +46,7 @@ def test_texts_are_fitted_shown_and_inferred(run, files):
     pd.testing.assert_frame_equal(written, table, check_dtype=False, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_counts_are_recognised_and_a_fit_continues(run, files):
     assert run(*FIT, "docs.dat", "--vocabulary", "words.txt").status == 0
     assert top_words(run("topics", "show", "m.safetensors", "--words", "2").out) == {"pear plum", "nail saw"}
@@ -58,6 +60,7 @@ def test_counts_are_recognised_and_a_fit_continues(run, files):
     assert_allclose(jpgm.load("n.safetensors").topics, jpgm.load("m.safetensors").topics, atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_file_of_stop_words(run, files):
     Path("stop.txt").write_bytes("THE, and\nPear\nété\n".encode("cp1252"))
     run(*FIT, "docs.txt", "--stop-words", "stop.txt", "--encoding", "stop.txt=cp1252")
@@ -86,6 +89,7 @@ def test_a_table_of_counts_is_not_taken_for_text(run):
     assert "add --format text" in run(*FIT, "table.csv").err
 
 
+@pytest.mark.slow
 def test_a_model_without_a_tokeniser_takes_texts(run, files):
     jpgm.save(jpgm.LDA([[1, 0], [0, 1]], words=["pear", "nail"]), "m.safetensors")
     assert run("topics", "infer", "m.safetensors", "docs.txt").out.splitlines()[1].startswith("1,2,0.954545,")

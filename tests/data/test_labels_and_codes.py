@@ -27,6 +27,12 @@ KINDS_OF_LABEL = {
     "intervals": INTERVALS,
     "strings": pd.Series(["b", "b", "a", "a"]),
 }
+LEARN = {
+    "NaiveBayes": NaiveBayes.estimate,
+    "MaxEnt": lambda x, labels: MaxEnt.fit(x, labels).model,
+    "CRF": lambda x, labels: CRF.fit(x, labels).model,
+    "HMM": lambda x, labels: HMM.estimate(x, labels, kind="diag", prior=jpgm.Prior(initial=1, transition=1)),
+}
 
 
 def assert_same_labels(found, expected):
@@ -50,6 +56,24 @@ def test_an_hmm_finds_swapped_columns_and_refuses_a_renamed_one():
     assert_allclose(jpgm.fit_em(hmm, swapped, max_iterations=0).history, [hmm.log_prob(FRAME)], rtol=1e-5)
     with pytest.raises(JpgmError, match="no column 'y'"):
         hmm.mode(FRAME.rename(columns={"y": "z"}))
+
+
+@pytest.mark.parametrize("family", ["NaiveBayes", "MaxEnt", "HMM"])
+def test_rows_taken_out_of_a_frame_keep_their_names(family):
+    model, swapped = LEARN[family](FRAME, [0, 0, 1, 1]), FRAME[["y", "x"]]
+    for rows in ([row for _, row in swapped.iterrows()], list(swapped.itertuples())):
+        assert_array_equal(model.mode(rows), [0, 0, 1, 1])
+    last = list(swapped.itertuples())[-1]
+    if family == "HMM":
+        assert model.advance(model.start_stream(), last).filtered.argmax() == 1
+        for sequence in Ragged.from_frame(swapped.assign(id=0), by="id"):
+            assert_array_equal(model.mode(sequence), [0, 0, 1, 1])
+    else:
+        assert model.mode(last) == 1
+        numbered = FRAME.set_axis([1, 0], axis=1)
+        assert LEARN[family](numbered, [0, 0, 1, 1]).mode(numbered[[0, 1]].iloc[0]) == 0
+    with pytest.raises(JpgmError, match="no column 'x'"):
+        LEARN[family](FRAME[["x"]], [0, 0, 1, 1]).mode(FRAME["y"])
 
 
 def test_whole_numbers_as_column_labels_are_labels():
@@ -100,7 +124,9 @@ def test_hidden_states_and_likelihoods_follow_a_frames_index(sprinkler):
     rain = pd.DataFrame({"rain": ["no", "yes"]}, [1, 0])
     assert_allclose(sprinkler.log_prob(frame, rain), sprinkler.log_prob(frame.join(rain)), rtol=1e-6)
     certain = pd.DataFrame({"no": [1, 0], "yes": [0, 1]}, [1, 0])
-    assert_allclose(sprinkler.marginals(frame, likelihoods={"rain": certain})["rain", "yes"], [1, 0])
+    for soft in (certain, dict(certain)):
+        assert_allclose(sprinkler.marginals(frame, likelihoods={"rain": soft})["rain", "yes"], [1, 0])
+        assert dict(sprinkler.annotate(likelihoods={"rain": soft})["rain", "mode"]) == {1: "no", 0: "yes"}
 
 
 def test_several_subjects_are_not_one_sequence(boxes, key):
@@ -134,6 +160,31 @@ def test_an_edit_that_cannot_take_effect_raises(sprinkler, boxes):
         boxes.replace(transition=np.ones((3, 3)))
     with pytest.raises(ValueError, match="read-only"):
         sprinkler.tables["rain"][:] = 0.5
+
+
+def test_an_edit_is_checked_like_a_new_model():
+    nb, maxent, crf, hmm = (learn(FRAME, list("aabb")) for learn in LEARN.values())
+    for model, changes in [
+        (nb, {"emission": jpgm.Gaussian(np.zeros((1, 2)), np.ones((1, 2)))}),
+        (hmm, {"emission": jpgm.Gaussian(np.zeros((3, 2)), np.ones((3, 2)))}),
+        (maxent, {"weights": np.zeros((2, 5))}),
+        (maxent, {"weights": np.full((2, 2), np.nan)}),
+        (crf, {"transition": np.zeros((3, 3))}),
+    ]:
+        with pytest.raises(JpgmError):
+            model.replace(**changes)
+    assert crf.replace(transition=np.array([[0, -np.inf], [0, 0]])).forbidden[0, 1]
+    assert set(maxent.replace(bias=[0, 1e3]).mode(FRAME[["y", "x"]])) == {"b"}
+    assert_allclose(nb.replace(class_prior={"b": 0.9, "a": 0.1}).class_prior, [0.1, 0.9], rtol=1e-6)
+
+
+def test_a_crosstab_of_several_parents_is_a_table():
+    frame = pd.DataFrame({"a": list("xxyyy"), "b": list("uvuvv"), "c": list("01101")})
+    net = BayesNet.estimate(frame, {"c": ["a", "b"]}, prior=jpgm.Dirichlet(0))
+    table = pd.crosstab([frame.b, frame.a], frame.c, normalize="index").iloc[::-1]
+    assert_allclose(net.replace(tables={"c": table}).tables["c"], net.tables["c"], atol=1e-6)
+    with pytest.raises(JpgmError, match="one row for each combination of a, b"):
+        net.replace(tables={"c": table[1:]})
 
 
 def test_a_crosstab_is_read_by_its_labels():
@@ -230,6 +281,33 @@ def test_an_unseen_category_never_scores_above_a_seen_one(shape):
     assert_allclose(np.exp(declared.log_prob(x)[2]), 2 / 3 / 5 + 1 / 3 / 4, rtol=1e-5)
 
 
+def test_a_category_written_another_way_is_not_passed_over():
+    x = pd.DataFrame({"sex": ["male", "male", "female", "female"], "age": INTERVALS})
+    model = NaiveBayes.estimate(x, [0, 0, 1, 1])
+    assert_array_equal(model.marginals({"age": "(0.0, 5.0]"}), model.marginals({"age": INTERVALS[0]}))
+    for other in (x.assign(sex=x.sex.str.title()), x.assign(age=pd.cut([1, 2, 12, 13], 2))):
+        with pytest.raises(JpgmError, match="write it as in training"):
+            model.marginals(other)
+    with pytest.warns(jpgm.JpgmWarning, match="holds m, f, and none of its categories"):
+        model.marginals(x.assign(sex=list("mmff")))
+
+
+def test_filling_in_keeps_the_kind_of_each_column():
+    x = pd.DataFrame({"deck": ["C", "C", "D", "D"], "alone": [True, None, False, False]})
+    model = NaiveBayes.estimate(x, [0, 0, 1, 1])
+    assert_same_labels(model.impute(x)["alone"], [True, True, False, False])
+    assert list(model.impute(x.assign(deck=np.nan))["deck"][[0, 2]]) == ["C", "D"]
+    assert list(model.impute({"deck": [None], "alone": [False]})["deck"]) == ["D"]
+
+
+def test_an_array_that_could_be_states_or_ids_is_refused(key):
+    frame = pd.DataFrame({"k": [1, 2, 3], "j": [1, 2, 2]})
+    net = BayesNet.fit(key, frame, {"j": ["k"]}).model
+    with pytest.raises(JpgmError, match="could be states or their ids"):
+        net.log_prob(frame[:1].to_numpy())
+    assert_array_equal(net.log_prob(net.encode(frame)[1:2]), net.log_prob(frame[1:2]))
+
+
 def test_only_the_unknown_words_of_a_text_are_ignored():
     model = NaiveBayes.estimate(["a a b", "b c"], [0, 1])
     assert model.log_prob("a zebra") == model.log_prob("a")
@@ -259,6 +337,7 @@ SPINS = np.array([1, -1, -1, 1])
     "call",
     [
         lambda key: HMM.fit(key, SPINS, 2),
+        lambda key: HMM.fit(key, np.append(np.tile(SPINS, 30), 0), 2),
         lambda key: HMM.fit(key, FRAME, 2, hidden=SPINS),
         lambda key: MarkovChain.estimate(SPINS),
         lambda key: CRF.fit(FRAME, SPINS),
@@ -273,6 +352,11 @@ SPINS = np.array([1, -1, -1, 1])
 def test_minus_one_beside_one_is_refused_with_both_readings(call, key):
     with pytest.raises(JpgmError, match=r"could be a value or mark a missing one. For a value.*write None"):
         call(key)
+
+
+def test_blanks_beside_ones_are_no_spins():
+    assert NaiveBayes.fit(FRAME, [None, 1, 0, None]).model.num_labels == 2
+    assert HMM.estimate([1, None, 1], [0, 0, 0]).log_prob([1]) == 0
 
 
 def test_each_reading_of_a_spin_can_be_said():
@@ -312,18 +396,10 @@ def test_a_network_takes_and_gives_the_labels_it_learnt_from(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS_OF_LABEL)
-@pytest.mark.parametrize("family", ["NaiveBayes", "MaxEnt", "CRF", "HMM"])
+@pytest.mark.parametrize("family", LEARN)
 def test_labels_come_back_as_they_went_in(kind, family, tmp_path):
     labels = KINDS_OF_LABEL[kind]
-    learn = {
-        "NaiveBayes": lambda: NaiveBayes.estimate(FRAME, labels),
-        "MaxEnt": lambda: MaxEnt.fit(FRAME, labels).model,
-        "CRF": lambda: CRF.fit(FRAME, labels).model,
-        "HMM": lambda: HMM.estimate(
-            FRAME, labels, kind="diagonal", prior=jpgm.Prior(initial=1, transition=1)
-        ),
-    }
-    model = saved_and_opened(learn[family](), tmp_path)
+    model = saved_and_opened(LEARN[family](FRAME, labels), tmp_path)
     assert_same_labels(model.annotate(FRAME)["mode"], labels)
     path = model.mode(FRAME)
     is_ids = family in ("CRF", "HMM") and kind in ("intervals", "strings")

@@ -61,6 +61,13 @@ def test_known_states_are_matched_by_index(boxes, batch):
         assert_allclose(boxes.log_prob(batch, hidden), expected, rtol=1e-6)
 
 
+def test_states_without_an_index_are_refused_for_a_table_that_was_sorted(boxes, batch):
+    with pytest.raises(JpgmError, match="order of the table or of the batch"):
+        boxes.log_prob(batch, LONG["box"].to_numpy())
+    assert list(boxes.mode(batch).index) == list(boxes.marginals(batch).index) == ["a", "b"]
+    assert (boxes.log_prob(batch, boxes.mode(batch)) < boxes.log_prob(batch)).all()
+
+
 def test_a_model_picks_its_columns_out_of_a_long_table():
     chain = jpgm.MarkovChain.estimate(Ragged.from_frame(LONG, by="id", order="t", columns=["box"]))
     assert_allclose(

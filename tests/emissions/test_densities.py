@@ -31,6 +31,7 @@ def test_a_missing_component():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.optimised
 def test_gaussians_match_scipy_far_from_the_origin_and_with_gaps(kind):
     emission, mean, covariance = random_gaussian(kind, shift=1e9)
     complete = 1e9 + np.random.default_rng(1).normal(size=(12, 3))
@@ -76,6 +77,7 @@ def test_bad_parameters_and_values_are_named():
             call()
 
 
+@pytest.mark.optimised
 def test_a_diagonal_gaussian_matches_scipy_across_blocks():
     rng = np.random.default_rng(0)
     mean, deviation, x = rng.normal(size=(3, 6)), 0.5 + rng.random((3, 6)), rng.normal(size=(2500, 6))

@@ -55,6 +55,7 @@ def test_differences_of_rounded_values_are_rounded():
     assert_allclose(steps_of(np.diff(prices)[:, None]), 0.01)
 
 
+@pytest.mark.slow
 def test_an_hmm_does_not_collapse_on_ratings():
     narrow = HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Gaussian([2, 5], [1, 1e-4]))
     # The last chunks show no step of their own.

@@ -2,6 +2,7 @@ import itertools
 
 import networkx as nx
 import numpy as np
+import pytest
 
 import jpgm
 from jpgm.factor_graph.graph import FactorGraph
@@ -23,6 +24,7 @@ def test_a_hopeless_search_is_abandoned():
     assert choose_order(jpgm.BayesNet.from_tables(*grid(40)).structure.graph.whole()).order is None
 
 
+@pytest.mark.slow
 def test_a_grid_is_swept_with_a_front_no_wider_than_its_side():
     part = jpgm.MarkovNet.ising_grid(1, np.zeros((20, 20))).structure.graph.whole()
     left = nx.Graph(scope for scope in part.scopes() if len(scope) == 2)

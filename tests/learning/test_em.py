@@ -21,6 +21,7 @@ def totals(model, sequences, log_density):
     return sum(m[0] for m in marginals), sum(moves), np.concatenate(marginals), sum(log_probs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("symbols", [3, 70])
 @pytest.mark.parametrize("stay", [0.7, 1])
 @pytest.mark.parametrize("windowed", [False, True])
@@ -80,6 +81,7 @@ def test_unvisited_states_and_unseen_symbols_leave_proper_tables():
     assert_allclose(fit.model.emission.probs, np.eye(3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["full", "diagonal"])
 def test_a_state_that_collapses_or_empties_gives_no_nan(kind):
     x = np.vstack([np.random.default_rng(0).normal(size=(50, 2)), [[20, 20]]])

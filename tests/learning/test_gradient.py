@@ -9,6 +9,7 @@ from tests.builders import random_gaussian
 PRIOR = jpgm.Prior(initial=1, transition=1, emission=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("emission", [jpgm.Poisson([2, 9]), random_gaussian("full")[0]], ids=repr)
 def test_gradients_and_baum_welch_reach_one_optimum(emission, key):
     hmm = jpgm.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission)
@@ -33,6 +34,7 @@ def test_any_optimiser_keeps_zeros_and_frozen_parts():
     assert (np.diff(fit.history) >= 0).all()
 
 
+@pytest.mark.slow
 def test_an_optimiser_with_a_line_search_of_its_own():
     fit = jpgm.fit_gradient(jpgm.HMM([1], [[1]], jpgm.Poisson([1])), [2, 3, 7], optimizer=optax.lbfgs())
     assert fit.converged

@@ -37,6 +37,7 @@ def test_a_column_missing_by_the_value_of_another_is_found_by_regression():
     assert_allclose(density.impute(frame).b, np.where(seen, b, intercept + slope * a), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_marginals_conditionals_and_draws(key):
     density = GaussianDensity([1, 2], [[4, 2], [2, 3]])
     assert_allclose([density.marginal(1).mean, density.marginal(1).covariance], [2, 3], rtol=1e-6)

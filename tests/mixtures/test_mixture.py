@@ -24,6 +24,7 @@ def start_at(means, kind):
     return Mixture(np.full(count, 1 / count), Gaussian(means, shapes.get(kind, np.ones(count)), kind))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("rows", "apart"), [(300, 1), (150_000, 1), (150_000, 1000)])
@@ -96,12 +97,13 @@ def test_the_last_objective_is_the_models(key, iterations):
     assert_allclose(fit.history[-1], np.sum(fit.model.log_prob(x), dtype=float), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "family"), [(None, None), (optax.adam(0.05), None), (None, jpgm.Categorical)]
 )
 def test_gradients_reach_the_optimum_of_em(key, optimizer, family):
     x = blobs(0, 300, dims=4, count=2, apart=1.5)[0]
-    x = with_gaps(x) if family is None else (x // 2).astype(int)
+    x = with_gaps(x) if family is None else (x // 2 - (x // 2).min()).astype(int)
     start = Mixture.fit(key, x, 2, emission=family, max_iterations=0).model
     by_gradient = jpgm.fit_gradient(start, x, optimizer=optimizer)
     assert_allclose(by_gradient.history[-1], jpgm.fit_em(start, x).history[-1], rtol=2e-5)
@@ -117,6 +119,7 @@ def test_steps_run_in_a_scan():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "emission",
     [
@@ -137,6 +140,7 @@ def test_any_family_is_recovered_from_its_draws(key, emission):
     assert 0 < np.mean(learnt.log_prob(x) - true.log_prob(x)) < 1e-3
 
 
+@pytest.mark.slow
 def test_a_tiny_distant_cluster_in_a_large_table_is_found(key):
     x = np.random.default_rng(0).normal(size=(200_000, 2))
     x[:8] += 1000
@@ -170,6 +174,7 @@ def test_filling_in_compiles():
     assert_allclose(jax.jit(jax.vmap(model.impute))(x), model.impute(x), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_degenerate_data_gives_a_finite_fit(key, kind):
     x = blobs(0, 12)[0]
@@ -189,6 +194,7 @@ def test_bic_is_not_fooled_by_a_repeated_row(key):
         assert Mixture.select(key, x, [1, 2]).model.num_components == 1
 
 
+@pytest.mark.slow
 def test_many_batch_sizes_share_a_few_programs(compilations):
     model, x = start_at(np.eye(3), "diagonal"), blobs(0, 3000)[0]
     for size in range(0, 3000, 30):

@@ -62,6 +62,7 @@ def test_weighted_rows_give_what_scikit_learn_gives(family, theirs, form):
     assert_allclose(model.marginals(x), theirs.fit(x, labels, weights).predict_proba(x), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_word_listed_twice_in_a_sparse_row_counts_once_as_present_and_twice_as_a_count():
     twice, dense = jpgm.Sparse([[0, 0, 1]], width=4), np.array([[2, 1, 0, 0]])
     for family in (jpgm.Bernoulli, jpgm.Multinomial):
@@ -85,6 +86,7 @@ def test_sms_figures(data_folder, tmp_path):
     assert score()[0] >= 1550
 
 
+@pytest.mark.slow
 def test_digits_with_constant_pixels():
     x, labels = load_digits(return_X_y=True)
     model = NaiveBayes.estimate(x[:1200], labels[:1200])
@@ -117,6 +119,7 @@ def test_what_training_never_saw_rules_out_no_class(smoothing):
     assert_allclose(table.marginals({"eyes": "grey"}), [3 / 7, 4 / 7], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_each_column_has_its_own_family_and_skips_its_blanks(key, tmp_path):
     jpgm.save(
         NaiveBayes.estimate(PEOPLE, GROUPS, emission={"visits": jpgm.Poisson}), tmp_path / "m.safetensors"

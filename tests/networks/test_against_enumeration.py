@@ -39,6 +39,7 @@ def test_marginals_and_log_prob(seed):
     assert_allclose(net.log_prob(rows), np.log([joint.sum() for joint in joints]), atol=1e-5)
 
 
+@pytest.mark.slow
 @given(seeds)
 def test_joint_with_soft_evidence(seed):
     net, rows, joints = make_case(seed)
@@ -59,6 +60,7 @@ def test_mode(seed):
         assert_allclose(joint[tuple(best)], joint.max(), rtol=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(seeds)
 def test_draws(seed):
@@ -69,6 +71,7 @@ def test_draws(seed):
         assert_frequencies_match(draws, joint)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(seeds)
 def test_pruned_queries(seed):

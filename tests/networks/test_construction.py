@@ -61,6 +61,7 @@ def test_tiny_entries_and_zeros_are_kept():
     assert_allclose(net.log_prob({"b": "w"}), np.log(0.7e-60), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_tables_can_be_differentiated():
     def log_prob(p):
         return build(tables={"a": jnp.stack([p, 1 - p])}).log_prob({"b": "u"})

@@ -55,6 +55,7 @@ def test_single_sites_still_refuse_impossible_evidence(key):
         net.marginals({"c": "t", "d": "f"}, method=jpgm.Gibbs(blocks="single"), key=key)
 
 
+@pytest.mark.slow
 def test_a_near_copy_is_joined_or_flagged(key):
     assert_within_errors(near_copy().marginals({}, method=jpgm.Gibbs(), key=key), "a", 1, 0.3)
     assert not near_copy().marginals({}, method=jpgm.Gibbs(10_000, blocks="single"), key=key).converged
@@ -69,6 +70,7 @@ def test_chains_start_where_separate_blocks_each_have_one_possible_state(key):
     assert_allclose(result.array, [0, 1, 0, 1, 0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_several_blocks_of_several_sizes_match_enumeration(seed, key):
     definition = random_network(seed, 8, sizes=(1, 2, 2, 3, 4), zeros=0.04)
@@ -80,6 +82,7 @@ def test_several_blocks_of_several_sizes_match_enumeration(seed, key):
     assert (error <= 4.5 * result.stderr.array + 1e-6).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("num_chains", "chain_method"), [(1, "sequential"), (4, "vectorized"), (4, jax.vmap)]
 )
@@ -99,6 +102,7 @@ def test_the_kernel_runs_in_numpyro(sprinkler, key, num_chains, chain_method):
     assert_allclose(np.mean(rain == 0, axis=1), 0.357688, atol=0.035)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "child", "count"), [(0.99, [0.5, 0.95], 80), (0.5, [0.95, 0.5], 100), (0.3, [0.05, 0.9], 40)]
 )

@@ -35,6 +35,7 @@ def small_networks():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_sites")
 @pytest.mark.parametrize("name", small_networks())
 def test_site_by_site_gibbs_agrees_with_exact(name, key):
@@ -95,6 +96,7 @@ def test_conditional_modes_end_where_no_one_change_helps(seed):
             )
 
 
+@pytest.mark.slow
 def test_conditional_modes_leave_an_impossible_start_and_report_failure(sprinkler):
     dry = {"rain": "no", "sprinkler": "off", "grass": "wet"}
     best = sprinkler.mode({"grass": "wet"}, method=IteratedConditionalModes(start=dry))
@@ -103,7 +105,7 @@ def test_conditional_modes_leave_an_impossible_start_and_report_failure(sprinkle
         sprinkler.mode(dry, method=ICM)
     with pytest.warns(jpgm.JpgmWarning, match="did not converge"):
         spin_cycle(1).mode(method=IteratedConditionalModes(max_iterations=1))
-    with pytest.raises(jpgm.JpgmError, match="spins have the ids 0 and 1"):
+    with pytest.raises(jpgm.JpgmError, match=r"ids \(spins \+ 1\)"):
         spin_cycle(1).mode(method=IteratedConditionalModes(start=np.array([1, -1, 1, 1])))
 
 

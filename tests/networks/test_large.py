@@ -12,6 +12,7 @@ def huge():
     return jpgm.BayesNet.from_tables(*grid(30))
 
 
+@pytest.mark.slow
 def test_too_large_is_refused_with_the_memory_and_the_alternatives(huge, sprinkler):
     with pytest.raises(jpgm.TooLargeError, match=r"needs about [\d.]+ TiB.*LikelihoodWeighting.*Gibbs"):
         huge.marginals({})
@@ -49,6 +50,7 @@ def test_pruning_still_finds_impossible_evidence_elsewhere():
         net.joint(["g0_1"], {"b": "t", "c": "f"})
 
 
+@pytest.mark.slow
 def test_gibbs_refuses_a_block_that_cannot_fit(key):
     with pytest.raises(jpgm.TooLargeError, match=r"variables that zeros tie together.*memory"):
         jpgm.BayesNet.from_tables(*grid(30, deterministic=True)).marginals({}, method=jpgm.Gibbs(), key=key)

@@ -20,6 +20,7 @@ SPIN_PATTERN = [[1, -1], [-1, 1]]
 AB = {"a": BINARY, "b": BINARY}
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.integers(0, 10_000), st.booleans())
 def test_exact_queries_match_enumeration(seed, pruned):
@@ -156,6 +157,7 @@ def test_a_bayes_net_keeps_its_distribution_as_a_markov_net(sprinkler):
     assert field.mode({"grass": "wet"}) == sprinkler.mode({"grass": "wet"})
 
 
+@pytest.mark.slow
 def test_gibbs_crosses_zeros_and_agrees_with_exact(key):
     for seed in range(3):
         net = MarkovNet.from_factors(*random_field(seed, zeros=0.3))

@@ -21,6 +21,7 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
 BP = BeliefPropagation()
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.integers(0, 10_000))
 def test_a_tree_is_exact_in_two_passes(seed):
@@ -121,6 +122,7 @@ def test_soft_evidence_and_chosen_variables():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tree", [True, False])
 def test_gradients_match_finite_differences_and_vanish_at_zeros(tree):
     with jax.enable_x64():
@@ -142,6 +144,7 @@ def test_gradients_match_finite_differences_and_vanish_at_zeros(tree):
         assert not slope[np.isneginf(start)].any()
 
 
+@pytest.mark.slow
 def test_the_response_to_a_field_is_right_where_messages_settle_at_once():
     def magnetisation(bias):
         return 2 * MarkovNet.ising(0.5, bias, graph=nx.cycle_graph(5)).marginals(method=BP)["0"][1] - 1

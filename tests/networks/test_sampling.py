@@ -14,6 +14,7 @@ IMPOSSIBLE = {"grass": "wet", "rain": "no", "sprinkler": "off"}
 every_sampler = pytest.mark.parametrize("method", SAMPLERS, ids=lambda method: type(method).__name__)
 
 
+@pytest.mark.slow
 @every_sampler
 def test_error_bars_are_calibrated(method, key):
     definition = random_network(11, sizes=(2, 3), zeros=0.1)

@@ -21,6 +21,8 @@ from jpgm.runtime.devices import at_once
 from tests.builders import two_labels
 from tests.scale import jobs
 
+pytestmark = pytest.mark.slow
+
 COMPILED = type(jax.jit(abs))
 # This form of one long sequence is for a CPU alone.
 CPU_ONLY = {"jpgm.chain.blocks._on_scores"}

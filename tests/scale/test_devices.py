@@ -10,6 +10,8 @@ import jpgm
 from jpgm.runtime import parallel
 from tests.scale import jobs
 
+pytestmark = pytest.mark.slow
+
 MESHES = {
     "auto": lambda: jax.make_mesh((3,), ("data",), (AxisType.Auto,), devices=jax.devices()[1:]),
     "explicit": lambda: jax.make_mesh((2, 2), ("a", "b"), (AxisType.Explicit,) * 2),

@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 
 from tests.scale import jobs, process
 
+pytestmark = pytest.mark.slow
+
 
 def run_two(task, folder, seconds):
     # JAX's CPU collectives listen on the address of the host's name, whatever the coordinator binds.

@@ -11,6 +11,8 @@ import jpgm
 from jpgm.runtime import streams
 from tests.scale import jobs
 
+pytestmark = pytest.mark.slow
+
 PARTS = (slice(30), slice(30, 30), slice(30, 31), slice(31, None))
 
 

@@ -64,6 +64,7 @@ def test_queries_match_enumeration(edges, seed, steps, form):
     assert_allclose(crf.log_prob(x, forced), np.log(truth.probabilities[agrees].sum()), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_feature_counts_and_the_matrix_form():
     crf, x, e, truth = random_crf(1, 4, edges=True)
     features = Features(scipy.sparse.csr_array(x), e)
@@ -77,6 +78,7 @@ def test_feature_counts_and_the_matrix_form():
     assert_allclose(form.alpha * form.beta / form.Z, truth.marginals, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sentence_is_the_same_alone_and_among_longer_ones():
     crf, rng = random_crf(2, 1, edges=False)[0], np.random.default_rng(0)
     sentences = [Sparse(rng.integers(-1, 40, (n, 3)), rng.normal(size=(n, 3))) for n in (70, 3, 0, 1)]

@@ -13,6 +13,7 @@ def cut(array, lengths):
     return Ragged.from_list([own[:length] for own, length in zip(array, lengths, strict=True)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edges", [False, True])
 def test_padding_changes_no_answer_or_gradient_and_compiles_once(edges):
     weights = {"transition": RNG.normal(size=(3, 3)), "start": RNG.normal(size=3), "stop": RNG.normal(size=3)}

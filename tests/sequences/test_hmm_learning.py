@@ -23,6 +23,7 @@ def test_estimates_are_smoothed_counts():
     assert_allclose(hmm.emission.probs[1], np.array([0.5, 1.5, 2.5, 0.5]) / 5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_symbol_unseen_in_training_is_impossible_but_decoded():
     named = HMM.estimate(WORDS, TAGS)
     assert named.log_prob(["the", None, "barks"]) > -np.inf

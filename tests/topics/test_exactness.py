@@ -16,6 +16,8 @@ from jpgm.topics.blocks import build_sampler
 from jpgm.topics.sweep import Sampler
 from tests.oracles import topics as oracle
 
+pytestmark = pytest.mark.slow
+
 SIX = np.array([[2, 1, 0], [0, 1, 2]])
 NINE = np.array([[2, 1, 0, 0], [0, 1, 2, 0], [1, 0, 0, 2]])
 EIGHT = np.array([[3, 1, 1], [1, 0, 1], [0, 1, 0]])

@@ -41,6 +41,7 @@ def assert_counts_are_right(fit, counts):
     assert_allclose(model.shares, by_word.sum(axis=1) / len(words), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_every_chain_recovers_planted_topics_under_its_own_labels(fit, drawn):
     for chain in fit.chains:
         assert_allclose(chain.model.topics[matching(chain.model)], TRUTH.topics, atol=0.04)
@@ -60,6 +61,7 @@ def test_the_trace_is_the_joint_probability(fit, drawn):
         assert_allclose(chain.log_likelihood, trace[100:].mean())
 
 
+@pytest.mark.slow
 def test_r_hat_tells_a_climbing_chain_from_a_settled_one(drawn, key):
     climbing = jpgm.LDA.fit(key, drawn.counts, 3, alpha=0.3, eta=1, num_sweeps=20, num_warmup=0, thinning=2)
     assert climbing.r_hat > 1.3
@@ -67,6 +69,7 @@ def test_r_hat_tells_a_climbing_chain_from_a_settled_one(drawn, key):
     assert climbing.resume(key, 2000, num_warmup=200).converged
 
 
+@pytest.mark.slow
 def test_the_key_decides_the_result_and_the_cores_do_not(fit, drawn, key, monkeypatch):
     monkeypatch.setattr(training, "count_workers", lambda: 1)
     again = jpgm.LDA.fit(key, drawn.counts, 3, num_chains=4, **QUICK)
@@ -136,6 +139,7 @@ def test_hard_corpora_get_right_counts_in_few_slots(case, key):
     assert blocks <= max(counts.sum() / 200, 6)
 
 
+@pytest.mark.slow
 def test_float64_works(drawn, key):
     with jax.enable_x64():
         fit = jpgm.LDA.fit(key, drawn.counts, 3, num_sweeps=10)
@@ -177,6 +181,7 @@ def test_associated_press_reaches_the_published_perplexity(data_folder, key):
     assert fit.resume(key, 800, num_warmup=300).model.perplexity(test) < 2735
 
 
+@pytest.mark.slow
 def test_each_stretch_of_a_run_gets_fresh_random_numbers(key):
     """Under huge priors a sweep's topics follow from its random numbers alone."""
     fit = jpgm.LDA.fit(key, np.ones((20, 20)), 2, alpha=1e6, eta=1e6, num_sweeps=10).resume(key, 10)

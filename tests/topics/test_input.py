@@ -52,6 +52,7 @@ def test_the_users_matrix_is_left_alone():
     assert_array_equal(matrix.data, [1, 0, 2])
 
 
+@pytest.mark.slow
 def test_stop_words_and_cut_offs_choose_the_vocabulary(key):
     texts = ["The cat sat, said Al", "the cat ran ran, said Bo", "A dog sat, said Cy", "said"]
     english = jpgm.Tokeniser(stop_words="english")
@@ -64,6 +65,7 @@ def pairs(text):
     return (text[at : at + 2] for at in range(0, len(text), 2))
 
 
+@pytest.mark.slow
 def test_a_tokeniser_of_your_own_is_used_and_asked_for_on_loading(key, tmp_path):
     texts, path = ["北京大学学生北京天气", "天气预报北京天气很好"], tmp_path / "m.safetensors"
     with pytest.warns(jpgm.JpgmWarning, match="pass a tokeniser"):

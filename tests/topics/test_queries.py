@@ -24,12 +24,14 @@ def test_proportions_match_enumeration(key):
     assert found.converged.all()
 
 
+@pytest.mark.slow
 def test_errors_cover_the_truth(key):
     found = MODEL.marginals(["a a b d c"] * 400, key=key)
     errors = np.abs(found.array - oracle.mean_proportions([0, 0, 1, 3, 2], TOPICS, ALPHA))
     assert 0.87 < np.mean(errors < 1.96 * found.stderr) < 0.96
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [100, 3_000])
 def test_a_long_document_matches_integration(scale, key):
     topics, counts = np.array([[0.8, 0.2], [0.1, 0.9]]), scale * np.array([3, 7])
@@ -42,6 +44,7 @@ def test_a_long_document_matches_integration(scale, key):
     assert abs(found[0] - exact) < 6 * found.stderr[0] < 0.02
 
 
+@pytest.mark.slow
 def test_documents_without_known_words_keep_their_rows(key):
     found = MODEL.marginals(["", "a a a a", "zebra", None], key=key)
     assert_allclose(found[[0, 2, 3]], np.tile(ALPHA / ALPHA.sum(), (3, 1)), rtol=1e-6)
@@ -66,11 +69,13 @@ def test_one_key_gives_one_result_and_leaves_the_model_alone(key):
     assert_allclose(MODEL.topics, TOPICS, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_chains_that_disagree_say_so(key):
     alike = jpgm.LDA([[0.5, 0.5], [0.5, 0.5]], 1.0)
     assert "NOT converged" in repr(alike.marginals([3000, 3000], key=key))
 
 
+@pytest.mark.slow
 def test_many_sizes_compile_a_few_times(compilations, key):
     for size in range(1, 100, 3):
         counts = np.full((size, 4), size % 7 + 1)
@@ -138,6 +143,7 @@ def test_a_trace_is_refused_clearly(key):
         jax.jit(lambda x: MODEL.marginals(x, key=key))(np.ones((1, 4), int))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [[0.01, 0.01], [0.001, 0.004]])
 def test_chains_cross_between_topics_that_are_alike(alpha, key):
     """No single token would leave the topic that holds all the others."""
@@ -157,6 +163,7 @@ def test_chains_cross_between_topics_that_are_alike(alpha, key):
     assert found.stderr.max() < 0.1
 
 
+@pytest.mark.slow
 def test_chains_start_apart_and_forget_it(key):
     found = jpgm.LDA([[0.8, 0.2], [0.1, 0.9]], 1.0).marginals(np.tile([30, 70], (300, 1)), key=key)
     grid = np.linspace(0, 1, 2001)

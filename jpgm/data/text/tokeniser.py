@@ -58,7 +58,8 @@ class Tokeniser(Pytree):
 
     def replace(self, **changes: Any) -> Self:
         """Stop words are cut like a text, so every change goes through the constructor."""
-        return type(self)(**super().replace(**changes)._arguments())
+        edited = super().replace(**changes)
+        return type(self)(**{name: getattr(edited, name) for name in self._argument_names()})
 
     def __repr__(self) -> str:
         return f"Tokeniser({self.pattern or 'letters and digits'!r}, {len(self.stop_words)} stop words)"
