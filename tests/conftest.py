@@ -33,7 +33,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "data_folder" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
-        if item.get_closest_marker("optimised") and os.environ["XLA_FLAGS"] == QUICK_TO_COMPILE:
+        optimised = item.get_closest_marker("optimised")
+        if optimised and optimised.kwargs.get("only") and os.environ["XLA_FLAGS"] == QUICK_TO_COMPILE:
             item.add_marker(pytest.mark.skip(reason="run it with XLA_FLAGS='' pytest -m optimised"))
 
 

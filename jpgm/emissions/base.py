@@ -153,9 +153,8 @@ class Emission(Pytree):
         return x
 
     def fits_in_place_of(self, old: Any) -> bool:
-        return self.pandas_table is None and (
-            not isinstance(old, Emission) or old.num_states == self.num_states
-        )
+        states = {np.shape(leaf)[:1] for own in (self, old) for leaf in jax.tree.leaves(own)[:1]}
+        return self.pandas_table is None and (not isinstance(old, Emission) or len(states) == 1)
 
     def portable(self, x: Any) -> Any:
         """Encoded values in a form that `encode` takes again, also after they have passed through `jit`."""

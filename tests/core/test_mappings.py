@@ -38,7 +38,7 @@ for size in range(5, 25):
 
 
 @pytest.mark.skipif(not LIMIT.exists() or int(LIMIT.read_text()) > 100_000, reason="no limit is within reach")
-@pytest.mark.optimised
+@pytest.mark.optimised(only=True)
 def test_a_sweep_that_would_use_up_the_mappings_finishes():
     def run(mode):
         command = [sys.executable, "-c", CROWDED_SWEEP, mode]

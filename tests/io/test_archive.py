@@ -2,6 +2,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -32,6 +33,8 @@ KNOWN = {
     "v1-kmeans": ([[1e9 + 3, 4]], 25),
     # One "cat" gives the first topic the share t = (0.5 + 3t / (1 + 2t)) / 2, which is (1 + sqrt(3)) / 4.
     "v1-lda": ("The CAT, the dog", 1 / (0.75 - (1 + np.sqrt(3)) / 8)),
+    "v2-labels": ({"age": pd.Interval(0, 5), "ill": True, "visits": 2}, np.log(0.25 * 0.5 * 0.9)),
+    "v2-named-columns": (pd.DataFrame({"y": [3.0], "x": [1.0]}), -np.log(2 * np.pi)),
 }
 LABELS = {"v1-crf": ["B", "I"], "v1-maxent": ["y"], "v1-tagger": [["y"]]}
 
@@ -115,7 +118,7 @@ def test_a_failed_save_leaves_the_old_file(boxes, path):
     jpgm.save(boxes, path)
     before = path.read_bytes()
     with pytest.raises(jpgm.JpgmError, match="cannot be saved"):
-        jpgm.save(boxes.replace(emission=Exponential(print)), path)
+        jpgm.save(jpgm.HMM([1], [[1]], Exponential((print,))), path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
 
 

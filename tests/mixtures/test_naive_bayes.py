@@ -101,7 +101,7 @@ def test_a_column_constant_in_one_class_gets_the_spread_of_one_more_row():
 
 
 @pytest.mark.parametrize("kind", ["diagonal", "full", "tied"])
-@pytest.mark.optimised
+@pytest.mark.optimised(only=True)
 def test_a_constant_column_does_not_drown_the_others(kind):
     x, labels = blobs(0, 200, apart=1)
     plain, padded = (NaiveBayes.estimate(own, labels, kind=kind) for own in (x, np.insert(x, 1, 0.1, axis=1)))
@@ -261,7 +261,7 @@ def test_a_mistake_is_named(mistake, message):
         mistake()
 
 
-@pytest.mark.optimised
+@pytest.mark.optimised(only=True)
 def test_full_covariances_on_two_cores_do_not_hang():
     script = (
         "import jpgm; from sklearn.datasets import load_digits; x, y = load_digits(return_X_y=True);"

@@ -64,7 +64,7 @@ def test_the_kernel_gives_whole_pictures(key):
     assert_allclose(draws.mean(), 0.731059, atol=0.01)
 
 
-@pytest.mark.optimised
+@pytest.mark.optimised(only=True)
 def test_denoising_reaches_the_reference_figures(key):
     clean, noisy = noisy_picture()
     net = MarkovNet.ising_grid(1.0, 1.1 * noisy)
