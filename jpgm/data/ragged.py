@@ -53,14 +53,13 @@ class Ragged(Pytree):
         if isinstance(sequences, Mapping) or hasattr(sequences, "ngroups"):
             keyed = dict(sequences.items() if isinstance(sequences, Mapping) else iter(sequences))
             keys, sequences = list(keyed), keyed.values()
-        listed = _with_same_columns(list(sequences))
+        listed = _with_same_columns(list(map(records_as_frame, sequences)))
         names = map("sequence {}".format, range(len(listed)))
         parts = [
-            _one_sequence(name, _of_one_subject(name, own)) for name, own in zip(names, listed, strict=True)
+            _values_of(name, _of_one_subject(name, own)) for name, own in zip(names, listed, strict=True)
         ]
-        columns = next((part.columns for part in parts if part.columns), None)
-        values = _join([_numbers_as_array(part.values) for part in parts])
-        layout = Layout([part.layout.total for part in parts])
+        columns = next((tuple(own.columns) for own in listed if is_frame(own)), None)
+        values, layout = _join(list(map(_numbers_as_array, parts))), Layout(list(map(len, parts)))
         return cls(values, layout, columns).with_source(Source.of_sequences(keys, listed))
 
     @classmethod
@@ -190,15 +189,20 @@ def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
 
 
 def _one_sequence(where: str, x: Any) -> Ragged:
-    """A DataFrame stays one only if an array would lose what its columns hold."""
-    x = records_as_frame(x)
-    values = x if isinstance(x, Encoded) else as_sparse(x)
-    if values is None:
-        kinds = {dtype.kind for dtype in x.dtypes} if is_frame(x) else set()
-        is_mixed = len(kinds) > 1 or not kinds <= set("biuf") or (kinds - {"f"} and x.isna().any(axis=None))
-        values = x if is_mixed else as_array(where, x)
+    values = _values_of(where, x := records_as_frame(x))
     steps = Ragged(values, Layout([len(values)]), tuple(x.columns) if is_frame(x) else None)
     return steps if index_of(x) is None else steps.with_source(Source(rows=x.index))
+
+
+def _values_of(where: str, x: Any) -> Any:
+    """A DataFrame stays one only if an array would lose what its columns hold."""
+    if isinstance(x, Encoded):
+        return x
+    if (sparse := as_sparse(x)) is not None:
+        return sparse
+    kinds = {dtype.kind for dtype in x.dtypes} if is_frame(x) else set()
+    is_mixed = len(kinds) > 1 or not kinds <= set("biuf") or (kinds - {"f"} and x.isna().any(axis=None))
+    return x if is_mixed else as_array(where, x)
 
 
 def _of_one_subject(where: str, x: Any) -> Any:

@@ -118,7 +118,7 @@ def test_a_failed_save_leaves_the_old_file(boxes, path):
     jpgm.save(boxes, path)
     before = path.read_bytes()
     with pytest.raises(jpgm.JpgmError, match="cannot be saved"):
-        jpgm.save(jpgm.HMM([1], [[1]], Exponential((print,))), path)
+        jpgm.save(jpgm.HMM([1], [[1]], Exponential((np.ones(1), print))), path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
 
 
