@@ -121,7 +121,8 @@ def use_rows(key):
     gaps, labels = np.where(job.x > 4, np.nan, job.x), np.arange(jobs.ROWS) % 2
     job.model.marginals(job.x), job.model.impute(gaps), job.model.em_step(job.x), jobs.by_gradient(job)
     job.model.sample(key, 3), job.model.sample_posterior(key, job.x), job.model.conditional({0: 1.0})
-    jpgm.Mixture.fit(key, gaps, 2, restarts=2, max_iterations=1)
+    jpgm.Mixture.fit(key, gaps, 2, restarts=2, max_iterations=1), jpgm.to_network(job.model, job.x[0])
+    jpgm.fit_gradient(job.model, job.x.round(), max_iterations=1)
     jpgm.KMeans.fit(key, job.x, 2, restarts=2, max_iterations=1).model.em_step(job.x)
     jpgm.NaiveBayes.estimate(counts, labels, emission=jpgm.Multinomial).mode(counts)
     jpgm.NaiveBayes.estimate(job.x, labels).mode(job.x)
