@@ -4,6 +4,7 @@ Statistics are taken in each state's own standard units, so that second moments 
 float32 and nothing depends on the units of the data.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -173,7 +174,10 @@ def at_least(root: Factors, floor: Deviations) -> Factors:
     """The Cholesky factor of root root', widened to the floor in each direction where it is narrower."""
     unit = floor[None, :, None]
     axes, lengths, _ = one_at_a_time(jnp.linalg.svd, root / unit)
-    return unit * triangular(axes * jnp.maximum(lengths, 1)[:, None])
+    # The wide directions are kept from the root itself, as putting them together again costs two digits.
+    narrow, times = axes * (lengths < 1)[:, None], functools.partial(jnp.matmul, precision="highest")
+    wide = root / unit - times(narrow, times(narrow.mT, root / unit))
+    return unit * triangular(jnp.concatenate([wide, narrow], axis=2))
 
 
 def full_shifts(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state dim"]:

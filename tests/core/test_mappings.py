@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -46,7 +47,8 @@ def test_a_sweep_that_would_use_up_the_mappings_finishes():
 
     unwatched, watched = run("unwatched"), run("watched")
     assert unwatched.returncode != 0
-    assert "Cannot allocate memory" in unwatched.stderr
+    # XLA reports some mappings that fail, and crashes on others.
+    assert "Cannot allocate memory" in unwatched.stderr or unwatched.returncode == -signal.SIGSEGV
     assert watched.returncode == 0, watched.stderr
 
 

@@ -101,7 +101,7 @@ def test_a_column_constant_in_one_class_gets_the_spread_of_one_more_row():
 
 
 @pytest.mark.parametrize("kind", ["diagonal", "full", "tied"])
-@pytest.mark.optimised(only=True)
+@pytest.mark.optimised
 def test_a_constant_column_does_not_drown_the_others(kind):
     x, labels = blobs(0, 200, apart=1)
     plain, padded = (NaiveBayes.estimate(own, labels, kind=kind) for own in (x, np.insert(x, 1, 0.1, axis=1)))
