@@ -12,9 +12,8 @@ from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.layout import Layout
 from jpgm.data.arrays import as_measurements, first_other_than_numbers, is_frame, is_number, is_series
 from jpgm.data.missing import is_blank
-from jpgm.data.schema import Schema
+from jpgm.data.schema import Schema, lists_words
 from jpgm.data.sparse import Sparse, as_csr
-from jpgm.data.text.attributes import are_named
 from jpgm.data.text.tokeniser import is_text
 from jpgm.data.vocabulary import Label, as_labels, as_text, optional_vocabulary
 
@@ -80,10 +79,6 @@ def as_documents(x: Any) -> Any:
     x = [[] if not isinstance(row, Iterable) and is_blank(np.array([row], object))[0] else row for row in x]
     first = next((row for row in x if not isinstance(row, list | tuple) or row), None)
     return _from_pairs(x) if isinstance(first, list | tuple) and _is_pair(first[0]) else x
-
-
-def lists_words(x: Any) -> bool:
-    return are_named(x) or is_text(x)
 
 
 def is_one_document(x: Any) -> bool:

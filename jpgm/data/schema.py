@@ -117,7 +117,7 @@ class Schema(Pytree):
 
     def words(self, x: Any) -> Sparse | None:
         """The known words of each row, or None if the rows do not list words."""
-        if not (self.bags and self.names and (are_named(x) or is_text(x))):
+        if not (self.bags and self.names and lists_words(x)):
             return None
         return look_up(read_rows(tokenised(x, self.tokeniser)), self.names)
 
@@ -249,6 +249,10 @@ class Schema(Pytree):
         if self.bags and self.features[0] not in x.columns:
             raise JpgmError("x: the model counts words, so pass the column of texts, not a DataFrame.")
         return x.iloc[:, find_columns(x.columns, self.features, "If that is unknown, fill it with NaN.")]
+
+
+def lists_words(x: Any) -> bool:
+    return are_named(x) or is_text(x)
 
 
 def check_learnable(x: Any) -> None:

@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from jpgm.emissions.floor import AT_FLOOR, SHARE_OF_SPREAD, floor_of_rows
+from jpgm.emissions.floor import SHARE_OF_SPREAD, floor_of_rows
+from jpgm.emissions.gaussian_math import AT_FLOOR
 
 # So many rows at either end of a rounded column are a real pile, as of blank pixels or top ratings.
 _PILE = 10

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jpgm.core.tracing import numpy_for
-from jpgm.emissions.gaussian_math import Means, Points, Scales, gap
+from jpgm.emissions.gaussian_math import AT_FLOOR, Means, Points, Scales, gap
 
 # No standard deviation is fitted below this share of the data's spread.
 SHARE_OF_SPREAD = 1e-5
@@ -30,8 +30,6 @@ _DOMINANT = 0.99
 _GLANCE = 64
 # A column piles up at its ends if they hold this share of it.
 _PILED = 0.2
-# A standard deviation within this factor of the floor rests on it.
-AT_FLOOR = 1.01
 
 
 class Floor(NamedTuple):

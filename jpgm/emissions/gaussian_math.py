@@ -29,6 +29,8 @@ Deviations = Float[Array, " dim"]
 
 # One update shrinks no variance by more than float32 can resolve; the next goes on from there.
 _MOST_SHRINKING = 1e-5
+# A standard deviation within this factor of the floor rests on it.
+AT_FLOOR = 1.01
 _FAR = 30
 _STEPS_IN_CACHE = 1024
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -173,10 +175,11 @@ def full_update(
 def at_least(root: Factors, floor: Deviations) -> Factors:
     """The Cholesky factor of root root', widened to the floor in each direction where it is narrower."""
     unit = floor[None, :, None]
-    axes, lengths, _ = one_at_a_time(jnp.linalg.svd, root / unit)
+    scaled = root / unit
+    axes, lengths, _ = one_at_a_time(jnp.linalg.svd, scaled)
     # The wide directions are kept from the root itself, as putting them together again costs two digits.
     narrow, times = axes * (lengths < 1)[:, None], functools.partial(jnp.matmul, precision="highest")
-    wide = root / unit - times(narrow, times(narrow.mT, root / unit))
+    wide = scaled - times(narrow, times(narrow.mT, scaled))
     return unit * triangular(jnp.concatenate([wide, narrow], axis=2))
 
 
@@ -223,7 +226,7 @@ def detach_constants(
     reach = jnp.abs(gap(mean.swapaxes(0, 1), first[:, None])) / unit + jnp.linalg.norm(
         factor / unit[..., None], axis=2
     )
-    constant = ((reach < 1.01) | ~has_data[:, None]).all(axis=0) & has_data.any() & candidates
+    constant = ((reach < AT_FLOOR) | ~has_data[:, None]).all(axis=0) & has_data.any() & candidates
     either = (constant[:, None] | constant[None])[None]
     return jnp.where(constant[None, None], first[None], mean), jnp.where(
         either, jnp.diag(floor)[None], factor

@@ -9,15 +9,8 @@ from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, TooLargeError, listing, warn
 from jpgm.data.arrays import is_number
-from jpgm.data.counts import (
-    as_counts,
-    as_documents,
-    is_one_document,
-    lists_words,
-    read_documents,
-    whole_counts,
-)
-from jpgm.data.schema import Schema
+from jpgm.data.counts import as_counts, as_documents, is_one_document, read_documents, whole_counts
+from jpgm.data.schema import Schema, lists_words
 from jpgm.data.text.tokeniser import Tokeniser, as_tokeniser, is_text
 from jpgm.data.vocabulary import Vocabulary, as_labels, optional_vocabulary
 from jpgm.mcmc.draws import padded_width
