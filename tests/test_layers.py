@@ -2,49 +2,61 @@ import ast
 import re
 from pathlib import Path
 
+import networkx as nx
+
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = [
     {"cli"},
-    {"io", "plot"},
-    {"bridges"},
-    {"networks", "sequences", "classifiers", "mixtures", "topics"},
-    {"chain", "factor_graph", "emissions", "learning", "mcmc", "features"},
+    {"io", "plot", "uai", "chain"},
+    {"interop"},
+    {"models"},
+    {"learning"},
+    {"inference"},
+    {"emissions"},
     {"runtime"},
     {"data"},
     {"core"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
+SOURCES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file.read_text()
+    for file in ROOT.glob("jpgm/**/*.py")
+    if file.parent.name != "jpgm" or not file.name.startswith("_")
+}
 
 
-def forbidden_imports(package, source):
-    found = []
+def imports(source):
+    """The modules of jpgm that are imported anywhere in it, also inside a function or only for types."""
+    found = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            found += [alias.name for alias in node.names]
+            found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            found += [
-                f"{'jpgm.relative' if node.level else node.module}.{alias.name}" for alias in node.names
-            ]
-    targets = {name: (*name.split("."), "")[1] for name in found if name.split(".")[0] == "jpgm"}
-    return [
-        name
-        for name, target in targets.items()
-        if target != package and DEPTH.get(target, -1) <= DEPTH[package]
-    ]
+            assert not node.level
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            found |= {name if name in SOURCES else node.module for name in inner}
+    return {name for name in found if name.split(".")[0] == "jpgm"}
 
 
-def test_imports_point_down():
-    files = list(ROOT.glob("jpgm/*/**/*.py"))
-    assert files
-    for file in files:
-        package = file.relative_to(ROOT).parts[1]
-        assert forbidden_imports(package, file.read_text()) == [], file
+def upward(module, source):
+    depth = DEPTH[module.split(".")[1]]
+    return {name for name in imports(source) if DEPTH.get((*name.split("."), "")[1], -1) < depth}
 
 
-def test_upward_and_sideways_imports_are_caught():
-    source = "import jpgm\nfrom jpgm import mcmc\nfrom jpgm.io.files import x\nimport jpgm.core.wide"
-    assert forbidden_imports("factor_graph", source) == ["jpgm", "jpgm.mcmc", "jpgm.io.files.x"]
+def test_imports_point_down_or_sideways():
+    assert {module: found for module, source in SOURCES.items() if (found := upward(module, source))} == {}
+
+
+def test_upward_imports_are_caught():
+    source = "import jpgm\nfrom jpgm import learning\nfrom jpgm.io.files import x\nimport jpgm.core.errors"
+    assert upward("jpgm.inference.graph", source) == {"jpgm", "jpgm.learning", "jpgm.io.files"}
+
+
+def test_no_import_cycle():
+    graph = nx.DiGraph({module: imports(source) for module, source in SOURCES.items()})
+    assert graph.number_of_edges() > len(SOURCES)
+    assert [part for part in nx.strongly_connected_components(graph) if len(part) > 1] == []
 
 
 def test_only_public_jax_names_are_used():
-    assert [file for file in ROOT.glob("jpgm/**/*.py") if re.search(r"jax\._", file.read_text())] == []
+    assert [module for module, source in SOURCES.items() if re.search(r"jax\._", source)] == []

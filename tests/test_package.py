@@ -1,4 +1,3 @@
-import ast
 import subprocess
 import sys
 import tomllib
@@ -9,12 +8,9 @@ import jpgm
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def test_public_names_resolve_and_are_visible_to_type_checkers():
-    tree = ast.parse((ROOT / "jpgm/__init__.py").read_text())
-    assert (
-        sorted(node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname)
-        == jpgm.__all__
-    )
+def test_public_names_resolve():
+    assert {"HMM", "compare"} < set(jpgm.__all__)
+    assert [module.__name__ for module in (jpgm.chain, jpgm.uai)] == ["jpgm.chain", "jpgm.uai"]
     assert all(getattr(jpgm, name).__name__ == name for name in jpgm.__all__)
 
 

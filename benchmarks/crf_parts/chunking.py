@@ -12,8 +12,8 @@ import pycrfsuite
 
 import jpgm
 from benchmarks.timing import timed, with_peak_megabytes
-from jpgm.sequences.evaluation import evaluate
-from jpgm.sequences.tagger_inputs import read_sentences
+from jpgm.models.crf.evaluation import evaluate
+from jpgm.models.crf.tagger_inputs import read_sentences
 from tests import datasets
 
 COLUMNS = (

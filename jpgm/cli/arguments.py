@@ -7,9 +7,9 @@ from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.io.examples import example, example_names
 from jpgm.io.loose_names import LooseNames, VariableNames
 from jpgm.io.models import load
-from jpgm.networks.bayes_net import BayesNet
-from jpgm.networks.markov_net import MarkovNet
-from jpgm.networks.methods import (
+from jpgm.models.networks.bayes_net import BayesNet
+from jpgm.models.networks.markov_net import MarkovNet
+from jpgm.models.networks.methods.settings import (
     BeliefPropagation,
     ForwardSampling,
     Gibbs,
@@ -17,7 +17,7 @@ from jpgm.networks.methods import (
     Method,
     Sampler,
 )
-from jpgm.networks.network import Network
+from jpgm.models.networks.network import Network
 
 SAMPLERS: dict[str, type[Sampler]] = {
     "forward": ForwardSampling,

@@ -13,14 +13,14 @@ from jpgm.cli.outputs import print_warning
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.data.cases import marked
 from jpgm.data.variables import Variables
-from jpgm.factor_graph.evidence import UNOBSERVED
-from jpgm.io.arcs import read_arcs
-from jpgm.io.case_reader import CaseReader
+from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.loose_names import VariableNames
 from jpgm.io.models import check_writable
-from jpgm.io.states_seen import Column
-from jpgm.networks.bayes_net import BayesNet
-from jpgm.networks.priors import BDeu, Dirichlet
+from jpgm.io.networks.arcs import read_arcs
+from jpgm.io.tables.case_reader import CaseReader
+from jpgm.io.tables.states_seen import Column
+from jpgm.models.networks.bayes_net import BayesNet
+from jpgm.models.networks.learning.priors import BDeu, Dirichlet
 
 _MOST_HIDDEN_STATES = 10_000
 _ENOUGH_TO_REPEAT = 20

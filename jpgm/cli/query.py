@@ -12,13 +12,13 @@ from jpgm.cli.arguments import make_method, open_network, parse_observations, pa
 from jpgm.cli.outputs import print_warning
 from jpgm.cli.reports import marginals_table
 from jpgm.core.errors import JpgmWarning, TooLargeError, listing
-from jpgm.core.progress import progress
 from jpgm.data.results import Marginals, SampledMarginals
-from jpgm.io.case_reader import CaseChunk, CaseReader
-from jpgm.io.result_writer import write_table
-from jpgm.io.tables import Results
-from jpgm.networks.beliefs import Beliefs
-from jpgm.networks.methods import Sampler
+from jpgm.io.tables.case_reader import CaseChunk, CaseReader
+from jpgm.io.tables.records import Results
+from jpgm.io.tables.result_writer import write_table
+from jpgm.models.networks.methods.beliefs import Beliefs
+from jpgm.models.networks.methods.settings import Sampler
+from jpgm.runtime.progress import progress
 
 
 class Query:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jpgm.bridges.compare import compare, default_methods
 from jpgm.cli.arguments import open_network, parse_observations, parse_targets
 from jpgm.core.display import text_table
 from jpgm.core.errors import format_bytes, listing
 from jpgm.data.results import Marginals, SampledMarginals
-from jpgm.factor_graph.recipes import DEFAULT_MAX_BYTES, OverBudgetError, Query, affordable_recipe
-from jpgm.networks.bayes_net import BayesNet
+from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError, Query, affordable_recipe
+from jpgm.interop.compare import compare, default_methods
+from jpgm.models.networks.bayes_net import BayesNet
 
 _STATES_SHOWN = 30
 

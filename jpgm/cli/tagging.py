@@ -7,14 +7,14 @@ from typing import Any
 
 from jpgm.cli.encodings import Encodings
 from jpgm.core.errors import ForbiddenMoveError, JpgmError, listing
-from jpgm.features.template import parse_template
-from jpgm.io.conll import FIELDS, Corpus, read_corpus, read_uncut
+from jpgm.data.text.template import parse_template
+from jpgm.io.corpora.conll import FIELDS, Corpus, read_corpus, read_uncut
 from jpgm.io.examples import example, example_names
 from jpgm.io.files import check_text_name, read_text
 from jpgm.io.models import load, save
 from jpgm.io.writing import write_whole
 from jpgm.learning.fit import FitInterrupted
-from jpgm.sequences.tagger import Tagger
+from jpgm.models.crf.tagger import Tagger
 
 _MOST_TEMPLATE_BYTES = 2**20
 # In these CoNLL-U fields, _ is a value and not a gap.

@@ -11,16 +11,16 @@ from jpgm.cli.encodings import Encodings
 from jpgm.cli.outputs import print_warning
 from jpgm.core.display import text_table
 from jpgm.core.errors import JpgmError, listing
-from jpgm.data.counts import WordCounts
+from jpgm.data.text.counts import WordCounts
 from jpgm.data.text.tokeniser import Tokeniser
+from jpgm.io.corpora.word_counts import MOST_CORPUS_BYTES, holds_counts, parse_counts
 from jpgm.io.files import read_text
 from jpgm.io.models import load, save
-from jpgm.io.result_writer import write_table
-from jpgm.io.source import LINE_BREAK
-from jpgm.io.tables import Cells, Results
-from jpgm.io.word_counts import MOST_CORPUS_BYTES, holds_counts, parse_counts
+from jpgm.io.networks.source import LINE_BREAK
+from jpgm.io.tables.records import Cells, Results
+from jpgm.io.tables.result_writer import write_table
 from jpgm.learning.fit import FitInterrupted
-from jpgm.topics.lda import LDA
+from jpgm.models.topics.lda import LDA
 
 Corpus = list[str] | WordCounts
 

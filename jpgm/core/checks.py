@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Bool, Float, PRNGKeyArray
 
-from jpgm.core.errors import JpgmError
+from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, listing, warn
 
 # Float32 tables, and tables printed with six decimals, are off by less than this.
 ROW_SUM_TOLERANCE = 1e-5
@@ -112,3 +112,18 @@ def log_on_host(probabilities: Float[np.ndarray, "..."]) -> Float[np.ndarray, ".
     """Take logs in float64, before 1e-60 could be lost to float32."""
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
+
+
+def report_impossible(
+    impossible: Bool[np.ndarray, " row"],
+    batched: bool,
+    reason: str = "has probability zero",
+    unit: str = "row",
+) -> None:
+    """Raise for a single case. In a batch the other rows are still worth having, so warn."""
+    if not impossible.any():
+        return
+    if not batched:
+        raise ImpossibleEvidenceError(f"evidence: it {reason}, so there is no posterior.")
+    rows = f"{unit}{'s' * int(impossible.sum() > 1)} {listing(np.flatnonzero(impossible))}"
+    warn(f"evidence: it {reason} in {rows}; the result there is NaN or -1.")

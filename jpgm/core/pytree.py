@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self, cast, dataclass_transform
 import jax
 import numpy as np
 
+from jpgm.core.compile_guard import watch_mappings
 from jpgm.core.display import fields_repr
 from jpgm.core.errors import JpgmError, listing, suggestion
-from jpgm.core.mappings import watch_mappings
 from jpgm.core.tracing import are_concrete, has_tracers
 
 # Here, as every model imports this module and `import jpgm` must not load JAX.

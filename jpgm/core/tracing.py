@@ -1,33 +1,60 @@
-"""Telling a bare call from one under `jit`, `vmap` or `grad`."""
+"""Telling an eager call from one under `jit`, `vmap` or `grad`."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
+from jpgm.core.errors import JpgmError
+
 # Plans are built on the host, then moved to the device or traced.
 AnyArray = jax.Array | np.ndarray
+Arguments = ParamSpec("Arguments")
 
 
-def has_tracers(*trees: Any) -> bool:
+def has_tracers(*trees: object) -> bool:
     """Whether any value is hidden behind a transformation."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def are_concrete(tree: Any) -> bool:
+def are_concrete(tree: object) -> bool:
     """Whether all leaves are known arrays: neither tracers, nor the placeholders that JAX also passes."""
     leaves = [] if tree is None else jax.tree.leaves(tree, is_leaf=lambda node: node is None)
     return not leaves or (all(isinstance(leaf, AnyArray) for leaf in leaves) and not has_tracers(leaves))
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     """Whether computing on these values would give tracers, as even constants do under `jit`."""
     return has_tracers(trees) or has_tracers(jax.device_put(np.int32(0)))
 
 
-def numpy_for(*trees: Any) -> Any:
+def value_check(check: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Mark a check that reads its arguments' values. It is skipped when any of them is traced."""
+
+    @functools.wraps(check)
+    def where_known(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:
+        if not has_tracers(arguments, keywords):
+            check(*arguments, **keywords)
+
+    return where_known
+
+
+def require_eager(message: str, *trees: object) -> None:
+    """Refuse work that has to read values on the host."""
+    if is_traced(*trees):
+        raise JpgmError(message)
+
+
+def in_float64(array: AnyArray | float) -> AnyArray:
+    """Float64 on the host where the values are known. A traced array stays as it is."""
+    return cast(jax.Array, array) if has_tracers(array) else np.asarray(array, np.float64)
+
+
+def numpy_for(*trees: object) -> Any:
     """NumPy where it can compute on these values, as JAX would compile once for every shape."""
     return jnp if has_tracers(trees) else np
 

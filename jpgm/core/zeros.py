@@ -18,9 +18,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from jpgm.core.extended import Extended, from_log
 from jpgm.core.probabilities import as_numbers, from_log_table
 from jpgm.core.tracing import has_tracers
-from jpgm.core.wide import Wide, from_log
 
 Tree = TypeVar("Tree")
 # Its value counts a model's traced zeros, and its derivative is the sum of theirs. None if it has none.
@@ -100,9 +100,9 @@ class Factored(NamedTuple):
         """The numbers over exp(log), with that held constant."""
         return self.share * jnp.exp(_change(jnp.where(self.log == -jnp.inf, 0, self.log)))
 
-    def as_wide(self) -> Wide:
+    def as_wide(self) -> Extended:
         mantissa, exponent, _ = from_log(self.log)
-        return Wide(self.share * mantissa, exponent, lax.stop_gradient(mantissa))
+        return Extended(self.share * mantissa, exponent, lax.stop_gradient(mantissa))
 
 
 class KeepsZeros:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
 from jpgm.data.alignment import check_series_name, column_names, counts_from_zero, find_columns, index_of
@@ -21,6 +20,7 @@ from jpgm.data.arrays import (
     is_series,
     records_as_frame,
 )
+from jpgm.data.chunks import Chunks
 from jpgm.data.missing import fill_blanks
 from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.sparse import Sparse, as_csr, as_sparse

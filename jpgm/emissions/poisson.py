@@ -17,7 +17,7 @@ from jpgm.core.zeros import UNIT, Factored, KeepsZeros, Zeros
 from jpgm.data.arrays import is_series
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
-from jpgm.emissions.moments import Moments, mix
+from jpgm.emissions.gaussian.moments import Moments, mix
 
 
 class Poisson(KeepsZeros, Emission):

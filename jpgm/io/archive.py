@@ -18,7 +18,6 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from jpgm.classifiers.maxent import MaxEnt
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree
 from jpgm.data.schema import Schema
@@ -29,26 +28,27 @@ from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.categoricals import Categoricals
 from jpgm.emissions.columns import Columns
-from jpgm.emissions.gaussian import Gaussian
+from jpgm.emissions.gaussian.family import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
-from jpgm.features.functions import Function, Functions, check_order, fingerprint
 from jpgm.io.migrations import from_version_1
-from jpgm.mixtures.density import GaussianDensity
-from jpgm.mixtures.kmeans import KMeans
-from jpgm.mixtures.mixture import Mixture
-from jpgm.mixtures.naive_bayes import NaiveBayes
-from jpgm.networks.bayes_net import BayesNet
-from jpgm.networks.factorisation import MOST_ENTRIES
-from jpgm.networks.fields import FactorList, Pairwise
-from jpgm.networks.markov_net import MarkovNet
-from jpgm.networks.structure import Structure
-from jpgm.sequences.arc_hmm import ArcHMM
-from jpgm.sequences.crf import CRF
-from jpgm.sequences.hmm import HMM
-from jpgm.sequences.markov_chain import MarkovChain
-from jpgm.sequences.tagger import Tagger
-from jpgm.topics.lda import LDA
+from jpgm.models.classifiers.maxent import MaxEnt
+from jpgm.models.classifiers.naive_bayes import NaiveBayes
+from jpgm.models.clustering.density import GaussianDensity
+from jpgm.models.clustering.kmeans import KMeans
+from jpgm.models.clustering.mixture import Mixture
+from jpgm.models.crf.crf import CRF
+from jpgm.models.crf.tagger import Tagger
+from jpgm.models.features.functions import Function, Functions, check_order, fingerprint
+from jpgm.models.hmm.arc_hmm import ArcHMM
+from jpgm.models.hmm.hmm import HMM
+from jpgm.models.hmm.markov_chain import MarkovChain
+from jpgm.models.networks.bayes_net import BayesNet
+from jpgm.models.networks.factorisation import MOST_ENTRIES
+from jpgm.models.networks.fields import FactorList, Pairwise
+from jpgm.models.networks.markov_net import MarkovNet
+from jpgm.models.networks.structure import Structure
+from jpgm.models.topics.lda import LDA
 
 VERSION = 2
 MODELS = (

@@ -6,9 +6,9 @@ from typing import Any
 
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.emissions.categorical import Categorical
-from jpgm.io.bif_reader import read_bif
-from jpgm.sequences.arc_hmm import ArcHMM
-from jpgm.sequences.hmm import HMM
+from jpgm.io.networks.bif_reader import read_bif
+from jpgm.models.hmm.arc_hmm import ArcHMM
+from jpgm.models.hmm.hmm import HMM
 
 
 def example(name: str) -> Any:

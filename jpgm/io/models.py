@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.io import archive
-from jpgm.io.bif_reader import read_bif
-from jpgm.io.bif_writer import bif_lines
 from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, decode, read_bytes
-from jpgm.io.hugin import read_hugin
-from jpgm.io.uai_model import read_uai, uai_lines
+from jpgm.io.networks.bif_reader import read_bif
+from jpgm.io.networks.bif_writer import bif_lines
+from jpgm.io.networks.hugin import read_hugin
+from jpgm.io.networks.uai.model import read_uai, uai_lines
+from jpgm.io.networks.xdsl import read_xdsl
+from jpgm.io.networks.xml_tree import declared_encoding
+from jpgm.io.networks.xmlbif import read_xmlbif, xmlbif_lines
 from jpgm.io.writing import write_whole, write_whole_bytes
-from jpgm.io.xdsl import read_xdsl
-from jpgm.io.xml_tree import declared_encoding
-from jpgm.io.xmlbif import read_xmlbif, xmlbif_lines
 from jpgm.learning.fit import hint_at_model
-from jpgm.networks.bayes_net import BayesNet
-from jpgm.networks.markov_net import MarkovNet
+from jpgm.models.networks.bayes_net import BayesNet
+from jpgm.models.networks.markov_net import MarkovNet
 
 _MOST_ARCHIVE_BYTES = 16 * 2**30
 _ARCHIVE = ".safetensors"

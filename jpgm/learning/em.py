@@ -8,11 +8,11 @@ import numpy as np
 
 from jpgm.core.checks import check_count, check_not_negative
 from jpgm.core.errors import ImpossibleEvidenceError
-from jpgm.core.progress import progress
 from jpgm.learning import checkpoints, pooling
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
 from jpgm.learning.task import Task, above_floors
 from jpgm.runtime import processes
+from jpgm.runtime.progress import progress
 
 MAX_ITERATIONS = 1000
 TOLERANCE = 1e-8

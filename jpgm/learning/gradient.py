@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from jpgm.core.checks import check_count, check_not_negative
-from jpgm.core.chunks import Chunks
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
-from jpgm.core.progress import progress
+from jpgm.data.chunks import Chunks
 from jpgm.learning import checkpoints
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
 from jpgm.learning.task import Point, Problem, Vector, task_for
 from jpgm.runtime import processes
+from jpgm.runtime.progress import progress
 
 _WINDOW = 10
 _PATIENCE = 100
@@ -51,7 +51,7 @@ def fit_gradient(
     if optimizer is not None:
         points = descent.by_optimizer(problem, optimizer)
     elif problem.curvature is not None:
-        from jpgm.learning.newton import preconditioned
+        from jpgm.learning.log_linear.newton import preconditioned
 
         points = preconditioned(problem, problem.curvature)
     else:

@@ -13,6 +13,8 @@ from matplotlib.path import Path
 from jpgm.core.checks import check_not_negative
 from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
+from jpgm.models.hmm.arc_hmm import ArcHMM
+from jpgm.models.hmm.base import ChainModel
 from jpgm.plot.style import (
     COLOURS,
     FAINT,
@@ -25,8 +27,6 @@ from jpgm.plot.style import (
     widest,
     write,
 )
-from jpgm.sequences.arc_hmm import ArcHMM
-from jpgm.sequences.base import ChainModel
 
 A_CHAIN = "an HMM, ArcHMM or MarkovChain"
 _MOST_STATES, _MOST_STEPS = 16, 30

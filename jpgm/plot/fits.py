@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.learning.fit import Fit
-from jpgm.mixtures.kmeans import KMeans
+from jpgm.models.clustering.kmeans import KMeans
+from jpgm.models.topics.fit import TopicFit
 from jpgm.plot.style import axes_for, check_fits, colour, expect, legend, plain
-from jpgm.topics.fit import TopicFit
 
 _MOST_LINES = 1000
 _LOG_JOINT = "log p(words, assignments)"

@@ -11,8 +11,8 @@ from matplotlib.path import Path
 
 from jpgm.core.errors import JpgmError
 from jpgm.data.results import Marginals
-from jpgm.networks.cases import parse_cases
-from jpgm.networks.network import Network
+from jpgm.models.networks.cases import parse_cases
+from jpgm.models.networks.network import Network
 from jpgm.plot.layers import Drawing, lay_out
 from jpgm.plot.style import (
     COLOURS,

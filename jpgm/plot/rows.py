@@ -12,10 +12,10 @@ from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.data.missing import fill_blanks
 from jpgm.emissions.columns import Columns
-from jpgm.emissions.gaussian import Gaussian
-from jpgm.mixtures.base import Components
-from jpgm.mixtures.density import GaussianDensity
-from jpgm.mixtures.kmeans import KMeans
+from jpgm.emissions.gaussian.family import Gaussian
+from jpgm.models.clustering.base import Components
+from jpgm.models.clustering.density import GaussianDensity
+from jpgm.models.clustering.kmeans import KMeans
 from jpgm.plot.style import axes_for, check_fits, colour, expect, legend, marker, plain
 
 _MOST_POINTS, _MOST_LABELS = 20_000, 256

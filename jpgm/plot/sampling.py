@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from jpgm.bridges.comparison import Comparison
 from jpgm.core.errors import JpgmError
 from jpgm.data.results import SampledMarginals
+from jpgm.interop.comparison import Comparison
 from jpgm.plot.style import INK, axes_for, check_fits, colour, expect, legend, marker, plain
 
 _MOST_STATES = 150

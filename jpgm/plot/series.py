@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator
 
-from jpgm.chain.queries import Chains
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.data.missing import fill_blanks
 from jpgm.emissions.categorical import Categorical
+from jpgm.inference.chain.queries import Chains
+from jpgm.models.hmm.base import ChainModel
 from jpgm.plot.diagrams import A_CHAIN
 from jpgm.plot.style import INK, axes_for, check_fits, colour, expect, legend, plain, tint
-from jpgm.sequences.base import ChainModel
 
 # More columns than this would be narrower than a pixel, so steps are pooled.
 _MOST_COLUMNS = 4000

@@ -11,6 +11,10 @@ from matplotlib.patches import Rectangle
 from jpgm.core.checks import check_count
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
+from jpgm.models.crf.crf import CRF
+from jpgm.models.crf.tagger import Tagger
+from jpgm.models.hmm.base import ChainModel
+from jpgm.models.topics.lda import LDA
 from jpgm.plot.style import (
     COLOURS,
     FONT_SIZE,
@@ -23,10 +27,6 @@ from jpgm.plot.style import (
     widest,
     write,
 )
-from jpgm.sequences.base import ChainModel
-from jpgm.sequences.crf import CRF
-from jpgm.sequences.tagger import Tagger
-from jpgm.topics.lda import LDA
 
 _MOST_LABELS, _MOST_NUMBERED = 100, 12
 _MOST_TOPICS, _MOST_WORDS = 100, 20

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 import jax
 
-from jpgm.core.progress import progress
 from jpgm.runtime.devices import count_devices, device_for, on_cpu
+from jpgm.runtime.progress import progress
 
 Result = TypeVar("Result")
 

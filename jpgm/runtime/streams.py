@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from jpgm.core.checks import check_key
-from jpgm.core.chunks import Chunks
 from jpgm.core.errors import JpgmError, located
 from jpgm.core.layout import Layout
 from jpgm.core.tracing import is_traced
+from jpgm.data.chunks import Chunks
 from jpgm.data.ragged import Ragged
 
 Query = TypeVar("Query", bound=Callable[..., Any])

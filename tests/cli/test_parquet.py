@@ -90,7 +90,7 @@ def test_mistakes_are_named(answer):
     ids=["cells", "strings", "listed strings", "listed cells"],
 )
 def test_a_small_file_that_unpacks_past_the_limit_is_refused(answer, monkeypatch, column):
-    monkeypatch.setattr("jpgm.io.parquet.MOST_TABLE_BYTES", 2**20)
+    monkeypatch.setattr("jpgm.io.tables.parquet.MOST_TABLE_BYTES", 2**20)
     pq.write_table(pa.table({"id": column, "grass": pa.nulls(len(column))}), "in.parquet")
     assert Path("in.parquet").stat().st_size < 2**15
     assert "it holds more than 1" in answer().err
@@ -98,5 +98,5 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(answer, monkeypatch
 
 def test_without_pyarrow_the_extra_is_named(answer, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.delitem(sys.modules, "jpgm.io.parquet", raising=False)
+    monkeypatch.delitem(sys.modules, "jpgm.io.tables.parquet", raising=False)
     assert "pip install 'jpgm[parquet]'" in answer().err

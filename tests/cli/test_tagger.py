@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import jpgm
-from jpgm.io.conll import read_corpus
+from jpgm.io.corpora.conll import read_corpus
 
 COLUMNS = "The DT B-NP\ncat NN I-NP\nsat VBD B-VP\n\n# # B-NP\n5 CD I-NP\nfell VBD B-VP\n. . O\n"
 UNIVERSAL = "".join(

@@ -8,8 +8,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import jpgm
 from jpgm import HMM, Gaussian, GaussianDensity, Mixture, NaiveBayes
-from jpgm.emissions.floor import floor_of_points, floor_of_rows
-from jpgm.emissions.gaussian_math import split
+from jpgm.emissions.gaussian.densities import split
+from jpgm.emissions.gaussian.floor import floor_of_points, floor_of_rows
 
 RNG = np.random.default_rng(0)
 STATES = np.arange(400) // 20 % 2

@@ -20,11 +20,12 @@ import pandas as pd
 import safetensors.numpy
 
 import jpgm
-from jpgm.features.template import parse_template
-from jpgm.io import archive, conll
-from jpgm.io.arcs import read_arcs
-from jpgm.io.case_reader import CaseReader
+from jpgm.data.text.template import parse_template
+from jpgm.io import archive
+from jpgm.io.corpora import conll
 from jpgm.io.files import read_text
+from jpgm.io.networks.arcs import read_arcs
+from jpgm.io.tables.case_reader import CaseReader
 from tests.io import samples
 
 SECONDS, BYTES = 10, 2**30

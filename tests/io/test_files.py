@@ -11,9 +11,9 @@ import tracemalloc
 import pytest
 
 import jpgm
-from jpgm.io.arcs import read_arcs
-from jpgm.io.conll import read_corpus, read_uncut
+from jpgm.io.corpora.conll import read_corpus, read_uncut
 from jpgm.io.files import read_bytes
+from jpgm.io.networks.arcs import read_arcs
 from tests.io.samples import HUGIN, UAI, XDSL, XMLBIF
 
 BIF = "// 1\nvariable 天气 { type discrete [1] { 晴 }; } probability (天气) { table 1; }"

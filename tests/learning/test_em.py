@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jpgm
-from jpgm.sequences import baum_welch
+from jpgm.models.hmm.learning import baum_welch
 from tests.builders import random_gaussian
 from tests.oracles.chains import expected_counts, log
 

@@ -1,0 +1,211 @@
+"""The least standard deviation that a Gaussian is fitted with, in the units of each column.
+
+Data recorded in steps of h has a variance of h^2 / 12 that is only rounding, so no state is made
+narrower than that. Continuous data has just a floor that keeps the likelihood finite.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jpgm.core.tracing import numpy_for
+from jpgm.emissions.gaussian.densities import AT_FLOOR, Means, Points, Scales, gap
+
+# No standard deviation is fitted below this share of the data's spread.
+SHARE_OF_SPREAD = 1e-5
+# Two float32 parts resolve this share of a value, and float64 arithmetic blurs equal values by less.
+_RESOLUTION = 1e-12
+# The spread of a long column is judged from this many stretches of this length.
+_STRETCHES, _STRETCH = 64, 256
+# The step is judged from this many rows.
+_ROWS = 1024
+# Where one value fills this share of those rows, the others are sought in the whole column.
+_DOMINANT = 0.99
+# A glance at this many rows spares traced continuous data the sorting.
+_GLANCE = 64
+# A column piles up at its ends if they hold this share of it.
+_PILED = 0.2
+
+
+class Floor(NamedTuple):
+    """For data in several parts, each field is the least of the parts' own."""
+
+    numerical: Float[Any, "*state dim"]
+    # The least distance between two values, which is infinite for a constant column.
+    spacing: Float[Any, " dim"]
+    # 0 where the values are seen to be rounded, and otherwise 1.
+    continuous: Float[Any, " dim"]
+
+    @property
+    def varies(self) -> Bool[Array, " dim"]:
+        return self.spacing < np.inf
+
+    @property
+    def step(self) -> Float[Any, " dim"]:
+        """0 for continuous columns. A constant one shows no step, and takes the median of the others'."""
+        xp = numpy_for(self)
+        spacing, continuous = xp.asarray(self.spacing), xp.asarray(self.continuous)
+        varies = spacing < np.inf
+        own = xp.where(varies & (continuous > 0), 0, spacing)
+        median = xp.sort(own)[xp.maximum(varies.sum() - 1, 0) // 2]
+        return xp.where(varies, own, xp.where(varies.any(), median, 0))
+
+    @property
+    def rounding(self) -> Float[Array, " dim"]:
+        return self.step / math.sqrt(12)
+
+    @property
+    def deviation(self) -> Float[Array, "*state dim"]:
+        """The floor itself."""
+        xp, shape = numpy_for(self), self.numerical.shape
+        rounding, varies = (xp.broadcast_to(own, shape) for own in (self.rounding, self.varies))
+        # A constant's value stands in for its spread only as long as no step is known.
+        share = xp.where(~varies & (rounding > 0), _RESOLUTION / SHARE_OF_SPREAD, 1)
+        return xp.maximum(self.numerical * share, rounding)
+
+    def shared(self) -> "Floor":
+        """The floor for one variance that all columns share."""
+        xp = numpy_for(self)
+        continuous = xp.where(self.varies | ~self.varies.any(), self.continuous, 0).max()
+        fields = self.numerical.min(), self.spacing.min(), continuous
+        return Floor(*(xp.full_like(self.spacing, field) for field in fields))
+
+    @classmethod
+    def unrounded(cls, numerical: Float[Array, " dim"]) -> "Floor":
+        return cls(numerical, *[numpy_for(numerical).ones_like(numerical)] * 2)
+
+
+def floor_of_rows(rows: Float[np.ndarray, "step dim"], of_zeros: Float[np.ndarray, " dim"]) -> Floor:
+    """In float64 on the host. `of_zeros` stands in for the spread of a column of zeros."""
+    spreads = np.array(list(map(spread, rows.T, of_zeros)))
+    if not len(rows):
+        return Floor(SHARE_OF_SPREAD * spreads, np.full_like(spreads, np.inf), np.ones_like(spreads))
+    return _floor(rows, _sample(rows).astype(float), spreads)
+
+
+def floor_of_points(x: Points) -> Floor:
+    """The same for values that may be traced."""
+    first = x[jnp.argmin(jnp.isnan(x[:, 0]), axis=0), :, jnp.arange(x.shape[2])].T
+    rows = gap(x.swapaxes(0, 1), first[:, None])
+    spreads, sizes = jnp.nanstd(rows, axis=0), jnp.nanmax(jnp.abs(x[:, 0]), axis=0)
+    varies, sample = spreads > 0, _sample(rows)
+    spreads = jnp.where(varies, spreads, jnp.where(sizes > 0, sizes, 1))
+    continuous = Floor.unrounded(SHARE_OF_SPREAD * spreads)._replace(
+        spacing=jnp.where(varies, spreads, np.inf)
+    )
+    return lax.cond(
+        (varies & _may_be_rounded(sample)).any(), lambda: _floor(rows, sample, spreads), lambda: continuous
+    )
+
+
+def spread(column: np.ndarray, of_zeros: float = 1.0) -> float:
+    """The standard deviation, or less if that comes from glitches or from states that lie far apart."""
+    if len(column) > 4 * _STRETCHES * _STRETCH:
+        starts = np.linspace(0, len(column) - _STRETCH, _STRETCHES).astype(int)
+        some = column[(starts[:, None] + np.arange(_STRETCH)).ravel()]
+        column = some if np.fmin.reduce(some) < np.fmax.reduce(some) else column
+    values = column[~np.isnan(column)].astype(float)
+    changes = np.abs(np.diff(values))
+    if not changes.any():
+        return float(np.abs(values).max(initial=0)) or of_zeros
+    changes = changes[changes > 0]
+    return min(values.std(), 30 * np.quantile(changes[:: len(changes) // 4096 + 1], 0.25))
+
+
+def weights_by_steps(
+    rows: Float[np.ndarray, "row dim"], step: Float[Array, " dim"]
+) -> Float[np.ndarray, " dim"]:
+    """Standardising would make a pixel that is hardly ever lit as loud as any other. These weights undo that.
+
+    A rounded column counts by its spread in steps, up to that of the wide ones that pile up at their ends.
+    """
+    weights, rounded = np.ones(len(step)), np.flatnonzero(step)
+    if not len(rounded):
+        return weights
+    values = np.ma.masked_invalid(rows[:: len(rows) // (16 * _ROWS) + 1, rounded])
+    steps = values.std(axis=0).filled(0) / np.asarray(step)[rounded]
+    is_piled = (
+        ((values == values.min(axis=0)) | (values == values.max(axis=0))).mean(axis=0).filled(0) > _PILED
+    ) & (steps > 0)
+    if is_piled.any():
+        wide = np.quantile(steps[is_piled], 0.9, method="lower")
+        weights[rounded] = np.where(steps > 0, np.minimum(steps / wide, 1), 1)
+    return weights
+
+
+@jax.jit
+def floor_for_constants(totals: Float[Array, " state"], mean: Means, scale: Scales, floor: Floor) -> Scales:
+    """Where a state rests on the floor, the standard deviation that one more row would give it, or 0."""
+    unit, shares = jnp.atleast_2d(floor.deviation), (totals / totals.sum())[:, None]
+    rests = scale < AT_FLOOR * unit
+    places = gap(mean.swapaxes(0, 1), mean[0, :, None]) / unit
+    places -= (shares * places).sum(axis=0, keepdims=True)
+    overall = (shares * (places**2 + jnp.where(rests, 0, scale / unit) ** 2)).sum(axis=0, keepdims=True)
+    # Weights may be in any unit, but a state has at least one row.
+    return jnp.where(rests, unit * jnp.sqrt(overall / (jnp.maximum(totals, 1)[:, None] + 1)), 0)
+
+
+def _sample(rows: Any) -> Any:
+    """The same rows every time, at uneven intervals, as even ones could fall in with a period."""
+    if len(rows) <= _ROWS:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), _ROWS, replace=False))]
+
+
+def _floor(rows: Any, sample: Float[Any, "row dim"], spreads: Float[Any, " dim"]) -> Floor:
+    """A column is rounded if its values lie on a grid, or if nearly all repeat, as logs of counts do."""
+    xp = numpy_for(rows)
+    ordered, seen = xp.sort(sample, axis=0), (~xp.isnan(sample)).sum(axis=0)
+    blur = 10 * _RESOLUTION * spreads
+    gaps = xp.diff(ordered, axis=0)
+    apart = gaps > blur[None]
+    spacing = xp.min(xp.where(apart, gaps, np.inf), axis=0, initial=np.inf)
+    on_grid = _are_multiples(xp.where(apart, gaps, 0), spacing)
+    distinct, unrepeated = apart.sum(axis=0) + 1, (apart[1:] & apart[:-1]).sum(axis=0)
+    repeats = (3 * distinct <= seen) & (unrepeated <= 8 + distinct // 2)
+    if len(sample) < len(rows):
+        median = ordered[seen // 2, xp.arange(len(seen))]
+        is_sparse = (sample == median[None]).sum(axis=0) >= _DOMINANT * seen
+        spacing = xp.minimum(spacing, _nearest(rows, median, blur, is_sparse))
+    rounded = (on_grid | repeats) & (spacing < np.inf)
+    return Floor(SHARE_OF_SPREAD * spreads, spacing, (~rounded).astype(spreads.dtype))
+
+
+def _may_be_rounded(sample: Float[Array, "row dim"]) -> Bool[Array, " dim"]:
+    """Whether some values repeat, or the distances between neighbours lie on a grid."""
+    some = sample[:: len(sample) // _GLANCE + 1]
+    distances = jnp.abs(some[:, None] - some[None])
+    ignored = jnp.isnan(distances) | np.eye(len(some), dtype=bool)[..., None]
+    nearest = jnp.where(ignored, np.inf, distances).min(axis=0)
+    spacing = nearest.min(axis=0)
+    return (spacing == 0) | _are_multiples(jnp.where(nearest < np.inf, nearest, 0), spacing)
+
+
+def _are_multiples(distances: Float[Any, "distance dim"], unit: Float[Any, " dim"]) -> Bool[Any, " dim"]:
+    multiples = distances / unit[None]
+    return (abs(multiples - multiples.round()) <= 1e-3 * multiples).all(axis=0)
+
+
+def _nearest(rows: Any, value: Array, blur: Array, wanted: Array) -> Float[Any, " dim"]:
+    """In the columns wanted, how far `value` is from the nearest other one."""
+    xp = numpy_for(rows)
+
+    def nearest(rows: Any, value: Any, blur: Any) -> Any:
+        distances = xp.abs(rows - value[None])
+        return xp.where(distances > blur[None], distances, np.inf).min(axis=0)
+
+    if xp is jnp:
+        return jnp.where(wanted, nearest(rows, value, blur), np.inf)
+    found, columns = np.full(len(value), np.inf), np.flatnonzero(wanted)
+    if len(columns):
+        # In blocks, so that no float64 copy of the whole is made.
+        blocks = np.array_split(rows, len(rows) * len(columns) // 2**16 + 1)
+        found[columns] = np.min(
+            [nearest(block[:, columns], value[columns], blur[columns]) for block in blocks], axis=0
+        )
+    return found

@@ -1,1 +1,0 @@
-"""Inference on products of tables, in terms of arrays and integer ids."""

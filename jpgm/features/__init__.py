@@ -1,1 +1,0 @@
-"""From names, templates and functions to numeric features."""

@@ -1,0 +1,1 @@
+"""Inference engines, on arrays and integer ids."""

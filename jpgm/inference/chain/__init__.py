@@ -1,0 +1,1 @@
+"""Recursions along a chain of states."""

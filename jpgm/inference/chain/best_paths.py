@@ -1,0 +1,146 @@
+"""The best path (Viterbi), and the n best. Their terms add up over a sequence to the paths' scores."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jpgm.inference.chain.in_time import Algebra, prefixes
+from jpgm.inference.chain.scores import (
+    LanesLast,
+    PerState,
+    PerStep,
+    Scores,
+    per_lane,
+    previous,
+    scan_chain,
+    scan_in_time,
+    shift_max_to_zero,
+    shifted_sum,
+    with_lanes_last,
+)
+
+_MOST_UNROLLED = 64
+_BEST = Algebra(
+    product=lambda a, b: shift_max_to_zero((a[..., None] + b[..., None, :, :]).max(axis=-2), (-2, -1))[0],
+    message=lambda carry, product: shift_max_to_zero((carry[..., None] + product).max(axis=1))[0],
+)
+
+
+def best_scores(scores: Scores) -> tuple[LanesLast, PerStep]:
+    """Score the best path into each state, less the sum of the terms so far.
+
+    delta[t, j] = evidence[t, j] + max_i (delta[t - 1, i] + transition[i, j])
+    """
+
+    def step(delta: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        evidence, restart = now
+        arriving = jnp.where(restart[None], scores.initial[:, None], best_arrivals(delta, transition))
+        # Float32 stops telling paths apart once their scores grow large.
+        delta, top = shifted_sum(evidence, arriving, 0)
+        return delta, (delta, top)
+
+    def lanes_first(delta: Array, transition: Array, now: tuple[Array, Array]) -> Any:
+        delta, emitted = step(delta.T, jnp.moveaxis(per_lane(transition), 0, -1), (now[0].T, now[1]))
+        return delta.T, (delta.T, emitted[1])
+
+    def matrix(transition: Array, now: tuple[Array, Array]) -> Array:
+        arriving = jnp.where(now[1][:, None, None], scores.initial[None, None], per_lane(transition))
+        return shifted_sum(now[0][:, None], arriving, (-2, -1))[0]
+
+    if scores.is_parallel:
+        inputs, start = (scores.evidence, scores.restart), jnp.zeros_like(scores.evidence[0])
+        delta, tops = scan_in_time(lanes_first, matrix, _BEST, start, scores, scores.transition, inputs)
+        return delta.mT, tops
+    evidence, transition = scores.evidence.mT, with_lanes_last(scores.transition)
+    return scan_chain(
+        step, jnp.zeros_like(evidence[0]), transition, scores.varies, (evidence, scores.restart)
+    )
+
+
+def viterbi(scores: Scores) -> tuple[Int[Array, "time lane"], PerStep]:
+    scores = lax.stop_gradient(scores)
+    delta, tops = best_scores(scores)
+
+    # Taking the arg max only along the best path saves doing it for every state.
+    def step(leaving: Array, into: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        delta, restart = now
+        state = _first_largest(delta + leaving)
+        leaving = jnp.take_along_axis(per_lane(into), state[:, None, None], axis=1, mode="clip")[:, 0]
+        return jnp.where(restart[None], 0, leaving.T), state
+
+    inputs, start = (delta, scores.restart), jnp.zeros_like(delta[0])
+    if scores.is_parallel:
+        path = _follow_pointers(scores, delta.mT)
+    else:
+        path = scan_chain(step, start, scores.transition.mT, scores.varies, inputs, reverse=True)
+    # At a last step the best delta is about 0, or -inf if the sequence is impossible.
+    return path, tops + jnp.where(scores.last, delta.max(axis=1), 0)
+
+
+def trellis(scores: Scores) -> tuple[tuple[PerState, Int[Array, "time lane state"]], PerStep]:
+    """Viterbi's delta, as from `best_scores`, and its back pointers psi, which are -1 at a restart."""
+    delta, tops = best_scores(scores)
+    delta = delta.mT
+    return (delta, jnp.where(scores.restart[..., None], -1, _pointers(scores, delta))), tops
+
+
+def _pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane state"]:
+    """The best state before each. Before a restart, that is the best end of the sequence before."""
+    transition = scores.transition if scores.varies else scores.transition[None, None]
+    into = jnp.where(scores.restart[..., None, None], 0, transition)
+    return jnp.argmax(previous(delta)[..., None] + into, axis=-2).astype(jnp.int32)
+
+
+def _follow_pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane"]:
+    """Each step maps the next state to its own. Maps compose, and the last ignores what it is given."""
+    maps = jnp.roll(_pointers(scores, delta), -1, axis=0)
+    return prefixes(lambda later, own: jnp.take_along_axis(own, later, -1, mode="clip"), maps[::-1])[
+        ::-1, :, 0
+    ]
+
+
+def n_best(
+    scores: Scores, ranks: Array
+) -> tuple[Int[Array, "time lane rank"], Float[Array, "time lane rank"]]:
+    """Keep the len(ranks) best paths into each state. Paths that do not exist score -inf."""
+    (_, lanes, states), count = scores.evidence.shape, len(ranks)
+    first = jnp.where(jnp.arange(count)[None] == 0, scores.initial[:, None], -jnp.inf)
+
+    def extend(delta: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
+        evidence, restart = now
+        arriving, sources = lax.top_k(delta[:, None] + per_lane(transition).mT.repeat(count, axis=-1), count)
+        arriving = jnp.where(restart[:, None, None], first[None], arriving).reshape(lanes, -1)
+        delta, top = shifted_sum(evidence.repeat(count, axis=-1), arriving, -1)
+        return delta, (sources.reshape(lanes, -1), top, *lax.top_k(delta, count))
+
+    start = jnp.zeros((lanes, states * count), scores.evidence.dtype)
+    sources, tops, finals, ends = scan_chain(
+        extend, start, scores.transition, scores.varies, (scores.evidence, scores.restart)
+    )
+
+    def trace_back(entry: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        sources, ends, last = now
+        entry = jnp.where(last[:, None], ends, entry)
+        return jnp.take_along_axis(sources, entry, axis=-1), entry // count
+
+    paths = lax.scan(trace_back, ends[-1], (sources, ends, scores.last), reverse=True)[1]
+    return paths, tops[..., None] + jnp.where(scores.last[..., None], finals, 0)
+
+
+def best_arrivals(delta: Float[Array, "state lane"], transition: Float[Array, "state state *lane"]) -> Array:
+    transition = jnp.atleast_3d(transition)
+    if len(delta) > _MOST_UNROLLED:
+        return (delta[:, None] + transition).max(axis=0)
+    # On a CPU, a chain of selections is several times as fast as one of maxima, or as a reduction.
+    arrivals = (delta[i, None] + transition[i] for i in range(len(delta)))
+    return functools.reduce(lambda a, b: jnp.where(a > b, a, b), arrivals)
+
+
+def _first_largest(values: Float[Array, "state lane"]) -> Int[Array, " lane"]:
+    """An arg max. XLA does not vectorise its own on a CPU."""
+    index = jnp.arange(len(values), dtype=values.dtype)[:, None]
+    is_largest = values == values.max(axis=0, keepdims=True)
+    return jnp.where(is_largest, index, len(values) - 1).min(axis=0).astype(jnp.int32)

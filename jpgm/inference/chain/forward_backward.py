@@ -1,0 +1,131 @@
+"""Forward-backward by whichever arithmetic is right for the transitions, and what follows from it.
+
+Like every algorithm on lanes, each function returns its results for every step, and terms that
+add up over a sequence to its log partition.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core import extended
+from jpgm.core.tracing import for_all
+from jpgm.core.zeros import steepened
+from jpgm.inference.chain import safe, scaled
+from jpgm.inference.chain.scores import PerState, PerStep, Scores, per_lane, scan_chain
+
+
+def _without_zeros(algorithm: Callable[[Scores], Any]) -> Callable[[Scores], Any]:
+    """For logarithms and entropies, whose derivatives at a zero can be infinite."""
+
+    @functools.wraps(algorithm)
+    def run(scores: Scores) -> Any:
+        probe = None if scores.factored is None else scores.factored.probe
+        return steepened(algorithm(scores.replace(factored=None)), probe)
+
+    return run
+
+
+def log_partition(scores: Scores) -> tuple[None, PerStep]:
+    return None, _pick(scores, lambda engine: engine.log_normalisers(scores))
+
+
+def filtered(scores: Scores) -> tuple[PerState, PerStep]:
+    return _pick(scores, lambda engine: engine.forward(scores))
+
+
+def marginals(scores: Scores) -> tuple[PerState, PerStep]:
+    return _pick(scores, lambda engine: engine.smooth(scores)[::2])
+
+
+def expected_counts(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerStep]:
+    """The marginals, the pair marginals summed over all steps, and the log normalisers."""
+    return _pick(scores, lambda engine: engine.smooth(scores))
+
+
+def pair_marginals(scores: Scores) -> tuple[Float[Array, "time lane state state"], PerStep]:
+    pairs, _, log_sums = safe.pair_marginals(scores)
+    return pairs, log_sums
+
+
+@_without_zeros
+def forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
+    """The logs of the filtered distributions."""
+    alpha, log_sums = safe.messages_forward(scores)
+    return extended.to_log(alpha), log_sums
+
+
+def quick_forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
+    """As `forward_messages`, but states too unlikely ever to matter may come out as -inf."""
+
+    def run(engine: Any) -> tuple[PerState, PerStep]:
+        if engine is safe:
+            return forward_messages(scores)
+        alpha, log_sums = scaled.forward(scores)
+        return jnp.log(alpha), log_sums
+
+    return _pick(scores, run)
+
+
+@_without_zeros
+def backward_messages(scores: Scores) -> tuple[PerState, PerStep]:
+    """Log beta, less the sum of the terms of all later steps."""
+    beta, log_sums = safe.messages_backward(scores)
+    return extended.to_log(beta), log_sums
+
+
+@_without_zeros
+def entropy(scores: Scores) -> tuple[PerStep, PerStep]:
+    """H(path) = H(z_0) + sum of H(z_t | z_(t-1))."""
+    pairs, singles, log_sums = safe.pair_marginals(scores)
+    later = (_surprise(pairs).sum(axis=-1) - _surprise(pairs.sum(axis=-1))).sum(axis=-1)
+    return jnp.where(scores.restart, _surprise(singles).sum(axis=-1), later), log_sums
+
+
+def sample_paths(
+    scores: Scores, key: PRNGKeyArray, draws: Array
+) -> tuple[Int[Array, "time lane draw"], PerStep]:
+    """Filter forward, then draw len(draws) paths backward.
+
+    P(z[t] = i | z[t + 1] = j) is proportional to alpha[t, i] * transition[i, j]
+    """
+    log_alpha, log_sums = forward_messages(lax.stop_gradient(scores))
+
+    def step(leaving: Array, transition: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
+        log_alpha, restart, key = now
+        states = jax.random.categorical(key, log_alpha[:, None] + leaving).astype(jnp.int32)
+        into = jnp.take_along_axis(per_lane(transition).mT, states[:, :, None], axis=1)
+        return jnp.where(restart[:, None, None], 0, into), states
+
+    steps, lanes, states = log_alpha.shape
+    inputs = (log_alpha, scores.restart, jax.random.split(key, steps))
+    start = jnp.zeros((lanes, len(draws), states), log_alpha.dtype)
+    return scan_chain(step, start, scores.transition, scores.varies, inputs, reverse=True), log_sums
+
+
+@jax.custom_jvp
+def _surprise(p: Array) -> Array:
+    """-p log p"""
+    return -p * jnp.log(jnp.where(p > 0, p, 1))
+
+
+@_surprise.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Left to JAX, the second derivative would divide by p squared, which underflows.
+    (p,), (change,) = primals, tangents
+    return _surprise(p), -(jnp.log(jnp.where(p > 0, p, 1)) + 1) * change
+
+
+def _pick(scores: Scores, run: Callable[[Any], Any]) -> Any:
+    if scores.is_parallel:
+        return run(safe)
+    if scores.scalable is not None:
+        return run(scaled if scores.scalable else safe)
+    return lax.cond(
+        for_all(scaled.is_safe(lax.stop_gradient(scores.transition))), lambda: run(scaled), lambda: run(safe)
+    )

@@ -1,0 +1,154 @@
+"""Each query on a chain, for any scorer, shaped for one sequence or a batch."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core.checks import check_count, check_key, report_impossible
+from jpgm.core.display import shown_briefly
+from jpgm.core.errors import JpgmError
+from jpgm.core.layout import Layout
+from jpgm.core.tracing import has_tracers, numpy_for, on_host
+from jpgm.core.zeros import probe_of, steep_where_impossible
+from jpgm.data.ragged import Ragged
+from jpgm.data.results import best_ids
+from jpgm.inference.chain import best_paths, blocks, forward_backward
+from jpgm.inference.chain.running import Algorithm, Outcome, Scorer, run
+
+
+@shown_briefly
+class BestPaths(NamedTuple):
+    paths: Int[Array, "rank time"]
+    scores: Float[Array, " rank"]
+
+
+class Chains(NamedTuple):
+    """Steps for a scorer. Unless `batched`, they are one sequence and results lose the batch.
+
+    `has_padding` says that the scorer restarts inside sequences, which then cannot be cut into blocks.
+    `for_posterior` gives values with the same posterior, whose scores keep more of their digits.
+    """
+
+    scorer: Scorer
+    x: Ragged
+    batched: bool
+    num_states: int
+    has_padding: bool = False
+    for_posterior: Callable[[Any], Any] | None = None
+
+    def log_partition(self) -> Array:
+        return self._per_sequence(self._run(forward_backward.log_partition).totals)
+
+    def log_normalisers(self) -> Any:
+        """Terms for each step that add up over a sequence to its log partition."""
+        return self._run(forward_backward.log_partition).terms
+
+    def filtered(self) -> Any:
+        return self._per_step(self._posterior(forward_backward.filtered).steps)
+
+    def marginals(self) -> Any:
+        return self._per_step(self._posterior(forward_backward.marginals).steps)
+
+    def pair_marginals(self) -> Any:
+        pairs, layout = self._posterior(forward_backward.pair_marginals, self.num_states).steps, self.x.layout
+        later = np.delete(np.arange(layout.total), layout.starts[layout.lengths > 0])
+        return self._per_step(pairs[later], Layout(np.maximum(layout.lengths - 1, 0)))
+
+    def entropy(self) -> Array:
+        return self._per_sequence(
+            self.x.layout.sums(self._posterior(forward_backward.entropy, self.num_states).steps)
+        )
+
+    def viterbi(self) -> Any:
+        return self._per_step(self._posterior(best_paths.viterbi).steps)
+
+    def posterior_decode(self) -> Any:
+        return self._per_step(best_ids(on_host(self._posterior(forward_backward.marginals).steps)))
+
+    def n_best(self, count: int) -> Any:
+        """Outside a trace, only the paths that exist. A batch gets a list, one entry a sequence."""
+        count = min(check_count("n", count), self.num_states ** min(int(self.x.lengths.max(initial=0)), 64))
+        # These scores are joint ones, so the values must stay as they are.
+        paths, _, scores = self._replace(for_posterior=None)._posterior(
+            best_paths.n_best, count, np.zeros(count)
+        )
+        scores, found = steep_where_impossible(scores, probe_of(self.scorer)), []
+        for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
+            if has_tracers(paths):
+                found.append(BestPaths(jnp.where(its_scores[:, None] > -jnp.inf, steps.T, -1), its_scores))
+            else:
+                exist = int((its_scores > -np.inf).sum()) if len(steps) else 1
+                found.append(BestPaths(*jax.device_put((steps.T[:exist], its_scores[:exist]))))
+        return found if self.batched else found[0]
+
+    def sample(self, key: PRNGKeyArray, num_samples: int | None) -> Any:
+        """One sequence gives [draws, time]. A batch keeps time first: [time, draws]."""
+        count = 1 if num_samples is None else check_count("num_samples", num_samples)
+        paths = self._posterior(
+            forward_backward.sample_paths, 1 + count // self.num_states, np.zeros(count), key=check_key(key)
+        ).steps
+        return self._per_step(paths[:, 0] if num_samples is None else paths if self.batched else paths.T)
+
+    def log_alpha(self) -> Any:
+        steps, terms, _ = self._run(forward_backward.forward_messages)
+        return self._per_step(steps + self._running_sums(terms))
+
+    def log_beta(self) -> Any:
+        steps, terms, _ = self._run(forward_backward.backward_messages)
+        return self._per_step(steps + self._running_sums(terms, later=True))
+
+    def log_delta_and_psi(self) -> tuple[Any, Any]:
+        (delta, psi), terms, _ = self._run(best_paths.trellis, self.num_states)
+        delta = steep_where_impossible(delta + self._running_sums(terms), probe_of(self.scorer))
+        return self._per_step(delta), self._per_step(psi)
+
+    def single(self, query: str) -> "Chains":
+        if self.batched:
+            raise JpgmError(f"x: {query} takes one sequence, not a batch.")
+        return self
+
+    def _run(self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None) -> Outcome:
+        if not self.has_padding and blocks.pays(algorithm, self.scorer, self.x):
+            return blocks.run(algorithm, self.scorer, self.x)
+        width = self.num_states * max(factor, self.num_states if self.scorer.fixed_transition is None else 1)
+        return run(algorithm, self.scorer, self.x, width, *extra, key=key)
+
+    def _posterior(
+        self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None
+    ) -> Outcome:
+        """Run, and blank the sequences that are impossible or hold a bad id."""
+        x = self.x if self.for_posterior is None else self.x.replace(values=self.for_posterior(self.x.values))
+        steps, terms, totals = self._replace(x=x)._run(algorithm, factor, *extra, key=key)
+        best = totals if totals.ndim == 1 else totals[:, 0]
+        failed, lengths = ~(best > -np.inf), self.x.lengths
+        if not has_tracers(totals):
+            reason = "has a score that is NaN" if np.isnan(best).any() else "has probability zero"
+            report_impossible(failed, self.batched, reason, "sequence")
+            if not failed.any():
+                return Outcome(steps, terms, totals)
+        blank = failed[np.repeat(np.arange(len(lengths)), lengths)].reshape(-1, *[1] * (steps.ndim - 1))
+        return Outcome(
+            numpy_for(totals).where(blank, -1 if steps.dtype.kind == "i" else np.nan, steps), terms, totals
+        )
+
+    def _running_sums(self, terms: Any, later: bool = False) -> Any:
+        """Sum each sequence's terms up to each step, or else after it."""
+        xp = numpy_for(terms)
+        parts = [part if xp is jnp else part.astype(np.float64) for part in Ragged(terms, self.x.layout)]
+        if later:
+            sums = [xp.append(xp.cumsum(part[:0:-1])[::-1], 0)[: len(part)] for part in parts]
+        else:
+            sums = [xp.cumsum(part) for part in parts]
+        return xp.concatenate([terms[:0], *sums]).astype(terms.dtype)[:, None]
+
+    def _per_step(self, values: Any, layout: Layout | None = None) -> Any:
+        values = jax.device_put(values)
+        return self.x.replace(values=values, layout=layout or self.x.layout) if self.batched else values
+
+    def _per_sequence(self, values: Any) -> Array:
+        return jax.device_put(values if self.batched else values[0])

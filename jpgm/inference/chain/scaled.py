@@ -1,0 +1,171 @@
+"""Forward-backward on plain probabilities, with a matrix product a step.
+
+A state whose share underflows is lost. That is harmless only if every transition is well above
+zero: its future is then hardly better than that of the states which remain.
+
+Inside the scans, lanes are the last axis, which runs twice as fast on a CPU.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jpgm.core.probabilities import safe_log
+from jpgm.core.tracing import has_tracers
+from jpgm.core.zeros import Factored
+from jpgm.inference.chain.scores import (
+    LanesLast,
+    PerState,
+    PerStep,
+    Scores,
+    scan_chain,
+    shift_max_to_zero,
+    shifted_sum,
+    with_lanes_last,
+)
+
+# A lost share is below 1e-38, and can grow by two factors of this range at most.
+_WIDEST_RANGE = math.log(1e12)
+
+
+def is_safe(transition: Float[Any, "... state state"]) -> Bool[Any, ""]:
+    return (transition.min(axis=(-2, -1)) > transition.max(axis=(-2, -1)) - _WIDEST_RANGE).all()
+
+
+def known_to_be_safe(transition: Float[Any, "... state state"] | None) -> bool | None:
+    """None where the transitions vary by step or are traced."""
+    return None if transition is None or has_tracers(transition) else bool(is_safe(np.asarray(transition)))
+
+
+def forward(scores: Scores) -> tuple[PerState, PerStep]:
+    """Return the filtered distributions, and each step's log normaliser.
+
+    alpha[t, j] = evidence[t, j] * sum_i alpha[t - 1, i] * transition[i, j] / c[t]
+    """
+    alpha, log_sums, *_ = _forward(scores, *_entering(scores))
+    return alpha.mT, log_sums
+
+
+def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerStep]:
+    """Return the marginals, the expected transition counts, and each step's log normaliser."""
+    marginals, alpha, transition, ahead, _, log_sums = _both_ways(scores, *_entering(scores))
+    if scores.varies:
+        counts = (alpha[:-1, :, None] * transition[1:] * ahead[:, None]).sum(axis=(0, 3))
+    else:
+        counts = transition * _sum_of_outer_products(alpha[:-1], ahead)
+    return marginals, counts, log_sums
+
+
+@jax.custom_jvp
+def log_normalisers(scores: Scores) -> PerStep:
+    """Only their sum over a whole sequence has the right derivative."""
+    return _forward(scores, *_entering(scores))[1]
+
+
+@log_normalisers.defjvp
+def _expected_change(primals: tuple[Scores], tangents: tuple[Scores]) -> tuple[PerStep, PerStep]:
+    """The derivative is the marginals, which come six times as fast as by differentiating the scan."""
+    (scores,), (change,) = primals, tangents
+    entering, (evidence_change, _) = jax.jvp(_entering, primals, tangents)
+    marginals, alpha, transition, ahead, weights, log_sums = _both_ways(scores, *entering)
+    if scores.factored is None:
+        log_change = change.evidence + jnp.where(scores.restart[..., None], change.initial[None, None], 0)
+        own = (marginals * log_change).sum(axis=-1)
+    else:
+        # The marginals less their factor of evidence, which may be zero.
+        if scores.varies:
+            arriving = (jnp.roll(alpha, 1, axis=0)[:, :, None] * transition).sum(axis=1)
+        else:
+            arriving = jnp.einsum("ij,til->tjl", transition, jnp.roll(alpha, 1, axis=0), precision="highest")
+        own = (jnp.where(scores.restart[:, None], 1, arriving) * weights * evidence_change).sum(axis=1)
+    moves = transition * with_lanes_last(change.transition)
+    if scores.varies:
+        moved = (moves[1:] * ahead[:, None]).sum(axis=2)
+    else:
+        moved = jnp.einsum("ij,tjl->til", moves, ahead, precision="highest")
+    return log_sums, own.at[1:].add((alpha[:-1] * moved).sum(axis=1))
+
+
+def _both_ways(
+    scores: Scores, evidence: LanesLast, evidence_top: PerStep
+) -> tuple[PerState, LanesLast, Array, LanesLast, LanesLast, PerStep]:
+    """The marginals; alpha, transition and ahead, whose product is a pair marginal; beta / c; and log c.
+
+    beta[t - 1, i] = sum_j transition[i, j] * evidence[t, j] * beta[t, j] / c[t]
+    """
+    alpha, log_sums, transition, sums = _forward(scores, evidence, evidence_top)
+
+    def step(ahead: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        evidence, last = now
+        beta = jnp.where(last[None], 1, _move(transition, ahead))
+        return evidence * beta, beta
+
+    leaving = jnp.roll(transition, -1, axis=0) if scores.varies else transition
+    beta = scan_chain(step, evidence[0], leaving, scores.varies, (evidence, scores.last), reverse=True)
+    beta = beta * _inverse((alpha * beta).sum(axis=1, keepdims=True))
+    ahead = jnp.where(scores.restart[:, None], 0, evidence * beta * _inverse(sums))[1:]
+    return (alpha * beta).mT, alpha, transition, ahead, beta * _inverse(sums), log_sums
+
+
+def _forward(
+    scores: Scores, evidence: LanesLast, evidence_top: PerStep
+) -> tuple[LanesLast, PerStep, Array, Float[Array, "time 1 lane"]]:
+    log_transition, transition_top = shift_max_to_zero(scores.transition, (-2, -1))
+    transition = with_lanes_last(jnp.exp(log_transition))
+
+    def step(alpha: Array, into: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        evidence, restart = now
+        alpha = evidence * jnp.where(restart[None], 1, _move(into, alpha))
+        return alpha, alpha
+
+    into = transition.swapaxes(1, 2) if scores.varies else transition.T
+    alpha = scan_chain(step, evidence[0], into, scores.varies, (evidence, scores.restart))
+    sums = alpha.sum(axis=1, keepdims=True)
+    log_sums = safe_log(sums[:, 0]) + evidence_top + jnp.where(scores.restart, 0, transition_top)
+    return alpha * _inverse(sums), log_sums, transition, sums
+
+
+def _entering(scores: Scores) -> tuple[LanesLast, PerStep]:
+    """`Scores.entering` as probabilities, with lanes last throughout."""
+    # Every lane begins with a restart. The branch only stops XLA from scoring the emissions once for each
+    # use, which `optimization_barrier` does not on a CPU.
+    restart, factored = scores.restart, scores.factored
+    evidence = (scores.evidence if factored is None else factored.evidence.log).mT
+    evidence = lax.cond(restart[0, 0], lambda e: e, lambda e: jnp.full_like(e, jnp.nan), evidence)
+    if factored is None:
+        evidence, top = shifted_sum(
+            evidence, jnp.where(restart[:, None], scores.initial[None, :, None], 0), 1
+        )
+        return jnp.exp(evidence), top
+    first = factored.initial.map(lambda x: x[None, :, None]).where(restart[:, None])
+    own = factored.evidence.map(jnp.matrix_transpose)._replace(log=evidence)
+    top = shift_max_to_zero(own.times(first).exact, 1)[1]
+    return Factored(evidence - top[:, None], own.share).times(first).as_float(factored.probe), top
+
+
+def _move(matrix: Float[Array, "state state *lane"], vectors: Float[Array, "state lane"]) -> Array:
+    """Multiply the vectors, taken to sum to 1. A row of ones finds their sums without a kernel of its own."""
+    matrix = jnp.concatenate([matrix, jnp.ones_like(matrix[:1])])
+    if matrix.ndim == 3:
+        product = (matrix * vectors[None]).sum(axis=1)
+    else:
+        product = jnp.matmul(matrix, vectors, precision="highest")
+    return product[:-1] * _inverse(product[-1:])
+
+
+def _sum_of_outer_products(a: LanesLast, b: LanesLast) -> Float[Array, "state state"]:
+    _, states, lanes = a.shape
+    # A product for each step is the faster, but its results outgrow the inputs when lanes are few.
+    if lanes < states:
+        return jnp.einsum("til,tjl->ij", a, b, precision="highest")
+    return jnp.einsum("til,tjl->tij", a, b, precision="highest").sum(axis=0)
+
+
+def _inverse(total: Array) -> Array:
+    """An impossible sequence stays all zeros, so that no NaN reaches the gradients of the others."""
+    return 1 / jnp.where(total == 0, 1, total)

@@ -1,0 +1,40 @@
+"""Working through a very long sequence a window at a time, in bounded memory."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jpgm.inference.chain import forward_backward
+from jpgm.inference.chain.scores import PerStep, Scores
+
+Message = Float[Array, "lane state"]
+
+
+class Edges(NamedTuple):
+    """Log messages that sum up everything up to a window's first step, and from its last step on."""
+
+    first: Message | None
+    last: Message | None
+
+
+def continued(scores: Scores, edges: Edges) -> Scores:
+    """Make a window a chain by itself, with the messages as the evidence of its end steps."""
+    evidence = scores.evidence + jnp.where(scores.restart[..., None], scores.initial[None, None], 0)
+    for index, message in ((0, edges.first), (-1, edges.last)):
+        if message is not None:
+            evidence = evidence.at[index].set(message)
+    restart = scores.restart.at[0].set(True)
+    return scores.replace(initial=jnp.zeros_like(scores.initial), evidence=evidence, restart=restart)
+
+
+def reversed_in_time(scores: Scores) -> Scores:
+    """The same paths read backward. `initial` must be zero, as `continued` leaves it."""
+    transition = jnp.roll(scores.transition, -1, axis=0)[::-1] if scores.varies else scores.transition
+    return scores.replace(transition=transition.mT, evidence=scores.evidence[::-1], restart=scores.last[::-1])
+
+
+def final_message(scores: Scores) -> tuple[Message, PerStep]:
+    log_alpha, terms = forward_backward.quick_forward_messages(scores)
+    return log_alpha[-1], terms

@@ -1,0 +1,295 @@
+"""Exact queries on a batch of evidence. Each also returns the log of the mass that agrees with it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core import extended
+from jpgm.core.indexing import take
+from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import AnyArray, to_device
+from jpgm.core.zeros import Factored, Zeros, find_scales, steepened
+from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
+from jpgm.inference.exact import choices, query_plans, stages, tiling, workspace
+from jpgm.inference.exact.query_plans import Query
+from jpgm.inference.graph import Part, Scope
+from jpgm.runtime.batching import ChunkFunction, map_chunks, round_up_to_power_of_two, sum_chunks
+from jpgm.runtime.devices import count_devices, lanes_for
+from jpgm.runtime.parallel import count_workers
+
+LogMass = Float[Array, " row"]
+
+# Bounds on what one compiled call draws and returns, in numbers.
+_DRAWN_AT_ONCE = 2**20
+_RETURNED_AT_ONCE = 2**20
+# A short batch is padded to a whole call, so a call also has few rows and little work.
+_ROWS_AT_ONCE = 1024
+_COMPUTED_AT_ONCE = 2**30
+_WORTH_A_THREAD = 2**22
+
+
+class Problem(NamedTuple):
+    part: Part
+    log_entries: Float[Array, " entry"]
+    evidence: Evidence
+    max_bytes: int
+    zeros: Zeros | None = None
+
+
+class Program(Pytree):
+    """A recipe as index arrays. They are arguments, so compiling takes no longer for more cliques."""
+
+    slices: workspace.Slices
+    states: StateList
+    tiles: tiling.Tiles
+    total: Int[AnyArray, " 1"]
+    answers: Int[AnyArray, " answer"]
+    answer_totals: Int[AnyArray, " answer"]
+    waves: choices.Waves | None
+    num_rows: int = static()
+
+
+# The program, the log entries, their zeros, and whatever else a query needs.
+Shared = tuple[Program, Array, Zeros | None, Any]
+
+
+class _Draws(Pytree):
+    key: PRNGKeyArray
+    count: int = static()
+
+
+def tables(
+    problem: Problem, targets: tuple[Scope, ...], two_pass: bool, maximise: bool = False
+) -> tuple[Float[Array, "row entry"], LogMass]:
+    """The posterior table over each target, flattened and side by side; or its max-marginal, at most 1."""
+    outputs = sum(map(problem.part.graph.count, targets))
+    query = Query(problem.part, targets, two_pass)
+    if not maximise or problem.zeros is None:
+        return _run(_TABLES[maximise], problem, query, outputs)
+    # Zeros take no part in a positive maximum. Among themselves they tie, so there is no derivative.
+    best, log_mass = _run(_TABLES[maximise], problem._replace(zeros=None), query, outputs)
+    return steepened(best, problem.zeros.probe, best == 0), log_mass
+
+
+def log_share(problem: Problem, whole: extended.Extended) -> tuple[Float[Array, " row"], LogMass]:
+    """The log of each row's mass as a share of `whole`."""
+    return _run(_log_share, problem, Query(problem.part), 1, whole)
+
+
+def mass(problem: Problem) -> tuple[extended.Extended, LogMass]:
+    return _run(_mass, problem, Query(problem.part), 2)
+
+
+def messages(problem: Problem, maximise: bool) -> tuple[Float[Array, "row entry"], LogMass]:
+    """On a whole forest: the log of every variable's belief, then of every factor's messages."""
+    part = problem.part
+    outputs = part.graph.state_starts[-1] + sum(sum(part.graph.shape(scope)) for scope in part.graph.scopes)
+    query = Query(part, tuple(zip(part.variables)), two_pass=True, also="messages")
+    return _run(_LOG_TABLES[maximise], problem, query, outputs)
+
+
+def expected_counts(
+    problem: Problem, weights: Float[np.ndarray, " row"]
+) -> tuple[Float[AnyArray, " entry"], LogMass]:
+    """For each entry, the weighted sum of its posterior probability over the rows that are possible."""
+    query, count = Query(problem.part, two_pass=True, also="factors"), len(weights)
+    program, lanes, chunks_per_call, workers = _plan(problem, query, count, 0)
+    return sum_chunks(
+        _counts, (program, problem.log_entries), problem.evidence, weights, lanes, chunks_per_call, workers
+    )
+
+
+def mode(problem: Problem) -> tuple[Int[Array, "row variable"], LogMass]:
+    """The best joint state; the mass returned is that of this state alone."""
+    return _run(_mode, problem, Query(problem.part, choices=True), len(problem.part.graph.sizes))
+
+
+def sample(
+    problem: Problem, key: PRNGKeyArray, num_samples: int
+) -> tuple[Int[Array, "row draw variable"], LogMass]:
+    """At least `num_samples` posterior draws for each row."""
+    num_rows, num_variables = problem.evidence.states.shape
+    at_once = min(round_up_to_power_of_two(num_samples), 4096)
+    # A row that wants more draws is listed several times.
+    repeats = -(-num_samples // at_once)
+    evidence = jax.tree.map(lambda x: x.repeat(repeats, axis=0), problem.evidence)
+    rows = (evidence, np.arange(num_rows * repeats, dtype=np.int32))
+    query = Query(problem.part, choices=True)
+    drawn, log_mass = _run(_sample, problem, query, at_once * num_variables, _Draws(key, at_once), rows)
+    return drawn.reshape(num_rows, repeats * at_once, num_variables), log_mass[::repeats]
+
+
+def _run(
+    function: ChunkFunction,
+    problem: Problem,
+    query: Query,
+    outputs: int,
+    extra: Any = None,
+    rows: Any = None,
+) -> Any:
+    rows = problem.evidence if rows is None else rows
+    count = len(jax.tree.leaves(rows)[0])
+    program, *batching = _plan(problem, query, count, outputs, isinstance(extra, _Draws))
+    return map_chunks(function, (program, problem.log_entries, problem.zeros, extra), rows, *batching)
+
+
+def _plan(
+    problem: Problem, query: Query, count: int, outputs: int, drawing: bool = False
+) -> tuple[Program, int, int, int]:
+    """The program, its lanes, the chunks in one call, and the calls that may run at once."""
+    row_bytes = 2 * problem.log_entries.dtype.itemsize
+    recipe = query_plans.affordable_recipe(query, row_bytes, problem.max_bytes)
+    lanes = lanes_for(count, query_plans.choose_lanes(recipe.rows, row_bytes, problem.max_bytes))
+    while drawing and lanes > 1 and lanes * outputs > _DRAWN_AT_ONCE:
+        lanes //= 2
+    # A few lanes cost nearly as much as sixteen.
+    lanes = 1 if count == 1 or lanes < 8 else lanes
+    chunks_per_call = min(
+        max(_RETURNED_AT_ONCE // (lanes * (outputs + 1)), 1),
+        max(_ROWS_AT_ONCE // lanes, 1),
+        max(_COMPUTED_AT_ONCE // (lanes * recipe.rows), 1),
+    )
+    program = _program(query, lanes, row_bytes, problem.max_bytes)
+    affordable = problem.max_bytes // (2 * lanes * recipe.rows * row_bytes)
+    workers = max(min(count_workers(), affordable, count * recipe.rows // _WORTH_A_THREAD), count_devices())
+    return program, lanes, 1 if count == 1 else chunks_per_call, workers
+
+
+@functools.lru_cache(maxsize=32)
+def _program(query: Query, lanes: int, row_bytes: int, max_bytes: int) -> Program:
+    graph = query.part.graph
+    recipe = query_plans.affordable_recipe(query, row_bytes, max_bytes)
+    work = stages.split_into_stages(recipe.circuit, recipe.needed, recipe.width)
+    height = query_plans.choose_height(work, recipe.rows, lanes)
+    tiles, address, num_rows = tiling.pack(
+        work, query_plans.input_sizes(recipe.circuit), recipe.width, height
+    )
+    counts = [graph.count(answer.scope) for answer in recipe.answers]
+    answers = [
+        address[answer.id] + np.arange(count) for answer, count in zip(recipe.answers, counts, strict=True)
+    ]
+    program = Program(
+        slices=workspace.locate_slices(query.part),
+        states=list_states(graph.sizes, query.part.variables),
+        tiles=tiles,
+        total=np.array([address[recipe.total.id]], np.int32),
+        answers=np.concatenate([np.zeros(0, int), *answers]).astype(np.int32),
+        answer_totals=np.repeat([address[total.id] for total in recipe.answer_totals], counts).astype(
+            np.int32
+        ),
+        waves=choices.arrange(graph, recipe.choices, address) if recipe.choices else None,
+        num_rows=num_rows,
+    )
+    return to_device(program)
+
+
+def _fill(
+    program: Program, log_entries: Array, evidence: Evidence, operation: Callable[[Array, Array], Array]
+) -> tuple[workspace.Workspace, LogMass]:
+    factors = workspace.slice_factors(program.slices, log_entries, evidence.states.T)
+    inputs = [factors, log_factors(program.states, evidence, log_entries.dtype)]
+    return _fill_from(program, inputs, operation)
+
+
+def _fill_from(
+    program: Program, logs: list[Array], operation: Callable[[Array, Array], Array]
+) -> tuple[workspace.Workspace, LogMass]:
+    loaded = workspace.load(list(map(extended.from_log, logs)), program.num_rows, logs[-1].shape[1])
+    filled = workspace.run_tiles(program.tiles, loaded, operation)
+    return filled, extended.to_log(workspace.read(filled, program.total))[0]
+
+
+def _read(
+    shared: Shared, evidence: Evidence, operation: Callable[[Array, Array], Array], *rows: Any
+) -> tuple[list[extended.Extended], LogMass, Callable[[Any], Any]]:
+    """Fill the workspace and read rows of it. Also return what marks the slopes at zero that were lost."""
+    program, log_entries, zeros, _ = shared
+    if zeros is None:
+        filled, log_mass = _fill(program, log_entries, evidence, operation)
+        return [workspace.read(filled, own) for own in rows], log_mass, lambda results: results
+
+    def scales(inputs: list[Factored]) -> tuple[Array, Array]:
+        filled, log_mass = _fill_from(program, [own.log for own in inputs], jnp.add)
+        return filled[:, 1], log_mass
+
+    entries = Factored.of(log_entries, zeros.marks)
+    factors = entries.map(lambda x: workspace.slice_factors(program.slices, x, evidence.states.T))
+    log, share = Factored.of(evidence.log_likelihoods, evidence.marks)  # type: ignore[arg-type]
+    seen = Factored(
+        log_factors(program.states, Evidence(evidence.states, log), log_entries.dtype),
+        share if evidence.marks is None else take(share.T, program.states.position),
+    )
+    (exponents, _), inputs, lost = find_scales([factors, seen], zeros.probe, scales)
+    read = workspace.run_at_scales(program.tiles, [own.as_wide() for own in inputs], exponents)
+    mark = functools.partial(steepened, probe=zeros.probe, where=lost)
+    return list(map(read, rows)), extended.to_log(read(program.total))[0], mark
+
+
+def _tables(
+    divide: Callable[[extended.Extended, extended.Extended], Array],
+    operation: Callable[[Array, Array], Array],
+    shared: Shared,
+    evidence: Evidence,
+) -> tuple[Array, LogMass]:
+    parts, log_mass, mark = _read(shared, evidence, operation, shared[0].answers, shared[0].answer_totals)
+    return mark((divide(*parts).T, log_mass))
+
+
+# Made once, since a compiled program is found again by its function.
+_TABLES, _LOG_TABLES = (
+    [functools.partial(_tables, divide, operation) for operation in (jnp.add, jnp.maximum)]
+    for divide in (extended.ratio, extended.log_ratio)
+)
+
+
+def _mass(shared: Shared, evidence: Evidence) -> tuple[extended.Extended, LogMass]:
+    (total,), log_mass, mark = _read(shared, evidence, jnp.add, shared[0].total)
+    return mark((extended.unbounded(total).map(lambda part: part[0]), log_mass))
+
+
+def _log_share(shared: Shared, evidence: Evidence) -> tuple[Array, LogMass]:
+    part, log_mass = _mass(shared, evidence)
+    return extended.log_ratio(part, shared[-1]), log_mass
+
+
+def _counts(shared: tuple[Program, Array], evidence: Evidence, weights: Array) -> tuple[Array, LogMass]:
+    program, log_entries = shared
+    tables, log_mass = _tables(extended.ratio, jnp.add, (program, log_entries, None, None), evidence)
+    weighted = jnp.where(log_mass[None] > -jnp.inf, tables.T, 0) * weights[None]
+    index = workspace.locate_entries(program.slices, evidence.states.T)
+    if index.shape[1] == 1:
+        weighted = weighted.sum(axis=1, keepdims=True)
+    return jnp.zeros_like(log_entries).at[index].add(weighted), log_mass
+
+
+def _mode(shared: Shared, evidence: Evidence) -> tuple[Array, LogMass]:
+    program, log_entries, *_ = shared
+    filled, log_mass = _fill(
+        program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.maximum
+    )
+    assert program.waves is not None
+    best, _ = choices.choose(program.waves, filled, evidence.states.T, None)
+    return jnp.where(log_mass[:, None] > -jnp.inf, best.T, UNOBSERVED), log_mass
+
+
+def _sample(shared: Shared, rows: tuple[Evidence, Array]) -> tuple[Array, LogMass]:
+    (program, log_entries, _, draws), (evidence, row_numbers) = shared, rows
+    filled, log_mass = _fill(program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.add)
+    lanes, num_variables = evidence.states.shape
+
+    def uniforms_for(row_number: Array) -> Array:
+        return jax.random.uniform(
+            jax.random.fold_in(draws.key, row_number), (num_variables, draws.count), filled.dtype
+        )
+
+    uniforms = jax.vmap(uniforms_for, out_axes=1)(row_numbers).reshape(num_variables, -1)
+    assert program.waves is not None
+    drawn, _ = choices.choose(program.waves, filled, jnp.zeros(uniforms.shape, jnp.int32), uniforms)
+    drawn = drawn.T.reshape(lanes, draws.count, num_variables)
+    return jnp.where(log_mass[:, None, None] > -jnp.inf, drawn, UNOBSERVED), log_mass

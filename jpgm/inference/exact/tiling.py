@@ -1,0 +1,141 @@
+"""Packing stages into tiles of one shape, so that one compiled loop body runs any circuit."""
+
+import collections
+import functools
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jpgm.inference.exact.stages import Axis, Slab, Stage, length
+
+# Whatever base is added, this index is still clipped to row 0, which holds zero.
+_NO_TERM = -(2**30)
+MOST_ROWS = 2**30
+# A slab longer than this many tiles repeats its patterns, which keeps the indices small.
+_TILES_PER_REPEAT = 8
+
+
+class Tiles(NamedTuple):
+    """A step (pattern, a, b, out) fills the rows from `out` on, reading at patterns[pattern] + (a, b).
+
+    Rows past the useful ones hold nonsense until the next step overwrites them.
+    """
+
+    patterns: Int[np.ndarray, "pattern 2 term row"]
+    steps: Int[np.ndarray, "step 4"]
+
+
+def pack(
+    stages: Sequence[Stage], input_sizes: Sequence[int], width: int, height: int
+) -> tuple[Tiles, dict[int, int], int]:
+    """Return the tiles, the first row of every table by id, and the number of rows.
+
+    A stage may join the open tile only if its operands were finished by earlier tiles. Of the
+    stages that may, the one with the longest chain still waiting on it goes first.
+    """
+    address = dict(enumerate(np.cumsum([0, *input_sizes[:-1]]).tolist()))
+    packer = _Packer(sum(input_sizes), width, height)
+    readers = collections.defaultdict(list)
+    for index, stage in enumerate(stages):
+        for operand in set(stage.operands) - address.keys():
+            readers[operand].append(index)
+    waiting = collections.Counter(index for indices in readers.values() for index in indices)
+    chain = _chain_lengths(stages)
+
+    ready = sorted((-chain[stage.id], index) for index, stage in enumerate(stages) if not waiting[index])
+    unfinished: collections.deque[tuple[int, int]] = collections.deque()
+    while ready or unfinished:
+        if ready:
+            stage = stages[heapq.heappop(ready)[1]]
+            address[stage.id] = packer.end
+            for slab in stage.slabs:
+                packer.add(slab, np.add(slab.start, [address[operand] for operand in stage.operands]))
+            unfinished.append((packer.end, stage.id))
+        else:
+            packer.close_tile()
+        while unfinished and unfinished[0][0] <= packer.finished:
+            for index in readers[unfinished.popleft()[1]]:
+                waiting[index] -= 1
+                if not waiting[index]:
+                    heapq.heappush(ready, (-chain[stages[index].id], index))
+    return packer.tiles(), address, packer.end + height
+
+
+def depth(stages: Sequence[Stage]) -> int:
+    """The most stages that must run one after another."""
+    return max(_chain_lengths(stages).values(), default=0) + 1
+
+
+def offsets(axes: Sequence[Axis]) -> Int[np.ndarray, "2 position"]:
+    """Where each step of the nested loops reads the two operands."""
+    result = np.zeros((2, 1), np.int32)
+    for size, a, b in reversed(axes):
+        result = (_axis_offsets(size, a, b) + result[:, None, :]).reshape(2, -1)
+    return result
+
+
+@functools.lru_cache(maxsize=1024)
+def _axis_offsets(size: int, a: int, b: int) -> Int[np.ndarray, "2 size 1"]:
+    return np.outer([a, b], np.arange(size)).astype(np.int32)[:, :, None]
+
+
+def _chain_lengths(stages: Sequence[Stage]) -> dict[int, int]:
+    chain: dict[int, int] = collections.defaultdict(int)
+    for stage in reversed(stages):
+        for operand in stage.operands:
+            chain[operand] = max(chain[operand], chain[stage.id] + 1)
+    return chain
+
+
+class _Packer:
+    """Rows below `finished` belong to closed tiles, and those from there to `end` to the open one."""
+
+    def __init__(self, start: int, width: int, height: int) -> None:
+        self.finished = self.end = start
+        self._blank = np.full((2, width, height), _NO_TERM, np.int32)
+        self._open = self._blank.copy()
+        self._patterns = [self._blank]
+        self._steps = [np.zeros((0, 4), np.int32)]
+
+    def add(self, slab: Slab, base: Int[np.ndarray, " 2"]) -> None:
+        height = self._blank.shape[-1]
+        split = 0
+        while length(slab.rows[split + 1 :]) >= _TILES_PER_REPEAT * height:
+            split += 1
+        reads = base[:, None, None] + offsets(slab.terms)[:, :, None] + offsets(slab.rows[split:])[:, None, :]
+        if split == 0:
+            self._append(reads)
+            return
+        self.close_tile()
+        first = len(self._steps)
+        self._append(reads)
+        self.close_tile()
+        moves = offsets(slab.rows[:split]).T[1:]
+        shifts = np.column_stack(
+            [np.zeros(len(moves), int), moves, np.arange(1, len(moves) + 1) * reads.shape[-1]]
+        )
+        self._steps.append((shifts[:, None] + np.concatenate(self._steps[first:])).reshape(-1, 4))
+        self.finished = self.end = self.end + len(moves) * reads.shape[-1]
+
+    def close_tile(self) -> None:
+        if self.end > self.finished:
+            self._steps.append(np.array([[len(self._patterns), 0, 0, self.finished]]))
+            self._patterns.append(self._open)
+            self._open = self._blank.copy()
+            self.finished = self.end
+
+    def tiles(self) -> Tiles:
+        return Tiles(np.stack(self._patterns), np.concatenate(self._steps).astype(np.int32))
+
+    def _append(self, reads: Int[np.ndarray, "2 term row"]) -> None:
+        height = self._blank.shape[-1]
+        while reads.size:
+            used = self.end - self.finished
+            now, reads = reads[..., : height - used], reads[..., height - used :]
+            self._open[:, : now.shape[1], used : used + now.shape[2]] = now
+            self.end += now.shape[2]
+            if self.end - self.finished == height:
+                self.close_tile()

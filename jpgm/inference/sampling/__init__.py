@@ -1,0 +1,1 @@
+"""Markov chain Monte Carlo: sweeps, the runner and its diagnostics."""

@@ -1,0 +1,1 @@
+"""Gibbs sweeps over the tokens of a corpus."""

@@ -1,0 +1,1 @@
+"""Files of tagged sentences and of word counts."""

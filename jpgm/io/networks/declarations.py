@@ -1,0 +1,182 @@
+"""From what a file declares, in any format, to a Bayesian network."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+from jpgm.core.checks import first_improper_row
+from jpgm.core.errors import JpgmError, suggestion
+from jpgm.data.variables import Variables
+from jpgm.data.vocabulary import as_names
+from jpgm.io.networks.source import Source
+from jpgm.models.networks.bayes_net import BayesNet
+from jpgm.models.networks.structure import Structure
+from jpgm.models.networks.tables import flatten_tables
+
+# No entry starts a file, so none has this position.
+_UNSET = 0
+
+
+class Layout(enum.Enum):
+    """What an entry's numbers are. Among the parents, the last varies fastest in all but one layout."""
+
+    CHILD_FASTEST = enum.auto()
+    CHILD_SLOWEST = enum.auto()
+    FIRST_PARENT_FASTEST = enum.auto()
+    STATE_OF_EACH_ROW = enum.auto()
+    DEFAULT_ROW = enum.auto()
+
+
+class Variable(NamedTuple):
+    position: int
+    name: str
+    states: list[str]
+
+
+class Entry(NamedTuple):
+    """Part or all of a table. A `key` that lists the parents' states marks one row."""
+
+    position: int
+    key: tuple[str, ...] | Layout
+    numbers: Sequence[float]
+
+
+class Table(NamedTuple):
+    position: int
+    name: str
+    parents: list[str]
+    entries: list[Entry]
+
+
+_Declared = TypeVar("_Declared", Variable, Table)
+
+
+def build_network(source: Source, variables: Sequence[Variable], tables: Sequence[Table]) -> BayesNet:
+    structure = _structure(
+        source,
+        _by_name(source, variables, "is declared twice"),
+        _by_name(source, tables, "has a second table"),
+    )
+    arrays = {table.name: _array(source, structure, table) for table in tables}
+    return BayesNet(flatten_tables(structure, arrays)[0], structure)
+
+
+def unsupported(name: str, kind: str) -> str:
+    return f"{name} is a node of type {kind!r}; jpgm reads only discrete chance nodes with plain tables."
+
+
+def _by_name(source: Source, declarations: Sequence[_Declared], repeated: str) -> dict[str, _Declared]:
+    found: dict[str, _Declared] = {}
+    for declared in declarations:
+        if not declared.name:
+            source.fail("a variable's name is missing.", declared.position)
+        if found.setdefault(declared.name, declared) is not declared:
+            source.fail(f"{declared.name} {repeated}.", declared.position)
+    return found
+
+
+def _structure(source: Source, variables: dict[str, Variable], tables: dict[str, Table]) -> Structure:
+    for position, name, states in variables.values():
+        try:
+            as_names(f"states of {name}", states)
+        except JpgmError as error:
+            source.fail(str(error), position)
+    for table in tables.values():
+        _check_scope(source, variables, table)
+    for position, name, _ in variables.values():
+        if name not in tables:
+            source.fail(f"{name} has no table; is the file cut short?", position)
+    try:
+        return Structure(
+            Variables({name: variable.states for name, variable in variables.items()}),
+            {name: table.parents for name, table in tables.items()},
+        )
+    except JpgmError as error:
+        raise type(error)(f"{source.path}: {error}") from None
+
+
+def _check_scope(source: Source, variables: dict[str, Variable], table: Table) -> None:
+    scope = (table.name, *table.parents)
+    for name in scope:
+        if name not in variables:
+            source.fail(
+                f"in the table of {table.name}, there is no variable {name!r}"
+                f"{suggestion(name, list(variables))}",
+                table.position,
+            )
+    if len(set(table.parents)) < len(table.parents):
+        source.fail(f"{table.name} lists a parent twice.", table.position)
+    source.check_table_size(table.name, [len(variables[name].states) for name in scope], table.position)
+
+
+def _array(source: Source, structure: Structure, table: Table) -> Float[np.ndarray, "..."]:
+    name, states = table.name, structure.variables.states
+    lookups = [{state: index for index, state in enumerate(states[parent])} for parent in table.parents]
+    shape = (*map(len, lookups), len(states[name]))
+    blocks = [(entry, _rows(source, name, entry, shape)) for entry in table.entries]
+    defaults = [entry for entry in table.entries if entry.key == Layout.DEFAULT_ROW]
+    if len(defaults) > 1:
+        source.fail(f"{name} has a second default row.", defaults[1].position)
+
+    rows = np.zeros(shape).reshape(-1, shape[-1])
+    positions = np.zeros(len(rows), int)
+    for entry, values in blocks:
+        if entry.key == Layout.DEFAULT_ROW:
+            continue
+        first = _row_number(source, table, entry, lookups)
+        span = slice(first, first + len(values))
+        if positions[span].max() != _UNSET:
+            row = first + int(positions[span].argmax())
+            source.fail(
+                f"{structure.describe_row(name, row)} was already given on line "
+                f"{source.line(positions[row])}.",
+                entry.position,
+            )
+        rows[span], positions[span] = values, entry.position
+    for entry in defaults:
+        rows[positions == _UNSET] = entry.numbers
+        positions[positions == _UNSET] = entry.position
+
+    if positions.min() == _UNSET:
+        source.fail(f"{structure.describe_row(name, int(positions.argmin()))} is missing.", table.position)
+    if improper := first_improper_row(rows):
+        source.fail(f"{structure.describe_row(name, improper[0])} {improper[1]}.", positions[improper[0]])
+    return rows.reshape(shape)
+
+
+def _rows(source: Source, name: str, entry: Entry, shape: tuple[int, ...]) -> Float[np.ndarray, "row state"]:
+    size, numbers = shape[-1], np.array(entry.numbers)
+    num_rows = 1 if isinstance(entry.key, tuple) or entry.key == Layout.DEFAULT_ROW else math.prod(shape[:-1])
+    needed, unit = (
+        (num_rows, "states") if entry.key == Layout.STATE_OF_EACH_ROW else (num_rows * size, "numbers")
+    )
+    if len(numbers) != needed:
+        source.fail(f"{name} needs {needed} {unit} here, but has {len(numbers)}.", entry.position)
+    if entry.key == Layout.STATE_OF_EACH_ROW:
+        return numbers[:, None] == np.arange(size)
+    if entry.key == Layout.FIRST_PARENT_FASTEST:
+        return np.moveaxis(numbers.reshape(size, *shape[:-1], order="F"), 0, -1).reshape(-1, size)
+    return numbers.reshape(size, -1).T if entry.key == Layout.CHILD_SLOWEST else numbers.reshape(-1, size)
+
+
+def _row_number(source: Source, table: Table, entry: Entry, lookups: list[dict[str, int]]) -> int:
+    if isinstance(entry.key, Layout):
+        return 0
+    name = table.name
+    if len(entry.key) != len(lookups):
+        source.fail(
+            f"{name} has {len(lookups)} parents, but this row names {len(entry.key)} states.", entry.position
+        )
+    row = 0
+    for parent, state, lookup in zip(table.parents, entry.key, lookups, strict=True):
+        if state not in lookup:
+            source.fail(
+                f"in the table of {name}, {parent} has no state {state!r}{suggestion(state, list(lookup))}",
+                entry.position,
+            )
+        row = row * len(lookup) + lookup[state]
+    return row

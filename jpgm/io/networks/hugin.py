@@ -1,0 +1,118 @@
+"""Reading Hugin's NET language."""
+
+import itertools
+import re
+from typing import NamedTuple
+
+from jpgm.io.networks.declarations import Entry, Layout, Table, Variable, build_network, unsupported
+from jpgm.io.networks.tokens import Tokens
+from jpgm.models.networks.bayes_net import BayesNet
+
+_WORD = re.compile(r'[^\s(){}|=;,"%]++')
+_OTHER_NODES = ("continuous", "decision", "utility", "function", "instance", "temporal")
+
+
+class _Tokens(Tokens):
+    pattern = re.compile(rf'(?:\s+|%[^\r\n]*)*+("(?:[^"\\]|\\.)*+"|{_WORD.pattern}|.|\Z)', re.DOTALL)
+
+    def name(self, what: str) -> str:
+        if not _WORD.fullmatch(self.current):
+            self.unexpected(what)
+        return self.take()
+
+
+class _Value(NamedTuple):
+    """The tokens of an attribute, without their brackets."""
+
+    position: int
+    words: list[str]
+
+
+def read_hugin(text: str, path: str) -> BayesNet:
+    tokens = _Tokens(text, path)
+    variables: list[Variable] = []
+    tables: list[Table] = []
+    while tokens.current or not variables:
+        position = tokens.position
+        tokens.accept("discrete")
+        if tokens.accept("net"):
+            _attributes(tokens, "the network")
+        elif tokens.accept("node"):
+            variables.append(_node(tokens, position))
+        elif tokens.accept("potential"):
+            tables.append(_potential(tokens, position))
+        elif tokens.accept("class"):
+            name = tokens.name("the name of a class")
+            tokens.fail(f"{name} is a class, which jpgm does not read; save it as a flat network.", position)
+        elif (kind := tokens.current.lower()) in _OTHER_NODES:
+            tokens.take()
+            tokens.accept("node")
+            tokens.fail(unsupported(tokens.name("a node's name"), kind), position)
+        else:
+            tokens.unexpected("a Hugin block ('net', 'node' or 'potential')")
+    return build_network(tokens, variables, tables)
+
+
+def _node(tokens: _Tokens, position: int) -> Variable:
+    name = tokens.name("a node's name")
+    attributes = _attributes(tokens, name)
+    if "states" not in attributes:
+        tokens.fail(f"{name} has no states.", position)
+    states = [_unquoted(word) for word in attributes["states"].words]
+    return Variable(position, name, states if any(states) else _unlabelled_states(attributes, len(states)))
+
+
+def _unquoted(word: str) -> str:
+    return re.sub(r'\\(["\\])', r"\1", word[1:-1]) if word.startswith('"') else word
+
+
+def _unlabelled_states(attributes: dict[str, _Value], count: int) -> list[str]:
+    subtype, values = (attributes.get(key, _Value(0, [])).words for key in ("subtype", "state_values"))
+    if subtype == ["boolean"]:
+        values = ["false", "true"]
+    elif subtype == ["interval"]:
+        values = [f"{low} - {high}" for low, high in itertools.pairwise(values)]
+    return values if len(values) == count else [str(state) for state in range(count)]
+
+
+def _potential(tokens: _Tokens, position: int) -> Table:
+    tokens.expect("(")
+    name, parents = tokens.name("a node's name"), []
+    if not tokens.accept("|") and tokens.current != ")":
+        tokens.unexpected(f"'|' or ')' after {name}, since a potential must be for one node")
+    while not tokens.accept(")"):
+        parents.append(tokens.name(f"a parent of {name} or ')'"))
+    attributes = _attributes(tokens, f"the potential of {name}")
+    if "data" not in attributes:
+        held = (
+            "only model_data expressions, which jpgm does not evaluate"
+            if "model_data" in attributes
+            else "no data"
+        )
+        tokens.fail(f"the potential of {name} has {held}; save it with its table.", position)
+    data = attributes["data"]
+    numbers = tokens.table_numbers(name, data.words, data.position)
+    return Table(position, name, parents, [Entry(data.position, Layout.CHILD_FASTEST, numbers)])
+
+
+def _attributes(tokens: _Tokens, owner: str) -> dict[str, _Value]:
+    attributes = {}
+    tokens.expect("{")
+    while not tokens.accept("}"):
+        position, key = tokens.position, tokens.name(f"an attribute of {owner} or '}}'").lower()
+        if key in attributes and key in ("states", "data"):
+            tokens.fail(f"{owner} has its {key} twice.", position)
+        tokens.expect("=")
+        attributes[key] = _Value(position, _words(tokens, f"the {key} of {owner}"))
+    return attributes
+
+
+def _words(tokens: _Tokens, what: str) -> list[str]:
+    words, depth = [], 0
+    while depth or not tokens.accept(";"):
+        depth += (tokens.current == "(") - (tokens.current == ")")
+        if depth < 0 or tokens.current in ("", '"', ";", "{", "}"):
+            tokens.unexpected(f"{')' if depth > 0 else ';'!r} to end {what}")
+        if (word := tokens.take()) not in ("(", ")", ","):
+            words.append(word)
+    return words

@@ -1,0 +1,45 @@
+"""A model file being read, so that a mistake can be traced to its line."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.models.networks.factorisation import MOST_ENTRIES
+from jpgm.models.networks.structure import MOST_PARENTS
+
+LINE_BREAK = re.compile(r"\r\n?|\n")
+NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
+
+
+class Source:
+    """A position is a line number, unless a subclass counts something else and overrides `line`."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def line(self, position: int) -> int:
+        return position
+
+    def fail(self, problem: str, position: int, kind: type[JpgmError] = JpgmError) -> NoReturn:
+        raise kind(f"{self.path}, line {self.line(position)}: {problem}") from None
+
+    def table_numbers(self, name: str, words: Sequence[str], position: int) -> list[float]:
+        for word in itertools.filterfalse(NUMBER.fullmatch, words):
+            self.fail(f"expected a number in the table of {name}, found {shown(word)}.", position)
+        return list(map(float, words))
+
+    def check_table_size(self, name: str, shape: Sequence[int], position: int) -> None:
+        if len(shape) > MOST_PARENTS + 1:
+            problem = f"spans {len(shape):,} variables; the limit is {MOST_PARENTS + 1}"
+        elif math.prod(shape) > MOST_ENTRIES:
+            problem = f"would hold {math.prod(shape):,} numbers; the limit is {MOST_ENTRIES:,}"
+        else:
+            return
+        self.fail(f"the table of {name} {problem}.", position, TooLargeError)
+
+
+def shown(word: str) -> str:
+    return repr(word[:40]) if word else "the end of the file"

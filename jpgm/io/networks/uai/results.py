@@ -1,0 +1,131 @@
+"""UAI result files: MAR, PR and MAP. With several samples, their number comes first, as in 2010."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jpgm.core.checks import as_real_array, first_improper_row
+from jpgm.core.errors import JpgmError
+from jpgm.core.tracing import float_dtype, to_device
+from jpgm.data.results import Marginals
+from jpgm.data.variables import Variables
+from jpgm.inference.evidence import UNOBSERVED
+from jpgm.io.files import as_path
+from jpgm.io.networks.source import NUMBER
+from jpgm.io.networks.uai.evidence import as_cases, as_rows
+from jpgm.io.networks.uai.model import Network, variables_of
+from jpgm.io.networks.uai.words import Words
+from jpgm.io.writing import write_whole
+
+
+def read_marginals(path: str | os.PathLike[str], net: Network, *, encoding: str | None = None) -> Marginals:
+    """Read a MAR file."""
+    variables = variables_of(net)
+    words, count = _open(path, encoding, 1 + len(variables.sizes) + sum(variables.sizes), "MAR")
+    rows = np.array([_probabilities(words, variables) for _ in range(count)], float_dtype())
+    words.expect_end()
+    return Marginals(to_device(rows[0] if count == 1 else rows), variables)
+
+
+def read_log_partition(
+    path: str | os.PathLike[str], *, encoding: str | None = None
+) -> float | Float[np.ndarray, " row"]:
+    """Read a PR file, and turn its base-10 logarithm into a natural one."""
+    words, count = _open(path, encoding, 1, "PR")
+    logs = [_logarithm(words) * math.log(10) for _ in range(count)]
+    words.expect_end()
+    return logs[0] if count == 1 else np.array(logs)
+
+
+def read_mode(
+    path: str | os.PathLike[str], net: Network, *, encoding: str | None = None
+) -> Int[np.ndarray, "*row variable"]:
+    """Read the state ids of a MAP (or MPE) file."""
+    variables = variables_of(net)
+    words, count = _open(path, encoding, 1 + len(variables.sizes), "MAP", "MPE")
+    rows = np.array([_states(words, variables) for _ in range(count)], np.int32)
+    words.expect_end()
+    return as_cases(rows, variables)
+
+
+def write_marginals(marginals: Marginals, path: str | os.PathLike[str], net: Network) -> None:
+    """Write a MAR file."""
+    variables = variables_of(net)
+    if not isinstance(marginals, Marginals) or marginals.variables != variables:
+        raise JpgmError("marginals: expected the result of net.marginals for all variables, in their order.")
+    rows = np.asarray(marginals.array).reshape(-1, sum(variables.sizes))
+    _check_answered("marginals", np.isfinite(rows).all(axis=1))
+    solutions = []
+    for row in rows:
+        parts = [(size, *row[variables.span(variable)]) for variable, size in enumerate(variables.sizes)]
+        solutions.append([len(parts), *(number for part in parts for number in part)])
+    _write(path, "MAR", solutions)
+
+
+def write_log_partition(log_partition: Any, path: str | os.PathLike[str]) -> None:
+    """Write a natural logarithm to a PR file, which holds it in base 10."""
+    logs = as_real_array("log_partition", log_partition).reshape(-1, 1)
+    _check_answered("log_partition", logs[:, 0] < np.inf)
+    _write(path, "PR", (logs / math.log(10)).tolist())
+
+
+def write_mode(mode: Any, path: str | os.PathLike[str], net: Network) -> None:
+    """Write a MAP file, from the names or state ids that `net.mode` gives."""
+    rows = as_rows(mode, variables_of(net), "mode")
+    _check_answered("mode", (rows != UNOBSERVED).all(axis=1))
+    _write(path, "MAP", [[len(row), *row] for row in rows.tolist()])
+
+
+def _open(path: str | os.PathLike[str], encoding: str | None, length: int, *tasks: str) -> tuple[Words, int]:
+    """Move to the solver's last answer, and count its samples of `length` words each."""
+    words = Words.from_file(path, encoding)
+    words.keyword(*tasks)
+    words.position = max((at + 1 for at, word in enumerate(words.words) if word == "-BEGIN-"), default=1)
+    count, extra = divmod(words.remaining - 1, length)
+    is_batch = count > 0 and not extra and words.current == str(count)
+    words.position += is_batch
+    return words, count if is_batch else 1
+
+
+def _probabilities(words: Words, variables: Variables) -> list[float]:
+    words.exactly("the network's number of variables", len(variables.sizes))
+    numbers = []
+    for variable, size in enumerate(variables.sizes):
+        position = words.position
+        words.exactly(f"the number of states of variable {variable}", size)
+        numbers += words.numbers(f"variable {variable}", size)
+        if improper := first_improper_row(np.array([numbers[-size:]])):
+            words.fail(f"the table of variable {variable} {improper[1]}.", position)
+    return numbers
+
+
+def _logarithm(words: Words) -> float:
+    word = words.current
+    if not NUMBER.fullmatch(word) and word.lower() not in ("-inf", "-infinity"):
+        words.unexpected("a base-10 logarithm")
+    words.position += 1
+    return float(word)
+
+
+def _states(words: Words, variables: Variables) -> list[int]:
+    words.exactly("the network's number of variables", len(variables.sizes))
+    return [
+        words.integer(f"a state of variable {at}", range(size)) for at, size in enumerate(variables.sizes)
+    ]
+
+
+def _check_answered(name: str, answered: np.ndarray) -> None:
+    if not len(answered):
+        raise JpgmError(f"{name}: there is no case to write.")
+    if not answered.all():
+        raise JpgmError(f"{name}: case {answered.argmin()} has no complete answer, so UAI cannot hold it.")
+
+
+def _write(path: str | os.PathLike[str], task: str, solutions: Sequence[Sequence[object]]) -> None:
+    with write_whole(as_path(path)) as file:
+        file.write(f"{task}\n" if len(solutions) == 1 else f"{task}\n{len(solutions)}\n")
+        file.writelines(" ".join(map(str, solution)) + "\n" for solution in solutions)

@@ -1,0 +1,1 @@
+"""Tables of cases and results, in CSV and Parquet."""

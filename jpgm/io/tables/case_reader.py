@@ -1,0 +1,131 @@
+"""Reading cases from a CSV or Parquet file."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jpgm.core.errors import JpgmError
+from jpgm.data.cases import marked
+from jpgm.data.variables import Variables
+from jpgm.inference.evidence import UNOBSERVED
+from jpgm.io.files import PARQUET_SUFFIXES, inner_suffix
+from jpgm.io.loose_names import LooseNames, fold
+from jpgm.io.networks.source import NUMBER
+from jpgm.io.tables.case_columns import assign_columns
+from jpgm.io.tables.csv_table import CsvTable
+from jpgm.io.tables.records import Cells, Chunk, Table
+from jpgm.io.tables.states_seen import Column, survey_columns
+
+_CELLS_AT_ONCE = 400_000
+
+
+class CaseChunk(NamedTuple):
+    """`rows` are the cases' row numbers in the file, and `carried` the columns that are not variables."""
+
+    rows: Sequence[int]
+    carried: list[Cells]
+    states: Int[np.ndarray, "case variable"]
+
+
+class CaseReader:
+    """Iterating gives the cases in chunks. Given only the variables' names, it can only `survey` the file.
+
+    `carried_names` lists the columns that are not variables, and `other_names` those that are no ids either.
+    Once read, `empty_rows` lists the rows of a CSV file that were skipped, as they hold nothing.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        variables: Variables | Sequence[str],
+        id_columns: Sequence[str] = (),
+        blanks: Sequence[str] = (),
+        encoding: str | None = None,
+    ) -> None:
+        self._path, self._variables, self._blanks = path, variables, set(map(fold, blanks))
+        states = variables.states if isinstance(variables, Variables) else dict.fromkeys(variables, ())
+        self.empty_rows: list[int] = []
+        self._table: Table
+        if inner_suffix(path) in PARQUET_SUFFIXES:
+            from jpgm.io.tables.parquet import ParquetTable
+
+            self._table = ParquetTable(path)
+        else:
+            self._table = CsvTable(path, states, id_columns, encoding)
+        self._columns, ids, others = assign_columns(self._table, states, id_columns)
+        if isinstance(self._table, CsvTable):
+            self.empty_rows = self._table.empty_rows
+        self._carried = sorted(ids + others)
+        self.carried_names = [self._table.header[position].strip() for position in self._carried]
+        self.other_names = [self._table.header[position].strip() for position in others]
+
+    def __iter__(self) -> Iterator[CaseChunk]:
+        variables = self._variables
+        assert isinstance(variables, Variables)
+        for chunk in self._chunks(sum(variables.sizes)):
+            states = np.full((len(chunk.rows), len(variables.names)), UNOBSERVED, np.int32)
+            for position, name in self._columns.items():
+                states[:, variables.position(name, "header")] = self._state_ids(
+                    variables, name, chunk.columns[position], chunk.rows
+                )
+            carried = [chunk.columns[position] for position in self._carried]
+            yield CaseChunk(chunk.rows, carried, marked(variables, states))
+
+    def survey(self) -> dict[str, Column]:
+        """The states that each column shows."""
+        header = [fold(self._table.header[position]) for position in self._columns]
+
+        def cases() -> Iterator[tuple[int, list[str]]]:
+            for rows, columns in self._chunks(0):
+                for row, *cells in zip(rows, *(columns[at].texts for at in self._columns), strict=True):
+                    if not any(map(str.strip, cells)):
+                        continue
+                    if all(map(operator.eq, map(fold, cells), header)):
+                        raise JpgmError(f"{self._where(row)}: it repeats the header; a file holds one table.")
+                    yield row, cells
+
+        return survey_columns(str(self._path), list(self._columns.values()), cases())
+
+    def _chunks(self, results_a_row: int) -> Iterator[Chunk]:
+        size = max(_CELLS_AT_ONCE // max(len(self._table.header), results_a_row, 1), 256)
+        for chunk in self._table.chunks(size):
+            for position in self._columns if self._blanks else ():
+                texts = ["" if fold(text) in self._blanks else text for text in chunk.columns[position].texts]
+                chunk.columns[position] = chunk.columns[position]._replace(texts=texts)
+            yield chunk
+
+    def _state_ids(self, variables: Variables, name: str, cells: Cells, rows: Sequence[int]) -> list[int]:
+        states, ids = LooseNames(variables.states[name]), {}
+        for text in dict.fromkeys(cells.texts):
+            if not text.strip():
+                ids[text] = UNOBSERVED
+                continue
+            index = cells.texts.index(text)
+            where = self._where(rows[index])
+            if cells.values is not None and isinstance(cells.values[index].as_py(), int | float):
+                state = _equal_state(text, variables.states[name])
+            else:
+                state = text
+            found = variables.find_state(name, state)
+            ids[text] = (
+                variables.state_position(name, states.resolve(state, where), where)
+                if found is None
+                else found
+            )
+        return list(map(ids.__getitem__, cells.texts))
+
+    def _where(self, row: int) -> str:
+        return f"{self._path}, row {row}"
+
+
+def _equal_state(number: str, states: Sequence[str]) -> str:
+    """A number in a typed column has no spelling, so 1 also means a state named 1.0."""
+    if number in states or not NUMBER.fullmatch(number):
+        return number
+    equal = [state for state in states if NUMBER.fullmatch(state) and Decimal(state) == Decimal(number)]
+    return equal[0] if len(equal) == 1 else number

@@ -1,0 +1,1 @@
+"""Fitting conditional log-linear models: CRFs and maximum entropy."""

@@ -1,1 +1,0 @@
-"""Markov chain Monte Carlo on NumPyro, for any pure step function."""

@@ -1,1 +1,0 @@
-"""Models of rows with one hidden label each: mixtures, naive Bayes and k-means."""

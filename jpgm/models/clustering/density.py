@@ -1,0 +1,121 @@
+"""One normal distribution."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self, cast
+
+import numpy as np
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.probabilities import as_numbers
+from jpgm.core.pytree import Pytree, parameter
+from jpgm.core.tracing import numpy_for
+from jpgm.data.alignment import axis_labels, by_label
+from jpgm.data.arrays import Encoded, is_series
+from jpgm.data.schema import Schema
+from jpgm.emissions.gaussian.collapse import is_flat
+from jpgm.emissions.gaussian.family import Gaussian, Kind
+from jpgm.emissions.gaussian.floor import Floor
+from jpgm.models.clustering import families
+from jpgm.models.clustering.labelled import fit_to_labels
+from jpgm.models.clustering.mixture import Mixture
+from jpgm.runtime import processes
+from jpgm.runtime.streams import streaming
+
+
+class GaussianDensity(Pytree):
+    """`mean` is a number or a vector. `covariance` is a matrix, a vector of variances or one variance."""
+
+    mixture: Mixture
+
+    kept_when_rebuilt = ()
+
+    def __init__(self, mean: Any, covariance: Any) -> None:
+        labelled = mean if is_series(mean) else covariance
+        names = axis_labels("mean", labelled, 0)
+        mean, covariance = (
+            as_numbers("mean", mean),
+            as_numbers("covariance", by_label("covariance", covariance, names, names)),
+        )
+        if mean.ndim > 1 or covariance.shape not in ((), mean.shape, mean.shape * 2):
+            raise JpgmError(
+                "mean and covariance: expected the shapes [dims] and [dims, dims], [dims] or []; "
+                f"got {list(mean.shape)} and {list(covariance.shape)}."
+            )
+        kinds: tuple[Kind, ...] = "spherical", "diagonal", "full"
+        mixture = Mixture([1], Gaussian(mean[None], covariance[None], kinds[covariance.ndim]))
+        vars(self).update(mixture=mixture.replace(schema=Schema.of_table(labelled, 0)))
+
+    @classmethod
+    def estimate(cls, x: Any, *, kind: Kind = "full", sample_weight: Any = None) -> Self:
+        """Maximum likelihood, which divides by the number of rows. Missing values are summed out."""
+        processes.check_alone()
+        schema, table = Schema.learn(x)
+        table = dataclasses.replace(table, known=np.zeros(len(table), np.int32)).for_training(sample_weight)
+        blank, table = families.blank_for(table, Gaussian, 1, kind, {})
+        floor = cast(Any, blank.for_data(table.ragged)).floor
+        emission: Any = fit_to_labels(blank.replace(floor=Floor.unrounded(floor.numerical)), table, 0.0)
+        # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
+        if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(floor.numerical))).T):
+            emission = emission.replace(floor=floor).above_floor()
+        return cls.from_fields(mixture=Mixture([1], emission.learnt()).replace(schema=schema))
+
+    @parameter
+    def mean(self) -> Any:
+        return self._gaussian.mean[0]
+
+    @parameter
+    def covariance(self) -> Any:
+        """A matrix, whatever the kind; or the variance of a single number."""
+        scale = as_numbers("scale", self._gaussian.scales())[0]
+        matrix = (
+            numpy_for(scale).diag(scale**2) if scale.ndim == 1 else (scale[:, None] * scale[None]).sum(axis=2)
+        )
+        return matrix[0, 0] if self._gaussian.scalar else matrix
+
+    @property
+    def features(self) -> tuple[str, ...] | None:
+        """The columns' names, if it learnt from named ones."""
+        return self.mixture.features
+
+    def encode(self, x: Any) -> Encoded:
+        """Turn a DataFrame or float64 rows into a pytree that `log_prob` takes under `jit`."""
+        return self.mixture.encode(x)
+
+    @streaming
+    def log_prob(self, x: Any) -> Float[Array, "*row"]:
+        """The log density of each row, with missing values summed out."""
+        return self.mixture.log_prob(x)
+
+    def sample(self, key: PRNGKeyArray, num_samples: int | None = None) -> Any:
+        """Draw rows."""
+        return self.mixture.sample(key, num_samples).observations
+
+    def impute(self, x: Any) -> Any:
+        """Fill in each missing value with its mean given the rest of its row."""
+        return self.mixture.impute(x)
+
+    def em_step(self, x: Any, *, sample_weight: Any = None) -> Self:
+        """For `jit` and `vmap`. On complete rows near the mean, one step is the estimate."""
+        return self.replace(mixture=self.mixture.em_step(x, sample_weight=sample_weight))
+
+    def marginal(self, columns: Any) -> Self:
+        """The distribution of some columns, by name or position."""
+        return self.replace(mixture=self.mixture.marginal(columns))
+
+    def conditional(self, given: Mapping[Any, Any]) -> Self:
+        """The distribution of the other columns, given a value for each column in `given`."""
+        return self.replace(mixture=self.mixture.conditional(given))
+
+    def __repr__(self) -> str:
+        return f"GaussianDensity({self._gaussian.width or 1} dimensions, {self._gaussian.kind})"
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> Self:
+        mixture = super()._rebuilt(arguments).mixture
+        return self.replace(mixture=mixture.replace(schema=mixture.schema or self.mixture.schema))
+
+    @property
+    def _gaussian(self) -> Any:
+        return self.mixture.emission

@@ -1,0 +1,145 @@
+"""Choosing an emission for a table: one family for all columns, or one for each."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.data.arrays import holds_names, is_frame
+from jpgm.data.missing import is_blank
+from jpgm.data.table import Table
+from jpgm.emissions.base import Emission, check_family, make_blank, options_of
+from jpgm.emissions.bernoulli import Bernoulli
+from jpgm.emissions.categorical import Categorical
+from jpgm.emissions.categoricals import Categoricals
+from jpgm.emissions.columns import Columns, in_columns, take_columns
+from jpgm.emissions.gaussian.family import Gaussian
+from jpgm.emissions.multinomial import Multinomial
+from jpgm.emissions.poisson import Poisson
+
+# One emission of these families serves several columns.
+_JOINT = (Gaussian, Bernoulli, Categorical, Multinomial)
+_BY_CONTENT = {
+    **dict.fromkeys(("floating", "integer", "mixed-integer-float", "empty"), Gaussian),
+    **dict.fromkeys(("string", "categorical", "interval"), Categorical),
+    "boolean": Bernoulli,
+}
+
+
+def counts_words(emission: Any) -> bool | None:
+    return (
+        None
+        if emission is None
+        else not isinstance(emission, Mapping) and check_family(emission).takes_sparse
+    )
+
+
+def holds_only_whole_numbers(table: Table) -> bool:
+    values = table.values
+    return not table.is_sparse and all(
+        dtype.kind in "iu" for dtype in (values.dtypes if is_frame(values) else [values.dtype])
+    )
+
+
+def blank_for(
+    table: Table, emission: Any, size: int, kind: str, options: Mapping[str, Any]
+) -> tuple[Emission, Table]:
+    """An emission to learn from, and the table as that takes it. `kind` is a Gaussian's by default."""
+    if not table.is_sparse:
+        _refuse_blank_columns(table.values)
+        if table.values.ndim == 1 and (
+            emission is Bernoulli or (emission is None and table.values.dtype == bool)
+        ):
+            table = dataclasses.replace(table, values=table.values[:, None])
+    if table.is_sparse:
+        emission = emission or Multinomial
+        if not counts_words(emission):
+            raise JpgmError("x: only Multinomial and Bernoulli emissions take sparse rows; pass x.toarray().")
+    elif table.values.ndim == 1:
+        if isinstance(emission, Mapping):
+            raise JpgmError("emission: a dict of families needs a table with columns.")
+        emission = emission or (
+            Categorical if holds_names(table.values) or "symbols" in options else Gaussian
+        )
+    elif emission in (None, Categorical, Poisson) or isinstance(emission, Mapping):
+        groups = _groups(table.values, emission)
+        if len(groups) > 1 or groups[0][0] in (Categorical, Poisson) or isinstance(emission, Mapping):
+            return _columns(table, groups, size, kind, options), table
+        emission = groups[0][0]
+    table = table.without_frame()
+    return _blank(emission, table.ragged, size, kind, options), table
+
+
+def _refuse_blank_columns(values: Any) -> None:
+    columns = values.items() if is_frame(values) else enumerate(values.reshape(len(values), -1).T)
+    for name, column in columns:
+        if (
+            is_blank(np.asarray(getattr(column, "iloc", column)[:1]))[0]
+            and is_blank(np.asarray(column)).all()
+        ):
+            raise JpgmError(f"x: column {name!r} is missing in every row.")
+
+
+def _groups(values: Any, emission: Any) -> list[tuple[Any, list[int]]]:
+    labels = list(getattr(values, "columns", range(values.shape[1])))
+    named, everywhere = (emission, None) if isinstance(emission, Mapping) else ({}, emission)
+    groups: dict[Any, tuple[Any, list[int]]] = {}
+    left = {label: position for position, label in enumerate(labels)}
+
+    def assign(label: Any, family: Any, together: Any = None) -> None:
+        if label not in left:
+            problem = (
+                "is named twice."
+                if label in labels
+                else f"is no column{suggestion(label, list(map(str, labels)))}"
+            )
+            raise JpgmError(f"emission: {label!r} {problem}")
+        alone = family is Poisson or (check_family(family) not in _JOINT and not together)
+        groups.setdefault((family, (label,) if alone else together), (family, []))[1].append(left.pop(label))
+
+    if len(left) < len(labels):
+        raise JpgmError("x: two of its columns have the same name.")
+    for key, family in named.items():
+        for label in key if isinstance(key, tuple) else [key]:
+            assign(label, family, key if isinstance(key, tuple) else None)
+    for label, position in list(left.items()):
+        assign(label, everywhere or _by_content(label, getattr(values, "iloc", values)[:, position]))
+    return list(groups.values())
+
+
+def _by_content(label: Any, column: Any) -> Any:
+    import pandas as pd
+
+    content = "floating" if column.dtype.kind == "f" else pd.api.types.infer_dtype(column, skipna=True)
+    if content not in _BY_CONTENT:
+        raise JpgmError(
+            f"x: column {label!r} holds {content} values; make them all numbers, all text or all booleans."
+        )
+    return _BY_CONTENT[content]
+
+
+def _columns(
+    table: Table, groups: list[tuple[Any, list[int]]], size: int, kind: str, options: Mapping[str, Any]
+) -> Columns:
+    families = [Categoricals if family is Categorical else family for family, _ in groups]
+    known = {option for family in families for option in options_of(family)}
+    if unknown := options.keys() - known:
+        raise JpgmError(
+            f"{min(unknown)}: there is no such option; these columns take {listing(known) or 'none'}."
+        )
+    labels, parts = list(getattr(table.values, "columns", range(table.values.shape[1]))), {}
+    for family, (given, positions) in zip(families, groups, strict=True):
+        wide = given in _JOINT or len(positions) > 1
+        x = take_columns(table.ragged, positions if wide else positions[0], family.takes_frames)
+        own = {option: options[option] for option in options_of(family) if option in options}
+        try:
+            parts[tuple(positions)] = _blank(family, x, size, kind, own)
+        except JpgmError as error:
+            raise in_columns(error, (labels[at] for at in positions)) from None
+    return Columns(parts).replace(names=tuple(map(str, labels) if is_frame(table.values) else labels))
+
+
+def _blank(family: Any, x: Any, size: int, kind: str, options: Mapping[str, Any]) -> Emission:
+    return make_blank(family, x, size, {"kind": kind, **options} if family is Gaussian else options)

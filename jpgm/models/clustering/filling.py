@@ -1,0 +1,116 @@
+"""Filling in a table's missing values."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jpgm.core.checks import report_impossible
+from jpgm.core.errors import JpgmError
+from jpgm.core.tracing import is_traced
+from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_frame
+from jpgm.data.missing import MISSING, is_missing
+from jpgm.data.schema import Schema
+from jpgm.data.table import Table, as_result
+from jpgm.emissions.columns import Columns
+from jpgm.emissions.gaussian.family import Gaussian
+from jpgm.models.clustering import scoring
+from jpgm.models.clustering.blocks import Blocks, whole
+
+
+def filled(scorer: scoring.Scorer, schema: Schema, table: Table, original: Any) -> Any:
+    """A DataFrame or a dict comes back as one. Values that were given are not touched."""
+    emission = scorer.emission
+    if table.is_sparse or isinstance(table.values, Encoded):
+        raise JpgmError("x: filling in takes a dense array or a DataFrame.")
+    if is_traced(scorer, table.values):
+        guesses = emission.decode(jax.jit(scoring.guess)(scorer, whole(table, emission.encode)))
+        guesses = jnp.stack(list(guesses.values()), axis=1) if isinstance(guesses, dict) else guesses
+        return as_result(jnp.where(_find_gaps(emission, table.values), guesses, table.values), table)
+    values = np.array(table.values, object if is_frame(table.values) else None)
+    gaps = _find_gaps(emission, values)
+    if len(rows := np.flatnonzero(gaps.any(axis=tuple(range(1, gaps.ndim))))):
+        guesses = _guesses(scorer, table, rows)
+        values = values.astype(object) if values.dtype.kind == "U" else values
+        values[rows] = np.where(gaps[rows], guesses, values[rows])
+    return _like(original, values, schema, table.single)
+
+
+def _guesses(scorer: scoring.Scorer, table: Table, rows: np.ndarray) -> np.ndarray:
+    emission, impossible = scorer.emission, np.zeros(len(table), bool)
+    blocks = Blocks(
+        table[rows], emission.encode, emission.numbers_per_step + emission.num_states * (emission.width or 1)
+    )
+    impossible[rows] = np.isneginf(blocks.joined(scoring.log_prob, scorer))
+    report_impossible(impossible, not table.single)
+    ids, vocabulary = blocks.joined(scoring.guess, scorer), getattr(emission, "vocabulary", None)
+    guesses = np.array(
+        vocabulary.decode(ids) if vocabulary and holds_names(table.values) else emission.decode(ids)
+    )
+    lost = impossible[rows].reshape(-1, *[1] * (guesses.ndim - 1))
+    return np.where(lost, np.asarray(table[rows].values), guesses) if lost.any() else guesses
+
+
+def _find_gaps(emission: Any, values: Any) -> Any:
+    if isinstance(emission, Columns):
+        return is_missing(
+            values, np.array([[_has_minus_one(emission.column(at)) for at in range(emission.width)]])
+        )
+    return is_missing(values, _has_minus_one(emission))
+
+
+def _has_minus_one(emission: Any) -> bool:
+    """Whether -1 is a value like any other."""
+    return isinstance(emission, Gaussian) or MISSING in (getattr(emission, "symbols", None) or ())
+
+
+def _like(original: Any, values: np.ndarray, schema: Schema, single: bool) -> Any:
+    import pandas as pd
+
+    names = schema.features
+    if isinstance(original, pd.DataFrame):
+        frame, labels = original.copy(), {str(label): label for label in original.columns}
+        for name, column in zip(
+            names or labels, values.reshape(len(values), math.prod(values.shape[1:])).T, strict=True
+        ):
+            frame[labels[name]] = _column_like(frame[labels[name]], column)
+        return frame
+    if isinstance(original, pd.Series):
+        return (
+            pd.Series(values[0], names, name=original.name)
+            if single
+            else _column_like(original, values.ravel())
+        )
+    if isinstance(original, dict) and single:
+        return dict(
+            zip(
+                names or range(values.size),
+                values.ravel().tolist(),
+                strict=True,
+            )
+        )
+    if isinstance(original, dict):
+        return {
+            name: column.to_numpy()
+            for name, column in _like(pd.DataFrame(original), values, schema, False).items()
+        }
+    return values[0] if single else values
+
+
+def _column_like(old: Any, values: np.ndarray) -> Any:
+    import pandas as pd
+
+    new = pd.Series(values, old.index, name=old.name).infer_objects()
+    if is_categorical(old):
+        return new.astype(
+            pd.CategoricalDtype(old.cat.categories.union(new.dropna().unique(), sort=False), old.cat.ordered)
+        )
+    if holds_names(new.to_numpy()):
+        return new
+    if old.dtype.kind == "O" and pd.api.types.infer_dtype(old) == "boolean":
+        return new.map(bool, na_action="ignore")
+    if old.dtype.kind in "bf":
+        return new.astype(float).astype(old.dtype)
+    return new.astype(old.dtype) if old.dtype.kind in "iu" and (new % 1 == 0).all() else new

@@ -1,0 +1,1 @@
+"""The features of log-linear models."""

@@ -1,0 +1,110 @@
+"""The hidden Markov model that emits on its transitions."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, PRNGKeyArray
+
+from jpgm.core.checks import check_count, key_first
+from jpgm.core.layout import Layout
+from jpgm.core.probabilities import to_log_table
+from jpgm.core.pytree import parameter
+from jpgm.core.tracing import numpy_for
+from jpgm.core.zeros import Factored, Zeros
+from jpgm.data.missing import MISSING
+from jpgm.data.ragged import Ragged
+from jpgm.data.vocabulary import Label, optional_vocabulary
+from jpgm.emissions.categorical import Categorical
+from jpgm.inference.chain import safe
+from jpgm.inference.chain.scores import Scores
+from jpgm.models.hmm.drawing import draw
+from jpgm.models.hmm.emitting import Draw, EmittingModel
+
+
+class ArcHMM(EmittingModel):
+    """The move from state i to state j emits a symbol by probs[i, j]. T symbols have T + 1 states.
+
+    Its `emission` is a `Categorical` with a row for each arc, i * states + j.
+    """
+
+    transition_varies: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        initial: Any,
+        transition: Any,
+        probs: Any,
+        states: Iterable[Label] | None = None,
+        symbols: Iterable[Label] | None = None,
+    ) -> None:
+        self._set_chain(initial, transition, states)
+        log_probs = to_log_table("probs", probs, (self.num_states, self.num_states, "symbols"))
+        vocabulary = optional_vocabulary("symbols", symbols, log_probs.shape[-1])
+        emission = Categorical.from_fields(
+            log_probs=lax.collapse(log_probs, 0, 2), vocabulary=vocabulary, unseen_is_missing=False
+        )
+        if zeros := Zeros.of_rows(probs):
+            emission = emission.keeping_zeros(log_probs=zeros._replace(marks=lax.collapse(zeros.marks, 0, 2)))
+        vars(self).update(emission=emission)
+
+    @parameter
+    def probs(self) -> Any:
+        """P(symbol | move), as [from, to, symbols]."""
+        assert isinstance(self.emission, Categorical)
+        return self.emission.probs.reshape(self.num_states, self.num_states, -1)
+
+    @property
+    def symbols(self) -> tuple[Label, ...] | None:
+        """The symbols' names, or None if they are only ids."""
+        assert isinstance(self.emission, Categorical)
+        return self.emission.symbols
+
+    @key_first
+    def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
+        """`length` symbol ids, and one more state id."""
+        states, symbols = draw(_emit, self, key, length, num_samples, (1, 0))
+        return Draw(self._as_drawn(states), self.emission.decode(symbols))
+
+    def predict_observations(self, x: Any, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
+        """The symbols' probabilities for each of the next steps."""
+        leaving = self._look_ahead(x, check_count("steps", steps))[..., :-1, :]
+        arcs = leaving[..., None] * jnp.expand_dims(self.transition, tuple(range(leaving.ndim - 1)))
+        return self.emission.forecast(arcs.reshape(*leaving.shape[:-1], -1))
+
+    def encode_steps(self, x: Ragged) -> Ragged:
+        # No symbol leads into the first state.
+        symbols = self.emission.encode(x)
+        source = np.insert(np.arange(len(symbols)), x.layout.starts, len(symbols))
+        padded = numpy_for(symbols).append(symbols, np.int32(MISSING))
+        return Ragged((padded[source], None), Layout(x.lengths + 1))
+
+    def score_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        arcs = self._log_emissions(observed).reshape(*shape, self.num_states, self.num_states)
+        return self.log_transition[None, None] + arcs, jnp.zeros(arcs.shape[:-1], arcs.dtype)
+
+    def factor_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
+        arcs = self._factored_emissions(observed, (*shape, self.num_states, self.num_states))
+        moves = self.factored("log_transition").map(lambda x: x[None, None]).times(arcs)
+        return moves, Factored(jnp.zeros(arcs.log.shape[:-1], arcs.log.dtype))
+
+    def expected_counts(
+        self, scores: Scores, observed: Array, real: Array, share: Array | None
+    ) -> tuple[Array, Array, Any, Array]:
+        pairs, marginals, terms = safe.pair_marginals(scores)
+        return marginals, pairs.sum(axis=(0, 1)), self._statistics(observed, real, pairs, share), terms
+
+    def __repr__(self) -> str:
+        return f"ArcHMM({self.num_states} states)"
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> Self:
+        new, old = super()._rebuilt(arguments), self.emission
+        assert isinstance(old, Categorical)
+        return new.replace(emission=new.emission.replace(unseen_is_missing=old.unseen_is_missing))
+
+
+def _emit(model: ArcHMM, key: PRNGKeyArray, paths: Array) -> tuple[Array, Array]:
+    arcs = paths[:, :-1] * model.num_states + paths[:, 1:]
+    return paths, model.emission.sample(key, arcs.ravel()).reshape(arcs.shape)

@@ -1,0 +1,184 @@
+"""Evidence as users give it, checked and turned into arrays."""
+
+from collections.abc import Mapping, Set
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool
+
+from jpgm.core.checks import as_real_array, log_on_host, report_impossible
+from jpgm.core.errors import JpgmError, listing
+from jpgm.core.probabilities import safe_log
+from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, reshaped
+from jpgm.core.zeros import Zeros, probe_of
+from jpgm.data.alignment import in_row_order, index_of
+from jpgm.data.arrays import is_frame, is_number, is_series
+from jpgm.data.cases import as_case_or_batch, index_of_cases, read_cases
+from jpgm.data.variables import Variables
+from jpgm.inference.evidence import UNOBSERVED, Evidence
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Cases(NamedTuple):
+    """Evidence with one row a case, and the shape the caller's batch had: () for a single case.
+
+    `soft` lists the variables with likelihoods. Each likelihood is scaled to a largest value of 1,
+    and `log_scale` is what that took out. `zeros` marks the network's entries, and its probe
+    also covers the likelihoods. `index` labels the rows of a batch.
+    """
+
+    evidence: Evidence
+    batch_shape: tuple[int, ...]
+    soft: tuple[int, ...]
+    log_scale: Any
+    zeros: Zeros | None = None
+    index: "pd.Index | None" = None  # type: ignore[assignment]
+
+    def unflatten(self, rows: Any, shape: tuple[int, ...] | None = None) -> Array:
+        """Give a result with one row a case the caller's batch shape."""
+        return reshaped(rows, ..., (*self.batch_shape, *(rows.shape[1:] if shape is None else shape)))
+
+    def report_impossible(
+        self, impossible: Bool[np.ndarray, " row"], reason: str = "has probability zero"
+    ) -> None:
+        report_impossible(impossible, bool(self.batch_shape), reason)
+
+
+def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | None = None) -> Cases:
+    if likelihoods is not None and not isinstance(likelihoods, Mapping):
+        raise JpgmError(
+            f"likelihoods: expected a dict from variable to likelihoods, got {type(likelihoods).__name__}."
+        )
+    index, x = index_of_cases(variables, x), as_case_or_batch(variables, x)
+    soft, rows = dict(likelihoods or {}), index_of(x) if index is None else index
+    if isinstance(x, Mapping):
+        given = {
+            name: _as_likelihoods(variables, name, value)
+            for name, value in x.items()
+            if isinstance(value, Mapping | list | tuple | Set) or np.ndim(value)
+        }
+        if twice := given.keys() & soft.keys():
+            raise JpgmError(f"likelihoods: {listing(sorted(twice))} already has likelihoods in the evidence.")
+        soft |= given
+        x = {name: value for name, value in x.items() if name not in given}
+    states = read_cases(variables, x, "evidence")
+    by_row = {name: own for name, own in soft.items() if isinstance(own, Mapping) or is_frame(own)}
+    for name, own in by_row.items():
+        if rows is None and states.ndim == 1:
+            rows = index = next((one.index for _, one in own.items() if is_series(one)), None)
+        soft[name] = {state: in_row_order(f"likelihoods of {name}", one, rows) for state, one in own.items()}
+    if not soft:
+        return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], (), 0.0, index=index)
+
+    values = {variables.position(name, "evidence"): _likelihood(variables, name, soft[name]) for name in soft}
+    logs = {v: safe_log(own) if has_tracers(own) else log_on_host(own) for v, own in values.items()}
+    batch_shape = _common_batch_shape([states, *logs.values()], "the evidence and its likelihoods")
+    xp = numpy_for(logs)
+    scales = {
+        v: (jax.lax.stop_gradient(log) if xp is jnp else log).max(axis=-1, keepdims=True)
+        for v, log in logs.items()
+    }
+
+    def side_by_side(own: Mapping[int, Any]) -> Any:
+        columns = [xp.broadcast_to(own.get(v, 0.0), (*batch_shape, n)) for v, n in enumerate(variables.sizes)]
+        return xp.concatenate(columns, axis=-1).astype(float_dtype())
+
+    log_likelihoods = side_by_side({v: logs[v] - scales[v] for v in logs})
+    found = {v: Zeros.find(own, own / jnp.exp(scales[v])) for v, own in values.items() if has_tracers(own)}
+    probe = probe_of(found)
+    marks = None if probe is None else side_by_side({v: own.marks for v, own in found.items() if own})
+    log_scale = sum(xp.broadcast_to(scale[..., 0], batch_shape) for scale in scales.values())
+    states = numpy_for(states).broadcast_to(states, (*batch_shape, states.shape[-1]))
+    evidence = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), Evidence(states, log_likelihoods, marks))
+    zeros = None if probe is None else Zeros(None, probe)
+    return Cases(
+        evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()), zeros, index
+    )
+
+
+def merge_hidden(variables: Variables, cases: Cases, hidden: Any, index: "pd.Index | None") -> Cases:
+    """Observe `hidden` as well. Where it contradicts the evidence, the case has probability zero."""
+    if is_frame(hidden := as_case_or_batch(variables, hidden)):
+        hidden = in_row_order("hidden", hidden, index)
+    more = read_cases(variables, hidden, "hidden")
+    xp = numpy_for(cases.evidence, more)
+    seen = cases.evidence.states.reshape(*cases.batch_shape, len(variables.sizes))
+    batch_shape = _common_batch_shape([seen, more], "the evidence and hidden")
+    seen, more = (
+        xp.broadcast_to(ids, (*batch_shape, ids.shape[-1])).reshape(-1, ids.shape[-1]) for ids in (seen, more)
+    )
+    clash = ((seen != UNOBSERVED) & (more != UNOBSERVED) & (seen != more)).any(axis=1)
+    soft = jax.tree.map(lambda x: xp.broadcast_to(x, (len(seen), x.shape[1])), cases.evidence[1:])
+    return cases._replace(
+        evidence=Evidence(xp.where(seen == UNOBSERVED, more, seen), *soft),
+        batch_shape=batch_shape,
+        log_scale=xp.where(clash, -np.inf, cases.log_scale).astype(float_dtype()),
+    )
+
+
+def _common_batch_shape(arrays: list[Any], what: str) -> tuple[int, ...]:
+    shapes = {array.shape[:-1] for array in arrays} - {()}
+    if len(shapes) > 1:
+        raise JpgmError(f"evidence: {what} have different numbers of rows: {listing(sorted(shapes))}.")
+    return shapes.pop() if shapes else ()
+
+
+def _as_likelihoods(variables: Variables, name: str, value: Any) -> Any:
+    """A list or set of states says that it is one of them."""
+    if not isinstance(value, list | tuple | Set) or has_tracers(value) or any(map(np.ndim, value)):
+        return value
+    size, are_numbers = variables.sizes[variables.position(name, "evidence")], all(map(is_number, value))
+    if are_numbers and len(value) == size and not isinstance(value, Set):
+        are_floats = isinstance(variables.labels[name][0], float)
+        found = {variables.find_state(name, own) for own in value if are_floats or not isinstance(own, float)}
+        if found != set(range(size)):
+            return value
+        raise JpgmError(
+            f"evidence: {list(value)} could be states of {name} or their likelihoods. For states pass a set, "
+            "and for likelihoods a dict from state to number."
+        )
+    if (
+        are_numbers
+        and not isinstance(value, Set)
+        and variables.find_state(name, next(iter(value), "")) is None
+    ):
+        return value
+    ids = [variables.state_position(name, state, "evidence") for state in value]
+    # A list of every state would say nothing, so it was more likely meant as a column.
+    if len(set(ids)) < len(ids) or (len(ids) == size and not isinstance(value, Set)):
+        raise JpgmError(
+            f"evidence: a list gives some states or all the likelihoods of {name}; a batch is a DataFrame."
+        )
+    return np.isin(np.arange(size), ids)
+
+
+def _likelihood(variables: Variables, name: str, values: Any) -> Any:
+    where, states = f"likelihoods of {name}", variables.states[name]
+    if hasattr(values, "to_dict"):
+        values = dict(values.items())
+    if isinstance(values, Mapping):
+        by_id = {variables.state_position(name, state, "evidence"): own for state, own in values.items()}
+        if missing := [state for at, state in enumerate(states) if at not in by_id]:
+            raise JpgmError(f"{where}: there is none for {listing(missing)}.")
+        ordered = [by_id[at] for at in range(len(states))]
+        values = (
+            jnp.stack(ordered, axis=-1)
+            if has_tracers(ordered)
+            else np.moveaxis(as_real_array(where, ordered), 0, -1)
+        )
+    traced = has_tracers(values)
+    values = jnp.asarray(values, float_dtype()) if traced else as_real_array(where, values)
+    if values.shape[-1:] != (len(states),):
+        raise JpgmError(
+            f"{where}: expected a number for each of {listing(states)}, got the shape {values.shape}."
+        )
+    if traced:
+        return values
+    if not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=-1).all():
+        raise JpgmError(f"{where}: they must be finite, not negative, and not all zero.")
+    return values

@@ -1,0 +1,77 @@
+"""A network's Gibbs sampler as a kernel for `numpyro.infer.MCMC`."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jpgm.core.errors import JpgmError, listing
+from jpgm.data.variables import Numbered, Variables
+from jpgm.inference.evidence import UNOBSERVED, log_factors
+from jpgm.inference.groups import log_potential
+from jpgm.inference.sampling.kernel import StepKernel, checked_ids, valid_starts
+from jpgm.models.networks.cases import parse_cases
+from jpgm.models.networks.methods.settings import Gibbs
+from jpgm.models.networks.network import Network
+from jpgm.models.networks.sampling import site_gibbs
+from jpgm.models.networks.sampling.gibbs_setup import check_possible, set_up
+
+
+class GibbsKernel(StepKernel):
+    """One step is a full sweep. `MCMC.get_samples()` gives each variable's state ids by name.
+
+    A network built from arrays gives them all in one array instead, named "states".
+
+    `method` supplies the blocks and the memory limit; `MCMC` decides how long to run.
+    `block_sizes` lists the blocks, and `reducible` says that they split variables tied by zeros.
+    """
+
+    def __init__(self, net: Network, x: Any = None, method: Gibbs | None = None) -> None:
+        cases = parse_cases(net.structure.variables, x)
+        if cases.batch_shape:
+            raise JpgmError("evidence: a Gibbs kernel takes one case, not a batch.")
+        case = jax.tree.map(lambda rows: rows[0], cases.evidence)
+        self._net, self._evidence, method = net, cases.evidence, method or Gibbs()
+        if site_gibbs.suits(net.structure, net.parameters, method):
+            sampler, start = site_gibbs.set_up(net.structure, net.parameters, case)
+            step = site_gibbs.as_step(sampler)
+            self.block_sizes, self.reducible = (1,) * int(np.sum(case.states == UNOBSERVED)), False
+        else:
+            step, start, blocks, self.reducible = set_up(net.structure, net.parameters, case, method)
+            self.block_sizes = tuple(sorted(map(len, blocks), reverse=True))
+            # `init` may run under a trace, where it could not raise.
+            trial = np.asarray(start(jax.random.key(0), method.num_chains))[0]
+            check_possible(net.structure, net.parameters, case, trial, self.reducible)
+        super().__init__(step, start, functools.partial(_describe, net.structure.variables))
+
+    def start_from(self, draws: Mapping[str, jax.Array], positions: jax.Array) -> jax.Array:
+        """Variables that are not named keep the kernel's own start."""
+        structure, chains = self._net.structure, len(positions)
+        variables, states = structure.variables, np.array(structure.all_states.variable)
+        if isinstance(variables, Numbered):
+            if set(draws) != {"states"}:
+                raise JpgmError(f"init_params: expected the one entry 'states', got {listing(draws)}.")
+            given = checked_ids(draws, "states", (chains, *variables.shape)).reshape(chains, -1)
+        else:
+            named = np.array([variables.position(name, "init_params") for name in draws], int)
+            columns = jnp.array([checked_ids(draws, name, (chains,)) for name in draws], jnp.int32)
+            given = jnp.asarray(positions, jnp.int32).at[:, named].set(columns.reshape(-1, chains).T)
+        allowed = -np.inf < log_factors(structure.all_states, self._evidence, self._net.parameters.dtype).T
+        chosen = given[:, states] == structure.all_states.value[None]
+        valid = (chosen & allowed).sum(axis=1) == given.shape[1]
+        valid &= log_potential(structure.groups(self._net.parameters), given) > -np.inf
+        rule = "each start needs ids in range, which agree with the evidence and have a probability above 0"
+        return valid_starts(valid, given, positions, rule)
+
+    def __repr__(self) -> str:
+        return f"GibbsKernel(blocks of {listing(self.block_sizes) or 'no'} variables)"
+
+
+def _describe(variables: Variables, states: jax.Array) -> dict[str, jax.Array]:
+    states = states.astype(np.int32)
+    if isinstance(variables, Numbered):
+        return {"states": states.reshape(*states.shape[:-1], *variables.shape)}
+    return {name: states[..., position] for position, name in enumerate(variables.names)}

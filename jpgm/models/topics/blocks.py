@@ -1,0 +1,75 @@
+"""From word counts to a sampler: how large its blocks are, and which rows stay collapsed."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.tracing import to_device
+from jpgm.inference.sampling.topics.colouring import EMPTY, colour
+from jpgm.inference.sampling.topics.sweep import Sampler
+from jpgm.inference.sampling.topics.tables import Table
+from jpgm.models.topics.corpus import check_corpus_size, list_tokens
+from jpgm.runtime.devices import on_cpu
+
+# With this many blocks, documents of ordinary length stay collapsed.
+_WANTED_BLOCKS = 500
+# A CPU wants a block's weights in its cache.
+_LARGEST_CPU_BLOCK = 512
+# A large corpus is dealt a stretch at a time, so that the counts of its documents stay in the cache too.
+_BLOCKS_PER_STRETCH = 1200
+# A collapsed row may be in this share of a stretch's blocks. Beyond it, colouring slows down.
+_FULLEST = 0.75
+_ALWAYS_COLLAPSED = 16
+
+
+def build_sampler(
+    counts: Any,
+    alpha: Float[np.ndarray, " topic"],
+    eta: Float[np.ndarray, " topic"],
+    size: int | None = None,
+    most_collapsed: int | None = None,
+) -> Sampler:
+    """Blocks hold `size` tokens. A document or word with over `most_collapsed` in a stretch is drawn."""
+    check_corpus_size(counts.shape, len(alpha))
+    if not counts.nnz:
+        raise JpgmError("x: it holds no tokens to learn from.")
+    owners = list_tokens(counts)
+    num_tokens = len(owners[0])
+    size = size or _block_size(num_tokens)
+    edges = np.linspace(0, num_tokens, math.ceil(num_tokens / (size * _BLOCKS_PER_STRETCH)) + 1).astype(int)
+    stretches = list(itertools.starmap(slice, itertools.pairwise(edges.tolist())))
+    most_collapsed = most_collapsed or max(int(_FULLEST * edges[1] / size), _ALWAYS_COLLAPSED)
+    are_drawn = [np.zeros(rows, bool) for rows in counts.shape]
+    for (owner, is_drawn), stretch in itertools.product(zip(owners, are_drawn, strict=True), stretches):
+        is_drawn |= np.bincount(owner[stretch], minlength=len(is_drawn)) > most_collapsed
+
+    def deal(stretch: slice) -> Int[np.ndarray, "block slot"]:
+        parted = [_part_drawn(owner[stretch], drawn) for owner, drawn in zip(owners, are_drawn, strict=True)]
+        blocks = colour(parted, size)
+        return np.where(blocks == EMPTY, EMPTY, blocks + stretch.start)
+
+    blocks = np.concatenate(list(map(deal, stretches)))
+    tables = [
+        Table.build(np.where(blocks == EMPTY, rows, owner[blocks]), rows, prior, np.flatnonzero(drawn))
+        for owner, rows, prior, drawn in zip(owners, counts.shape, (alpha, eta), are_drawn, strict=True)
+    ]
+    slots, filled = np.empty(num_tokens, np.int32), np.flatnonzero(blocks != EMPTY)
+    slots[blocks.ravel()[filled]] = filled
+    return to_device(Sampler(tables[0], tables[1], slots, np.array(1, np.int32), len(alpha)))
+
+
+def _block_size(num_tokens: int) -> int:
+    size = max(num_tokens / _WANTED_BLOCKS, min(math.sqrt(num_tokens) / 2, 32), 2)
+    size = min(size, _LARGEST_CPU_BLOCK) if on_cpu() else size
+    return round(size) if size < 8 else 8 * round(size / 8)
+
+
+def _part_drawn(owner: Int[np.ndarray, " token"], is_drawn: np.ndarray) -> Int[np.ndarray, " token"]:
+    """Each token of a drawn row may go anywhere, so it becomes its own owner."""
+    free, parted = is_drawn[owner], owner.copy()
+    parted[free] = len(is_drawn) + np.arange(free.sum())
+    return parted

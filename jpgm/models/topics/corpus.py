@@ -1,0 +1,95 @@
+"""Choosing a corpus's vocabulary, and listing its tokens."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from jpgm.core.errors import JpgmError, TooLargeError, listing, warn
+from jpgm.data.arrays import is_number
+from jpgm.data.schema import Schema, lists_words
+from jpgm.data.text.counts import as_counts, as_documents, is_one_document, read_documents, whole_counts
+from jpgm.data.text.tokeniser import Tokeniser, as_tokeniser, is_text
+from jpgm.data.vocabulary import Vocabulary, as_labels, optional_vocabulary
+from jpgm.inference.sampling.draws import padded_width
+
+MOST_CELLS = 2**30
+# Thai, Lao, Khmer, kana and Han, in a run longer than nearly any word.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1780-\u17ff]{25}|[\u3040-\u30ff\u4e00-\u9fff]{8}")
+
+Splitter = Callable[[str], Iterable[str]]
+
+
+def learn_corpus(
+    x: Any, words: Any, tokeniser: Splitter | None, min_documents: int = 1, max_share: float = 1
+) -> tuple[Any, Vocabulary | None, Splitter | None]:
+    """Training counts, their vocabulary, and the tokeniser that new texts will need."""
+    x = as_documents(x)
+    if is_one_document(x):
+        raise JpgmError("x: it is one document; pass a list of them, or counts [documents, words].")
+    tokeniser = as_tokeniser(tokeniser) or (Tokeniser() if is_text(x) else None)
+    are_counts, stop_words = not lists_words(x), set(getattr(tokeniser, "stop_words", ()))
+    has_cut_offs = (min_documents, max_share, getattr(tokeniser, "min_count", 1)) != (1, 1, 1)
+    if are_counts and (has_cut_offs or stop_words):
+        raise JpgmError(
+            "x: stop words and cut-offs need texts or lists of words; for counts, select the columns."
+        )
+    if words is not None:
+        if has_cut_offs:
+            raise JpgmError("words: it fixes the vocabulary, so the cut-offs do not apply.")
+        vocabulary = as_vocabulary(words, tokeniser)
+        return (
+            read_documents(Schema(vocabulary, True, tokeniser), x, len(vocabulary.names)),
+            vocabulary,
+            tokeniser,
+        )
+    if are_counts:
+        counts, names = as_counts(x)
+        return counts, optional_vocabulary("words", names, counts.shape[1]), tokeniser
+    schema, found = Schema.learn_words(x, tokeniser)
+    counts, vocabulary = whole_counts(found), schema.names or Vocabulary(())
+    documents = np.bincount(counts.indices, minlength=len(vocabulary.names))
+    allowed = np.array([word not in stop_words for word in vocabulary.names], bool)
+    kept = np.flatnonzero(allowed & (documents >= min_documents) & (documents / counts.shape[0] <= max_share))
+    if not len(kept):
+        raise JpgmError("x: it holds no words, or none that the stop words and the cut-offs let through.")
+    if isinstance(tokeniser, Tokeniser) and tokeniser.pattern is None:
+        _warn_if_unspaced(vocabulary)
+    return counts[:, kept], Vocabulary(vocabulary.names[at] for at in kept), tokeniser
+
+
+def as_vocabulary(words: Any, tokeniser: Any) -> Vocabulary:
+    """A dict goes from word to id, like scikit-learn's `vocabulary_`, or from id to word, like gensim's."""
+    if isinstance(words, Mapping):
+        words = {word: at for at, word in words.items()} if all(map(is_number, words)) else words
+        if set(words.values()) != set(range(len(words))):
+            raise JpgmError("words: a dict must give each word its own id, from 0.")
+        words = sorted(words, key=words.__getitem__)
+    names = as_labels("words", words)
+    if getattr(tokeniser, "lowercase", False) and (
+        capitals := [word for word in names if str(word) != str(word).lower()]
+    ):
+        warn(f"words: the tokeniser lowers all letters, so no text will count {listing(capitals)}.")
+    return Vocabulary(names)
+
+
+def list_tokens(counts: Any) -> tuple[Int[np.ndarray, " token"], Int[np.ndarray, " token"]]:
+    """Each token's document and word, ordered by document and then by word id."""
+    documents = np.repeat(np.arange(counts.shape[0], dtype=np.int32), counts.sum(axis=1))
+    return documents, np.repeat(counts.indices.astype(np.int32), counts.data)
+
+
+def check_corpus_size(shape: tuple[int, int], num_topics: int) -> None:
+    if (sum(shape) + 2) * padded_width(num_topics) > MOST_CELLS:
+        raise TooLargeError(
+            f"x: {shape[0]:,} documents and {shape[1]:,} words need too large a table for {num_topics:,} "
+            f"topics. The limit is {MOST_CELLS:,} counts, with at least 32 topics a row; use fewer."
+        )
+
+
+def _warn_if_unspaced(vocabulary: Vocabulary) -> None:
+    runs = [word for word in vocabulary.names if _UNSPACED.search(word)]
+    if len(runs) > len(vocabulary.names) / 10:
+        warn(f"x: runs such as {runs[0][:30]!r} were taken for one word; pass a tokeniser that splits them.")

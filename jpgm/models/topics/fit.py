@@ -1,0 +1,60 @@
+"""What fitting LDA returns."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jpgm.core.display import shown_briefly
+from jpgm.learning.fit import Fit
+from jpgm.models.topics.reports import pyldavis_arguments
+
+if TYPE_CHECKING:
+    from jpgm.models.topics.lda import LDA
+    from jpgm.models.topics.training import Run
+
+
+@shown_briefly
+class TopicChain(NamedTuple):
+    """One chain's averages over its kept sweeps, and each token's topic after its last."""
+
+    model: "LDA"
+    proportions: Float[np.ndarray, "document topic"]
+    log_likelihood: float
+    acceptance: float
+    assignments: Int[np.ndarray, " token"]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class TopicFit(Fit["LDA"]):
+    """`model`, `proportions` and `history` are those of the chain with the best mean log-likelihood.
+
+    `traces` holds each chain's log p(words, assignments) after the numbers of sweeps in `sweeps`.
+    `r_hat` is the split R-hat of their kept part, and `counts` the corpus in the model's columns.
+    """
+
+    proportions: Float[np.ndarray, "document topic"]
+    traces: Float[np.ndarray, "chain draw"]
+    sweeps: Int[np.ndarray, " draw"]
+    r_hat: float
+    chains: tuple[TopicChain, ...]
+    counts: Any
+    _run: "Run" = field(compare=False)
+
+    def resume(self, key: PRNGKeyArray, num_sweeps: int, *, num_warmup: int = 0) -> "TopicFit":
+        """Run the same chains further. The new fit averages its own sweeps; all earlier ones are warm-up."""
+        return self._run.extended(key, num_sweeps, num_warmup)
+
+    def to_pyldavis(self) -> dict[str, Any]:
+        """The keyword arguments of `pyLDAvis.prepare`, for the training documents."""
+        return pyldavis_arguments(self.model.topics, self.model.words, self.counts, self.proportions)
+
+    def __repr__(self) -> str:
+        verdict = "converged" if self.converged else "NOT converged"
+        chains = f"{len(self.chains)} chain{'s' * (len(self.chains) > 1)} of {self.sweeps[-1]:,} sweeps"
+        per_token = self.history[-1] / self.counts.sum()
+        return (
+            f"TopicFit({self.model!r}, {chains}, log-likelihood {per_token:.4f} a token, "
+            f"R-hat {self.r_hat:.2f}, {verdict})"
+        )

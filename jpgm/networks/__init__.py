@@ -1,1 +1,0 @@
-"""Bayesian networks and the methods that query them."""

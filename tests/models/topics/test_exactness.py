@@ -1,0 +1,157 @@
+"""The sampler's stationary distribution, against enumeration."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from numpyro.infer import MCMC
+from scipy import sparse
+from scipy.special import gammaln
+
+import jpgm
+from jpgm.inference.sampling.runner import run_segment
+from jpgm.inference.sampling.topics.sweep import Sampler
+from jpgm.models.topics.blocks import build_sampler
+from tests.oracles import topics as oracle
+
+pytestmark = pytest.mark.slow
+
+SIX = np.array([[2, 1, 0], [0, 1, 2]])
+NINE = np.array([[2, 1, 0, 0], [0, 1, 2, 0], [1, 0, 0, 2]])
+EIGHT = np.array([[3, 1, 1], [1, 0, 1], [0, 1, 0]])
+CHAINS, STEPS, WARMUP = 256, 1100, 100
+# Each test makes under 100 comparisons, so a right sampler fails one run in about 1,000.
+LARGEST_Z = 4.5
+
+
+class Uncorrected(Sampler):
+    def log_acceptance(self, rest, old, new):
+        return 0.0
+
+
+@jax.jit
+def assignments_of(sampler, key):
+    start_key, key = jax.random.split(key)
+    draws = run_segment(sampler, key, sampler.start(start_key, CHAINS), STEPS)
+    return draws.topics.reshape(CHAINS, STEPS, -1)[:, WARMUP:, sampler.slots]
+
+
+def indicators(topics):
+    """Whether each pair of tokens shares a topic, and whether each token has the first topic."""
+    pairs = itertools.combinations(range(topics.shape[-1]), 2)
+    return np.concatenate(
+        [np.stack([topics[..., a] == topics[..., b] for a, b in pairs], -1), topics == 0], -1
+    )
+
+
+def largest_z(key, counts, alpha, eta, size, most_collapsed, kind=Sampler):
+    alpha, eta = np.array(alpha), np.array(eta)
+    sampler = build_sampler(sparse.csr_array(counts), alpha, eta, size, most_collapsed)
+    assignments, probabilities, _ = oracle.posterior(counts, alpha, eta)
+    means = indicators(np.asarray(assignments_of(kind(**vars(sampler)), key))).mean(axis=1)
+    errors = means.mean(axis=0) - probabilities @ indicators(assignments)
+    return np.abs(errors / (means.std(axis=0, ddof=1) / np.sqrt(CHAINS))).max()
+
+
+CASES = {
+    "all collapsed": (NINE, [0.5, 0.5], [0.3, 0.3], 3, 9),
+    "priors by topic": (EIGHT, [0.3, 1.0, 0.6], [0.2, 0.5, 1.0], 3, 9),
+    "a drawn word and document": (EIGHT, [0.4, 0.8], [0.5, 0.2], 4, 3),
+    "all drawn": (SIX, [0.5, 0.5], [0.5, 0.5], 6, 1),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_draws_match_enumeration(case, key):
+    assert largest_z(key, *CASES[case]) < LARGEST_Z
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_they_do_not_without_the_correction(case, key):
+    assert largest_z(key, *CASES[case], kind=Uncorrected) > 2 * LARGEST_Z
+
+
+@pytest.mark.parametrize("rest", [1e-6, 0.03, 1.5, 3.9, 4.1, 250.0, 3e4, 2e8])
+def test_the_correction_keeps_its_digits(rest):
+    old, new = np.array([0, 1, 40, 300]), np.array([2, 0, 290, 49])
+
+    def log_weight(given):
+        return -sum(np.log1p(np.arange(count) / rest).sum() for count in given)
+
+    found = Sampler.log_acceptance(None, np.full(4, rest, np.float32), old, new)
+    # Float32 can hold neither weight more finely than its own last place.
+    rounding = np.finfo(np.float32).eps * (abs(log_weight(old)) + new.sum() + old.sum())
+    assert abs(found - (log_weight(new) - log_weight(old))) < rounding
+
+
+def test_compare_gives_the_published_table(key):
+    documents = [list("aab"), list("bcc")]
+    comparison = jpgm.compare(jpgm.TopicKernel(documents, 2, alpha=0.5, eta=0.5), key=key)
+    pairs = comparison.pairs
+    assert_allclose(comparison.log_evidence, -7.579509, atol=1e-6)
+    published = pairs.loc[["a in 0, a in 0", "b in 0, b in 1", "a in 0, c in 1"], "exact"]
+    assert_allclose(published, [0.873551, 0.548013, 0.266867], atol=1e-6)
+    assert (abs(pairs["Gibbs"] - pairs["exact"]) < LARGEST_Z * pairs["Gibbs stderr"]).all()
+    assert pairs["Gibbs stderr"].max() < 0.005
+    assert comparison.results["Gibbs"].converged
+    assert "0.87355" in repr(comparison)
+
+
+def test_compare_takes_a_models_priors_and_escapes_its_words(key):
+    alpha, eta = np.array([0.3, 1.0]), np.array([0.2, 0.7])
+    model = jpgm.LDA(np.full((2, 3), 1 / 3), alpha, eta, words=["<b>", "x", "y"])
+    comparison = jpgm.compare(model, SIX, key=key, methods=[jpgm.Gibbs(256)])
+    assert_allclose(comparison.log_evidence, oracle.posterior(SIX, alpha, eta)[2], rtol=1e-6)
+    assert "<b>" not in comparison._repr_html_()
+    with pytest.raises(jpgm.TooLargeError, match="21 tokens with 2 topics"):
+        jpgm.compare(model, 4 * SIX, key=key)
+    with pytest.raises(jpgm.JpgmError, match="Gibbs"):
+        jpgm.compare(model, SIX, key=key, methods=[jpgm.ForwardSampling()])
+
+
+@pytest.mark.parametrize("chain_method", ["sequential", "vectorized", jax.vmap])
+def test_numpyro_runs_the_kernel_and_its_draws_describe_their_assignments(chain_method, key):
+    alpha, eta = np.array([0.3, 1.0, 0.6]), np.array([0.2, 0.5, 1.0])
+    kernel = jpgm.TopicKernel(EIGHT, 3, alpha=alpha, eta=eta)
+    mcmc = MCMC(
+        kernel, num_warmup=2, num_samples=5, num_chains=2, chain_method=chain_method, progress_bar=False
+    )
+    mcmc.run(key)
+    draws = jax.device_get(mcmc.get_samples())
+    assert len(np.unique(draws["assignments"], axis=0)) > 2
+    for at, topics in enumerate(draws["assignments"]):
+        by_document, by_word = oracle.count_tables(EIGHT, topics, 3)
+        assert_allclose(draws["log_likelihood"][at], oracle.log_joint(EIGHT, topics, alpha, eta), rtol=1e-5)
+        for found, smoothed in (("proportions", by_document + alpha), ("topics", by_word + eta[:, None])):
+            assert_allclose(draws[found][at], smoothed / smoothed.sum(axis=1, keepdims=True), rtol=1e-5)
+
+
+def test_no_block_holds_a_collapsed_document_or_word_twice():
+    generator = np.random.default_rng(0)
+    counts = sparse.csr_array(
+        generator.poisson(np.outer(generator.gamma(0.5, size=80), 9 / np.arange(1, 201)))
+    )
+    for size in (2, 16, 64):
+        sampler = build_sampler(counts, np.ones(2), np.ones(2), size)
+        for table, totals in ((sampler.documents, counts.sum(axis=1)), (sampler.words, counts.sum(axis=0))):
+            rows, places = np.asarray(table.rows), np.asarray(table.places)
+            assert_array_equal(np.bincount(rows.ravel()[sampler.slots], minlength=len(totals)), totals)
+            assert np.sum(rows < len(totals)) == counts.sum() > 0.9 * rows.size
+            for block in rows:
+                collapsed = block[(block < len(totals)) & (places[block] == 0)]
+                assert len(set(collapsed)) == len(collapsed)
+    assert len(sampler.words.drawn)
+    assert len(sampler.documents.drawn)
+
+
+def test_one_topic_has_a_closed_form(key):
+    counts = np.array([[70_000, 3, 0], [5, 0, 1]])
+    fit = jpgm.LDA.fit(key, counts, 1, eta=0.5, num_sweeps=20, thinning=1)
+    smoothed = counts.sum(axis=0) + 0.5
+    assert_allclose(fit.model.topics[0], smoothed / smoothed.sum(), rtol=1e-5)
+    evidence = oracle.log_beta(smoothed) - 3 * gammaln(0.5) + gammaln(1.5)
+    # The terms that cancel are 5,000 times as large.
+    assert_allclose(fit.history, evidence, rtol=2e-3)
+    assert fit.converged
