@@ -1,25 +1,38 @@
 """What fitting LDA returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.display import shown_briefly
 from jpgm.learning.fit import Fit
 from jpgm.models.topics.reports import pyldavis_arguments
 
-if TYPE_CHECKING:
-    from jpgm.models.topics.lda import LDA
-    from jpgm.models.topics.training import Run
+
+class TopicModel(Protocol):
+    """What training needs of `LDA`."""
+
+    @property
+    def topics(self) -> Float[np.ndarray, "topic word"]: ...
+
+    @property
+    def words(self) -> tuple[str, ...] | None: ...
+
+    def replace(self, *, log_topics: Array, shares: Array) -> Self: ...
+
+
+Model = TypeVar("Model", bound=TopicModel)
 
 
 @shown_briefly
-class TopicChain(NamedTuple):
+class TopicChain(NamedTuple, Generic[Model]):
     """One chain's averages over its kept sweeps, and each token's topic after its last."""
 
-    model: "LDA"
+    model: Model
     proportions: Float[np.ndarray, "document topic"]
     log_likelihood: float
     acceptance: float
@@ -27,7 +40,7 @@ class TopicChain(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class TopicFit(Fit["LDA"]):
+class TopicFit(Fit[Model]):
     """`model`, `proportions` and `history` are those of the chain with the best mean log-likelihood.
 
     `traces` holds each chain's log p(words, assignments) after the numbers of sweeps in `sweeps`.
@@ -38,13 +51,13 @@ class TopicFit(Fit["LDA"]):
     traces: Float[np.ndarray, "chain draw"]
     sweeps: Int[np.ndarray, " draw"]
     r_hat: float
-    chains: tuple[TopicChain, ...]
+    chains: tuple[TopicChain[Model], ...]
     counts: Any
-    _run: "Run" = field(compare=False)
+    _resume: Callable[[PRNGKeyArray, int, int], "TopicFit[Model]"] = field(compare=False)
 
-    def resume(self, key: PRNGKeyArray, num_sweeps: int, *, num_warmup: int = 0) -> "TopicFit":
+    def resume(self, key: PRNGKeyArray, num_sweeps: int, *, num_warmup: int = 0) -> "TopicFit[Model]":
         """Run the same chains further. The new fit averages its own sweeps; all earlier ones are warm-up."""
-        return self._run.extended(key, num_sweeps, num_warmup)
+        return self._resume(key, num_sweeps, num_warmup)
 
     def to_pyldavis(self) -> dict[str, Any]:
         """The keyword arguments of `pyLDAvis.prepare`, for the training documents."""

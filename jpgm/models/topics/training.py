@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -29,9 +29,6 @@ from jpgm.runtime.devices import unpinned
 from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
 from jpgm.runtime.progress import progress
 
-if TYPE_CHECKING:
-    from jpgm.models.topics.lda import LDA
-
 _FEWEST_DRAWS = 10
 # About a tenth of a second, in tokens redrawn or counts stored.
 _WORK_PER_SEGMENT = 2**22
@@ -46,7 +43,7 @@ class Chain(NamedTuple):
 
 def train(
     key: PRNGKeyArray,
-    model: "LDA",
+    model: Any,
     counts: Any,
     num_sweeps: int,
     num_warmup: int | None,
@@ -68,7 +65,7 @@ def train(
 class Run:
     """Chains as they stand after `sweeps[-1]` sweeps."""
 
-    model: "LDA"
+    model: Any
     counts: Any
     sampler: Sampler
     thinning: int
@@ -127,12 +124,12 @@ class Run:
             r_hat=r_hat,
             chains=results,
             counts=self.counts,
-            _run=dataclasses.replace(
+            _resume=dataclasses.replace(
                 self, positions=[chain.position for chain in chains], traces=traces, sweeps=sweeps
-            ),
+            ).extended,
         )
 
-    def _best_model(self, *progress: Any) -> "LDA":
+    def _best_model(self, *progress: Any) -> Any:
         return self._finish(*progress).model
 
     def _average(self, chain: Chain, kept: Float[np.ndarray, " draw"]) -> TopicChain:

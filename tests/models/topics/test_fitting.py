@@ -134,7 +134,7 @@ def test_hard_corpora_get_right_counts_in_few_slots(case, key):
     counts, topics = HARD[case](np.random.default_rng(0))
     fit = jpgm.LDA.fit(key, counts, topics, num_sweeps=4, num_chains=1)
     assert_counts_are_right(fit, counts)
-    blocks, size = fit._run.sampler.words.rows.shape
+    blocks, size = jpgm.TopicKernel(counts, topics).sampler.words.rows.shape
     assert blocks * size <= 1.1 * counts.sum() + 4
     assert blocks <= max(counts.sum() / 200, 6)
 
