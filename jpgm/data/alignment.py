@@ -1,6 +1,6 @@
 """Matching pandas labels: the index of rows, and the axes of a table of parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def column_names(x: Any) -> Vocabulary | None:
     return Vocabulary(as_names("x: its columns", map(str, columns)))
 
 
-def find_columns(given: Sequence[Any], wanted: Sequence[str], hint: str = "") -> list[int]:
+def find_columns(given: Iterable[object], wanted: Sequence[str], hint: str = "") -> list[int]:
     """The position of each wanted column. Further ones do no harm."""
     names = list(map(str, given))
     places = {name: position for position, name in enumerate(names)}

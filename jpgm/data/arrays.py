@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sized
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,10 @@ from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers
 from jpgm.data.missing import fill_blanks, is_blank
 from jpgm.data.sparse import as_sparse
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from typing_extensions import TypeIs
 
 
 class Encoded(Pytree):
@@ -33,13 +37,13 @@ class Encoded(Pytree):
         return jax.tree.map(lambda leaf: leaf[rows], self)
 
 
-def is_frame(x: Any) -> bool:
+def is_frame(x: object) -> "TypeIs[pd.DataFrame]":
     """Without importing pandas, which is slow to load."""
-    return hasattr(x, "iloc") and x.ndim == 2
+    return hasattr(x, "iloc") and getattr(x, "ndim", 0) == 2
 
 
-def is_series(x: Any) -> bool:
-    return hasattr(x, "iloc") and x.ndim == 1
+def is_series(x: object) -> "TypeIs[pd.Series]":
+    return hasattr(x, "iloc") and getattr(x, "ndim", 0) == 1
 
 
 def is_categorical(x: Any) -> bool:

@@ -77,7 +77,7 @@ def read_cases(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row 
         refuse_signed(where, count_values(ids), "the ids (spins + 1) // 2")
     if is_plain and isinstance(x, np.ndarray) and ids.size and variables.are_other_numbers:
         columns = zip(variables.labels.values(), ids.reshape(-1, ids.shape[-1]).T, strict=True)
-        if all(np.isin(column, labels).all() for labels, column in columns):
+        if all(np.isin(column, np.array(labels)).all() for labels, column in columns):
             raise JpgmError(
                 f"{where}: its numbers could be states or their ids. For states pass a DataFrame, and for "
                 "ids a JAX array or the result of net.encode."

@@ -131,7 +131,7 @@ def look_up_labels(
 ) -> Int[np.ndarray, " cell"]:
     codes, found = distinct_values(values)
 
-    def id_of(code: int, value: Label) -> int:
+    def id_of(code: int, value: Label | None) -> int:
         if vocabulary and value is not None and (known := vocabulary.find(value)) is not None:
             return known
         if value is None or value == (vocabulary.missing_number if vocabulary else MISSING):

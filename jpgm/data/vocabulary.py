@@ -5,7 +5,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +14,18 @@ import numpy as np
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Digested
 from jpgm.core.tracing import has_tracers
+from jpgm.core.types import Label
 from jpgm.data.arrays import Encoded, is_number
 from jpgm.data.missing import MISSING
 
-# Text, a number, a truth value or a pandas Interval.
-Label = Any
+Name = TypeVar("Name", covariant=True)
 
 
-class Vocabulary(Digested):
-    def __init__(self, names: Iterable[Label]) -> None:
+class Vocabulary(Digested, Generic[Name]):
+    def __init__(self, names: Iterable[Name]) -> None:
         self.names = tuple(names)
         super().__init__(self.names)
-        self.ids = {name: index for index, name in enumerate(self.names)}
+        self.ids: dict[Any, int] = {name: index for index, name in enumerate(self.names)}
 
     @property
     def is_numeric(self) -> bool:
@@ -39,7 +39,7 @@ class Vocabulary(Digested):
     @functools.cached_property
     def missing_number(self) -> int:
         """What marks a gap among numbers: -1, unless that is a label."""
-        return int(min(self.names)) - 1 if MISSING in self.ids else MISSING
+        return int(min(self.ids)) - 1 if MISSING in self.ids else MISSING
 
     def find(self, value: Label) -> int | None:
         """A label is also known by its text, as a file holds it."""
@@ -69,7 +69,7 @@ class Vocabulary(Digested):
     def _by_text(self) -> dict[str, int]:
         return {self._spelling(name): index for index, name in enumerate(self.names)}
 
-    def _spelling(self, label: Label) -> str:
+    def _spelling(self, label: object) -> str:
         """pandas writes 1 as 1.0, and (0, 5] as (0.0, 5.0], in a column that has blanks."""
         is_text = bool(self.names) and isinstance(self.names[0], str)
         return as_text(label) if is_text else re.sub(r"(?<=\d)\.0+(?!\d)", "", as_text(label))
@@ -100,7 +100,7 @@ def is_interval(value: Any) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Interval)
 
 
-def as_text(label: Label) -> str:
+def as_text(label: object) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
@@ -136,7 +136,7 @@ def as_names(where: str, names: Any, allow_none: bool = False) -> tuple[str, ...
     for name in names if isinstance(names, list) else ():
         if not isinstance(name, str) or not name:
             raise JpgmError(f"{where}: names must be non-empty strings, got {name!r}.")
-    return as_labels(where, names, allow_none)
+    return cast(tuple[str, ...], as_labels(where, names, allow_none))
 
 
 def optional_vocabulary(where: str, names: Any, size: int | None = None) -> Vocabulary | None:

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.layout import Layout
+from jpgm.core.types import Column, Label, Numbers, SparseMatrix
 from jpgm.data.arrays import as_measurements, first_other_than_numbers, is_frame, is_number, is_series
 from jpgm.data.chunks import Chunks
 from jpgm.data.missing import is_blank
 from jpgm.data.schema import Schema, lists_words
 from jpgm.data.sparse import Sparse, as_csr
 from jpgm.data.text.tokeniser import is_text
-from jpgm.data.vocabulary import Label, as_labels, as_text, optional_vocabulary
+from jpgm.data.vocabulary import as_labels, as_text, optional_vocabulary
 
 MOST_TOKENS = 2**29
 
@@ -30,6 +31,16 @@ class WordCounts:
     def __repr__(self) -> str:
         documents, words = self.counts.shape
         return f"WordCounts({documents:,} documents, {words:,} words, {self.counts.sum():,} tokens)"
+
+
+# Texts, lists or dicts of words, (id, count) pairs, or counts [documents, words]; or one document.
+Documents: TypeAlias = (
+    Iterable[str | Column | Mapping[str, float] | Iterable[tuple[int, float]] | None]
+    | Numbers
+    | Sparse
+    | SparseMatrix
+    | WordCounts
+)
 
 
 def read_documents(schema: Schema, x: Any, width: int) -> Any:

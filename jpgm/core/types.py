@@ -1,0 +1,33 @@
+"""Types of plain arguments. Those that involve jpgm's own containers are in `data.types`.
+
+pandas and SciPy are slow to import, so the first is named in quotes and the second by a protocol.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
+
+import jax
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FilePath: TypeAlias = str | os.PathLike[str]
+# The name of a state, symbol, class or word.
+Label: TypeAlias = Union[str, int, float, "pd.Interval"]
+# A parameter table, weights or a prior: one number, nested lists, an array, or a labelled pandas table.
+Numbers: TypeAlias = Union[float, jax.Array, np.ndarray, Sequence["Numbers"], "pd.Series", "pd.DataFrame"]
+# One label, id or number for each row or step, with None where it is missing.
+Column: TypeAlias = Union[
+    jax.Array, np.ndarray, Sequence[Label | None], "pd.Series", "pd.Categorical", "pd.Index"
+]
+
+
+class SparseMatrix(Protocol):
+    """Any of SciPy's sparse arrays and matrices."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def tocsr(self) -> Any: ...
