@@ -10,7 +10,8 @@ import numpy as np
 
 from jpgm.core.errors import listing
 
-Rows = Iterable[Sequence[str]]
+TextRows = Iterable[Sequence[str]]
+Rows = TextRows
 Class = TypeVar("Class", bound=type)
 
 _ROWS_SHOWN = 120
@@ -20,7 +21,7 @@ _NUMBERS_SHOWN = 24
 class Tabulated:
     """A notebook shows a caption and then `_rows()`, of which the first is the header."""
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> TextRows:
         """None at all where there is no one table to show, as for models stacked by `vmap`."""
         raise NotImplementedError
 
@@ -49,7 +50,7 @@ def text_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def html_table(rows: Rows) -> str:
+def html_table(rows: TextRows) -> str:
     """A long table is cut short, and its other rows are never made."""
     shown = list(itertools.islice(rows, _ROWS_SHOWN + 2))
     if len(shown) > _ROWS_SHOWN + 1:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jpgm.core.display import Rows, Tabulated
+from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, has_tracers, numpy_for, reshaped
@@ -96,7 +96,7 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
     def _caption(self) -> str:
         return self.summary()
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> TextRows:
         if np.ndim(self.array) != 1:
             return
         columns = {name: np.asarray(values) for name, values in self._columns().items()}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jpgm.core.checks import check_count
-from jpgm.core.display import Rows
+from jpgm.core.display import TextRows
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.tracing import float_dtype
@@ -90,7 +90,7 @@ def strongest(
     }
 
 
-def strongest_rows(by_label: Mapping[Any, list[tuple[Any, float]]]) -> Rows:
+def strongest_rows(by_label: Mapping[Any, list[tuple[Any, float]]]) -> TextRows:
     yield ["label", "strongest features"]
     for label, pairs in by_label.items():
         yield [str(label), ", ".join(f"{feature} ({weight:.2g})" for feature, weight in pairs)]
