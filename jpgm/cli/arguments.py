@@ -9,21 +9,12 @@ from jpgm.io.loose_names import LooseNames, VariableNames
 from jpgm.io.models import load
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.markov_net import MarkovNet
-from jpgm.models.networks.methods.settings import (
-    BeliefPropagation,
-    ForwardSampling,
-    Gibbs,
-    LikelihoodWeighting,
-    Method,
-    Sampler,
-)
+from jpgm.models.networks.methods.interface import InferenceMethod
+from jpgm.models.networks.methods.propagation import BeliefPropagation
+from jpgm.models.networks.methods.settings import ForwardSampling, Gibbs, LikelihoodWeighting
 from jpgm.models.networks.network import Network
 
-SAMPLERS: dict[str, type[Sampler]] = {
-    "forward": ForwardSampling,
-    "weighting": LikelihoodWeighting,
-    "gibbs": Gibbs,
-}
+SAMPLERS = {"forward": ForwardSampling, "weighting": LikelihoodWeighting, "gibbs": Gibbs}
 
 
 def open_network(name: str, encoding: str | None) -> BayesNet | MarkovNet:
@@ -67,7 +58,7 @@ def parse_targets(net: Network, targets: Sequence[str]) -> list[str]:
     return resolved
 
 
-def make_method(name: str, num_samples: int | None) -> Method | None:
+def make_method(name: str, num_samples: int | None) -> InferenceMethod | None:
     if name not in SAMPLERS:
         return BeliefPropagation() if name == "bp" else None
     return SAMPLERS[name]() if num_samples is None else SAMPLERS[name](num_samples)

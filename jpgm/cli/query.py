@@ -3,21 +3,20 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
-from jpgm.cli.arguments import make_method, open_network, parse_observations, parse_targets
+from jpgm.cli.arguments import SAMPLERS, make_method, open_network, parse_observations, parse_targets
 from jpgm.cli.outputs import print_warning
 from jpgm.cli.reports import marginals_table
 from jpgm.core.errors import JpgmWarning, TooLargeError, listing
 from jpgm.data.results import Marginals, SampledMarginals
+from jpgm.data.types import Evidence
 from jpgm.io.tables.case_reader import CaseChunk, CaseReader
 from jpgm.io.tables.records import Results
 from jpgm.io.tables.result_writer import write_table
 from jpgm.models.networks.methods.beliefs import Beliefs
-from jpgm.models.networks.methods.settings import Sampler
 from jpgm.runtime.progress import progress
 
 
@@ -33,7 +32,7 @@ class Query:
     ) -> None:
         self._net = open_network(network, encoding)
         self._targets = parse_targets(self._net, targets)
-        self._method = make_method(method, num_samples)
+        self._method, self._is_sampled = make_method(method, num_samples), method in SAMPLERS
         self._seed = seed
 
     def answer_one(self, observations: Sequence[str], output: Path | None) -> None:
@@ -65,22 +64,15 @@ class Query:
                 unconverged.extend(rows[~lost & (numbers[:, -1] == 0)])
             return Results(chunk.carried, numbers)
 
-        self._write(
-            (answer(*numbered) for numbered in enumerate(progress(reader, "chunks"))),
-            reader.carried_names,
-            output,
-        )
+        answers = (answer(*numbered) for numbered in enumerate(progress(reader, "chunks")))
+        self._write(answers, reader.carried_names, output)
         if reader.other_names:
             print_warning(
                 f"{path}: these columns are not variables, and are copied to the output: "
                 f"{listing(reader.other_names)}."
             )
         if unanswered:
-            cause = (
-                "impossible, or too rare for the sampler,"
-                if isinstance(self._method, Sampler)
-                else "impossible"
-            )
+            cause = "impossible, or too rare for the sampler," if self._is_sampled else "impossible"
             print_warning(
                 f"{path}: the evidence is {cause} in row {listing(unanswered)}; the results there are blank."
             )
@@ -89,14 +81,14 @@ class Query:
         if rows := listing(reader.empty_rows):
             print_warning(f"{path}: skipped the empty row {rows}; a case with nothing observed needs an id.")
 
-    def _marginals(self, x: Any, number: int) -> Marginals:
+    def _marginals(self, x: Evidence, number: int) -> Marginals:
         key = None if self._method is None else jax.random.fold_in(jax.random.key(self._seed), number)
         try:
             return self._net.marginals(x, variables=self._targets, method=self._method, key=key)
         except TooLargeError as error:
             raise TooLargeError(f"{error} On the command line, use --target or --method.") from None
 
-    def _numbers(self, x: Any, result: Marginals) -> np.ndarray:
+    def _numbers(self, x: Evidence, result: Marginals) -> np.ndarray:
         if isinstance(result, SampledMarginals):
             extra = [result.stderr.array, result.converged]
         else:
@@ -107,11 +99,8 @@ class Query:
         )
 
     def _write(self, chunks: Iterable[Results], labels: list[str], output: Path | None) -> None:
-        states = [
-            f"{name}={state}"
-            for name in self._targets
-            for state in self._net.structure.variables.states[name]
-        ]
-        errors = [f"stderr({state})" for state in states] if isinstance(self._method, Sampler) else []
+        known = self._net.structure.variables.states
+        states = [f"{name}={state}" for name in self._targets for state in known[name]]
+        errors = [f"stderr({state})" for state in states] if self._is_sampled else []
         extra = [*errors, "log_prob" if self._method is None else "converged"]
         write_table(output, labels, [*states, *extra], chunks)

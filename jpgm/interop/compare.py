@@ -1,13 +1,12 @@
 """Exact marginals beside approximate ones."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -16,150 +15,158 @@ from jaxtyping import Bool, PRNGKeyArray
 from jpgm.core.checks import check_key
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, TooLargeError, listing
 from jpgm.data.results import Marginals, SampledMarginals
+from jpgm.data.text.counts import Documents
+from jpgm.data.types import Evidence, Sequences
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.interop.comparison import Comparison, Score, TopicComparison
-from jpgm.interop.unrolling import to_network
-from jpgm.models.networks.bayes_net import BayesNet
+from jpgm.interop.unrolling import Unrollable, not_unrollable, to_network
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.methods.beliefs import Beliefs
-from jpgm.models.networks.methods.settings import (
-    BeliefPropagation,
-    ForwardSampling,
-    Gibbs,
-    JunctionTree,
-    LikelihoodWeighting,
-    Method,
-    Sampler,
-)
+from jpgm.models.networks.methods.exact import JunctionTree
+from jpgm.models.networks.methods.interface import InferenceMethod, check_method
+from jpgm.models.networks.methods.propagation import BeliefPropagation
+from jpgm.models.networks.methods.settings import ForwardSampling, Gibbs, LikelihoodWeighting
 from jpgm.models.networks.network import Network
 from jpgm.models.topics.lda import LDA
 
+if TYPE_CHECKING:
+    from jpgm.models.topics.kernel import TopicKernel
+
 # The exact values are themselves rounded to float32.
 _ROUNDING = 1e-5
-_EXACT = "exact"
 _FEWEST_SAMPLES = 100
 
+Methods = Sequence[InferenceMethod] | Mapping[str, InferenceMethod]
+# A result or the reason why there is none, and the seconds that it took.
 Outcome = tuple[Marginals | JpgmError, float]
 
 
 def compare(
-    model: Any,
-    x: Any = None,
+    model: "Network | Unrollable | LDA | TopicKernel",
+    x: Evidence | Sequences | Documents = None,
     *,
     key: PRNGKeyArray,
-    methods: Sequence[Method] | Mapping[str, Method] | None = None,
+    methods: Methods | None = None,
     variables: Sequence[str] | None = None,
 ) -> Comparison:
-    """Run the junction tree and each of `methods` on one case, and score them against it.
+    """Compute marginals by the junction tree and by each of `methods`, and score them against it.
 
-    A dict of methods gives them labels. A method that cannot answer gets a note, not an error.
-    Any other model is first unrolled on `x` by `to_network`, except LDA: an `LDA` and a tiny corpus,
-    or a `TopicKernel`, gives the probability that two tokens share a topic, with the topics unknown.
+    Args:
+        model: A network, or a model that `to_network` unrolls on `x`. An `LDA` and a tiny corpus, or a
+            `TopicKernel`, compares the probability that two tokens share a topic.
+        x: For a network, one case or a batch. A batch is scored over all of its possible rows.
+        methods: A list of `InferenceMethod`, or a dict that labels them. By default, the samplers that suit
+            the model and belief propagation. One that finds no answer gets a note, not an error.
+        variables: The variables to compare; by default all.
+
+    Returns:
+        The marginals, errors, coverage and times of every method.
     """
-    if isinstance(model, LDA) or hasattr(model, "eta"):
-        return _compare_topics(
-            model, x, check_key(key), _label([Gibbs()] if methods is None else methods), variables
-        )
-    net, x = (model, x) if isinstance(model, Network) else (to_network(model, x), None)
-    cases = parse_cases(net.structure.variables, x)
-    if cases.batch_shape:
-        raise JpgmError("evidence: compare takes one case, not a batch.")
-    key, labelled, runs = (
-        check_key(key),
-        _label(default_methods(net) if methods is None else methods),
-        itertools.count(),
-    )
+    key = check_key(key)
+    keys = (jax.random.fold_in(key, number) for number in itertools.count())
+    if isinstance(model, Network):
+        return _compare_networks(model, x, keys, methods, variables)
+    if isinstance(model, Unrollable):
+        return _compare_networks(to_network(model, x), None, keys, methods, variables)
+    return _compare_topics(model, x, keys, methods, variables)
 
-    def run(method: Method) -> Outcome:
-        its_key = jax.random.fold_in(key, next(runs))
-        return _timed(functools.partial(net.marginals, x, variables=variables, method=method, key=its_key))
+
+def default_methods(net: Network, num_samples: int | None = None) -> list[InferenceMethod]:
+    directed = [ForwardSampling(), LikelihoodWeighting()] if net.structure.is_directed else []
+    methods = [*directed, Gibbs(), BeliefPropagation()]
+    return [method.with_samples(num_samples) if num_samples else method for method in methods]
+
+
+def _compare_networks(
+    net: Network,
+    x: object,
+    keys: Iterator[PRNGKeyArray],
+    methods: Methods | None,
+    names: Sequence[str] | None,
+) -> Comparison:
+    cases = parse_cases(net.structure.variables, x)
+    labelled = _label(default_methods(net) if methods is None else methods)
+
+    def run(method: InferenceMethod) -> Outcome:
+        return _timed(functools.partial(net.marginals, x, variables=names, method=method, key=next(keys)))
 
     exact, cold = run(JunctionTree())
     if isinstance(exact, JpgmError):
         raise exact
-    unobserved = (
-        cases.evidence.states[0, list(net.structure.variables.positions(list(exact), "variables"))]
-        == UNOBSERVED
+    states = np.asarray(cases.evidence.states)[:, net.structure.variables.positions(list(exact), "variables")]
+    unobserved = np.repeat(states == UNOBSERVED, exact.variables.sizes, axis=1).reshape(exact.array.shape)
+    if not (possible := ~np.isnan(np.asarray(exact.array))).any():
+        raise ImpossibleEvidenceError("evidence: no row of it is possible, so there is nothing to compare.")
+    score = functools.partial(
+        _score, exact, unobserved & possible if (unobserved & possible).any() else possible
     )
-    score = functools.partial(_score, exact, np.repeat(unobserved, exact.variables.sizes))
     outcome = run(JunctionTree())
-    comparison = Comparison(exact, {}, [score(_EXACT, JunctionTree(), outcome, cold - outcome[1])], [], {})
+    comparison = Comparison(exact, {}, [score("exact", JunctionTree(), outcome, cold - outcome[1])], [], {})
     return _add_methods(comparison, labelled, run, score)
 
 
 def _compare_topics(
-    model: Any, x: Any, key: PRNGKeyArray, labelled: dict[str, Method], variables: Sequence[str] | None
+    model: object,
+    x: object,
+    keys: Iterator[PRNGKeyArray],
+    methods: Methods | None,
+    names: Sequence[str] | None,
 ) -> Comparison:
     # NumPyro is slow to import, and exact queries never need it.
     from jpgm.interop.shared_topics import SharedTopics, as_kernel
+    from jpgm.models.topics.kernel import TopicKernel
 
-    if variables is not None:
+    if not isinstance(model, LDA | TopicKernel):
+        raise not_unrollable(model)
+    if names is not None:
         raise JpgmError("variables: for LDA, compare always lists every kind of pair of tokens.")
-    question, runs = SharedTopics(as_kernel(model, x)), itertools.count()
+    labelled, question = _label([Gibbs()] if methods is None else methods), SharedTopics(as_kernel(model, x))
     start = time.perf_counter()
     exact, log_evidence = question.enumerate()
     score = functools.partial(_score, exact, np.ones(len(exact.array), bool))
-    first = score(_EXACT, JunctionTree(), (exact, time.perf_counter() - start), 0.0)
+    first = score("exact", JunctionTree(), (exact, time.perf_counter() - start), 0.0)
 
-    def run(method: Method) -> Outcome:
-        return _timed(functools.partial(question.sample, method, jax.random.fold_in(key, next(runs))))
+    def run(method: InferenceMethod) -> Outcome:
+        return _timed(functools.partial(question.sample, method, next(keys)))
 
     return _add_methods(TopicComparison(exact, {}, [first], [], {}, log_evidence), labelled, run, score)
 
 
 def _add_methods(
     comparison: Comparison,
-    labelled: dict[str, Method],
-    run: Callable[[Method], Outcome],
-    score: Callable[..., Score],
+    labelled: dict[str, InferenceMethod],
+    run: Callable[[InferenceMethod], Outcome],
+    score: Callable[[str, InferenceMethod, Outcome, float], Score],
 ) -> Comparison:
     for label, method in labelled.items():
         # The first of two equal, tiny runs is slower by the time it takes to plan and compile.
-        compile_seconds = run(_resized(method, 1))[1] - run(_resized(method, 1))[1]
+        compile_seconds = run(method.with_samples(1))[1] - run(method.with_samples(1))[1]
         result, _ = outcome = run(method)
         final = score(label, method, outcome, compile_seconds)
         comparison.scores.append(final)
         if note := _note(result):
             comparison.notes[label] = note
-        if not isinstance(result, JpgmError):
-            comparison.results[label] = result
-        if isinstance(result, SampledMarginals):
-            smaller = [
-                _resized(method, n)
-                for n in (final.samples // 4**k for k in (4, 3, 2, 1))
-                if n >= _FEWEST_SAMPLES
-            ]
-            comparison.curve.extend([*(score(label, less, run(less), 0.0) for less in smaller), final])
+        if isinstance(result, JpgmError):
+            continue
+        comparison.results[label] = result
+        if final.samples:
+            sizes = (final.samples // 4**power for power in (4, 3, 2, 1))
+            smaller = [method.with_samples(size) for size in sizes if size >= _FEWEST_SAMPLES]
+            comparison.curve.extend(score(label, one, run(one), 0.0) for one in smaller if one is not method)
+            comparison.curve.append(final)
     return comparison
 
 
-def default_methods(net: Network, num_samples: int | None = None) -> list[Method]:
-    samplers = [ForwardSampling, LikelihoodWeighting, Gibbs] if isinstance(net, BayesNet) else [Gibbs]
-    return [
-        *(sampler(num_samples) if num_samples else sampler() for sampler in samplers),
-        BeliefPropagation(),
-    ]
-
-
-def _label(methods: Sequence[Method] | Mapping[str, Method]) -> dict[str, Method]:
-    listed = list(methods.values()) if isinstance(methods, Mapping) else methods
-    if not isinstance(listed, list | tuple) or not all(isinstance(method, Method) for method in listed):
-        raise JpgmError(f"methods: expected a list or dict of methods such as jpgm.Gibbs(), got {methods!r}.")
+def _label(methods: Methods) -> dict[str, InferenceMethod]:
     if isinstance(methods, Mapping):
-        return {str(label): method for label, method in methods.items()}
-    seen: collections.Counter[str] = collections.Counter()
-    labelled = {}
-    for method in listed:
-        name = type(method).__name__
-        seen[name] += 1
+        return {str(label): check_method("methods", method) for label, method in methods.items()}
+    if not isinstance(methods, list | tuple):
+        raise JpgmError(f"methods: expected a list or dict of methods such as jpgm.Gibbs(), got {methods!r}.")
+    seen, labelled = collections.Counter[str](), {}
+    for method in methods:
+        seen[name := type(check_method("methods", method)).__name__] += 1
         labelled[name if seen[name] == 1 else f"{name} {seen[name]}"] = method
     return labelled
-
-
-def _resized(method: Method, num_samples: int) -> Method:
-    if isinstance(method, Gibbs) and num_samples == 1:
-        return dataclasses.replace(method, num_samples=1, num_warmup=0)
-    return dataclasses.replace(method, num_samples=num_samples) if isinstance(method, Sampler) else method
 
 
 def _timed(query: Callable[[], Marginals]) -> Outcome:
@@ -174,44 +181,32 @@ def _timed(query: Callable[[], Marginals]) -> Outcome:
 
 def _score(
     exact: Marginals,
-    scored: Bool[np.ndarray, " state"],
+    scored: Bool[np.ndarray, "*row state"],
     label: str,
-    method: Method,
+    method: InferenceMethod,
     outcome: Outcome,
     compile_seconds: float,
 ) -> Score:
     result, seconds = outcome
-    timing = (seconds, max(compile_seconds, 0.0))
+    samples, coverage, timing = method.num_samples or 0, math.nan, (seconds, max(compile_seconds, 0.0))
     if isinstance(result, JpgmError):
-        return Score(
-            label, getattr(method, "num_samples", 0) or 0, math.nan, math.nan, math.nan, False, *timing
-        )
-    scored = scored if scored.any() else ~scored
+        return Score(label, samples, math.nan, math.nan, math.nan, False, *timing)
     error = np.abs(np.asarray(result.array, np.float64) - np.asarray(exact.array))[scored]
-    if not isinstance(result, SampledMarginals):
-        converged = bool(getattr(result, "converged", True))
-        return Score(label, 0, float(error.max()), float(error.mean()), math.nan, converged, *timing)
-    coverage = float(np.mean(error <= 1.96 * np.asarray(result.stderr.array)[scored] + _ROUNDING))
-    return Score(
-        label,
-        int(result.num_samples),
-        float(error.max()),
-        float(error.mean()),
-        coverage,
-        bool(result.converged),
-        *timing,
-    )
+    rows, converged = scored.any(axis=-1), True
+    if isinstance(result, SampledMarginals | Beliefs):
+        converged = bool(np.asarray(result.converged)[rows].all())
+    if isinstance(result, SampledMarginals):
+        samples = int(np.max(result.num_samples))
+        coverage = float(np.mean(error <= 1.96 * np.asarray(result.stderr.array)[scored] + _ROUNDING))
+    return Score(label, samples, float(error.max()), float(error.mean()), coverage, converged, *timing)
 
 
 def _note(result: Marginals | JpgmError) -> str:
     if isinstance(result, JpgmError):
         return str(result)
-    if not isinstance(result, SampledMarginals):
-        return result.summary() if isinstance(result, Beliefs) else ""
+    if not isinstance(result, SampledMarginals) or result.array.ndim > 1:
+        return result.summary()
     if result.block_sizes:
         return f"blocks of {listing(result.block_sizes)} variables"
-    return (
-        f"kept {result.num_kept:,} of {result.num_samples:,} draws"
-        if result.num_kept < result.num_samples
-        else ""
-    )
+    kept, drawn = result.num_kept, result.num_samples
+    return f"kept {kept:,} of {drawn:,} draws" if kept < drawn else ""

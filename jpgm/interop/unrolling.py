@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jpgm.core.checks import report_impossible
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import has_tracers, on_host
+from jpgm.core.tracing import AnyArray, on_host, value_check
 from jpgm.core.zeros import Probe, Zeros, probe_of, unknown_marks
+from jpgm.data.types import Labels, Row, Sequences
 from jpgm.emissions.base import Emission, score_observed
 from jpgm.learning.fit import hint_at_model
 from jpgm.models.clustering.base import Components
@@ -18,13 +20,20 @@ from jpgm.models.crf.tagger import Tagger
 from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.path_queries import PathQueries
 
+Unrollable = PathQueries | CRF | Tagger | Components
 
-def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
-    """Unroll a MarkovChain, HMM, ArcHMM, CRF or Tagger on one sequence. Step t is the variable str(t).
 
-    Factor t scores step t alone, the next is the start, and then come the transitions in order. The log
-    partition is log P(x), or for a CRF log Z(x). A NaiveBayes or Mixture on one row is the variable
-    "label", with the likelihood as factor 0 and the prior as factor 1.
+def to_network(model: Unrollable, x: Sequences | Row, *, hidden: Labels | None = None) -> MarkovNet:
+    """Unroll a model on one input as a Markov network, whose log partition is log P(x), or a CRF's log Z(x).
+
+    Args:
+        model: A MarkovChain, HMM, ArcHMM, CRF, Tagger, NaiveBayes or Mixture.
+        x: One sequence, or one row.
+        hidden: Known states of a sequence's steps.
+
+    Returns:
+        For a sequence, step t is the variable str(t). Factor t scores step t alone, the next is the start,
+        and the transitions follow. A row is the variable "label", with its likelihood and then its prior.
     """
     if isinstance(model, Components):
         return _marked(_one_label(model, x, hidden), probe_of(model, model.emission.with_traced_zeros()))
@@ -36,9 +45,7 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
     elif isinstance(model, PathQueries):
         chains = model.chains(x, hidden).single("to_network")
     else:
-        raise JpgmError(
-            f"model: expected one of sequences or rows, got a {type(model).__name__}{hint_at_model(model)}."
-        )
+        raise not_unrollable(model)
     steps = [str(step) for step in range(chains.x.layout.total)]
     if not steps:
         raise JpgmError("x: to_network takes a sequence of at least one step.")
@@ -46,8 +53,7 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
     initial, transition, evidence = map(on_host, (scores.initial, scores.transition, scores.evidence))
     moves = [transition[step, 0] if scores.varies else transition for step in range(1, len(steps))]
     logs = [*evidence[:, 0], initial, *moves]
-    if not has_tracers(logs):
-        report_impossible(np.array([np.isneginf(table).all() for table in logs]), batched=False)
+    _check_possible(logs)
     names = (
         getattr(model, "labels", None) or getattr(model, "states", None) or [*map(str, range(len(initial)))]
     )
@@ -58,16 +64,24 @@ def to_network(model: Any, x: Any, *, hidden: Any = None) -> MarkovNet:
     return _marked(net, probe_of(chains.scorer))
 
 
+def not_unrollable(model: object) -> JpgmError:
+    found = f"{type(model).__name__}{hint_at_model(model)}"
+    return JpgmError(f"model: expected one of sequences or rows, got a {found}.")
+
+
+@value_check
+def _check_possible(logs: list[AnyArray]) -> None:
+    report_impossible(np.array([np.isneginf(table).all() for table in logs]), batched=False)
+
+
 def _marked(net: MarkovNet, probe: Probe) -> MarkovNet:
     """Energies cannot carry the derivatives of zeros, so queries on the network must not give them as 0."""
-    return (
-        net
-        if probe is None
-        else net.keeping_zeros(parameters=Zeros(unknown_marks(net.parameters, probe), probe))
-    )
+    if probe is None:
+        return net
+    return net.keeping_zeros(parameters=Zeros(unknown_marks(net.parameters, probe), probe))
 
 
-def _one_label(model: Components, x: Any, hidden: Any) -> MarkovNet:
+def _one_label(model: Components, x: object, hidden: Labels | None) -> MarkovNet:
     if hidden is not None:
         raise JpgmError("hidden: the network's one variable is the label; give that as evidence.")
     size = len(model.log_weights)
@@ -83,11 +97,11 @@ def _one_label(model: Components, x: Any, hidden: Any) -> MarkovNet:
 
 
 @jax.jit
-def _scores(scorer: Any, values: Any) -> Any:
-    one_lane = jax.tree.map(lambda array: array[:, None], values)
-    return scorer.scores(one_lane, np.arange(len(jax.tree.leaves(values)[0]))[:, None] == 0)
+def _scores(scorer: Any, values: PyTree[AnyArray]) -> Any:
+    batch_of_one = jax.tree.map(lambda array: array[:, None], values)
+    return scorer.scores(batch_of_one, np.arange(len(jax.tree.leaves(values)[0]))[:, None] == 0)
 
 
 @jax.jit
-def _log_likelihoods(emission: Emission, x: Any) -> Any:
+def _log_likelihoods(emission: Emission, x: PyTree[AnyArray]) -> jax.Array:
     return score_observed(emission.log_prob, x)

@@ -23,7 +23,7 @@ from jpgm.runtime.batching import ChunkFunction, map_chunks, round_up_to_power_o
 from jpgm.runtime.devices import count_devices, lanes_for
 from jpgm.runtime.parallel import count_workers
 
-LogMass = Float[Array, " row"]
+LogMass = Float[AnyArray, " row"]
 
 # Bounds on what one compiled call draws and returns, in numbers.
 _DRAWN_AT_ONCE = 2**20
@@ -36,7 +36,7 @@ _WORTH_A_THREAD = 2**22
 
 class Problem(NamedTuple):
     part: Part
-    log_entries: Float[Array, " entry"]
+    log_entries: Float[AnyArray, " entry"]
     evidence: Evidence
     max_bytes: int
     zeros: Zeros | None = None
@@ -65,7 +65,7 @@ class _Draws(Pytree):
 
 
 def tables(
-    problem: Problem, targets: tuple[Scope, ...], two_pass: bool, maximise: bool = False
+    problem: Problem, targets: tuple[Scope, ...] = (), two_pass: bool = False, maximise: bool = False
 ) -> tuple[Float[Array, "row entry"], LogMass]:
     """The posterior table over each target, flattened and side by side; or its max-marginal, at most 1."""
     outputs = sum(map(problem.part.graph.count, targets))

@@ -65,7 +65,7 @@ def load(inputs: list[extended.Extended], num_rows: int, lanes: int) -> Workspac
     # A constant zero would be hoisted out of the loop over chunks and copied in it, doubling the memory.
     zero = (inputs[-1].mantissa[0, 0] < 0).astype(dtype)
     workspace, start = jnp.full((num_rows, 2, lanes), zero), 0
-    for block in (constants, *map(_interleave, inputs)):
+    for block in (constants, *map(interleave, inputs)):
         workspace = lax.dynamic_update_slice_in_dim(
             workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), start, 0
         )
@@ -94,7 +94,7 @@ def run_tiles(
         factors = [extended.Extended(operands[k, :, 0], operands[k, :, 1]) for k in range(2 * width)]
         tile = extended.combine(list(map(extended.multiply, factors[:width], factors[width:])), operation)
         return lax.dynamic_update_slice_in_dim(
-            workspace, _interleave(tile), out, 0, allow_negative_indices=False
+            workspace, interleave(tile), out, 0, allow_negative_indices=False
         )
 
     return lax.fori_loop(0, len(tiles.steps) if num_steps is None else num_steps, run_tile, workspace)
@@ -135,7 +135,7 @@ def read(workspace: Workspace, rows: Int[AnyArray, " index"]) -> extended.Extend
     return extended.Extended(values[:, 0], values[:, 1])
 
 
-def _interleave(values: extended.Extended) -> Workspace:
+def interleave(values: extended.Extended) -> Workspace:
     # XLA vectorises a select on a CPU, but not a fused concatenation.
     return jnp.where(
         np.array([True, False])[None, :, None], values.mantissa[:, None], values.exponent[:, None]

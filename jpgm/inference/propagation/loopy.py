@@ -41,23 +41,23 @@ _ROWS_AT_ONCE = 512
 class Propagated(NamedTuple):
     """Each belief sums to 1, or for max-product has a largest value of 1."""
 
-    log_beliefs: Float[Array, "row state"]
-    log_messages: Float[Array, "row message"]
-    log_mass: Float[Array, " row"]
-    residual: Float[Array, " row"]
-    num_iterations: Int[Array, " row"]
+    log_beliefs: Float[AnyArray, "row state"]
+    log_messages: Float[AnyArray, "row message"]
+    log_mass: Float[AnyArray, " row"]
+    residual: Float[AnyArray, " row"]
+    num_iterations: Int[AnyArray, " row"]
 
 
 class Loopy(Pytree):
     """`targets` holds, for each number in the messages, the position of the state that it speaks of.
 
-    `lean` holds the log messages to start from, by state.
+    `start` holds the log messages to start from, by state.
     """
 
     groups: list[Group]
     states: StateList
     targets: Int[AnyArray, " message"]
-    lean: Float[AnyArray, " state"] | None
+    start: Float[AnyArray, " state"] | None
     damping: float
     tolerance: float
     max_iterations: int = static()
@@ -149,7 +149,7 @@ def _start(loopy: Loopy, seen: Array) -> tuple[Messages, Array, Array]:
     """Whatever the others start from, a factor on one variable always sends its own table."""
     lanes = seen.shape[1]
     uniform, first = jnp.zeros((len(loopy.targets), lanes), seen.dtype), []
-    start = uniform if loopy.lean is None else uniform + jnp.asarray(loopy.lean)[loopy.targets, None]
+    start = uniform if loopy.start is None else uniform + jnp.asarray(loopy.start)[loopy.targets, None]
     for table, incoming in _by_group(loopy, start):
         first += [_shifted(table) + jnp.zeros_like(incoming[0])] if len(incoming) == 1 else incoming
     return _flatten(first, uniform), jnp.full(lanes, jnp.inf, seen.dtype), jnp.zeros(lanes, jnp.int32)

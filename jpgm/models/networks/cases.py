@@ -1,18 +1,19 @@
 """Evidence as users give it, checked and turned into arrays."""
 
 from collections.abc import Mapping, Set
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jpgm.core.checks import as_real_array, log_on_host, report_impossible
-from jpgm.core.errors import JpgmError, listing
+from jpgm.core.errors import JpgmError, listing, warn
 from jpgm.core.probabilities import safe_log
-from jpgm.core.tracing import float_dtype, has_tracers, numpy_for, reshaped
+from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, numpy_for, reshaped
+from jpgm.core.types import Label, Numbers
 from jpgm.core.zeros import Zeros, probe_of
 from jpgm.data.alignment import in_row_order, index_of
 from jpgm.data.arrays import is_frame, is_number, is_series
@@ -23,9 +24,12 @@ from jpgm.inference.evidence import UNOBSERVED, Evidence
 if TYPE_CHECKING:
     import pandas as pd
 
+Likelihoods = Mapping[str, Numbers | Mapping[Label, Numbers]] | None
+Tree = TypeVar("Tree")
+
 
 class Cases(NamedTuple):
-    """Evidence with one row a case, and the shape the caller's batch had: () for a single case.
+    """Evidence with a row for each case, and the shape of the caller's batch: () for a single case.
 
     `soft` lists the variables with likelihoods. Each likelihood is scaled to a largest value of 1,
     and `log_scale` is what that took out. `zeros` marks the network's entries, and its probe
@@ -35,21 +39,53 @@ class Cases(NamedTuple):
     evidence: Evidence
     batch_shape: tuple[int, ...]
     soft: tuple[int, ...]
-    log_scale: Any
+    log_scale: Float[AnyArray, " row"] | float
     zeros: Zeros | None = None
     index: "pd.Index | None" = None  # type: ignore[assignment]
 
-    def unflatten(self, rows: Any, shape: tuple[int, ...] | None = None) -> Array:
-        """Give a result with one row a case the caller's batch shape."""
+    @property
+    def observed(self) -> Bool[np.ndarray, "row variable"] | None:
+        """Which variables each row observes, or None under a trace."""
+        states = self.evidence.states
+        return None if has_tracers(states) else np.asarray(states) != UNOBSERVED
+
+    @property
+    def says_nothing(self) -> bool:
+        """Whether this is one case that is known to hold no evidence."""
+        return not (self.batch_shape or self.soft or self.observed is None or self.observed.any())
+
+    def with_zeros(self, zeros: Mapping[str, Zeros] | None) -> Self:
+        """Add the traced zeros of a network's one leaf."""
+        if not zeros:
+            return self
+        (own,) = zeros.values()
+        return self._replace(zeros=Zeros(own.marks, probe_of(own, self.zeros)))  # type: ignore[arg-type]
+
+    def unflatten(self, rows: AnyArray, shape: tuple[int, ...] | None = None) -> Array:
+        """Give a result with a row for each case the caller's batch shape."""
         return reshaped(rows, ..., (*self.batch_shape, *(rows.shape[1:] if shape is None else shape)))
 
-    def report_impossible(
-        self, impossible: Bool[np.ndarray, " row"], reason: str = "has probability zero"
-    ) -> None:
-        report_impossible(impossible, bool(self.batch_shape), reason)
+    def report_impossible(self, impossible: Bool[AnyArray, " row"], reason: str) -> None:
+        if not has_tracers(impossible):
+            report_impossible(np.asarray(impossible), bool(self.batch_shape), reason)
+
+    def report_zero_mass(self, log_mass: Float[AnyArray, " row"]) -> None:
+        if not has_tracers(log_mass):
+            report_impossible(np.isneginf(np.asarray(log_mass)), bool(self.batch_shape))
+
+    def warn_unconverged(self, method: str, unconverged: Bool[AnyArray, " row"], remedy: str) -> None:
+        """For results that are plain arrays, and so cannot say it themselves."""
+        if not has_tracers(unconverged) and unconverged.any():
+            rows = f" in row {listing(np.flatnonzero(unconverged))}" if self.batch_shape else ""
+            warn(f"{method} did not converge{rows}, so the result may be off; raise its {remedy}.")
 
 
-def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | None = None) -> Cases:
+def detached(tree: Tree) -> Tree:
+    """`stop_gradient` that leaves known values known, even under `jit`."""
+    return jax.lax.stop_gradient(tree) if has_tracers(tree) else tree
+
+
+def parse_cases(variables: Variables, x: object, likelihoods: Likelihoods = None) -> Cases:
     if likelihoods is not None and not isinstance(likelihoods, Mapping):
         raise JpgmError(
             f"likelihoods: expected a dict from variable to likelihoods, got {type(likelihoods).__name__}."
@@ -79,12 +115,9 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
     logs = {v: safe_log(own) if has_tracers(own) else log_on_host(own) for v, own in values.items()}
     batch_shape = _common_batch_shape([states, *logs.values()], "the evidence and its likelihoods")
     xp = numpy_for(logs)
-    scales = {
-        v: (jax.lax.stop_gradient(log) if xp is jnp else log).max(axis=-1, keepdims=True)
-        for v, log in logs.items()
-    }
+    scales = {v: detached(log).max(axis=-1, keepdims=True) for v, log in logs.items()}
 
-    def side_by_side(own: Mapping[int, Any]) -> Any:
+    def side_by_side(own: Mapping[int, AnyArray]) -> AnyArray:
         columns = [xp.broadcast_to(own.get(v, 0.0), (*batch_shape, n)) for v, n in enumerate(variables.sizes)]
         return xp.concatenate(columns, axis=-1).astype(float_dtype())
 
@@ -101,10 +134,10 @@ def parse_cases(variables: Variables, x: Any, likelihoods: Mapping[str, Any] | N
     )
 
 
-def merge_hidden(variables: Variables, cases: Cases, hidden: Any, index: "pd.Index | None") -> Cases:
+def merge_hidden(variables: Variables, cases: Cases, hidden: object, x: object) -> Cases:
     """Observe `hidden` as well. Where it contradicts the evidence, the case has probability zero."""
     if is_frame(hidden := as_case_or_batch(variables, hidden)):
-        hidden = in_row_order("hidden", hidden, index)
+        hidden = in_row_order("hidden", hidden, x.index if is_frame(x) else cases.index)
     more = read_cases(variables, hidden, "hidden")
     xp = numpy_for(cases.evidence, more)
     seen = cases.evidence.states.reshape(*cases.batch_shape, len(variables.sizes))
@@ -121,14 +154,14 @@ def merge_hidden(variables: Variables, cases: Cases, hidden: Any, index: "pd.Ind
     )
 
 
-def _common_batch_shape(arrays: list[Any], what: str) -> tuple[int, ...]:
+def _common_batch_shape(arrays: list[AnyArray], what: str) -> tuple[int, ...]:
     shapes = {array.shape[:-1] for array in arrays} - {()}
     if len(shapes) > 1:
         raise JpgmError(f"evidence: {what} have different numbers of rows: {listing(sorted(shapes))}.")
     return shapes.pop() if shapes else ()
 
 
-def _as_likelihoods(variables: Variables, name: str, value: Any) -> Any:
+def _as_likelihoods(variables: Variables, name: str, value: object) -> object:
     """A list or set of states says that it is one of them."""
     if not isinstance(value, list | tuple | Set) or has_tracers(value) or any(map(np.ndim, value)):
         return value
@@ -142,11 +175,8 @@ def _as_likelihoods(variables: Variables, name: str, value: Any) -> Any:
             f"evidence: {list(value)} could be states of {name} or their likelihoods. For states pass a set, "
             "and for likelihoods a dict from state to number."
         )
-    if (
-        are_numbers
-        and not isinstance(value, Set)
-        and variables.find_state(name, next(iter(value), "")) is None
-    ):
+    first = next(iter(value), "")
+    if are_numbers and not isinstance(value, Set) and variables.find_state(name, first) is None:
         return value
     ids = [variables.state_position(name, state, "evidence") for state in value]
     # A list of every state would say nothing, so it was more likely meant as a column.
@@ -157,9 +187,9 @@ def _as_likelihoods(variables: Variables, name: str, value: Any) -> Any:
     return np.isin(np.arange(size), ids)
 
 
-def _likelihood(variables: Variables, name: str, values: Any) -> Any:
+def _likelihood(variables: Variables, name: str, values: object) -> AnyArray:
     where, states = f"likelihoods of {name}", variables.states[name]
-    if hasattr(values, "to_dict"):
+    if is_series(values) or is_frame(values):
         values = dict(values.items())
     if isinstance(values, Mapping):
         by_id = {variables.state_position(name, state, "evidence"): own for state, own in values.items()}

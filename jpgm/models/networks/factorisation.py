@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -23,29 +22,26 @@ Parameters = Float[AnyArray, " parameter"]
 
 
 class Factorisation(Digested):
-    """Variables, and factors on them. As it stands here, the parameters are the factors' log entries.
+    """Variables, and factors on them. By default the parameters are the factors' log entries.
 
-    `graph` serves the methods that plan factor by factor, and `wiring` those that do not.
+    `graph` serves the methods that plan factor by factor, and `wiring` those that group factors by shape.
     """
 
     variables: Variables
     graph: FactorGraph
+    # Whether the factors are conditional tables, whose product sums to 1.
+    is_directed = False
 
-    def log_entries(self, parameters: Parameters) -> Float[Any, " entry"]:
+    def log_entries(self, parameters: Parameters) -> Float[AnyArray, " entry"]:
         return parameters
 
     def groups(self, parameters: Parameters) -> list[Group]:
         entries, starts = on_host(parameters), np.array(self.graph.entry_starts)
-        return [
-            Group(
-                wired.scopes,
-                entries[np.arange(math.prod(wired.shape))[:, None] + starts[wired.factors]].reshape(
-                    *wired.shape, -1
-                ),
-                np.ones(1, entries.dtype),
-            )
-            for wired in self.wiring
-        ]
+        groups = []
+        for wired in self.wiring:
+            tables = entries[np.arange(math.prod(wired.shape))[:, None] + starts[wired.factors]]
+            groups.append(Group(wired.scopes, tables.reshape(*wired.shape, -1), np.ones(1, entries.dtype)))
+        return groups
 
     def part_for(self, variables: Iterable[int]) -> Part:
         """The part that the distribution of these variables depends on, when nothing else is observed."""

@@ -1,6 +1,5 @@
 """The Markov network."""
 
-import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
@@ -13,31 +12,27 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, parameter, read_only, static
-from jpgm.core.tracing import has_tracers, numpy_for, on_host
+from jpgm.core.tracing import in_float64
 from jpgm.core.zeros import exponentiate, probe_of, steep_where_impossible
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import is_frame
 from jpgm.data.vocabulary import Label, optional_vocabulary
 from jpgm.inference.evidence import UNOBSERVED
-from jpgm.inference.exact import queries as exact
 from jpgm.inference.groups import Group, log_potential
 from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient
 from jpgm.models.networks import spins
-from jpgm.models.networks.cases import Cases
+from jpgm.models.networks.cases import Likelihoods, parse_cases
 from jpgm.models.networks.fields import FactorList, Pairwise
 from jpgm.models.networks.learning import fields as field_learning
 from jpgm.models.networks.learning.counts import may_confuse_states, training_rows
-from jpgm.models.networks.methods import propagation
-from jpgm.models.networks.methods.conditional_modes import local_modes
-from jpgm.models.networks.methods.settings import BeliefPropagation, Method
-from jpgm.models.networks.network import Likelihoods, Network
+from jpgm.models.networks.methods.interface import Factor, InferenceMethod
+from jpgm.models.networks.network import Network, chosen_method
 from jpgm.models.networks.potentials import read_factors
 from jpgm.runtime import processes
 from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
 
 States = Mapping[str, Iterable[Label]]
-Factor = tuple[tuple[str, ...], Any]
 
 _RIPPLE = 0.05
 
@@ -137,16 +132,6 @@ class MarkovNet(Network, Pytree):
                 for f, (names, table) in enumerate(self.log_factors)
             ]
 
-    @property
-    def log_factors(self) -> list[Factor]:
-        """Like `factors`, with the logarithm of each table."""
-        graph, names = self.structure.graph, self.variables
-        entries, scales = _widened(self.structure.log_entries(self.parameters)), _widened(self.log_scales)
-        return [
-            (tuple(names[v] for v in scope), read_only(graph.cut(f, entries) + scales[f]))
-            for f, scope in enumerate(graph.scopes)
-        ]
-
     @parameter
     def edges(self) -> Int[np.ndarray, "edge 2"]:
         """The positions of the two variables that each coupling joins."""
@@ -155,32 +140,34 @@ class MarkovNet(Network, Pytree):
     @parameter
     def couplings(self) -> Float[Any, " #edge"]:
         """Of an Ising or Potts model: one for all edges, or one for each."""
-        return _widened(self._pairwise("couplings").split(self.parameters)[1])
+        return in_float64(self._pairwise("couplings").split(self.parameters)[1])
 
     @parameter
     def biases(self) -> Float[Any, "..."]:
         """Of an Ising or Potts model: one for all variables, or one for each."""
         structure = self._pairwise("biases")
-        biases = _widened(structure.split(self.parameters)[0])
+        biases = in_float64(structure.split(self.parameters)[0])
         shape = structure.variables.shape if len(biases) == len(structure.variables.sizes) else ()
         if structure.spins:
             return biases.reshape(shape)
-        return (biases + _widened(self.log_scales)[: len(biases), None]).reshape(*shape, -1)
+        return (biases + in_float64(self.log_scales)[: len(biases), None]).reshape(*shape, -1)
 
     def log_partition(
-        self, x: Any = None, *, likelihoods: Likelihoods = None, method: Method | None = None
+        self, x: Any = None, *, likelihoods: Likelihoods = None, method: InferenceMethod | None = None
     ) -> Float[Array, "*row"]:
         """The log of the sum of the product of the factors, over the joint states that agree with x."""
-        cases = self._cases(x, likelihoods)
-        logs = steep_where_impossible(self._log_masses(cases, method), probe_of(cases.zeros))
-        return cases.unflatten(logs + cases.log_scale + self._log_scale)
+        query, method = self._query(x, likelihoods), chosen_method(method)
+        return self._with_soft_evidence(method, query, method.log_partition(query))
 
     def energy(self, x: Any) -> Float[Array, "*row"]:
         """Minus the log of the product of the factors, for a state of every variable."""
-        cases, sizes = self._cases(x, None), np.array(self.structure.variables.sizes, np.int32)
+        cases, sizes = (
+            parse_cases(self.structure.variables, x),
+            np.array(self.structure.variables.sizes, np.int32),
+        )
         states = cases.evidence.states
-        if not has_tracers(states) and (states == UNOBSERVED).any():
-            name = self.variables[np.argwhere(states == UNOBSERVED)[0, 1]]
+        if cases.observed is not None and not cases.observed.all():
+            name = self.variables[np.argwhere(~cases.observed)[0, 1]]
             raise JpgmError(f"x: an energy needs the state of every variable, and {name} is unobserved (-1).")
         lanes = (
             1 if len(states) == 1 else round_down_to_power_of_two(min(2**20 // len(self.log_scales), 1024))
@@ -189,7 +176,7 @@ class MarkovNet(Network, Pytree):
         return cases.unflatten(-steep_where_impossible(logs, probe_of(self)) - self._log_scale)
 
     def sample(
-        self, key: PRNGKeyArray, num_samples: int | None = None, *, method: Method | None = None
+        self, key: PRNGKeyArray, num_samples: int | None = None, *, method: InferenceMethod | None = None
     ) -> Int[Array, "*draw variable"]:
         """Exact draws of state ids: [variables], or [num_samples, variables]."""
         return self.sample_posterior(key, None, num_samples, method=method)
@@ -211,33 +198,8 @@ class MarkovNet(Network, Pytree):
         return f"MarkovNet({kind}, {shape} variables, {len(structure.edges):,} edges)"
 
     @property
-    def _log_scale(self) -> Any:
-        # With no slope here, `biases` and `log_factors` of a gradient are the parameters' alone.
-        scales = jax.lax.stop_gradient(self.log_scales) if has_tracers(self.log_scales) else self.log_scales
-        return _widened(scales).sum().astype(scales.dtype)
-
-    def _log_masses(self, cases: Cases, method: Method | None) -> Any:
-        states = cases.evidence.states
-        whole = not (cases.batch_shape or cases.soft or has_tracers(states)) and (states == UNOBSERVED).all()
-        if not (whole and isinstance(method, BeliefPropagation)) or self.structure.is_forest:
-            return super()._log_masses(cases, method)
-        # In a symmetric model uniform messages stay put, even where an ordered phase holds far more mass.
-        mode = local_modes(self.structure, self.parameters, cases.evidence)
-        return propagation.log_masses(self.structure, self.parameters, cases, method, mode[0])
-
-    def _log_probs(self, cases: Cases, method: Method | None) -> Any:
-        nothing = self._cases(None, None)
-        if isinstance(method, BeliefPropagation):
-            whole = self._log_masses(nothing, method)
-        else:
-            mass, whole = self._solve(exact.mass, nothing, (), method)
-        if not has_tracers(whole) and whole[0] == -np.inf:
-            raise JpgmError("the factors together rule out every joint state, so nothing has a probability.")
-        if isinstance(method, BeliefPropagation):
-            logs = self._log_masses(cases, method) - whole
-            # The two estimates err apart, but no probability passes 1.
-            return numpy_for(logs).minimum(logs, 0)
-        return self._solve(functools.partial(exact.log_share, whole=mass), cases, (), method)[0]
+    def _scales(self) -> Float[Array, " factor"]:
+        return self.log_scales
 
     def _pairwise(self, wanted: str) -> Pairwise:
         if not isinstance(self.structure, Pairwise):
@@ -247,10 +209,6 @@ class MarkovNet(Network, Pytree):
 
 class NotPairwiseError(JpgmError, AttributeError):
     """As an AttributeError, it lets `hasattr` and a notebook's inspector work."""
-
-
-def _widened(array: Any) -> Any:
-    return array if has_tracers(array) else on_host(array).astype(np.float64)
 
 
 def _log_potential(shared: tuple[list[Group], jax.Array], states: jax.Array) -> jax.Array:

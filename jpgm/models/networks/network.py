@@ -1,9 +1,8 @@
 """The queries that Bayesian and Markov networks share."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jax import Array
@@ -11,42 +10,39 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import is_traced, on_host
-from jpgm.core.zeros import KeepsZeros, Zeros, probe_of, steep_where_impossible
+from jpgm.core.pytree import read_only
+from jpgm.core.tracing import AnyArray, float_dtype, in_float64, numpy_for, on_host, require_eager
+from jpgm.core.types import Label
+from jpgm.core.zeros import KeepsZeros, probe_of, steep_where_impossible
 from jpgm.data.arrays import is_frame, is_series
 from jpgm.data.cases import index_of_cases, label_cases, marked, read_cases, read_ids
+from jpgm.data.chunks import Chunks
 from jpgm.data.results import Marginals, annotation, best_ids
-from jpgm.data.vocabulary import Label
-from jpgm.inference.exact import queries as exact
+from jpgm.data.types import Evidence
 from jpgm.models.networks import independence
-from jpgm.models.networks.cases import Cases, merge_hidden, parse_cases
+from jpgm.models.networks.cases import Likelihoods, detached, merge_hidden, parse_cases
+from jpgm.models.networks.factorisation import Parameters
 from jpgm.models.networks.graphs import GraphQueries, Names, three_groups
-from jpgm.models.networks.methods import propagation
-from jpgm.models.networks.methods.conditional_modes import approximate_mode
-from jpgm.models.networks.methods.exact_queries import exact_method, solve
-from jpgm.models.networks.methods.settings import (
-    BeliefPropagation,
-    IteratedConditionalModes,
-    JunctionTree,
-    Method,
-    Sampler,
-)
-from jpgm.models.networks.sampling.sampled_queries import sampled_marginals
+from jpgm.models.networks.methods.exact import JunctionTree
+from jpgm.models.networks.methods.interface import Factor, InferenceMethod, PerVariable, Query, check_method
 from jpgm.runtime.streams import streaming
 
 if TYPE_CHECKING:
+    import networkx as nx
     import pandas as pd
-
-Likelihoods = Mapping[str, Any] | None
 
 
 class Network(KeepsZeros, GraphQueries):
-    """Every query takes evidence `x` as a dict of state names (one case), a DataFrame of them, or an
-    integer array from `encode`. `likelihoods` adds soft evidence: for each variable it names,
-    an array [states] or [rows, states].
+    """The queries of `BayesNet` and `MarkovNet`. These arguments mean the same in all of them.
+
+    Args:
+        x: The evidence: a dict of states for one case, a DataFrame of states, or ids [rows, variables]
+            with -1 for unobserved. A batch puts an axis of rows first in the result.
+        likelihoods: Soft evidence: a dict from variable to an array [states] or [rows, states].
+        method: An `InferenceMethod`; by default `JunctionTree()`.
     """
 
-    parameters: Float[Array, " parameter"]
+    parameters: Parameters
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -58,30 +54,48 @@ class Network(KeepsZeros, GraphQueries):
         """Each variable's states, in the order of their ids."""
         return self.structure.variables.labels
 
+    @property
+    def log_factors(self) -> list[Factor]:
+        """Each factor's variables and its log table, with an axis for each; eagerly as NumPy float64."""
+        graph, names = self.structure.graph, self.variables
+        entries, scales = in_float64(self.structure.log_entries(self.parameters)), in_float64(self._scales)
+        return [
+            (tuple(names[v] for v in scope), read_only(graph.cut(f, entries) + scales[f]))
+            for f, scope in enumerate(graph.scopes)
+        ]
+
     def encode(self, frame: "pd.DataFrame") -> Int[np.ndarray, "row *variable"]:
-        """Turn states into ids. Blanks and absent columns become -1, for unobserved."""
+        """Turn a DataFrame of states into ids [rows, variables]. Missing cells and columns become -1."""
         variables = self.structure.variables
         if not is_frame(frame):
             raise JpgmError(f"frame: expected a pandas DataFrame, got {type(frame).__name__}.")
         ids = read_cases(variables, frame, "frame").reshape(-1, *variables.shape)
         return marked(variables, ids, index_of_cases(variables, frame))
 
-    def decode(self, rows: Int[Array | np.ndarray, "*row_and_variable"]) -> "pd.DataFrame":
-        """Turn state ids back into states. Those of `encode` or `mode` keep their DataFrame's index."""
+    def decode(self, rows: Int[AnyArray, "*row_and_variable"]) -> "pd.DataFrame":
+        """Turn ids [rows, variables] into states. Ids from `encode` or `mode` keep their frame's index."""
         variables = self.structure.variables
         ids = np.asarray(read_ids(variables, rows, "rows"))
         return label_cases(variables, ids.reshape(-1, ids.shape[-1]), index_of_cases(variables, rows))
 
     def annotate(
-        self, x: Any = None, *, variables: Sequence[str] | None = None, **options: Any
+        self,
+        x: Evidence = None,
+        *,
+        variables: Sequence[str] | None = None,
+        likelihoods: Likelihoods = None,
+        method: InferenceMethod | None = None,
+        key: PRNGKeyArray | None = None,
     ) -> "pd.DataFrame":
-        """On the index of x, for each variable: its most probable state as "mode", then its marginal.
+        """Compute `marginals`, with the same arguments, as a DataFrame on the index of x.
 
-        `options` are those of `marginals`. One name as `variables` gives that variable's columns alone.
+        Returns:
+            For each variable, its most probable state as "mode" and then each state's probability.
+            One name as `variables` gives that variable's columns alone.
         """
         import pandas as pd
 
-        found = self.marginals(x, variables=variables, **options)
+        found = self.marginals(x, variables=variables, likelihoods=likelihoods, method=method, key=key)
         index = found.row_labels.index if found.row_labels else None
         tables = {name: on_host(shares).reshape(-1, shares.shape[-1]) for name, shares in found.items()}
         frames = {
@@ -95,180 +109,178 @@ class Network(KeepsZeros, GraphQueries):
     @streaming
     def marginals(
         self,
-        x: Any = None,
+        x: Evidence | Chunks = None,
         *,
         variables: Sequence[str] | None = None,
         likelihoods: Likelihoods = None,
-        method: Method | None = None,
+        method: InferenceMethod | None = None,
         key: PRNGKeyArray | None = None,
     ) -> Marginals:
-        """The posterior of each variable, or of those named. Exact unless `method` says otherwise."""
-        cases, targets = self._cases(x, likelihoods), self._targets(variables)
-        if isinstance(method, Sampler):
-            found = sampled_marginals(self.structure, self.parameters, cases, targets, method, key)
-            return found.on_index(cases.index)
-        return self._marginals(cases, targets, method, maximise=False)
+        """Compute the posterior of each variable given the evidence.
+
+        Args:
+            variables: The variables asked about; by default all.
+            key: A random key, for a method that samples.
+
+        Returns:
+            A mapping from each variable to its probabilities, [states] or [rows, states].
+        """
+        query, method = self._query(x, likelihoods, self._targets(variables), key), chosen_method(method)
+        return _labelled(method, query, method.marginals(query))
 
     @streaming
     def max_marginals(
         self,
-        x: Any = None,
+        x: Evidence | Chunks = None,
         *,
         variables: Sequence[str] | None = None,
         likelihoods: Likelihoods = None,
-        method: Method | None = None,
+        method: InferenceMethod | None = None,
     ) -> Marginals:
-        """For each state, the probability of the best joint state that has it, over that of the very best."""
-        return self._marginals(self._cases(x, likelihoods), self._targets(variables), method, maximise=True)
+        """Like `marginals`, for the probability of the best joint state with each state, over the mode's."""
+        query, method = self._query(x, likelihoods, self._targets(variables)), chosen_method(method)
+        return _labelled(method, query, method.max_marginals(query))
 
     def joint(
         self,
         variables: Sequence[str],
-        x: Any = None,
+        x: Evidence = None,
         *,
         likelihoods: Likelihoods = None,
-        method: Method | None = None,
+        method: InferenceMethod | None = None,
     ) -> Float[Array, "*row_and_state"]:
-        """The posterior table over a few variables, with an axis for each, by variable elimination."""
-        cases = self._cases(x, likelihoods)
-        targets = self.structure.variables.positions(variables, "variables")
-        query = functools.partial(exact.tables, targets=(targets,), two_pass=False)
-        return cases.unflatten(
-            self._solve(query, cases, targets, method)[0], self.structure.graph.shape(targets)
-        )
+        """Compute the posterior table over a few `variables`, which has an axis for each."""
+        targets, sizes = self.structure.variables.positions(variables, "variables"), self._sizes
+        query, method = self._query(x, likelihoods, targets), chosen_method(method)
+        return query.cases.unflatten(_rows(method, query, method.joint(query), *(sizes[v] for v in targets)))
 
     @streaming
     def log_prob(
         self,
-        x: Any = None,
-        hidden: Any = None,
+        x: Evidence | Chunks = None,
+        hidden: Evidence | Chunks = None,
         *,
         likelihoods: Likelihoods = None,
-        method: Method | None = None,
+        method: InferenceMethod | None = None,
     ) -> Float[Array, "*row"]:
-        """log P(x), summing over what is unobserved; with `hidden`, log P(x and hidden)."""
-        cases = self._cases(x, likelihoods)
-        if hidden is not None:
-            cases = merge_hidden(
-                self.structure.variables, cases, hidden, x.index if is_frame(x) else cases.index
-            )
-        logs = steep_where_impossible(self._log_probs(cases, method), probe_of(cases.zeros))
-        return cases.unflatten(logs + cases.log_scale)
+        """Compute log P(x), summed over the unobserved variables.
+
+        Args:
+            hidden: More states, in any form that x takes, for log P(x and hidden).
+
+        Returns:
+            A number, or [rows]. Impossible evidence gives -inf.
+        """
+        query, method = self._query(x, likelihoods, hidden=hidden), chosen_method(method)
+        return self._with_soft_evidence(method, query, method.log_prob(query))
 
     @streaming
     def mode(
         self,
-        x: Any = None,
+        x: Evidence | Chunks = None,
         *,
         likelihoods: Likelihoods = None,
-        method: Method | IteratedConditionalModes | None = None,
-    ) -> Any:
-        """The most probable state of all variables together, the observed ones included.
+        method: InferenceMethod | None = None,
+    ) -> dict[str, Label] | Int[AnyArray, "*row_and_variable"]:
+        """Find the most probable state of all variables together, the observed ones included.
 
-        One case given by names gets a dict of names; anything else, and any case on a grid, gets state ids.
+        Returns:
+            A dict of states for one case given by names. Otherwise, and on a grid, ids [rows, variables].
         """
-        cases, shape = self._cases(x, likelihoods), self.structure.variables.shape
-        by_name = (
-            (x is None or isinstance(x, Mapping) or is_series(x))
-            and not cases.batch_shape
-            and len(shape) == 1
-        )
-        if by_name and is_traced(self, cases.evidence):
-            raise JpgmError(
-                "evidence: names cannot be returned under jit, vmap or grad; pass state ids from net.encode."
-            )
-        if isinstance(method, BeliefPropagation) and self.structure.is_forest:
-            # Max-product with a traceback is elimination.
-            method = JunctionTree(max_bytes=method.max_bytes)
-        if isinstance(method, BeliefPropagation | IteratedConditionalModes):
-            best = approximate_mode(self.structure, self.parameters, cases, method)
-        else:
-            best, _ = self._solve(exact.mode, cases, self._targets(None), method)
+        query, method = self._query(x, likelihoods, self._targets(None)), chosen_method(method)
+        cases, shape = query.cases, self.structure.variables.shape
+        by_name = (isinstance(x, Mapping | None) or is_series(x)) and not (cases.batch_shape or shape[1:])
         if by_name:
-            ids = np.asarray(best)[0]
+            require_eager(_NO_NAMES, self, cases.evidence)
+        best = _rows(method, query, method.mode(query), len(self._sizes))
+        if by_name:
+            cases.report_impossible(
+                (best < 0).any(axis=1), f"is impossible, or {type(method).__name__} failed"
+            )
+            ids = read_ids(self.structure.variables, best, "method")[0]
             return {name: states[i] for (name, states), i in zip(self.states.items(), ids, strict=True)}
         return marked(self.structure.variables, cases.unflatten(best, shape), cases.index)
 
     def sample_posterior(
         self,
         key: PRNGKeyArray,
-        x: Any = None,
+        x: Evidence = None,
         num_samples: int | None = None,
         *,
         likelihoods: Likelihoods = None,
-        method: Method | None = None,
+        method: InferenceMethod | None = None,
     ) -> Int[Array, "*row_and_draw variable"]:
-        """Exact, independent draws: [rows, num_samples, variables], less any axis not asked for."""
-        cases = self._cases(x, likelihoods)
+        """Draw from the posterior. The exact methods give independent draws.
+
+        Returns:
+            Ids [rows, num_samples, variables], without the rows for one case and the draws for None.
+        """
+        query, method = (
+            self._query(x, likelihoods, self._targets(None), check_key(key)),
+            chosen_method(method),
+        )
         count, index = count_and_index(num_samples)
-        query = functools.partial(exact.sample, key=check_key(key), num_samples=count)
-        drawn = self._solve(query, cases, self._targets(None), method)[0][:, index]
-        ids = cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
-        return marked(self.structure.variables, ids, cases.index if num_samples is None else None)
+        drawn = _rows(method, query, method.sample(query, count), count, len(self._sizes))[:, index]
+        ids = query.cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
+        return marked(self.structure.variables, ids, query.cases.index if num_samples is None else None)
 
     def independent(
         self, a: Names, b: Names, given: Names = (), *, tolerance: float = independence.TOLERANCE
     ) -> bool:
-        """Whether P(a, b | given) is P(a | given) P(b | given) always, within a relative `tolerance`."""
+        """Whether P(a, b | given) is always P(a | given) P(b | given), within a relative `tolerance`."""
         groups = three_groups(self.structure.variables, a, b, given)
-        joint = self.joint([self.variables[variable] for group in groups for variable in group])
+        joint = np.asarray(self.joint([self.variables[v] for group in groups for v in group]), np.float64)
         axes = np.split(np.arange(joint.ndim), np.cumsum([len(group) for group in groups[:2]]))
-        return (
-            independence.dependence(np.asarray(joint, np.float64), *map(np.ndarray.tolist, axes)) <= tolerance
-        )
+        return independence.dependence(joint, *map(np.ndarray.tolist, axes)) <= tolerance
 
     def markov_properties(
-        self, graph: Any = None, *, tolerance: float = independence.TOLERANCE
+        self, graph: "nx.Graph[str] | None" = None, *, tolerance: float = independence.TOLERANCE
     ) -> independence.MarkovProperties:
-        """Test the distribution against the moral graph, or a networkx `graph` on the same names."""
-        numbered = independence.numbered_graph(
-            self.structure.variables, self.moral_graph() if graph is None else graph
-        )
-        return independence.markov_properties(
-            np.asarray(self.joint(self.variables), np.float64), numbered, tolerance
-        )
+        """Test the independences that the moral graph claims, or a networkx `graph` on the same names."""
+        graph = self.moral_graph() if graph is None else graph
+        numbered = independence.numbered_graph(self.structure.variables, graph)
+        joint = np.asarray(self.joint(self.variables), np.float64)
+        return independence.markov_properties(joint, numbered, tolerance)
 
     @property
-    def _log_scale(self) -> Any:
-        """What the parameters leave out of the log of the product of all factors."""
-        return 0.0
+    def _sizes(self) -> Sequence[int]:
+        return self.structure.variables.sizes
 
-    def _log_probs(self, cases: Cases, method: Method | None) -> Any:
-        return self._log_masses(cases, method)
+    @property
+    def _scales(self) -> Float[AnyArray, " factor"]:
+        """The constant that the parameters leave out of each log factor."""
+        return np.zeros(len(self._sizes), self.parameters.dtype)
 
-    def _log_masses(self, cases: Cases, method: Method | None) -> Any:
-        if isinstance(method, BeliefPropagation):
-            return propagation.log_masses(self.structure, self.parameters, cases, method)
-        return self._solve(functools.partial(exact.tables, targets=(), two_pass=False), cases, (), method)[1]
-
-    def _marginals(self, cases: Cases, targets: Sequence[int], method: Any, maximise: bool) -> Marginals:
-        if isinstance(method, BeliefPropagation):
-            cases = cases._replace(log_scale=cases.log_scale + self._log_scale)
-            found = propagation.beliefs(self.structure, self.parameters, cases, targets, method, maximise)
-            return found.on_index(cases.index)
-        two_pass = isinstance(exact_method(method), JunctionTree)
-
-        def query(problem: exact.Problem) -> Any:
-            return exact.tables(problem, tuple(zip(targets)), two_pass, maximise)
-
-        tables, _ = self._solve(query, cases, targets, method)
-        return Marginals(cases.unflatten(tables), self.structure.variables.subset(targets)).on_index(
-            cases.index
-        )
+    @property
+    def _log_scale(self) -> Float[AnyArray, ""]:
+        # With no gradient here, `biases` and `log_factors` of a gradient are the parameters' alone.
+        return in_float64(detached(self._scales)).sum().astype(self._scales.dtype)
 
     def _targets(self, variables: Sequence[str] | None) -> Sequence[int]:
         names = self.structure.variables
         return range(math.prod(names.shape)) if variables is None else names.positions(variables, "variables")
 
-    def _cases(self, x: Any, likelihoods: Likelihoods) -> Cases:
-        cases = parse_cases(self.structure.variables, x, likelihoods)
-        if not self.zeros:
-            return cases
-        (own,) = self.zeros.values()
-        return cases._replace(zeros=Zeros(own.marks, probe_of(own, cases.zeros)))  # type: ignore[arg-type]
+    def _query(
+        self,
+        x: object,
+        likelihoods: Likelihoods,
+        targets: Sequence[int] = (),
+        key: PRNGKeyArray | None = None,
+        hidden: object = None,
+    ) -> Query:
+        cases = parse_cases(self.structure.variables, x, likelihoods).with_zeros(self.zeros)
+        if hidden is not None:
+            cases = merge_hidden(self.structure.variables, cases, hidden, x)
+        return Query(self, cases, targets, key, self._log_scale)
 
-    def _solve(self, query: Any, cases: Cases, targets: Sequence[int], method: Any) -> tuple[Any, Any]:
-        return solve(query, self.structure, self.parameters, cases, targets, exact_method(method))
+    @staticmethod
+    def _with_soft_evidence(method: InferenceMethod, query: Query, logs: AnyArray) -> Float[Array, "*row"]:
+        """Put back the scale that was taken out of the likelihoods."""
+        logs = steep_where_impossible(_rows(method, query, logs), probe_of(query.cases.zeros))
+        return query.cases.unflatten(logs + query.cases.log_scale)
+
+
+_NO_NAMES = "evidence: names cannot be returned under jit, vmap or grad; pass state ids from net.encode."
 
 
 def count_and_index(num_samples: int | None) -> tuple[int, int | slice]:
@@ -276,3 +288,32 @@ def count_and_index(num_samples: int | None) -> tuple[int, int | slice]:
     if num_samples is None:
         return 1, 0
     return max(check_count("num_samples", num_samples, least=0), 1), slice(num_samples)
+
+
+def chosen_method(method: InferenceMethod | None) -> InferenceMethod:
+    return JunctionTree() if method is None else check_method("method", method)
+
+
+def _rows(method: InferenceMethod, query: Query, result: AnyArray, *shape: int) -> AnyArray:
+    """Check that a method returned this shape for each row."""
+    wanted = (len(query.cases.evidence.states), *shape)
+    if np.shape(result) != wanted:
+        raise JpgmError(
+            f"method: {type(method).__name__} returned the shape {list(np.shape(result))}, not "
+            f"{list(wanted)}. The first axis is the rows, also for one case."
+        )
+    return on_host(result)
+
+
+def _labelled(method: InferenceMethod, query: Query, found: PerVariable) -> Marginals:
+    if not isinstance(found, Marginals):
+        variables, name = query.structure.variables.subset(query.target_ids), type(method).__name__
+        if not isinstance(found, Mapping) or not all(target in found for target in variables.names):
+            raise JpgmError(f"method: {name} must return a dict with an array for each of query.targets.")
+        parts = [_rows(method, query, found[v], len(states)) for v, states in variables.labels.items()]
+        array = numpy_for(parts).concatenate(parts, axis=1).astype(float_dtype())
+        query.cases.report_impossible(
+            (array != array).any(axis=1), f"is impossible, or {name} gave NaN for it"
+        )
+        found = Marginals(query.cases.unflatten(array), variables)
+    return found.on_index(query.cases.index)

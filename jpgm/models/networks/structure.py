@@ -17,6 +17,8 @@ MOST_PARENTS = 60
 class Structure(Factorisation):
     """Factor i of `graph` is the table of variable i, over its parents in order and then itself."""
 
+    is_directed = True
+
     def __init__(self, variables: Variables, parents: Mapping[str, Iterable[str]]) -> None:
         for name in parents:
             variables.position(name, "parents")

@@ -13,7 +13,7 @@ from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import safe_log
 from jpgm.core.pytree import read_only
-from jpgm.core.tracing import float_dtype, has_tracers, on_host, to_device
+from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, on_host, to_device
 from jpgm.core.zeros import Zeros, exponentiate
 from jpgm.data.alignment import by_label, index_of
 from jpgm.data.arrays import is_frame
@@ -48,6 +48,11 @@ def join_traced(tables: Sequence[Any]) -> tuple[Float[Array, " entry"], Bool[np.
         [own if has_tracers(own) else np.ones(len(own), float_dtype()) for own in tables]
     )
     return joined, np.repeat(list(map(has_tracers, tables)), list(map(len, tables)))
+
+
+def known_zeros(log_entries: Float[AnyArray, " entry"]) -> Bool[np.ndarray, " entry"] | None:
+    """Which entries are zero, or None under a trace."""
+    return None if has_tracers(log_entries) else np.isneginf(np.asarray(log_entries))
 
 
 class TableView(Mapping[str, Any]):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
 from jpgm import MarkovNet
-from jpgm.models.networks.methods import exact_queries
+from jpgm.models.networks.methods import exact
 from tests.builders import BINARY, possible_rows, random_field, spin_cycle
 from tests.oracles import enumeration
 
@@ -30,7 +30,7 @@ def test_exact_queries_match_enumeration(seed, pruned):
     parts = [enumeration.with_evidence(product, row) for row in rows]
     masses = np.log([part.sum() for part in parts])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact_queries, "is_cheap", lambda structure: not pruned)
+        patch.setattr(exact, "is_cheap", lambda structure: not pruned)
         assert_allclose(net.log_partition(rows), masses, atol=1e-5)
         assert_allclose(net.log_prob(rows), masses - np.log(product.sum()), atol=1e-5)
         assert_allclose(

@@ -15,8 +15,7 @@ from jpgm.inference.exact import queries as exact
 from jpgm.inference.graph import FactorGraph
 from jpgm.models.networks.cases import Cases
 from jpgm.models.networks.factorisation import Factorisation, Parameters
-from jpgm.models.networks.methods.exact_queries import solve
-from jpgm.models.networks.methods.settings import JunctionTree
+from jpgm.models.networks.methods.exact import solve
 
 
 def training_rows(structure: Factorisation, x: Any, hidden: Any = None) -> Int[np.ndarray, "row variable"]:
@@ -77,7 +76,7 @@ class Counts:
             return self._counted, total
         query = functools.partial(exact.expected_counts, weights=self._repeats.astype(parameters.dtype))
         try:
-            counts, log_masses = solve(query, self._structure, parameters, self._partial, (), JunctionTree())
+            counts, log_masses = solve(query, self._structure, parameters, self._partial)
         except TooLargeError as error:
             raise TooLargeError(
                 f"Learning this network needs exact inference. {str(error).split('. ')[0]}."

@@ -1,29 +1,65 @@
-"""Approximate modes: iterated conditional modes, from a given start or from max-product's beliefs."""
+"""Iterated conditional modes, from a given start or from max-product's beliefs."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Int
+from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import AnyArray, has_tracers, numpy_for
+from jpgm.core.tracing import AnyArray, numpy_for, value_check
+from jpgm.data import types
 from jpgm.data.cases import read_cases
 from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, log_factors
 from jpgm.inference.groups import Group, log_potential
 from jpgm.inference.sampling import sites
-from jpgm.models.networks.cases import Cases
-from jpgm.models.networks.factorisation import Factorisation, Parameters
-from jpgm.models.networks.methods.propagation import propagate, warn_if_unsettled
-from jpgm.models.networks.methods.settings import BeliefPropagation, IteratedConditionalModes
+from jpgm.models.networks.cases import detached
+from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
 from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
 from jpgm.runtime.devices import at_once
 from jpgm.runtime.parallel import count_workers
 
 _NUMBERS_AT_ONCE = 2**18
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class IteratedConditionalModes(InferenceMethod):
+    """Give each variable its best state given the others, until none changes. This finds a local `mode`.
+
+    Args:
+        max_iterations: The most sweeps over all variables.
+        start: A state for every variable, in any form that evidence takes. None takes each variable's best
+            state under the factors on it alone.
+    """
+
+    max_iterations: int = 100
+    start: types.Evidence = None
+
+    def __post_init__(self) -> None:
+        check_counts(self, max_iterations=1)
+
+    def mode(self, query: Query) -> Int[AnyArray, "row variable"]:
+        ended = climb(query, self.max_iterations, None if self.start is None else self._start_ids(query))
+        return report_climb(self, query, ended, "max_iterations")
+
+    def _start_ids(self, query: Query) -> Int[AnyArray, "row variable"]:
+        ids, cases = read_cases(query.structure.variables, self.start, "start"), query.cases
+        if ids.shape[:-1] not in ((), cases.batch_shape):
+            raise JpgmError(f"start: it has the rows {ids.shape[:-1]}, and the evidence {cases.batch_shape}.")
+        _check_complete(ids)
+        return numpy_for(ids).broadcast_to(ids.reshape(-1, ids.shape[-1]), cases.evidence.states.shape)
+
+
+class LocalMode(NamedTuple):
+    """Where a climb ended. The ids are -1 in a row whose last state is not `possible`."""
+
+    ids: Int[AnyArray, "row variable"]
+    converged: Bool[AnyArray, " row"]
+    possible: Bool[AnyArray, " row"]
 
 
 class _Climb(Pytree):
@@ -36,79 +72,55 @@ class _Climb(Pytree):
 
 
 class _Row(NamedTuple):
-    """`preferences` rank each variable's states for the start. Failing those, it is `start`."""
-
     evidence: Evidence
-    start: Any
-    preferences: Any
+    start: Int[AnyArray, "*row variable"] | None
+    preferences: Float[AnyArray, "*row state"] | None
 
 
-def approximate_mode(
-    structure: Factorisation,
-    parameters: Parameters,
-    cases: Cases,
-    method: BeliefPropagation | IteratedConditionalModes,
-) -> Int[Array, "row variable"]:
-    """Tied beliefs can pick states that do not fit together, so max-product ends with a climb as well."""
-    evidence = cases.evidence
-    if has_tracers(parameters, evidence):
-        parameters, evidence = lax.stop_gradient((parameters, evidence))
-    if isinstance(method, BeliefPropagation):
-        found = propagate(structure, parameters, evidence, method, maximise=True)
-        rows, unsettled = _Row(evidence, None, found.log_beliefs), found.residual > method.tolerance
-    else:
-        rows, unsettled = _Row(evidence, _given_start(structure, cases, method.start), None), None
-    best, settled, possible = _climb_all(structure, parameters, rows, method.max_iterations)
-    if not has_tracers(possible):
-        cases.report_impossible(
-            ~possible, f"is impossible, or {type(method).__name__} found no state to fit it"
-        )
-        warn_if_unsettled(method, cases, possible & (~settled if unsettled is None else unsettled))
-    return best
+def climb(
+    query: Query,
+    max_sweeps: int,
+    start: Int[AnyArray, "row variable"] | None = None,
+    preferences: Float[AnyArray, "row state"] | None = None,
+) -> LocalMode:
+    """Without a `start`, each variable starts at its best state by `preferences`, or by its own factors."""
+    structure, (parameters, evidence) = query.structure, detached((query.parameters, query.cases.evidence))
+    sizes, states = np.array(structure.variables.sizes, np.int32), structure.all_states
+    plan = _Climb(
+        structure.groups(parameters), structure.schedule, states, sizes, max_sweeps, int(sizes.max())
+    )
+    wanted = min(at_once(_NUMBERS_AT_ONCE) // len(states.value), 256) if len(evidence.states) > 1 else 1
+    rows = _Row(evidence, start, preferences)
+    return map_chunks(_climb, plan, rows, round_down_to_power_of_two(wanted), 1, count_workers())
 
 
-def local_modes(
-    structure: Factorisation, parameters: Parameters, evidence: Evidence
-) -> Int[Any, "row variable"]:
-    """Where the default climb ends, or -1 if that is impossible."""
-    parameters = lax.stop_gradient(parameters) if has_tracers(parameters) else parameters
-    rows = _Row(evidence, None, None)
-    return _climb_all(structure, parameters, rows, IteratedConditionalModes().max_iterations)[0]
+def report_climb(
+    method: InferenceMethod, query: Query, ended: LocalMode, remedy: str
+) -> Int[AnyArray, "row variable"]:
+    """Return the ids, after reporting the rows that have none or did not converge."""
+    name = type(method).__name__
+    query.cases.report_impossible(~ended.possible, f"is impossible, or {name} found no state to fit it")
+    query.cases.warn_unconverged(name, ended.possible & ~ended.converged, remedy)
+    return ended.ids
 
 
-def _climb_all(structure: Factorisation, parameters: Parameters, rows: _Row, max_sweeps: int) -> Any:
-    sizes = np.array(structure.variables.sizes, np.int32)
-    groups, states = structure.groups(parameters), structure.all_states
-    climb = _Climb(groups, structure.schedule, states, sizes, max_sweeps, int(sizes.max()))
-    wanted = min(at_once(_NUMBERS_AT_ONCE) // len(states.value), 256) if len(rows.evidence.states) > 1 else 1
-    return map_chunks(_climb, climb, rows, round_down_to_power_of_two(wanted), 1, count_workers())
-
-
-def _given_start(structure: Factorisation, cases: Cases, start: Any) -> Int[Any, "row variable"] | None:
-    if start is None:
-        return None
-    ids, wanted = read_cases(structure.variables, start, "start"), cases.evidence.states.shape
-    if ids.shape[:-1] not in ((), cases.batch_shape):
-        raise JpgmError(f"start: it has the rows {ids.shape[:-1]}, and the evidence {cases.batch_shape}.")
-    if not has_tracers(ids) and (ids == UNOBSERVED).any():
+@value_check
+def _check_complete(ids: Int[AnyArray, "*row variable"]) -> None:
+    if (ids == UNOBSERVED).any():
         raise JpgmError(
             "start: it needs a state for every variable, and -1 is none; spins have the ids 0 and 1."
         )
-    return numpy_for(ids).broadcast_to(ids.reshape(-1, wanted[1]), wanted)
 
 
-def _climb(climb: _Climb, rows: _Row) -> tuple[Array, Bool[Array, " row"], Bool[Array, " row"]]:
-    def one(seen: Array, row: _Row) -> tuple[Array, Array, Array]:
-        own = sites.own_factors(climb.groups, climb.sizes, seen, climb.num_states)
-        ranks = (
-            own if row.preferences is None else sites.own_factors([], climb.sizes, row.preferences, len(own))
-        )
+def _climb(plan: _Climb, rows: _Row) -> LocalMode:
+    def one(seen: Array, row: _Row) -> LocalMode:
+        own = ranks = sites.own_factors(plan.groups, plan.sizes, seen, plan.num_states)
+        if row.preferences is not None:
+            ranks = sites.own_factors([], plan.sizes, jnp.asarray(row.preferences), len(own))
         start = ranks.argmax(axis=0).astype(jnp.int32) if row.start is None else row.start
         start = jnp.where(row.evidence.states == UNOBSERVED, start, row.evidence.states)
-        best, settled = sites.Sites(climb.groups, climb.schedule, own).climb(start, climb.max_sweeps)
-        score = (
-            jnp.take_along_axis(own, best[None], axis=0).min() + log_potential(climb.groups, best[None])[0]
-        )
-        return jnp.where(score > -jnp.inf, best, UNOBSERVED), settled, score > -jnp.inf
+        best, converged = sites.Sites(plan.groups, plan.schedule, own).climb(start, plan.max_sweeps)
+        score = jnp.take_along_axis(own, best[None], axis=0).min() + log_potential(plan.groups, best[None])[0]
+        return LocalMode(jnp.where(score > -jnp.inf, best, UNOBSERVED), converged, score > -jnp.inf)
 
-    return jax.vmap(one)(log_factors(climb.states, rows.evidence, climb.groups[0].tables.dtype).T, rows)
+    return jax.vmap(one)(log_factors(plan.states, rows.evidence, plan.groups[0].tables.dtype).T, rows)

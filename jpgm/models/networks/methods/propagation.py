@@ -1,148 +1,158 @@
 """Belief propagation on a network: two passes on a forest, and iteration on anything else."""
 
-from collections.abc import Sequence
-from typing import Any
+import numbers
+from dataclasses import dataclass
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Float, Int
 
-from jpgm.core.errors import TooLargeError, listing, warn
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.core.zeros import probe_of, steepened
 from jpgm.inference.evidence import Evidence, list_states
-from jpgm.inference.exact import queries as exact
-from jpgm.inference.exact.query_plans import OverBudgetError
+from jpgm.inference.exact import queries
+from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError
 from jpgm.inference.propagation import loopy
-from jpgm.models.networks.cases import Cases
+from jpgm.models.networks.cases import detached
 from jpgm.models.networks.factorisation import Factorisation, Parameters
 from jpgm.models.networks.methods.beliefs import Beliefs
-from jpgm.models.networks.methods.settings import BeliefPropagation
+from jpgm.models.networks.methods.conditional_modes import IteratedConditionalModes, climb, report_climb
+from jpgm.models.networks.methods.exact import JunctionTree
+from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
 
-_LEAN = 2.0
-
-
-def beliefs(
-    structure: Factorisation,
-    parameters: Parameters,
-    cases: Cases,
-    targets: Sequence[int],
-    method: BeliefPropagation,
-    maximise: bool,
-) -> Beliefs:
-    found = propagate(structure, parameters, cases.evidence, method, maximise)
-    if not has_tracers(found):
-        cases.report_impossible(np.isneginf(found.log_mass))
-    variables, logs = structure.variables.subset(targets), found.log_beliefs
-    if variables is not structure.variables:
-        logs = logs[:, list_states(structure.variables.sizes, targets).position]
-    xp = numpy_for(logs)
-    # XLA can turn the exponential of a constant NaN into any number.
-    results = xp.where(xp.isnan(logs), np.nan, xp.exp(logs)), found.log_mass
-    array, log_mass = _with_slopes_at_zeros(results, structure, parameters, cases, targets, method, maximise)
-    return Beliefs(
-        array=cases.unflatten(array),
-        variables=variables,
-        converged=cases.unflatten((found.residual <= method.tolerance) & (found.log_mass > -np.inf)),
-        residual=cases.unflatten(found.residual),
-        num_iterations=cases.unflatten(found.num_iterations),
-        log_partition=cases.unflatten(log_mass + cases.log_scale),
-        log_messages=cases.unflatten(steepened(found.log_messages, probe_of(cases.zeros))),
-        evidence=Evidence(*(None if rows is None else cases.unflatten(rows) for rows in cases.evidence)),  # type: ignore[arg-type]
-        structure=structure,
-        exact=structure.is_forest,
-    )
+# Messages that start at a mode give every other state this log weight.
+_OFF_MODE = -2.0
+_REMEDY = "max_iterations or damping"
 
 
-def log_masses(
-    structure: Factorisation,
-    parameters: Parameters,
-    cases: Cases,
-    method: BeliefPropagation,
-    mode: Any = None,
-) -> Any:
-    """With a `mode`, also start from there, and keep the fixed point of lower Bethe free energy."""
-    found = propagate(structure, parameters, cases.evidence, method, maximise=False)
-    log_mass, unsettled = found.log_mass, found.residual > method.tolerance
-    if mode is not None:
-        states, xp = structure.all_states, numpy_for(found, mode)
-        lean = xp.where(mode[np.asarray(states.variable)] == np.asarray(states.value), 0, -_LEAN)
-        other = propagate(structure, parameters, cases.evidence, method, False, lean.astype(parameters.dtype))
-        better = (other.residual <= method.tolerance) & (unsettled | (other.log_mass > log_mass))
-        log_mass, unsettled = xp.where(better, other.log_mass, log_mass), unsettled & ~better
-    warn_if_unsettled(method, cases, unsettled)
-    return _with_slopes_at_zeros((None, log_mass), structure, parameters, cases, (), method, False)[1]
+@dataclass(frozen=True, kw_only=True)
+class BeliefPropagation(InferenceMethod):
+    """Pass messages between variables and factors: exactly on a tree, and by iteration on a loopy graph.
 
+    Args:
+        max_iterations: The most parallel updates of all messages.
+        damping: The share of each old log message that an iteration keeps.
+        tolerance: The residual at which the messages have converged.
+        max_bytes: The most working memory that the messages may take.
+    """
 
-def propagate(
-    structure: Factorisation,
-    parameters: Parameters,
-    evidence: Evidence,
-    method: BeliefPropagation,
-    maximise: bool,
-    lean: Any = None,
-) -> loopy.Propagated:
-    try:
-        if structure.is_forest:
-            return _two_passes(structure, parameters, evidence, method, maximise)
-        numbers = loopy.check_memory(structure.wiring, parameters.dtype.itemsize, method.max_bytes)
-    except OverBudgetError as error:
-        raise TooLargeError(
-            f"Belief propagation {error}. Raise the limit with jpgm.BeliefPropagation(max_bytes=...), "
-            "or use jpgm.Gibbs() or jpgm.IteratedConditionalModes()."
-        ) from None
-    problem = loopy.Loopy(
-        groups=structure.groups(parameters),
-        states=structure.all_states,
-        targets=structure.message_targets,
-        lean=lean,
-        damping=method.damping,
-        tolerance=method.tolerance,
-        max_iterations=method.max_iterations,
-        maximise=maximise,
-        num_variables=len(structure.variables.sizes),
-    )
-    return loopy.propagate(problem, evidence, numbers, method.max_bytes)
+    max_iterations: int = 500
+    damping: float = 0.5
+    tolerance: float = 1e-5
+    max_bytes: int = DEFAULT_MAX_BYTES
 
+    def __post_init__(self) -> None:
+        check_counts(self, max_iterations=1, max_bytes=1)
+        for name in ("damping", "tolerance"):
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+                raise JpgmError(f"{name}: expected a number from 0 to below 1, got {value!r}.")
+            object.__setattr__(self, name, float(value))
 
-def warn_if_unsettled(method: Any, cases: Cases, unsettled: Bool[Any, " row"]) -> None:
-    """For results that are plain arrays, and so cannot say it themselves."""
-    if not has_tracers(unsettled) and unsettled.any():
-        rows = f" in row {listing(np.flatnonzero(unsettled))}" if cases.batch_shape else ""
-        advice = "max_iterations or damping" if isinstance(method, BeliefPropagation) else "max_iterations"
-        warn(f"{type(method).__name__} did not converge{rows}, so the result may be off; raise its {advice}.")
+    def marginals(self, query: Query, maximise: bool = False) -> Beliefs:
+        structure, cases = query.structure, query.cases
+        found = self._propagate(structure, query.parameters, cases.evidence, maximise)
+        cases.report_zero_mass(found.log_mass)
+        variables, logs = structure.variables.subset(query.target_ids), found.log_beliefs
+        if variables is not structure.variables:
+            logs = logs[:, list_states(structure.variables.sizes, query.target_ids).position]
+        xp = numpy_for(logs)
+        # XLA can turn the exponential of a constant NaN into any number.
+        beliefs = xp.where(xp.isnan(logs), np.nan, xp.exp(logs))
+        beliefs, log_mass = self._with_gradients_at_zeros(query, beliefs, found.log_mass, maximise)
+        return Beliefs(
+            array=cases.unflatten(beliefs),
+            variables=variables,
+            converged=cases.unflatten((found.residual <= self.tolerance) & (found.log_mass > -np.inf)),
+            residual=cases.unflatten(found.residual),
+            num_iterations=cases.unflatten(found.num_iterations),
+            log_partition=cases.unflatten(log_mass + (cases.log_scale + query.log_scale)),
+            log_messages=cases.unflatten(steepened(found.log_messages, probe_of(cases.zeros))),
+            evidence=jax.tree.map(cases.unflatten, cases.evidence),
+            structure=structure,
+            exact=structure.is_forest,
+        )
 
+    def max_marginals(self, query: Query) -> Beliefs:
+        return self.marginals(query, maximise=True)
 
-def _with_slopes_at_zeros(
-    beliefs_and_log_mass: tuple[Any, Any],
-    structure: Factorisation,
-    parameters: Parameters,
-    cases: Cases,
-    targets: Sequence[int],
-    method: BeliefPropagation,
-    maximise: bool,
-) -> tuple[Any, Any]:
-    """Messages are logarithms, which lose those slopes. On a forest, the exact tables have them."""
-    if cases.zeros is None or not structure.is_forest:
-        return steepened(beliefs_and_log_mass, probe_of(cases.zeros))
-    part, log_entries = structure.graph.whole(), structure.log_entries(parameters)
-    problem = exact.Problem(part, log_entries, cases.evidence, method.max_bytes, cases.zeros)
-    return exact.tables(problem, tuple(zip(targets)), bool(targets), maximise)
+    def mode(self, query: Query) -> Int[AnyArray, "row variable"]:
+        if query.structure.is_forest:
+            # Max-product with a traceback is elimination.
+            return JunctionTree(max_bytes=self.max_bytes).mode(query)
+        found = self._propagate(query.structure, *detached((query.parameters, query.cases.evidence)), True)
+        # Tied beliefs can pick states that do not fit together, so iterated conditional modes follows.
+        ended = climb(query, self.max_iterations, preferences=found.log_beliefs)
+        return report_climb(self, query, ended._replace(converged=found.residual <= self.tolerance), _REMEDY)
+
+    def log_partition(self, query: Query) -> Float[AnyArray, " row"]:
+        structure, parameters, cases = query.structure, query.parameters, query.cases
+        found = self._propagate(structure, parameters, cases.evidence, False)
+        log_mass, unsettled = found.log_mass, found.residual > self.tolerance
+        if cases.says_nothing and not (structure.is_directed or structure.is_forest):
+            # In a symmetric model uniform messages stay put, even where an ordered phase holds far more mass.
+            # So start from a mode as well, and keep the fixed point of lower Bethe free energy.
+            mode, states = climb(query, IteratedConditionalModes.max_iterations).ids[0], structure.all_states
+            xp = numpy_for(found, mode)
+            start = xp.where(mode[states.variable] == states.value, 0, _OFF_MODE).astype(parameters.dtype)
+            other = self._propagate(structure, parameters, cases.evidence, False, start)
+            better = (other.residual <= self.tolerance) & (unsettled | (other.log_mass > log_mass))
+            log_mass, unsettled = xp.where(better, other.log_mass, log_mass), unsettled & ~better
+        cases.warn_unconverged(type(self).__name__, unsettled, _REMEDY)
+        return self._with_gradients_at_zeros(query, np.zeros(0), log_mass)[1] + query.log_scale
+
+    def _propagate(
+        self,
+        structure: Factorisation,
+        parameters: Parameters,
+        evidence: Evidence,
+        maximise: bool,
+        start: Float[AnyArray, " state"] | None = None,
+    ) -> loopy.Propagated:
+        try:
+            if structure.is_forest:
+                return _two_passes(structure, parameters, evidence, self.max_bytes, maximise)
+            numbers = loopy.check_memory(structure.wiring, parameters.dtype.itemsize, self.max_bytes)
+        except OverBudgetError as error:
+            raise TooLargeError(
+                f"Belief propagation {error}. Raise the limit with jpgm.BeliefPropagation(max_bytes=...), "
+                "or use jpgm.Gibbs() or jpgm.IteratedConditionalModes()."
+            ) from None
+        problem = loopy.Loopy(
+            groups=structure.groups(parameters),
+            states=structure.all_states,
+            targets=structure.message_targets,
+            start=start,
+            damping=self.damping,
+            tolerance=self.tolerance,
+            max_iterations=self.max_iterations,
+            maximise=maximise,
+            num_variables=len(structure.variables.sizes),
+        )
+        return loopy.propagate(problem, evidence, numbers, self.max_bytes)
+
+    def _with_gradients_at_zeros(
+        self, query: Query, beliefs: AnyArray, log_mass: AnyArray, maximise: bool = False
+    ) -> tuple[AnyArray, AnyArray]:
+        """Log messages lose the gradients at zero probabilities. On a forest, the exact tables have them."""
+        structure, cases, targets = query.structure, query.cases, query.target_ids
+        if cases.zeros is None or not structure.is_forest:
+            return steepened((beliefs, log_mass), probe_of(cases.zeros))
+        part, log_entries = structure.graph.whole(), structure.log_entries(query.parameters)
+        problem = queries.Problem(part, log_entries, cases.evidence, self.max_bytes, cases.zeros)
+        return queries.tables(problem, tuple(zip(targets)), bool(targets), maximise)
 
 
 def _two_passes(
-    structure: Factorisation,
-    parameters: Parameters,
-    evidence: Evidence,
-    method: BeliefPropagation,
-    maximise: bool,
+    structure: Factorisation, parameters: Parameters, evidence: Evidence, max_bytes: int, maximise: bool
 ) -> loopy.Propagated:
     graph = structure.graph
-    problem = exact.Problem(graph.whole(), structure.log_entries(parameters), evidence, method.max_bytes)
-    logs, log_mass = exact.messages(problem, maximise)
-    log_beliefs, log_messages = logs[:, : graph.state_starts[-1]], logs[:, graph.state_starts[-1] :]
-    zeros = np.zeros(len(log_mass), parameters.dtype)
-    ones = np.ones(len(log_mass), np.int32)
-    return loopy.Propagated(log_beliefs, log_messages[:, _grouped_order(structure)], log_mass, zeros, ones)  # type: ignore[arg-type]
+    problem = queries.Problem(graph.whole(), structure.log_entries(parameters), evidence, max_bytes)
+    logs, log_mass = queries.messages(problem, maximise)
+    beliefs, messages = logs[:, : graph.state_starts[-1]], logs[:, graph.state_starts[-1] :]
+    residual, iterations = np.zeros(len(logs), parameters.dtype), np.ones(len(logs), np.int32)
+    return loopy.Propagated(beliefs, messages[:, _grouped_order(structure)], log_mass, residual, iterations)
 
 
 def _grouped_order(structure: Factorisation) -> Int[np.ndarray, " message"]:

@@ -1,16 +1,14 @@
 """Cutting a network down to the part that a query depends on."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from jpgm.core.tracing import has_tracers
-from jpgm.inference.evidence import UNOBSERVED
 from jpgm.inference.exact.ordering import is_within
 from jpgm.inference.graph import Part, connected_groups
 from jpgm.models.networks.cases import Cases
-from jpgm.models.networks.factorisation import Factorisation
+from jpgm.models.networks.factorisation import Factorisation, Parameters
+from jpgm.models.networks.tables import known_zeros
 
 # Below this many clique entries, running everything is quicker than compiling for a smaller part.
 _CHEAP = 2_000_000
@@ -20,7 +18,9 @@ def is_cheap(structure: Factorisation) -> bool:
     return is_within(structure.graph.whole(), _CHEAP)
 
 
-def relevant_part(structure: Factorisation, log_entries: Any, cases: Cases, targets: Sequence[int]) -> Part:
+def relevant_part(
+    structure: Factorisation, log_entries: Parameters, cases: Cases, targets: Sequence[int]
+) -> Part:
     """Prune for a query on `targets`; with none, for the probability of the evidence.
 
     1. In a Bayesian network, only ancestors of the targets and the evidence matter.
@@ -28,25 +28,19 @@ def relevant_part(structure: Factorisation, log_entries: Any, cases: Cases, targ
     3. What is then cut off from the targets only scales the answer, unless a zero in it makes
        the evidence impossible.
     """
-    graph, states = structure.graph, cases.evidence.states
-    if has_tracers(states):
+    graph, observed = structure.graph, cases.observed
+    if observed is None:
         return graph.whole()
-    observed = np.asarray(states) != UNOBSERVED
     part = structure.part_for([*targets, *cases.soft, *np.flatnonzero(observed.any(axis=0)).tolist()])
     part = part._replace(given=frozenset(np.flatnonzero(observed.all(axis=0)).tolist()))
-    if not targets or has_tracers(log_entries):
+    if not targets or (zeros := known_zeros(log_entries)) is None:
         return part
 
-    entries = np.asarray(log_entries)
     scopes = dict(zip(part.factors, part.scopes(), strict=True))
-    with_zeros = {factor for factor in part.factors if np.isneginf(entries[graph.entries(factor)]).any()}
+    with_zeros = {factor for factor in part.factors if zeros[graph.entries(factor)].any()}
     anchors = {*targets, *cases.soft, *(variable for factor in with_zeros for variable in scopes[factor])}
-    kept = {
-        v
-        for group in connected_groups(part.variables, scopes.values())
-        if anchors.intersection(group)
-        for v in group
-    }
+    groups = connected_groups(part.variables, scopes.values())
+    kept = {v for group in groups if anchors.intersection(group) for v in group}
     factors = tuple(f for f in part.factors if f in with_zeros or kept.intersection(scopes[f]))
     # The engine needs some factor.
     factors = factors or part.factors[:1]

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
 from jpgm import BayesNet, BDeu, Dirichlet
-from jpgm.models.networks.methods import exact_queries
+from jpgm.models.networks.methods import exact
 from tests.builders import binary_network, possible_rows, random_network
 from tests.datasets import alarm_rows
 from tests.oracles import enumeration
@@ -57,7 +57,7 @@ def test_numbers_booleans_and_categories_are_states_that_the_same_frame_names_ag
 
 @pytest.mark.parametrize(("seed", "pruned"), [(0, False), (1, False), (2, True), (3, True)])
 def test_one_step_of_em_matches_enumeration_when_every_row_has_a_blank(seed, pruned, monkeypatch):
-    monkeypatch.setattr(exact_queries, "is_cheap", lambda structure: not pruned)
+    monkeypatch.setattr(exact, "is_cheap", lambda structure: not pruned)
     states, parents, tables = random_network(seed)
     names, joint = list(states), enumeration.joint_table(states, parents, tables)
     rows = possible_rows(joint, 300, seed, observed=0.6)

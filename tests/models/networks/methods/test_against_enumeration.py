@@ -5,7 +5,7 @@ from hypothesis import given, settings, strategies
 from numpy.testing import assert_allclose
 
 import jpgm
-from jpgm.models.networks.methods import exact_queries
+from jpgm.models.networks.methods import exact
 from tests.builders import possible_rows, random_network
 from tests.oracles import enumeration
 
@@ -81,7 +81,7 @@ def test_pruned_queries(seed):
     joint = enumeration.with_evidence(joint, row, {5: np.arange(1, joint.shape[5] + 1)})
     soft = {net.variables[5]: np.arange(1, joint.shape[5] + 1)}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact_queries, "is_cheap", lambda structure: False)
+        patch.setattr(exact, "is_cheap", lambda structure: False)
         found = net.marginals(row, variables=net.variables[:2], likelihoods=soft)
         assert_allclose(found.array, enumeration.all_marginals(joint)[: len(found.array)], atol=1e-6)
         assert_allclose(net.log_prob(row, likelihoods=soft), np.log(joint.sum()), atol=1e-5)
