@@ -4,13 +4,16 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, PRNGKeyArray
 
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, listing, warn
+from jpgm.core.types import is_pandas
 
 # Float32 tables, and tables printed with six decimals, are off by less than this.
 ROW_SUM_TOLERANCE = 1e-5
@@ -21,41 +24,41 @@ _LARGEST_ROUNDING_ERROR = 0.03
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def as_typed_key(key: Any) -> PRNGKeyArray:
+def as_typed_key(key: object) -> PRNGKeyArray:
     """Accept both `jax.random.key` and `jax.random.PRNGKey`."""
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
-        return key
-    if dtype == np.uint32 and np.shape(key)[-1:] == (2,):
-        return jax.random.wrap_key_data(key)
+        return cast(jax.Array, key)
+    if dtype == np.uint32 and getattr(key, "shape", ())[-1:] == (2,):
+        return jax.random.wrap_key_data(cast(jax.Array, key))
     found = repr(key) if np.isscalar(key) or key is None else f"a {type(key).__name__}"
     raise JpgmError(f"key: expected a random key such as jax.random.key(0), got {found}.")
 
 
 def key_first(method: Method) -> Method:
-    """Without its key, a call would fail on whichever argument had moved into the wrong place."""
+    """Check a method's key first, or a call that forgot it would fail on some other argument."""
 
     @functools.wraps(method)
-    def checked(owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def checked(owner: object, /, *arguments: object, **keywords: object) -> Any:
         as_typed_key(arguments[0] if arguments else keywords.get("key"))
         return method(owner, *arguments, **keywords)
 
     return cast(Method, checked)
 
 
-def check_key(key: Any) -> PRNGKeyArray:
+def check_key(key: object) -> PRNGKeyArray:
     key = as_typed_key(key)
     if key.ndim:
         raise JpgmError(f"key: expected one random key, got an array of them with shape {key.shape}.")
     return key
 
 
-def host_generator(key: Any) -> np.random.Generator:
+def host_generator(key: object) -> np.random.Generator:
     """NumPy's random numbers, seeded by a key."""
     return np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
+def check_count(name: str, value: object, least: int = 1) -> int:
     """Whole floats pass, since people write 1e6."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -64,23 +67,25 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def check_not_negative(name: str, value: Any) -> None:
+def check_not_negative(name: str, value: object) -> None:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise JpgmError(f"{name}: expected a number that is not negative, got {value!r}.")
 
 
-def as_real_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
-    """What is masked or null becomes NaN."""
-    if hasattr(value, "iloc") and all(dtype.kind in "biuf" for dtype in np.ravel(value.dtypes)):
+def as_real_array(name: str, value: Any, xp: ModuleType = np) -> Float[np.ndarray, "..."]:
+    """Check that it holds numbers, and convert to the widest floats of `xp`. Missing ones become NaN."""
+    if is_pandas(value) and all(dtype.kind in "biuf" for dtype in np.ravel(cast(Any, value).dtypes)):
         return np.array(value.astype(np.float64))
     try:
-        array = np.asarray(value)
+        array = xp.asarray(value)
     except ValueError:
         raise JpgmError(f"{name}: its rows have different lengths.") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and array.dtype != jnp.bfloat16:
         found = "text" if array.dtype.kind in "US" else array.dtype.name
         raise JpgmError(f"{name}: expected numbers, got {found} values.")
-    return value.astype(np.float64).filled(np.nan) if np.ma.is_masked(value) else array.astype(np.float64)
+    if np.ma.is_masked(value):
+        return value.astype(np.float64).filled(np.nan)
+    return array.astype(xp.result_type(float))
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -7,7 +7,6 @@ when they run out, which takes only some 75 fits of different sizes.
 import threading
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 import jax
 
@@ -29,7 +28,7 @@ class Watch:
         # What clearing could not free. Without it, a crowded process would clear after every program.
         self._kept = 0
 
-    def __call__(self, event: str, duration_secs: float, **details: Any) -> None:
+    def __call__(self, event: str, duration_secs: float, **details: object) -> None:
         if not event.endswith("backend_compile_duration"):
             return
         with self._lock:

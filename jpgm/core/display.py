@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jpgm.core.errors import listing
+from jpgm.core.tracing import AnyArray
 
 TextRows = Iterable[Sequence[str]]
 Rows = TextRows
@@ -22,7 +23,7 @@ class Tabulated:
     """A notebook shows a caption and then `_rows()`, of which the first is the header."""
 
     def _rows(self) -> TextRows:
-        """None at all where there is no one table to show, as for models stacked by `vmap`."""
+        """No rows where there is no single table to show, as for models stacked by `vmap`."""
         raise NotImplementedError
 
     def _caption(self) -> str:
@@ -31,7 +32,7 @@ class Tabulated:
     def _repr_html_(self) -> str | None:
         # `jax.tree.map` and a trace can put anything in the leaves.
         leaves = [leaf for leaf in jax.tree.leaves(self, _is_shape) if leaf is not self]
-        if any(isinstance(leaf, jax.core.Tracer) or not _is_numeric(leaf) for leaf in leaves):
+        if not all(map(_is_printable, leaves)):
             return None
         table = html_table(self._rows())
         return table + html_paragraph(self._caption()) if table else None
@@ -66,51 +67,52 @@ def html_paragraph(text: str) -> str:
     return f"<p>{_escaped(text)}</p>" if text else ""
 
 
-def numbers(values: Any, limit: int = 6) -> str:
+def numbers(values: AnyArray | float | Sequence[float], limit: int = 6) -> str:
     return listing((f"{value:.4g}" for value in np.ravel(values).tolist()), limit)
 
 
-def likeliest(probabilities: Any, names: Sequence[Any] | None, limit: int = 3) -> str:
+def likeliest(probabilities: AnyArray, names: Sequence[object] | None, limit: int = 3) -> str:
     """The most probable outcomes, by name or else by id."""
     probabilities = np.asarray(probabilities)
     best = np.argsort(-probabilities, kind="stable")[:limit]
     return ", ".join(f"{names[at] if names else at} {probabilities[at]:.2g}" for at in best)
 
 
-def is_distribution(logs: Any) -> bool:
+def is_distribution(logs: AnyArray) -> bool:
     """False for stacked models, and for a gradient, whose leaves are no logarithms of probabilities."""
     return np.ndim(logs) == 1 and bool(abs(np.logaddexp.reduce(np.nan_to_num(logs, neginf=-np.inf))) < 1e-3)
 
 
-def names_or_ids(names: Sequence[Any] | None, count: int) -> list[str]:
+def names_or_ids(names: Sequence[object] | None, count: int) -> list[str]:
     return list(map(str, names or range(count)))
 
 
-def fields_repr(value: Any) -> str:
+def fields_repr(value: object) -> str:
     """For a named tuple or a dataclass: small arrays in full, and the shapes of the others."""
     fields: Mapping[str, Any] = value._asdict() if hasattr(value, "_asdict") else vars(value)
     return f"{type(value).__name__}({', '.join(f'{name}={_brief(own)}' for name, own in fields.items())})"
 
 
 def shown_briefly(cls: Class) -> Class:
-    """For a named tuple, which can inherit no method."""
+    """Give a named tuple, which cannot inherit methods, the `repr` of `fields_repr`."""
     cls.__repr__ = fields_repr  # type: ignore[method-assign, assignment]
     return cls
 
 
 def _brief(value: Any) -> str:
-    if _is_numeric(value) and np.size(value) <= _NUMBERS_SHOWN and not isinstance(value, jax.core.Tracer):
+    if _is_printable(value) and np.size(value) <= _NUMBERS_SHOWN:
         return " ".join(np.array2string(np.asarray(value), precision=4).split()).replace("[ ", "[")
     if hasattr(value, "shape"):
         return f"<{' x '.join(f'{size:,}' for size in value.shape if size is not None)} array>"
     return repr(value)
 
 
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, jax.Array | np.ndarray | np.number | np.bool_ | int | float)
+def _is_printable(value: object) -> bool:
+    is_numeric = isinstance(value, AnyArray | np.number | np.bool_ | int | float)
+    return is_numeric and not isinstance(value, jax.core.Tracer)
 
 
-def _is_shape(value: Any) -> bool:
+def _is_shape(value: object) -> bool:
     return isinstance(value, tuple) and bool(value) and all(isinstance(size, int) for size in value)
 
 

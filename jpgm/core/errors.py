@@ -11,7 +11,7 @@ _PLACE = contextvars.ContextVar("place", default="")
 
 
 class JpgmError(ValueError):
-    """Input that jpgm cannot answer. The message names the cause."""
+    """Bad input. The message names the argument, or the file and line, and the cause."""
 
 
 class UnknownNameError(JpgmError, KeyError):
@@ -22,7 +22,7 @@ class UnknownNameError(JpgmError, KeyError):
 
 
 class ImpossibleEvidenceError(JpgmError):
-    """Evidence of probability zero, or too rare for a sampler to produce."""
+    """A single case has probability zero, or is too rare for a sampler, so it has no posterior."""
 
 
 class ForbiddenMoveError(ImpossibleEvidenceError):
@@ -41,11 +41,11 @@ class NoDataError(JpgmError):
 
 
 class TooLargeError(JpgmError):
-    """A job that would need more memory than it is allowed."""
+    """A job is past one of the documented limits. It is raised before the memory is taken."""
 
 
 class JpgmWarning(UserWarning):
-    """Part of the data has no answer, or was not used."""
+    """Part of the data has no answer or was not used, or an approximate value has not converged."""
 
 
 def warn(message: str) -> None:
@@ -58,7 +58,7 @@ def warn(message: str) -> None:
 
 @contextlib.contextmanager
 def located(place: str) -> Iterator[None]:
-    """Say which part of the data the block's errors and warnings count their rows in."""
+    """Prefix the block's errors and warnings with `place`, such as the chunk whose rows they count."""
     token = _PLACE.set(f"{place}, ")
     try:
         yield
@@ -90,8 +90,4 @@ def format_bytes(count: int) -> str:
     power = max(count.bit_length() - 1, 0) // 10
     if power >= len(units):
         return f"2^{count.bit_length() - 1} bytes"
-    return (
-        f"{count / 1024**power:.4g} {units[power]}"
-        if power == 0
-        else f"{count / 1024**power:.1f} {units[power]}"
-    )
+    return f"{count / 1024**power:.1f} {units[power]}" if power else f"{count} bytes"

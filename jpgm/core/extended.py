@@ -1,7 +1,7 @@
-"""Non-negative numbers as mantissa * 2 ** exponent, with the exponent held in a float of its own.
+"""Extended floats: non-negative numbers as mantissa * 2 ** exponent, each part a float of its own.
 
 Plain float32 underflows at 1e-38. Logarithms do not, but a logarithm near -1000 keeps only four
-decimals, and every sum costs an `exp`. Wide numbers keep full precision at any size, and need
+decimals, and every sum costs an `exp`. Extended floats keep full precision at any size, and need
 only multiplications and bit shifts. Zero is (0, -inf). Gradients flow through the mantissa.
 
 A zero that has a derivative needs an exponent to hold it. Such numbers also have a `bound`: the mantissa
@@ -11,7 +11,7 @@ that they would have if each zero were a small unit (see `core.zeros`). The expo
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class Extended(NamedTuple):
     def map(self, rearrange: Callable[[Array], Array]) -> "Extended":
         return jax.tree.map(rearrange, self)
 
-    def scaled(self, factor: Any, exponent: Array) -> "Extended":
+    def scaled(self, factor: Array | float, exponent: Array) -> "Extended":
         """Multiply the mantissa by `factor`, and set the exponent."""
         bound = None if self.bound is None else self.bound * lax.stop_gradient(factor)
         return Extended(self.mantissa * factor, exponent, bound)
@@ -55,7 +55,7 @@ def to_log(x: Extended) -> Float[Array, "..."]:
 
 
 def unbounded(x: Extended) -> Extended:
-    """The number with an exponent of its own."""
+    """Drop the `bound`, so that the exponent follows the mantissa again."""
     if x.bound is None:
         return x
     shift = _binary_exponent(jnp.where(x.mantissa > 0, x.mantissa, 1)).astype(x.mantissa.dtype)

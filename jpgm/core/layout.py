@@ -1,19 +1,20 @@
 """Where the items of a batch lie when they are laid end to end."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jpgm.core.pytree import Digested
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import AnyArray, has_tracers
 
 
 class Layout(Digested):
     """Where each sequence lies among steps laid end to end."""
 
-    def __init__(self, lengths: Any) -> None:
+    def __init__(self, lengths: Sequence[int] | np.ndarray) -> None:
         self.lengths = np.array(lengths, np.int64)
         self.lengths.flags.writeable = False
         super().__init__(hashlib.sha256(self.lengths.tobytes()).digest())
@@ -21,7 +22,7 @@ class Layout(Digested):
         self.starts = self.ends - self.lengths
         self.total = int(self.lengths.sum())
 
-    def sums(self, steps: Any) -> Any:
+    def sums(self, steps: AnyArray) -> Any:
         """Add up each sequence's steps. A running float32 sum would be useless after a million."""
         if not has_tracers(steps):
             steps, filled = np.asarray(steps), self.lengths > 0
@@ -42,18 +43,15 @@ class Layout(Digested):
         lengths = self.lengths[sequences]
         return np.arange(lengths.sum()) + np.repeat(self.ends[sequences] - np.cumsum(lengths), lengths)
 
-    def sequence_of(self, steps: Any) -> Any:
+    def sequence_of(self, steps: int | np.integer | np.ndarray) -> Any:
         return np.searchsorted(self.ends, steps, side="right")
 
     def describe(self, step: int, words: tuple[str, str] = ("step", "sequence")) -> str:
         """Name a step by its place in its sequence."""
         sequence = int(self.sequence_of(step))
         place = f"{words[0]} {step - self.starts[sequence]}"
-        return (
-            place
-            if len(self.lengths) == 1 and words[1] == "sequence"
-            else f"{place} of {words[1]} {sequence}"
-        )
+        is_alone = len(self.lengths) == 1 and words[1] == "sequence"
+        return place if is_alone else f"{place} of {words[1]} {sequence}"
 
 
 class RowLayout(Layout):

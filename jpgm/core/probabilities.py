@@ -1,5 +1,6 @@
 """Tables of probabilities, stored as logarithms, with distributions along the last axis."""
 
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -8,23 +9,25 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
+from jpgm.core.checks import as_real_array, first_improper_row
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import float_dtype, has_tracers, to_device
+from jpgm.core.tracing import AnyArray, float_dtype, in_float64, numpy_for, to_device, value_check
+from jpgm.core.types import Numbers
 
 LogTable = Float[Array, "*row outcome"]
 
 
-def as_numbers(name: str, value: Any) -> Any:
+def as_numbers(name: str, value: Numbers) -> Any:
     """A traced array, or else float64 on the host."""
-    return jnp.asarray(value, float_dtype()) if has_tracers(value) else as_real_array(name, value)
+    return as_real_array(name, value, numpy_for(value))
 
 
-def as_leaf(array: Any) -> Array:
-    return array if has_tracers(array) else to_device(np.asarray(array).astype(float_dtype()))
+def as_leaf(array: AnyArray | float) -> Array:
+    """A parameter as a model stores it: on the device, in JAX's default floats."""
+    return to_device(numpy_for(array).asarray(array).astype(float_dtype()))
 
 
-def to_log_table(name: str, value: Any, shape: tuple[int | str, ...]) -> LogTable:
+def to_log_table(name: str, value: Numbers, shape: tuple[int | str, ...]) -> LogTable:
     """Check and renormalise probabilities, and take logs. A word in `shape` stands for any size."""
     table = as_numbers(name, value)
     fits = table.ndim == len(shape) and all(
@@ -34,42 +37,46 @@ def to_log_table(name: str, value: Any, shape: tuple[int | str, ...]) -> LogTabl
         raise JpgmError(
             f"{name}: expected the shape [{', '.join(map(str, shape))}], got {list(table.shape)}."
         )
-    if has_tracers(table):
-        return safe_log(table / table.sum(axis=-1, keepdims=True))
+    _check_distributions(name, table)
+    return as_leaf(safe_log(table / table.sum(axis=-1, keepdims=True), numpy_for(table)))
+
+
+@value_check
+def _check_distributions(name: str, table: Float[np.ndarray, "*row outcome"]) -> None:
     if improper := first_improper_row(table.reshape(-1, table.shape[-1])):
         row = ", ".join(map(str, np.unravel_index(improper[0], table.shape[:-1])))
         raise JpgmError(f"{name}: {f'row {row}' if row else 'it'} {improper[1]}.")
-    return as_leaf(log_on_host(table / table.sum(axis=-1, keepdims=True)))
 
 
-def from_log_table(logs: Any) -> Any:
+def from_log_table(logs: AnyArray) -> Any:
     """Outside a trace this is NumPy float64, which can hold 1e-60."""
-    return jnp.exp(logs) if has_tracers(logs) else np.exp(np.asarray(logs, np.float64))
+    return numpy_for(logs).exp(in_float64(logs))
 
 
-def safe_log(values: Float[Array, "..."]) -> Float[Array, "..."]:
+def safe_log(values: Float[Array, "..."], xp: ModuleType = jnp) -> Float[Array, "..."]:
     """A logarithm whose gradient at zero is zero, not NaN."""
-    return jnp.where(values == 0, -jnp.inf, jnp.log(jnp.where(values == 0, 1, values)))
+    return xp.where(values == 0, -xp.inf, xp.log(xp.where(values == 0, 1, values)))
 
 
-def refit(logs: LogTable, counts: Float[Array, "*row outcome"], pseudocount: Any) -> LogTable:
-    """Normalise counts. Zeros stay zero, and a row without data stays as it was."""
+def refit(logs: LogTable, counts: Float[Array, "*row outcome"], pseudocount: Array | float) -> LogTable:
+    """The M-step: normalise counts. Zeros stay zero, and a row without data stays as it was."""
     counts = jnp.where(logs > -jnp.inf, counts + pseudocount, 0)
     totals = counts.sum(axis=-1, keepdims=True)
     return jnp.where(totals > 0, safe_log(counts / jnp.where(totals > 0, totals, 1)), logs)
 
 
-def log_dirichlet(logs: LogTable, pseudocount: Any) -> Float[Array, ""]:
-    """The penalty under which `refit` is the best table, up to a constant."""
+def log_dirichlet(logs: LogTable, pseudocount: Array | float) -> Float[Array, ""]:
+    """The log prior, up to a constant, under which `refit` gives the MAP estimate."""
     return pseudocount * jnp.where(logs > -jnp.inf, logs, 0).sum()
 
 
 def moved(logs: LogTable, step: LogTable) -> LogTable:
+    """The table after an unconstrained step on its logits."""
     return jax.nn.log_softmax(logs + step)
 
 
 def count_free(logs: LogTable) -> int:
-    """Zeros count too, since one that was learnt cannot be told from one that was fixed."""
+    """The number of free parameters. Zeros count, since a learnt one looks like a fixed one."""
     return logs.size - logs.size // logs.shape[-1]
 
 

@@ -4,16 +4,18 @@ import dataclasses
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jpgm.core.compile_guard import watch_mappings
 from jpgm.core.display import fields_repr
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.tracing import are_concrete, has_tracers
+from jpgm.core.types import is_pandas
 
 # Here, as every model imports this module and `import jpgm` must not load JAX.
 watch_mappings()
@@ -28,9 +30,11 @@ def static(**options: Any) -> Any:
 class Pytree:
     """Subclasses are frozen dataclasses that pass through `jit`, `vmap` and `grad`."""
 
-    # With None, only stored fields can be replaced. Otherwise the constructor's arguments can too,
-    # and these fields are kept unless it sets them.
+    # With None, `replace` takes only stored fields. Otherwise it takes the constructor's arguments too,
+    # and carries these fields over unless the constructor sets them.
     kept_when_rebuilt: ClassVar[tuple[str, ...] | None] = None
+    # Set by `core.zeros.KeepsZeros`. Its leaf is no field, since it exists only under a trace.
+    _has_zeros: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         # A subclass that adds no field keeps its parent's constructor, and so its checks.
@@ -39,34 +43,37 @@ class Pytree:
         fields = dataclasses.fields(as_dataclass(cls))
         statics = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in statics]
-        # See `core.zeros`. They are no field: they mean something only under a trace, and are not saved.
-        leaves += ["zeros"] * hasattr(cls, "keeping_zeros")
+        leaves += ["zeros"] * cls._has_zeros
         keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
 
-        def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(tree: Pytree) -> tuple[list[Any], tuple[Any, ...]]:
             return [getattr(tree, name) for name in leaves], tuple(getattr(tree, name) for name in statics)
 
-        def flatten_with_keys(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten_with_keys(tree: Pytree) -> tuple[list[Any], tuple[Any, ...]]:
             children, structure = flatten(tree)
             return list(zip(keys, children, strict=True)), structure
 
-        def unflatten(structure: tuple[Any, ...], children: Any) -> Any:
+        def unflatten(structure: tuple[object, ...], children: Iterable[PyTree]) -> Any:
             values = dict(zip(leaves + statics, (*children, *structure), strict=True))
-            if hasattr(cls, "keeping_zeros") and are_concrete(values["zeros"]):
+            if cls._has_zeros and are_concrete(values["zeros"]):
                 del values["zeros"]
             return cls.from_fields(**values)
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     @classmethod
-    def from_fields(cls, **fields: Any) -> Self:
+    def from_fields(cls, **fields: object) -> Self:
         """Build from the stored fields, without the constructor's checks and conversions."""
         tree = object.__new__(cls)
         vars(tree).update(fields)
         return tree
 
-    def replace(self, **changes: Any) -> Self:
-        """Copy, with some attributes changed."""
+    def replace(self, **changes: object) -> Self:
+        """Return a copy with some values changed, checked as the constructor checks them.
+
+        Args:
+            **changes: New values, named as the arguments of the constructor.
+        """
         stored = [field.name for field in dataclasses.fields(cast(Any, self))]
         is_stored = changes.keys() <= set(stored)
         if is_stored and not any(_needs_checking(getattr(self, name), new) for name, new in changes.items()):
@@ -83,13 +90,13 @@ class Pytree:
                 + (f"It can change {listing(names)}." if names else "Build a new one.")
             )
         for name, new in changes.items():
-            if isinstance(getattr(self, name), jax.Array) and (isinstance(new, list) or hasattr(new, "iloc")):
+            if isinstance(getattr(self, name), jax.Array) and (isinstance(new, list) or is_pandas(new)):
                 raise JpgmError(
                     f"replace: {name} takes an array of the shape {list(getattr(self, name).shape)}."
                 )
         return self.from_fields(**(vars(self) | changes))
 
-    def fits_in_place_of(self, old: Any) -> bool:
+    def fits_in_place_of(self, old: object) -> bool:
         """Whether a model that holds `old` can take this without its constructor's checks."""
         return True
 
@@ -108,11 +115,11 @@ class Pytree:
 
 
 def parameter(getter: Callable[[Any], Any]) -> Any:
-    """A property whose arrays are worked out anew, and so refuse a write that would otherwise be lost."""
+    """A property computed from the leaves. Its array is read-only, since a write to it would be lost."""
     return property(functools.wraps(getter)(lambda tree: read_only(getter(tree))))
 
 
-def read_only(value: Any) -> Any:
+def read_only(value: object) -> Any:
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False
@@ -120,15 +127,15 @@ def read_only(value: Any) -> Any:
 
 
 @functools.cache
-def _parameters_of(cls: Any) -> list[str]:
+def _parameters_of(cls: type) -> list[str]:
     return list(inspect.signature(cls).parameters)
 
 
-def _needs_checking(old: Any, new: Any) -> bool:
-    """Whether this is a parameter for the constructor. Traced values cannot be checked."""
+def _needs_checking(old: object, new: object) -> bool:
+    """Whether the new value must go through the constructor. Traced values cannot be checked."""
     if isinstance(new, Pytree):
         return not new.fits_in_place_of(old)
-    is_numbers = isinstance(new, list | int | float | np.ndarray | jax.Array) or hasattr(new, "iloc")
+    is_numbers = isinstance(new, list | int | float | np.ndarray | jax.Array) or is_pandas(new)
     return is_numbers and not has_tracers(old, new) and (old is None or hasattr(old, "shape"))
 
 

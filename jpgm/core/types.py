@@ -12,6 +12,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     import pandas as pd
+    from typing_extensions import TypeIs
 
 FilePath: TypeAlias = str | os.PathLike[str]
 # The name of a state, symbol, class or word.
@@ -22,6 +23,9 @@ Numbers: TypeAlias = Union[float, jax.Array, np.ndarray, Sequence["Numbers"], "p
 Column: TypeAlias = Union[
     jax.Array, np.ndarray, Sequence[Label | None], "pd.Series", "pd.Categorical", "pd.Index"
 ]
+Pandas: TypeAlias = Union["pd.Series", "pd.DataFrame"]
+# Data as the intake holds it.
+Values: TypeAlias = Union[jax.Array, np.ndarray, "pd.Categorical", "pd.Series"]
 
 
 class SparseMatrix(Protocol):
@@ -31,3 +35,7 @@ class SparseMatrix(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def tocsr(self) -> Any: ...
+
+
+def is_pandas(x: object) -> "TypeIs[Pandas]":
+    return hasattr(x, "iloc")

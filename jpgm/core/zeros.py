@@ -11,16 +11,17 @@ Where a derivative is infinite, too large to hold or not computed, `steepened` m
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
 from jpgm.core.extended import Extended, from_log
 from jpgm.core.probabilities import as_numbers, from_log_table
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import AnyArray, has_tracers
+from jpgm.core.types import Numbers
 
 Tree = TypeVar("Tree")
 # Its value counts a model's traced zeros, and its derivative is the sum of theirs. None if it has none.
@@ -39,7 +40,7 @@ class Zeros(NamedTuple):
 
     @classmethod
     def find(cls, given: Array, scaled: Array | None = None) -> Self | None:
-        """The probe takes them as `given`: through a normaliser, inf * 0 would spoil the rest of the row."""
+        """Mark the zeros of `scaled`. The probe follows `given`, as inf * 0 in a normaliser gives NaN."""
         scaled = given if scaled is None else scaled
         zero = scaled == 0
         if not has_tracers(zero) and not zero.any():
@@ -47,12 +48,12 @@ class Zeros(NamedTuple):
         return cls(jnp.where(zero, 1 + scaled, 0), jnp.where(zero, 1 + given, 0).sum())
 
     @classmethod
-    def of_rows(cls, table: Any) -> Self | None:
-        """Of probabilities that are normalised along the last axis."""
+    def of_rows(cls, table: Numbers) -> Self | None:
+        """The zeros of probabilities that are normalised along the last axis."""
         if not has_tracers(table):
             return None
-        table = as_numbers("table", table)
-        return cls.find(table, table / table.sum(axis=-1, keepdims=True))
+        rows = as_numbers("table", table)
+        return cls.find(rows, rows / rows.sum(axis=-1, keepdims=True))
 
 
 class Factored(NamedTuple):
@@ -109,16 +110,18 @@ class KeepsZeros:
     """A pytree that keeps the `Zeros` of its leaves, by name, for as long as they are traced."""
 
     zeros: Mapping[str, Zeros] | None = None
+    _has_zeros: ClassVar[bool] = True
 
     def keeping_zeros(self, **found: Zeros | None) -> Self:
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), zeros=named_zeros(**{**(self.zeros or {}), **found}))
         return copy
 
-    def replace(self, **fields: Any) -> Self:
-        """A new leaf owes nothing to the old one's zeros. The structure stays, as a `scan` needs it to."""
-        copy = super().replace(**fields)  # type: ignore[misc]
-        stale = {name: own for name, own in (self.zeros or {}).items() if name in fields}
+    def replace(self, **changes: object) -> Self:
+        """Return a copy with some arguments of the constructor changed, checked as it checks them."""
+        copy = super().replace(**changes)  # type: ignore[misc]
+        # A new leaf's marks are cleared and not dropped, since `scan` needs the structure to stay.
+        stale = {name: own for name, own in (self.zeros or {}).items() if name in changes}
         cleared = {name: Zeros(jnp.zeros_like(getattr(copy, name)), own.probe) for name, own in stale.items()}
         return copy.keeping_zeros(**cleared) if cleared else copy
 
@@ -137,13 +140,13 @@ def named_zeros(**found: Zeros | None) -> dict[str, Zeros] | None:
     return {name: zeros for name, zeros in found.items() if zeros is not None} or None
 
 
-def exponentiate(logs: Any, marks: Array | None) -> Any:
+def exponentiate(logs: AnyArray, marks: Array | None) -> Any:
     if marks is None:
         return from_log_table(logs)
     return jnp.where(logs == -jnp.inf, _change(marks), jnp.exp(logs))
 
 
-def probe_of(*trees: Any) -> Probe:
+def probe_of(*trees: PyTree) -> Probe:
     nodes = jax.tree.leaves(trees, is_leaf=lambda node: isinstance(node, Zeros))
     probes = [node.probe for node in nodes if isinstance(node, Zeros)]
     return sum(probes[1:], probes[0]) if probes else None
@@ -159,7 +162,7 @@ def with_unknown_slopes(model: Tree, probe: Probe) -> Tree:
     if probe is None:
         return model
 
-    def mark(node: Any) -> Any:
+    def mark(node: PyTree) -> Any:
         if not isinstance(node, KeepsZeros):
             return steepened(node, probe, jnp.isfinite(node))
         kept = jax.tree.map(mark, node, is_leaf=lambda own: own is not node and isinstance(own, KeepsZeros))
@@ -181,7 +184,7 @@ def find_scales(
     """
 
     def taken(numbers: Tree, plain: Array) -> Tree:
-        def take(node: Any) -> Any:
+        def take(node: PyTree) -> Any:
             return node._replace(log=jnp.where(plain, node.exact, node.log)) if _is_factored(node) else node
 
         return jax.tree.map(take, numbers, is_leaf=_is_factored)
@@ -190,7 +193,7 @@ def find_scales(
     run_once = jax.jit(lambda plain: run(taken(fixed, plain)))
 
     # A loop, so that the query is compiled once for both of its runs.
-    def attempt(index: Array, carry: Any) -> Any:
+    def attempt(index: Array, carry: PyTree) -> Any:
         (before, _), found = carry, run_once(index == 0)
         # A total of exactly 0, as padding can have, stays 0 at any scale.
         excess = jnp.where(before[1] > -jnp.inf, jnp.abs(found[1] - before[1]), 0).sum()
@@ -202,51 +205,52 @@ def find_scales(
     return found, taken(numbers, lost), lost
 
 
-def steepened(results: Tree, probe: Probe, where: Any = True) -> Tree:
+def steepened(results: Tree, probe: Probe, where: Array | bool = True) -> Tree:
     """The same values, whose derivatives along the zeros of `probe` are inf or NaN."""
     if probe is None:
         return results
 
-    def steepen(x: Any) -> Any:
+    def with_infinite(x: Array) -> Array:
         if not jnp.issubdtype(x.dtype, jnp.floating):
             return x
-        # The caller's exp(-inf) would multiply any finite slope by 0, and so hide it.
-        slope = jnp.where(x == -jnp.inf, jnp.inf, jnp.finfo(x.dtype).max)
+        # The caller's exp(-inf) would multiply any finite gradient by 0, and so hide it.
+        gradient = jnp.where(x == -jnp.inf, jnp.inf, jnp.finfo(x.dtype).max)
         # This factor makes mixed second derivatives infinite too.
         one = jnp.exp(_change(jnp.where(jnp.isfinite(x), x, 0)))
-        return x + steep(probe, jnp.where(where, slope, 0)) * one
+        return x + steep(probe, jnp.where(where, gradient, 0)) * one
 
-    return jax.tree.map(steepen, results)
+    return jax.tree.map(with_infinite, results)
 
 
-def steep_where_impossible(logs: Any, probe: Probe) -> Any:
+def steep_where_impossible(logs: Array, probe: Probe) -> Any:
     return logs if probe is None else steepened(logs, probe, logs == -jnp.inf)
 
 
-def steep(probe: Array, slope: Any = None) -> Array:
+def steep(probe: Array, gradient: Array | None = None) -> Array:
     """Zero, with an infinite derivative along the zeros of `probe`, and none along anything else.
 
     Two finite factors overflow any tangent but 0, which one infinite factor would turn into NaN.
     """
     largest = jnp.finfo(probe.dtype).max
-    slope = jnp.where(probe > 0, largest if slope is None else slope, 0)
-    zero = jnp.broadcast_to(jnp.expm1(_change(probe)), slope.shape)
-    return _with_slope(zero * jnp.minimum(slope, largest), slope)
+    gradient = jnp.where(probe > 0, largest if gradient is None else gradient, 0)
+    zero = jnp.broadcast_to(jnp.expm1(_change(probe)), gradient.shape)
+    return _with_gradient(zero * jnp.minimum(gradient, largest), gradient)
 
 
 @jax.custom_jvp
-def _with_slope(zero: Array, slope: Array) -> Array:
+def _with_gradient(zero: Array, gradient: Array) -> Array:
     return zero
 
 
-@_with_slope.defjvp
+@_with_gradient.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    return _with_slope(*primals), tangents[0] * primals[1]
+    return _with_gradient(*primals), tangents[0] * primals[1]
 
 
-def _is_factored(node: Any) -> bool:
+def _is_factored(node: object) -> bool:
     return isinstance(node, Factored)
 
 
 def _change(x: Array) -> Array:
+    """Zero, with the derivatives of x."""
     return x - lax.stop_gradient(x)

@@ -1,12 +1,13 @@
 """Matching pandas labels: the index of rows, and the axes of a table of parameters."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.core.types import is_pandas
 from jpgm.data.arrays import is_series
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_names, as_text
 
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def index_of(x: Any) -> "pd.Index | None":
-    return x.index if hasattr(x, "iloc") else None
+def index_of(x: object) -> "pd.Index | None":
+    return x.index if is_pandas(x) else None
 
 
 def counts_from_zero(labels: "pd.Index") -> bool:
@@ -42,13 +43,14 @@ def match_rows(
     )
 
 
-def in_row_order(where: str, values: Any, index: "pd.Index | None") -> Any:
+def in_row_order(where: str, values: object, index: "pd.Index | None") -> Any:
     """A Series or DataFrame in the order of the rows that it goes with."""
-    order = match_rows(where, index_of(values), index)
-    return values if order is None else values.iloc[order]
+    if is_pandas(values) and (order := match_rows(where, values.index, index)) is not None:
+        return values.iloc[order]
+    return values
 
 
-def column_names(x: Any) -> Vocabulary | None:
+def column_names(x: object) -> Vocabulary | None:
     """A DataFrame's columns, as text."""
     columns = getattr(x, "columns", None)
     if columns is None or not len(columns):
@@ -57,7 +59,7 @@ def column_names(x: Any) -> Vocabulary | None:
 
 
 def find_columns(given: Iterable[object], wanted: Sequence[str], hint: str = "") -> list[int]:
-    """The position of each wanted column. Further ones do no harm."""
+    """The position of each wanted column. Other columns are ignored."""
     names = list(map(str, given))
     places = {name: position for position, name in enumerate(names)}
     if absent := [name for name in wanted if name not in places]:
@@ -68,23 +70,23 @@ def find_columns(given: Iterable[object], wanted: Sequence[str], hint: str = "")
     return [places[name] for name in wanted]
 
 
-def check_series_name(x: Any, wanted: Sequence[str] | None) -> None:
-    """For a model of one named column, a Series with a name is a column."""
+def check_series_name(x: object, wanted: Sequence[str] | None) -> None:
+    """For a model of one named column, refuse a Series that has another name."""
     if wanted and len(wanted) == 1 and is_series(x) and isinstance(x.name, str):
         find_columns([x.name], wanted, "If this Series is that column, rename it.")
 
 
-def axis_labels(where: str, table: Any, axis: int) -> Vocabulary | None:
-    """What a pandas table calls one of its axes. The numbers from 0, in any order, are only ids."""
-    if not hasattr(table, "iloc") or not -table.ndim <= axis < table.ndim:
+def axis_labels(where: str, table: object, axis: int) -> Vocabulary | None:
+    """The labels along an axis of a pandas table. None for 0, 1, 2... in any order, which are ids."""
+    if not is_pandas(table) or not -table.ndim <= axis < table.ndim:
         return None
     labels = table.axes[axis]
     return None if _are_ids(labels) else Vocabulary(as_labels(f"{where}: its labels", labels))
 
 
-def by_label(where: str, table: Any, *axes: Vocabulary | None, fill: float | None = None) -> Any:
+def by_label(where: str, table: object, *axes: Vocabulary | None, fill: float | None = None) -> Any:
     """Put a pandas table's last axes in the order of these labels. With `fill`, it may leave some out."""
-    if not hasattr(table, "iloc"):
+    if not is_pandas(table):
         return table
     for axis, vocabulary in zip(reversed(range(table.ndim)), reversed(axes), strict=False):
         labels = table.axes[axis]
@@ -93,7 +95,7 @@ def by_label(where: str, table: Any, *axes: Vocabulary | None, fill: float | Non
         size = len(vocabulary.names) if vocabulary else len(ids)
         if vocabulary and fill is None and (absent := sorted(set(range(size)) - set(ids))):
             raise JpgmError(f"{where}: there is none for {listing(vocabulary.names[at] for at in absent)}.")
-        table = table.set_axis(ids, axis=axis).reindex(range(size), axis=axis, fill_value=fill)
+        table = cast(Any, table).set_axis(ids, axis=axis).reindex(range(size), axis=axis, fill_value=fill)
     return table
 
 

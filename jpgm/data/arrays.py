@@ -11,6 +11,7 @@ import numpy as np
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers
+from jpgm.core.types import Values, is_pandas
 from jpgm.data.missing import fill_blanks, is_blank
 from jpgm.data.sparse import as_sparse
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Encoded(Pytree):
-    """Rows or steps as one model computes on them, which pass through `jit` with nothing lost."""
+    """What `model.encode` returns: rows or steps as that model's arrays, which `jit` takes without loss."""
 
     values: Any
 
@@ -33,32 +34,31 @@ class Encoded(Pytree):
             jax.tree.leaves(self.values, lambda part: isinstance(part, Pytree) and isinstance(part, Sized))[0]
         )
 
-    def __getitem__(self, rows: Any) -> "Encoded":
+    def __getitem__(self, rows: int | slice | np.ndarray | None) -> "Encoded":
         return jax.tree.map(lambda leaf: leaf[rows], self)
 
 
 def is_frame(x: object) -> "TypeIs[pd.DataFrame]":
-    """Without importing pandas, which is slow to load."""
-    return hasattr(x, "iloc") and getattr(x, "ndim", 0) == 2
+    return is_pandas(x) and x.ndim == 2
 
 
 def is_series(x: object) -> "TypeIs[pd.Series]":
-    return hasattr(x, "iloc") and getattr(x, "ndim", 0) == 1
+    return is_pandas(x) and x.ndim == 1
 
 
-def is_categorical(x: Any) -> bool:
+def is_categorical(x: object) -> bool:
     return hasattr(getattr(x, "dtype", None), "categories")
 
 
-def as_record(row: Any) -> dict[Any, Any] | None:
+def as_record(row: object) -> dict[Any, Any] | None:
     """A named tuple, or a Series of named values, as a dict."""
     if hasattr(row, "_asdict"):
         return {name: value for name, value in row._asdict().items() if name != "Index"}
     return dict(row.items()) if is_series(row) and row.index.inferred_type == "string" else None
 
 
-def records_as_frame(x: Any) -> Any:
-    """A list of those, as `iterrows` and `itertuples` give them."""
+def records_as_frame(x: object) -> Any:
+    """Turn a list of records, as `iterrows` and `itertuples` give them, into a DataFrame."""
     if not (isinstance(x, list | tuple) and x and as_record(x[0])) or has_tracers(x):
         return x
     import pandas as pd
@@ -67,7 +67,7 @@ def records_as_frame(x: Any) -> Any:
 
 
 def as_array(where: str, x: Any) -> Any:
-    """Float64 stays float64, a string is its characters, and a pandas Categorical stays one.
+    """Convert to an array. Float64 and a pandas Categorical are kept, and a string gives its characters.
 
     What is masked or null becomes NaN among real numbers, and None among others.
     """
@@ -87,7 +87,7 @@ def as_array(where: str, x: Any) -> Any:
     return array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
 
 
-def as_measurements(where: str, frame: Any) -> np.ndarray:
+def as_measurements(where: str, frame: "pd.DataFrame") -> np.ndarray:
     """A DataFrame whose columns must all be numbers."""
     if (name := first_other_than_numbers(frame)) is not None:
         raise JpgmError(
@@ -97,7 +97,7 @@ def as_measurements(where: str, frame: Any) -> np.ndarray:
     return fill_blanks(array, np.nan).reshape(frame.shape) if array.dtype.kind == "O" else array
 
 
-def first_other_than_numbers(frame: Any) -> Any:
+def first_other_than_numbers(frame: "pd.DataFrame") -> Any:
     """The name of a column that holds text, dates or the like, if there is one."""
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf":
@@ -107,17 +107,17 @@ def first_other_than_numbers(frame: Any) -> Any:
     return None
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real | np.bool_)
 
 
-def holds_names(values: Any) -> bool:
-    """Text, intervals and the like. Numbers with None among them are objects too, but no names."""
+def holds_names(values: Values | Encoded) -> bool:
+    """Whether these are text, intervals or the like. Numbers with None among them are not."""
     if isinstance(values, Encoded):
         return False
     if values.dtype.kind != "O":
         return bool(values.dtype.kind in "UT")
-    cells = np.asarray(values.categories if is_categorical(values) else values, object).ravel()
+    cells = np.asarray(getattr(values.dtype, "categories", values), object).ravel()
     if cells.size and isinstance(cells[0], str):
         return True
     cells = cells[~is_blank(cells)]
@@ -126,7 +126,7 @@ def holds_names(values: Any) -> bool:
     )
 
 
-def _from_frame(where: str, frame: Any) -> Any:
+def _from_frame(where: str, frame: "pd.DataFrame") -> Any:
     if frame.shape[1] == 1:
         column = as_array(where, frame.iloc[:, 0])
         return column if is_categorical(column) else column[:, None]
@@ -144,7 +144,7 @@ def _from_extension(values: Any) -> Any:
         return values
     if values.dtype.kind == "f":
         return values.to_numpy(float, na_value=np.nan)
-    # NumPy would turn whole numbers with gaps into floats.
+    # NumPy would turn whole numbers with missing ones into floats.
     is_complete = values.dtype.kind in "biu" and not values.isna().any()
     return np.asarray(values) if is_complete else np.where(values.isna(), None, values.astype(object))
 

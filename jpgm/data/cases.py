@@ -22,34 +22,34 @@ if TYPE_CHECKING:
 
 
 class StateIds(np.ndarray):
-    """Ids that jpgm made, so never states, with the `index` of their rows. No slice or copy keeps that."""
+    """An array known to hold ids and not states. It has its rows' `index`, which slices and copies lose."""
 
     index: "pd.Index | None" = None
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(self, array: np.ndarray, context: object = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(np.ndarray)
 
     def __repr__(self) -> str:
         return repr(self.view(np.ndarray))
 
 
-def marked(variables: Variables, ids: Any, index: "pd.Index | None" = None) -> Any:
-    """Let ids remember an index for `decode` and `to_frame`, and that they are ids, if in doubt."""
-    is_in_doubt = isinstance(ids, np.ndarray) and (variables.are_spins or variables.are_other_numbers)
-    if has_tracers(ids) or (index is None and not is_in_doubt):
+def marked(variables: Variables, ids: AnyArray, index: "pd.Index | None" = None) -> Any:
+    """Wrap ids as `StateIds` if they have an index, or could be mistaken for states that are numbers."""
+    is_ambiguous = isinstance(ids, np.ndarray) and (variables.are_spins or variables.are_other_numbers)
+    if has_tracers(ids) or (index is None and not is_ambiguous):
         return ids
-    ids = np.array(ids).view(StateIds)
-    ids.index = index
-    return ids
+    wrapped = np.array(ids).view(StateIds)
+    wrapped.index = index
+    return wrapped
 
 
-def index_of_cases(variables: Variables, x: Any) -> "pd.Index | None":
-    """That of a batch. None stands for the rows' numbers."""
+def index_of_cases(variables: Variables, x: object) -> "pd.Index | None":
+    """The pandas index of a batch, or None if it only numbers the rows."""
     index = x.index if isinstance(x, StateIds) else index_of(as_case_or_batch(variables, x))
     return None if index is None or (counts_from_zero(index) and index.name is None) else index
 
 
-def as_case_or_batch(variables: Variables, x: Any) -> Any:
+def as_case_or_batch(variables: Variables, x: object) -> Any:
     """A Series is one variable's column if it has that name and no variable in its index, and else a row."""
     if not is_series(x):
         return x
@@ -59,7 +59,7 @@ def as_case_or_batch(variables: Variables, x: Any) -> Any:
     return x.to_frame() if is_column else x.to_dict()
 
 
-def read_cases(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row variable"]:
+def read_cases(variables: Variables, x: object, where: str) -> Int[AnyArray, "*row variable"]:
     """Accept None, a dict or Series of states, a DataFrame of them, or state ids with -1 for unobserved."""
     x = as_case_or_batch(variables, x)
     if x is None or isinstance(x, Mapping):
@@ -85,7 +85,7 @@ def read_cases(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row 
     return ids
 
 
-def read_ids(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row variable"]:
+def read_ids(variables: Variables, x: object, where: str) -> Int[AnyArray, "*row variable"]:
     # A list of numbers could be states, or be in another order.
     if not isinstance(x, np.ndarray | jax.Array) or not jnp.issubdtype(x.dtype, jnp.integer):
         found = f"{x.dtype} values" if isinstance(x, np.ndarray | jax.Array) else f"a {type(x).__name__}"
@@ -121,7 +121,7 @@ def read_ids(variables: Variables, x: Any, where: str) -> Int[AnyArray, "*row va
 def label_cases(
     variables: Variables, rows: Int[np.ndarray, "row variable"], index: "pd.Index | None"
 ) -> "pd.DataFrame":
-    """Numbers and booleans keep their dtype, as a nullable one if some are missing."""
+    """State ids as a table of labels. Numbers and booleans keep their dtype, nullable if need be."""
     import pandas as pd
 
     def column(name: str, ids: np.ndarray) -> Any:
@@ -137,8 +137,8 @@ def label_cases(
     )
 
 
-def learn_variables(frame: Any, states: Any, named: Iterable[Any]) -> Variables:
-    """Every column, and whatever else `states` declares. A structure mentions the variables `named`."""
+def learn_variables(frame: object, states: object, named: Iterable[str]) -> Variables:
+    """A variable for each column and each entry of `states`. All those `named` must be among them."""
     if not isinstance(states, Mapping | None):
         raise JpgmError(f"states: expected a dict keyed by variable name, got a {type(states).__name__}.")
     if not is_frame(frame) and not states:
@@ -152,7 +152,8 @@ def learn_variables(frame: Any, states: Any, named: Iterable[Any]) -> Variables:
             raise JpgmError(
                 f"states: {name!r} is neither a column nor in the structure{suggestion(name, columns)}"
             )
-    declared |= {name: _states_in(name, frame[name]) for name in columns if name not in declared}
+    if is_frame(frame):
+        declared |= {name: _states_in(name, frame[name]) for name in columns if name not in declared}
     for name in named:
         if not isinstance(name, str) or name not in declared:
             raise JpgmError(
@@ -166,7 +167,7 @@ def _states_in(name: str, column: "pd.Series") -> Iterable[Label]:
     """In a network a number is a state like any other, -1 too. Categories of text keep their own order."""
     found = learn_categories(f"x, column {name}", column, minus_one_is_missing=False)
     if found is None:
-        raise JpgmError(f"x: {name} is blank in every row. If it is hidden, give its states in `states`.")
+        raise JpgmError(f"x: {name} is missing in every row. If it is hidden, give its states in `states`.")
     if is_categorical(column) and not found.is_numeric:
         return [label for label in distinct_values(column.cat.categories)[1] if label is not None]
     return found.names

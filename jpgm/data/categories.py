@@ -1,7 +1,7 @@
 """Learning which categories the data holds, and turning it into their ids."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,36 +9,37 @@ from jaxtyping import Int
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError, TooLargeError, listing, suggestion
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import AnyArray, has_tracers
+from jpgm.core.types import Column, Label, Values
 from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_number
 from jpgm.data.missing import MISSING, UNSEEN, count_values, fill_blanks, is_blank, refuse_signed
 from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import Label, Vocabulary, as_label, as_labels, as_text
+from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_text
 
 # Past the end of every table, so that a trace gives NaN for it.
 BAD_ID = 2**30
 MOST_CLASSES = 2**20
 
 
-def distinct_values(values: Any) -> tuple[Int[np.ndarray, " cell"], list[Label | None]]:
-    """Each cell's code, and the label of each code. A blank is None, as is the last, whose code is -1."""
+def distinct_values(values: Column) -> tuple[Int[np.ndarray, " cell"], list[Label | None]]:
+    """Each cell's code, and the label of each code. A missing value has the label None."""
     import pandas as pd
 
     try:
-        codes, found = pd.factorize(values)
+        codes, found = pd.factorize(cast(np.ndarray, values))
     except TypeError:
         raise JpgmError("expected one value in each cell, and some cells hold a list or a dict.") from None
     return codes, [*(None if isinstance(v, str) and not v else as_label(v) for v in found.tolist()), None]
 
 
 def learn_categories(
-    where: str, values: Any, *, unused: bool = True, minus_one_is_missing: bool = True
+    where: str, values: Values, *, unused: bool = True, minus_one_is_missing: bool = True
 ) -> Vocabulary | None:
-    """The values found, sorted, or None if all are blank. With `unused`, all that a Categorical declares."""
+    """The sorted values, or None if all are missing. With `unused`, all that a Categorical declares."""
     declares = is_categorical(values)
     if values.dtype.kind in "Mm":
         raise JpgmError(f"{where}: it holds dates or times, which are neither categories nor numbers.")
-    codes, distinct = distinct_values(values.dtype.categories if declares and unused else values)
+    codes, distinct = distinct_values(getattr(values.dtype, "categories", values) if unused else values)
     found = set(distinct) - {None}
     if minus_one_is_missing and not declares and MISSING in found:
         refuse_signed(where, {distinct[code]: count for code, count in count_values(codes).items()})
@@ -55,16 +56,17 @@ def learn_categories(
 
 
 def survey(
-    where: str, x: Ragged, size: Any, option: str, most: int, observed: bool = False
+    where: str, x: Ragged, size: int | None, option: str, most: int, observed: bool = False
 ) -> tuple[Vocabulary | None, int]:
-    """The labels in the data, or None for ids; and their number, which `option` may give.
+    """Find the labels in x, or None if it holds ids, and their number.
 
-    What is `observed` has all the categories that it declares. Classes and states are only those that occur.
+    `size` is that number if the user gave it, as the argument named `option`. `observed` symbols include
+    the unused categories of a pandas Categorical; classes and states do not.
     """
     size = None if size is None else check_count(option, size)
-    values = one_a_step(where, x.values)
+    values = _one_per_step(where, x.values)
     are_floats = values.dtype.kind == "f" and not is_blank(values).any()
-    if is_categorical(values) or holds_names(values) or _holds_truths(values) or (are_floats and observed):
+    if is_categorical(values) or holds_names(values) or _holds_booleans(values) or (are_floats and observed):
         vocabulary = learn_categories(where, values, unused=observed)
         count = len(vocabulary.names) if vocabulary else 0
         if count and size not in (None, count):
@@ -84,7 +86,7 @@ def survey(
         raise TooLargeError(
             f"{where}: it would make {count:,} different ones; the limit is {most:,}.{way_out}"
         )
-    # Floats come back as floats, unless pandas made them of ids with blanks.
+    # Floats come back as floats, unless pandas made them of ids with NaN.
     if are_floats and not observed:
         vocabulary = Vocabulary(map(float, range(count)))
     return vocabulary, count
@@ -98,7 +100,7 @@ def to_ids(
         return x.values.values
     if not len(x.values):
         return np.zeros(0, np.int32)
-    values, least = one_a_step(where, x.values), UNSEEN if allow_unseen else MISSING
+    values, least = _one_per_step(where, x.values), UNSEEN if allow_unseen else MISSING
     if has_tracers(values):
         return _traced_ids(values, vocabulary, allow_unseen)
     if holds_names(values) or (vocabulary and not vocabulary.takes_ids):
@@ -117,7 +119,7 @@ def to_ids(
 
 
 def symbol_ids(x: Ragged, vocabulary: Vocabulary | None, size: int, allow_unseen: bool = False) -> Any:
-    """Like `to_ids`, for observations. There, floats are measurements, unless they are ids with blanks."""
+    """Like `to_ids`, for observations. There, floats are measurements, unless they are ids with NaN."""
     values = x.values
     if not isinstance(values, Encoded) and values.dtype.kind == "f" and len(values):
         is_expected = vocabulary and vocabulary.is_numeric
@@ -127,7 +129,11 @@ def symbol_ids(x: Ragged, vocabulary: Vocabulary | None, size: int, allow_unseen
 
 
 def look_up_labels(
-    where: str, values: Any, vocabulary: Vocabulary | None, allow_unseen: bool, describe: Callable[[int], str]
+    where: str,
+    values: Values,
+    vocabulary: Vocabulary | None,
+    allow_unseen: bool,
+    describe: Callable[[int], str],
 ) -> Int[np.ndarray, " cell"]:
     codes, found = distinct_values(values)
 
@@ -150,7 +156,7 @@ def look_up_labels(
     return np.array([id_of(*pair) for pair in enumerate(found)], np.int32)[codes]
 
 
-def one_a_step(where: str, values: Any) -> Any:
+def _one_per_step(where: str, values: Values | Encoded) -> Any:
     if isinstance(values, Encoded):
         raise JpgmError(f"{where}: learning from scratch takes plain data, not what `encode` gives.")
     if values.shape[1:] not in ((), (1,)):
@@ -160,13 +166,13 @@ def one_a_step(where: str, values: Any) -> Any:
     return values if values.ndim == 1 else values[:, 0]
 
 
-def narrow_ids(ids: Any) -> Any:
+def narrow_ids(ids: AnyArray) -> Any:
     """Cast traced ids to int32. Clipping first keeps a huge one from wrapping round to a valid one."""
-    wide = ids.dtype.itemsize >= 4
-    return (jnp.clip(ids, -3 if ids.dtype.kind == "i" else 0, BAD_ID) if wide else ids).astype(jnp.int32)
+    is_large = ids.dtype.itemsize >= 4
+    return (jnp.clip(ids, -3 if ids.dtype.kind == "i" else 0, BAD_ID) if is_large else ids).astype(jnp.int32)
 
 
-def _traced_ids(values: Any, vocabulary: Vocabulary | None, allow_unseen: bool) -> Any:
+def _traced_ids(values: AnyArray, vocabulary: Vocabulary | None, allow_unseen: bool) -> Any:
     if vocabulary and vocabulary.is_numeric:
         order = np.argsort(vocabulary.names)
         table = jnp.asarray(np.array(vocabulary.names)[order] + 0)
@@ -184,13 +190,13 @@ def _traced_ids(values: Any, vocabulary: Vocabulary | None, allow_unseen: bool) 
     return jnp.where(ids < (UNSEEN if allow_unseen else MISSING), BAD_ID, ids)
 
 
-def _holds_truths(values: Any) -> bool:
+def _holds_booleans(values: Values) -> bool:
     if values.dtype.kind != "O":
         return bool(values.dtype.kind == "b")
     return all(isinstance(value, bool | np.bool_) for value in values[~is_blank(values)])
 
 
-def _whole_numbers(where: str, values: Any) -> Int[np.ndarray, " step"]:
+def _whole_numbers(where: str, values: Values) -> Int[np.ndarray, " step"]:
     values = fill_blanks(values, MISSING) if values.dtype.kind == "O" else np.asarray(values)
     if values.dtype.kind == "f":
         filled = np.where(np.isnan(values), MISSING, values)
@@ -201,7 +207,7 @@ def _whole_numbers(where: str, values: Any) -> Int[np.ndarray, " step"]:
     return values.astype(np.int64) if values.dtype.kind != "i" else values
 
 
-def _not_ids(where: str, values: Any) -> JpgmError:
+def _not_ids(where: str, values: Values) -> JpgmError:
     return JpgmError(
-        f"{where}: expected whole-number ids or names, got {values.dtype} values; -1 marks a gap."
+        f"{where}: expected whole-number ids or names, got {values.dtype} values; -1 marks a missing one."
     )

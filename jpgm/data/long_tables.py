@@ -1,6 +1,6 @@
 """Sequences in one long table, and the way back to its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +9,15 @@ from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, suggestion
 from jpgm.core.layout import Layout
+from jpgm.core.types import Pandas, is_pandas
 from jpgm.data.alignment import index_of, match_rows
 from jpgm.data.arrays import is_categorical, is_series
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# A column or a level of the index, or a list of them.
+Keys = str | int | list[str | int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +34,16 @@ class Source:
     is_joined: bool = False
 
     @classmethod
-    def of_sequences(cls, keys: Any, sequences: Sequence[Any]) -> "Source":
+    def of_sequences(
+        cls, keys: "Sequence[Hashable] | pd.Index | None", sequences: Sequence[object]
+    ) -> "Source":
         indexes: list[Any] = list(map(index_of, sequences))
         if not indexes or any(index is None for index in indexes):
             return cls(keys)
         return cls(keys, indexes[0].append(indexes[1:]), is_joined=True)
 
     @property
-    def is_sorted_anew(self) -> bool:
+    def is_reordered(self) -> bool:
         return self.places is not None and bool((np.diff(self.places) < 0).any())
 
     def index_of_steps(self, steps: slice, count: int) -> Any:
@@ -84,11 +90,11 @@ class Source:
         return steps.set_axis(pd.MultiIndex.from_arrays(levels, names=["sequence", within.name or "step"]))
 
 
-def split_long_table(frame: Any, by: Any, order: Any, columns: Any) -> tuple[Any, np.ndarray, Source]:
+def split_long_table(frame: Pandas, by: Keys, order: Keys, columns: Keys) -> tuple[Any, np.ndarray, Source]:
     """The steps end to end, each sequence's length, and where they came from."""
     import pandas as pd
 
-    if not hasattr(frame, "iloc"):
+    if not is_pandas(frame):
         raise JpgmError(f"frame: expected a pandas DataFrame, got a {type(frame).__name__}.")
     subjects, times = (_keys(where, frame, names) for where, names in (("by", by), ("order", order)))
     if not subjects:
@@ -105,7 +111,7 @@ def split_long_table(frame: Any, by: Any, order: Any, columns: Any) -> tuple[Any
     return steps, np.bincount(owner, minlength=len(keys)), source
 
 
-def _keys(where: str, frame: Any, names: Any) -> "list[pd.Index]":
+def _keys(where: str, frame: Pandas, names: Keys) -> "list[pd.Index]":
     import pandas as pd
 
     found, columns = [], [] if is_series(frame) else list(frame.columns)
@@ -117,8 +123,8 @@ def _keys(where: str, frame: Any, names: Any) -> "list[pd.Index]":
         else:
             known = [str(own) for own in (*columns, *frame.index.names) if own is not None]
             raise JpgmError(f"{where}: there is no column or index level {name!r}{suggestion(name, known)}")
-        if (blank := found[-1].isna()).any():
-            raise JpgmError(f"{where}: row {frame.index[blank.argmax()]} has no {name!r}.")
+        if (missing := found[-1].isna()).any():
+            raise JpgmError(f"{where}: row {frame.index[int(missing.argmax())]} has no {name!r}.")
     return found
 
 
@@ -137,7 +143,7 @@ def _ranks(times: "pd.Index") -> Int[np.ndarray, " row"]:
     return times.factorize(sort=True)[0]
 
 
-def _chosen(frame: Any, columns: Any, keys: list[Any]) -> Any:
+def _chosen(frame: Any, columns: Any, keys: list[Hashable]) -> Any:
     if is_series(frame):
         return frame
     if columns is None:

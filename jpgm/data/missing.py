@@ -2,43 +2,44 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Bool
 
 from jpgm.core.errors import JpgmError
+from jpgm.core.types import Values
 
 # The ids of a missing value, and of a symbol that a learnt model does not have.
 MISSING, UNSEEN = -1, -2
 _RARE = 20
 
 
-def is_blank(values: Any) -> Bool[np.ndarray, "..."]:
+def is_blank(values: Values) -> Bool[np.ndarray, "..."]:
     """None, NaN, pandas' NA and NaT, and the empty string."""
     if values.dtype.kind in "biuf":
-        return values != values
+        return cast(np.ndarray, values != values)
     import pandas as pd
 
     cells = np.asarray(values, object)
     return np.where(pd.isna(cells), "", cells) == ""
 
 
-def is_missing(values: Any, minus_one_is_a_value: Any = False) -> Bool[np.ndarray, "..."]:
-    """Blank, or the -1 that stands for a blank among ids and counts."""
-    blank = is_blank(values)
-    cells = values if values.dtype.kind in "biuf" else np.where(blank, 0, np.asarray(values, object))
-    return blank | ((cells == MISSING) & np.logical_not(minus_one_is_a_value))
+def is_missing(values: Values, minus_one_is_a_value: bool | np.ndarray = False) -> Bool[np.ndarray, "..."]:
+    """Null, or the -1 that marks a missing id or count."""
+    null = is_blank(values)
+    cells = values if values.dtype.kind in "biuf" else np.where(null, 0, np.asarray(values, object))
+    return null | ((cells == MISSING) & np.logical_not(minus_one_is_a_value))
 
 
-def fill_blanks(values: Any, filler: float) -> np.ndarray:
-    """Turn objects that are numbers or blank into a numeric array, if they can be."""
+def fill_blanks(values: Values, filler: float) -> np.ndarray:
+    """Put `filler` in place of the nulls, and convert to a numeric array if the rest are numbers."""
     cells = np.asarray(values, object)
     return np.array(np.where(is_blank(cells), filler, cells).tolist()).reshape(cells.shape)
 
 
 def refuse_signed(where: str, counts: Mapping[Any, int], as_values: str = "a pandas Categorical") -> None:
-    """Beside 1 alone, or beside other negative numbers, -1 is as likely a value as a gap.
+    """Refuse data whose -1 may be a value and not missing: beside 1 alone, or other negative numbers.
 
     `counts` says how often each value occurs. Signs of changes have a stray 0 now and then.
     """
@@ -52,5 +53,5 @@ def refuse_signed(where: str, counts: Mapping[Any, int], as_values: str = "a pan
         )
 
 
-def count_values(values: Any) -> dict[Any, int]:
+def count_values(values: Values) -> dict[Any, int]:
     return dict(zip(*(own.tolist() for own in np.unique(values, return_counts=True)), strict=True))

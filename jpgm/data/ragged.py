@@ -1,7 +1,7 @@
 """A batch of sequences of any lengths."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union, cast
 
 import jax
 import numpy as np
@@ -10,7 +10,8 @@ from jaxtyping import Int
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import AnyArray, has_tracers, numpy_for
+from jpgm.core.types import Column, Label, Pandas, SparseMatrix
 from jpgm.data.alignment import check_series_name, find_columns, index_of, match_rows
 from jpgm.data.arrays import (
     Encoded,
@@ -21,29 +22,45 @@ from jpgm.data.arrays import (
     is_series,
     records_as_frame,
 )
-from jpgm.data.long_tables import Source, split_long_table
+from jpgm.data.long_tables import Keys, Source, split_long_table
 from jpgm.data.sparse import Sparse, as_sparse
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# One sequence, [steps, ...].
+Steps: TypeAlias = Union[Column, Sequence[Column], "pd.DataFrame", Sparse, SparseMatrix, Encoded]
+
 
 class Ragged(Pytree):
-    """Sequences laid end to end in `values`. The lengths are structure, and the values a leaf.
+    """A batch of sequences of any lengths. Make one with `from_list`, `from_lengths` or `from_frame`.
 
-    One made of DataFrames keeps their `columns`, and `annotate` answers on their index.
+    It can be iterated, and indexed by a number, a slice or a mask. Under `jit` the lengths are static.
+
+    Attributes:
+        values: The steps of all sequences, end to end, [steps, ...].
+        columns: Their names, if the batch was made of DataFrames; `annotate` then answers on their index.
+
+    Example:
+        >>> batch = jpgm.Ragged.from_list([[0, 1, 1], [2]])
+        >>> batch.lengths, batch[1]
+        (array([3, 1]), array([2]))
     """
 
     values: Any
     layout: Layout = static()
     columns: tuple[Any, ...] | None = static(default=None)
 
-    # No field, or `jit` would compile again for every index.
+    # Not a field, or `jit` would compile again for every index.
     source = Source()
 
     @classmethod
-    def from_list(cls, sequences: Iterable[Any]) -> "Ragged":
-        """Join sequences [steps, ...]. An array [sequences, steps, ...] or a dict of them will do too."""
+    def from_list(cls, sequences: Iterable[Steps] | Mapping[Label, Steps]) -> "Ragged":
+        """Join sequences into a batch.
+
+        Args:
+            sequences: Each is [steps, ...]. The keys of a dict or a pandas groupby become the `index`.
+        """
         if is_frame(sequences):
             raise JpgmError(
                 "sequences: a DataFrame is one sequence; pass a list of them, or of its columns. "
@@ -51,7 +68,7 @@ class Ragged(Pytree):
             )
         keys: Any = index_of(sequences)
         if isinstance(sequences, Mapping) or hasattr(sequences, "ngroups"):
-            keyed = dict(sequences.items() if isinstance(sequences, Mapping) else iter(sequences))
+            keyed = dict(sequences.items() if isinstance(sequences, Mapping) else iter(cast(Any, sequences)))
             keys, sequences = list(keyed), keyed.values()
         listed = _with_same_columns(list(map(records_as_frame, sequences)))
         names = map("sequence {}".format, range(len(listed)))
@@ -63,8 +80,13 @@ class Ragged(Pytree):
         return cls(values, layout, columns).with_source(Source.of_sequences(keys, listed))
 
     @classmethod
-    def from_lengths(cls, values: Any, lengths: Iterable[int]) -> "Ragged":
-        """Cut steps that are already end to end."""
+    def from_lengths(cls, values: Steps, lengths: Iterable[int]) -> "Ragged":
+        """Make a batch from steps that are already end to end.
+
+        Args:
+            values: [steps, ...].
+            lengths: The number of steps in each sequence.
+        """
         steps, counts = _one_sequence("values", values), np.asarray(list(lengths))
         whole = counts.ndim == 1 and (counts.size == 0 or counts.dtype.kind in "iu")
         if not whole or (counts < 0).any() or counts.sum() != steps.layout.total:
@@ -74,11 +96,14 @@ class Ragged(Pytree):
         return steps.replace(values=_numbers_as_array(steps.values), layout=Layout(counts))
 
     @classmethod
-    def from_frame(cls, frame: "pd.DataFrame", by: Any, order: Any = None, columns: Any = None) -> "Ragged":
-        """One sequence for each value of `by`, with its steps sorted by `order` or else as they stand.
+    def from_frame(cls, frame: Pandas, by: Keys, order: Keys = None, columns: Keys = None) -> "Ragged":
+        """Make a batch from a long table, with one sequence for each value of `by`, in sorted order.
 
-        Each is a column or a level of the index, or a list of them. The steps hold `columns`, by
-        default all the others.
+        Args:
+            frame: A row for each step.
+            by: The column or index level that tells the sequences apart, or a list of them.
+            order: Likewise, what sorts each sequence's steps; by default they keep their order.
+            columns: The column or columns that the steps hold; by default all the others.
         """
         steps, lengths, source = split_long_table(frame, by, order, columns)
         return _one_sequence("frame", steps).replace(layout=Layout(lengths)).with_source(source)
@@ -103,7 +128,7 @@ class Ragged(Pytree):
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int | slice | Sequence[int] | AnyArray) -> Any:
         """A number gives one sequence; a slice, numbers or a mask give a batch."""
         if not isinstance(index, slice) and not np.ndim(index):
             return self._sequence(slice(self.layout.starts[index], self.layout.ends[index]))
@@ -117,7 +142,7 @@ class Ragged(Pytree):
         return map(self._sequence if self.columns else self._sliceable().__getitem__, spans)
 
     def _sequence(self, steps: slice) -> Any:
-        """Named columns stay named, or a model would read them by position."""
+        """As a DataFrame if there are `columns`, or a model would read them by position."""
         values = self._sliceable()[steps]
         if self.columns is None or has_tracers(values):
             return values
@@ -127,7 +152,7 @@ class Ragged(Pytree):
         return frame.set_axis(self.source.index_of_steps(steps, len(frame)))
 
     def _sliceable(self) -> Any:
-        """JAX would compile for every length of slice."""
+        """The values on the host, since JAX would compile a program for every length of slice."""
         values = getattr(self.values, "iloc", self.values)
         return np.asarray(values) if isinstance(values, jax.Array) and not has_tracers(values) else values
 
@@ -135,7 +160,9 @@ class Ragged(Pytree):
         return f"Ragged({len(self):,} sequences, values of shape {np.shape(self.values)})"
 
 
-def as_ragged(where: str, x: Any, allow_sparse: bool = False, columns: Sequence[str] | None = None) -> Ragged:
+def as_ragged(
+    where: str, x: object, allow_sparse: bool = False, columns: Sequence[str] | None = None
+) -> Ragged:
     """One sequence or a batch, as a batch whose values are an array. Any `columns` are found by name."""
     steps = x if isinstance(x, Ragged) else _one_sequence(where, _of_one_subject(where, x))
     if isinstance(steps.values, Sparse) and not allow_sparse:
@@ -154,7 +181,7 @@ def as_ragged(where: str, x: Any, allow_sparse: bool = False, columns: Sequence[
 
 
 def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
-    """Something for each step of x, matched by index if both have one. For a batch, a list will do."""
+    """Align values with the steps of x, by index if both have one. A batch also takes a list of lists."""
     is_nested = (isinstance(hidden, list) or is_series(hidden)) and len(hidden) > 0
     is_nested = is_nested and all(hasattr(row, "__len__") and not isinstance(row, str) for row in hidden)
     if is_nested:
@@ -164,7 +191,7 @@ def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
     known = as_ragged(where, known)
     if known.layout.total == x.layout.total:
         if (
-            x.source.is_sorted_anew
+            x.source.is_reordered
             and known.source.rows is None
             and not (is_nested or isinstance(hidden, Ragged))
         ):
@@ -188,24 +215,26 @@ def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
     return known
 
 
-def _one_sequence(where: str, x: Any) -> Ragged:
+def _one_sequence(where: str, x: object) -> Ragged:
     values = _values_of(where, x := records_as_frame(x))
     steps = Ragged(values, Layout([len(values)]), tuple(x.columns) if is_frame(x) else None)
     return steps if index_of(x) is None else steps.with_source(Source(rows=x.index))
 
 
-def _values_of(where: str, x: Any) -> Any:
+def _values_of(where: str, x: object) -> Any:
     """A DataFrame stays one only if an array would lose what its columns hold."""
     if isinstance(x, Encoded):
         return x
     if (sparse := as_sparse(x)) is not None:
         return sparse
-    kinds = {dtype.kind for dtype in x.dtypes} if is_frame(x) else set()
-    is_mixed = len(kinds) > 1 or not kinds <= set("biuf") or (kinds - {"f"} and x.isna().any(axis=None))
-    return x if is_mixed else as_array(where, x)
+    if is_frame(x):
+        kinds = {dtype.kind for dtype in x.dtypes}
+        if len(kinds) > 1 or not kinds <= set("biuf") or (kinds - {"f"} and x.isna().any(axis=None)):
+            return x
+    return as_array(where, x)
 
 
-def _of_one_subject(where: str, x: Any) -> Any:
+def _of_one_subject(where: str, x: object) -> Any:
     index = index_of(x)
     if (
         index is None
@@ -221,13 +250,13 @@ def _of_one_subject(where: str, x: Any) -> Any:
     )
 
 
-def _numbers_as_array(values: Any) -> Any:
-    """So that they can pass through `jit`."""
+def _numbers_as_array(values: object) -> Any:
+    """A DataFrame of numbers becomes an array, which can pass through `jit`."""
     is_numbers = is_frame(values) and all(dtype.kind in "biuf" for dtype in values.dtypes)
     return as_array("sequences", values) if is_numbers else values
 
 
-def _with_same_columns(sequences: list[Any]) -> list[Any]:
+def _with_same_columns(sequences: list[Steps]) -> list[Any]:
     frames = list(filter(is_frame, sequences))
     if not frames or all(frame.columns.equals(frames[0].columns) for frame in frames):
         return sequences

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from jax import Array
@@ -12,6 +12,7 @@ from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, has_tracers, numpy_for, reshaped
+from jpgm.core.types import Label
 from jpgm.data.variables import Variables
 from jpgm.data.vocabulary import Vocabulary
 
@@ -35,16 +36,13 @@ class RowLabels:
 
 
 class PerState(Pytree, Tabulated, Mapping[str, Array]):
-    """A number for each state of some variables: `result[name]` has the shape [states] or [rows, states].
-
-    `result[name, state]` is that one state's.
-    """
+    """A number for each state of some variables, indexed like `Marginals`."""
 
     array: Float[Array, "*row state"]
     variables: Variables = static()
     row_labels: RowLabels | None = static(default=None, kw_only=True)
 
-    def __getitem__(self, name: str | tuple[str, Any]) -> Float[Array, "*row state"]:
+    def __getitem__(self, name: str | tuple[str, Label]) -> Float[Array, "*row state"]:
         name, *state = name if isinstance(name, tuple) and len(name) == 2 else (name,)
         span = self.variables.span(self.variables.position(name, "result"))
         at = span.start + self.variables.state_position(name, state[0], "result") if state else span
@@ -63,14 +61,14 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
         return self.replace(row_labels=RowLabels(index), **inner)
 
     def to_array(self) -> Float[Array, "*row_and_variable state"]:
-        """[variables, states], or for a grid [height, width, states]. A batch puts its rows first."""
+        """As one array [..., variables, states], or for a grid [..., height, width, states]."""
         if len(set(self.variables.sizes)) > 1:
             raise JpgmError("to_array: the variables have different numbers of states; use to_frame.")
         shape = (*self.array.shape[:-1], *self.variables.shape, self.variables.sizes[0])
         return reshaped(self.array, ..., shape)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One case gives a row for each (variable, state). A batch gives one for each case, on its index."""
+        """As a DataFrame: a row for each (variable, state), or for a batch a row for each case."""
         import pandas as pd
 
         pairs = [(name, state) for name, states in self.variables.labels.items() for state in states]
@@ -124,17 +122,32 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
 
 
 class Marginals(PerState):
-    """The posterior probability of each state of each variable."""
+    """The posterior probability of each state of each variable, as a mapping from the variables' names.
+
+    `result[name]` has the shape [states], or [rows, states] for a batch. `result[name, state]` selects
+    one state, and `array` holds the states of all variables side by side.
+
+    Example:
+        >>> result = jpgm.example("burglar").marginals({"alarm": "yes"})
+        >>> round(float(result["burglary", "yes"]), 3)
+        0.374
+    """
 
     def _columns(self) -> dict[str, Array]:
         return {"probability": self.array}
 
 
 class SampledMarginals(Marginals):
-    """Marginals estimated from draws. For a batch, every field has a value for each row.
+    """Marginals estimated by sampling. For a batch, every attribute has a value for each row.
 
-    `r_hat` is None for methods whose draws are independent. `num_kept` counts the draws of
-    non-zero weight. `block_sizes` lists the variables in each Gibbs block, largest block first.
+    Attributes:
+        stderr: The Monte Carlo standard error of each probability, indexed like the result.
+        ess: The effective sample size of each.
+        r_hat: R-hat across chains, or None if the draws are independent.
+        converged: Whether the diagnostics passed, so that the estimates and errors can be trusted.
+        num_samples: The number of draws.
+        num_kept: The number of draws of non-zero weight.
+        block_sizes: For Gibbs sampling, the number of variables in each block, largest first.
     """
 
     stderr: PerState
@@ -152,16 +165,17 @@ class SampledMarginals(Marginals):
         }
 
     def summary(self) -> str:
+        """One line on convergence, the draws kept and the largest standard error."""
         verdict = "converged" if np.all(self.converged) else "NOT converged"
         largest = np.fmax.reduce(np.asarray(self.stderr.array), axis=None, initial=0)
         kept, drawn = np.sum(self.num_kept), np.sum(self.num_samples)
         return f"{verdict}: kept {kept:,} of {drawn:,} draws; largest stderr {largest:.2g}"
 
 
-def best_ids(merits: Float[AnyArray, "row state"]) -> Int[AnyArray, " row"]:
-    """-1 for a row of NaN."""
-    xp = numpy_for(merits)
-    return xp.where(xp.isnan(merits[:, 0]), -1, merits.argmax(axis=1)).astype(np.int32)
+def best_ids(scores: Float[AnyArray, "row state"]) -> Int[AnyArray, " row"]:
+    """The argmax of each row, and -1 for a row of NaN."""
+    xp = numpy_for(scores)
+    return xp.where(xp.isnan(scores[:, 0]), -1, scores.argmax(axis=1)).astype(np.int32)
 
 
 def annotation(

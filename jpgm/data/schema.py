@@ -1,13 +1,14 @@
-"""The one way in for data: what a model knows of its columns or words, and how it finds them again."""
+"""The intake of data: a model's columns or words are learnt once, then found by name in later data."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.types import Label, is_pandas
 from jpgm.data.alignment import check_series_name, column_names, counts_from_zero, find_columns, index_of
 from jpgm.data.arrays import (
     Encoded,
@@ -26,8 +27,12 @@ from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.sparse import Sparse, as_csr, as_sparse
 from jpgm.data.table import Table
 from jpgm.data.text.attributes import are_named, learn_attributes, look_up, read_rows
-from jpgm.data.text.tokeniser import Tokeniser, is_text, tokenised
+from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, is_text, tokenised
+from jpgm.data.types import Row, Rows, Sequences
 from jpgm.data.vocabulary import Vocabulary, as_names
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Schema(Pytree):
@@ -42,10 +47,10 @@ class Schema(Pytree):
 
     @classmethod
     def learn(
-        cls, x: Any, tokeniser: Any = None, of_words: bool | None = False, merge: bool = True
+        cls, x: Rows, tokeniser: Tokeniser | None = None, of_words: bool | None = False, merge: bool = True
     ) -> tuple["Schema", Table]:
-        """`of_words` says whether strings are words to be counted. With None, only plain text is."""
-        check_learnable(x := records_as_frame(x))
+        """Learn from rows. `of_words` says whether strings are words to count; with None, only texts are."""
+        _check_learnable(x := records_as_frame(x))
         if not isinstance(tokeniser, Tokeniser | None):
             raise JpgmError(
                 "tokeniser: expected a jpgm.Tokeniser; with your own, pass a list of words for each row."
@@ -77,9 +82,9 @@ class Schema(Pytree):
         return schema, Table(values, range(len(values)), index=index)
 
     @classmethod
-    def learn_features(cls, x: Any) -> tuple["Schema", Table]:
-        """From rows of numbers, or of named features."""
-        check_learnable(x := records_as_frame(x))
+    def learn_features(cls, x: Rows) -> tuple["Schema", Table]:
+        """Learn from rows of numbers, or of named features."""
+        _check_learnable(x := records_as_frame(x))
         if is_text(x):
             raise JpgmError(
                 "x: it has a text in place of a list of features; cut each with jpgm.Tokeniser()."
@@ -94,17 +99,19 @@ class Schema(Pytree):
         return schema, table
 
     @classmethod
-    def learn_words(cls, x: Any, tokeniser: Any = None) -> tuple["Schema", Sparse]:
-        """From texts, or for each row a list or dict of words."""
+    def learn_words(
+        cls, x: Rows, tokeniser: Tokeniser | OwnTokeniser | None = None
+    ) -> tuple["Schema", Sparse]:
+        """Learn from texts, or from a list or dict of words for each row."""
         words, counts = learn_attributes(
             read_rows(tokenised(x, tokeniser)), getattr(tokeniser, "min_count", 1)
         )
         return cls(words, True, tokeniser), counts
 
     @classmethod
-    def of_table(cls, table: Any, axis: int = 1) -> "Schema":
+    def of_table(cls, table: object, axis: int = 1) -> "Schema":
         """For a model built from a pandas table of parameters, which names the columns along this axis."""
-        if index_of(table) is None or axis >= table.ndim or counts_from_zero(table.axes[axis]):
+        if not is_pandas(table) or axis >= table.ndim or counts_from_zero(table.axes[axis]):
             return cls()
         return cls(Vocabulary(as_names("its columns", map(str, table.axes[axis]))))
 
@@ -115,17 +122,17 @@ class Schema(Pytree):
     def __bool__(self) -> bool:
         return self.names is not None
 
-    def words(self, x: Any) -> Sparse | None:
+    def words(self, x: object) -> Sparse | None:
         """The known words of each row, or None if the rows do not list words."""
         if not (self.bags and self.names and lists_words(x)):
             return None
         return look_up(read_rows(tokenised(x, self.tokeniser)), self.names)
 
-    def steps(self, x: Any, allow_sparse: bool = False) -> Ragged:
+    def steps(self, x: Sequences, allow_sparse: bool = False) -> Ragged:
         """One sequence or a batch of them, as a batch."""
         return as_ragged("x", x, allow_sparse, self.features)
 
-    def step(self, observation: Any) -> Ragged:
+    def step(self, observation: Row | Encoded) -> Ragged:
         """A sequence of this one step."""
         if isinstance(observation, Encoded):
             return self.steps(observation[None])
@@ -136,7 +143,7 @@ class Schema(Pytree):
         return as_ragged("observation", [None if is_masked else observation])
 
     def rows(
-        self, x: Any, width: int | None, frames: bool = False, sparse: bool = False, merge: bool = True
+        self, x: Rows, width: int | None, frames: bool = False, sparse: bool = False, merge: bool = True
     ) -> Table:
         """Rows of `width` columns. Without `merge`, a sparse row may list a word twice."""
         if isinstance(x, Encoded):
@@ -144,7 +151,7 @@ class Schema(Pytree):
         x = records_as_frame(x)
         if self.names and hasattr(x, "_asdict"):
             x = records_as_frame([x]).iloc[0]
-        single = isinstance(x, str) or (isinstance(x, Mapping) and not any(map(np.ndim, x.values())))
+        single = isinstance(x, str) or _is_record(x)
         x = [x] if single else x
         words = self.words(x)
         if (matrix := as_csr(x if words is None else words, width, merge)) is not None:
@@ -153,7 +160,7 @@ class Schema(Pytree):
                     "x: only Multinomial and Bernoulli emissions take sparse rows; pass x.toarray()."
                 )
             return Table(matrix, range(matrix.shape[0]), single, index=index_of(x))
-        if self._is_labelled_row(x, width):
+        if is_series(x) and self._is_labelled_row(x, width):
             x, single = x.to_frame().T, True
         check_series_name(x, None if self.bags else self.features)
         x = self._in_order(x, width)
@@ -178,12 +185,12 @@ class Schema(Pytree):
             values = values[:, 0]
         return Table(values, range(len(values)), single or is_scalar, index=index)
 
-    def feature_rows(self, x: Any) -> Table:
+    def feature_rows(self, x: Rows | Table) -> Table:
         """Rows of numbers, dense or `Sparse`. None may be missing, so a dict must have every column."""
         if isinstance(x, Table):
             return x
         width, x = len(self.features or ()), self._as_dict_if_row(records_as_frame(x))
-        single = isinstance(x, Mapping) and (self.bags or not any(map(np.ndim, x.values())))
+        single = (self.bags and isinstance(x, Mapping)) or _is_record(x)
         x = [x] if single else x
         check_series_name(x, None if self.bags else self.features)
         values: Any = self.words(x)
@@ -201,8 +208,8 @@ class Schema(Pytree):
             values = values[None] if single else values[:, None]
         return Table(values, range(len(values)), single, index=None if single else index_of(x))
 
-    def positions(self, columns: Any, width: int, where: str) -> list[int]:
-        """Columns go by label or by position."""
+    def positions(self, columns: str | int | Iterable[Label], width: int, where: str) -> list[int]:
+        """The positions of columns that are given by name or by position."""
         names = self.features or ()
         known: dict[Any, int] = dict(self.names.ids) if self.names else {}
         # A number that labels any column is never a position.
@@ -223,15 +230,15 @@ class Schema(Pytree):
     def keeping(self, positions: list[int]) -> "Schema":
         return self.replace(names=self.names and Vocabulary(self.names.names[at] for at in positions))
 
-    def _as_dict_if_row(self, x: Any) -> Any:
+    def _as_dict_if_row(self, x: object) -> Any:
         if self.names and hasattr(x, "_asdict"):
             return as_record(x)
-        return (
-            dict(x.items()) if not are_named(x) and self._is_labelled_row(x, len(self.features or ())) else x
-        )
+        if is_series(x) and not are_named(x) and self._is_labelled_row(x, len(self.features or ())):
+            return dict(x.items())
+        return x
 
-    def _is_labelled_row(self, x: Any, width: int | None) -> bool:
-        if not (is_series(x) and self.names):
+    def _is_labelled_row(self, x: "pd.Series", width: int | None) -> bool:
+        if not self.names:
             return False
         if (width or 1) > 1:
             return not counts_from_zero(x.index) or set(map(str, x.index)) >= self.names.ids.keys()
@@ -251,18 +258,18 @@ class Schema(Pytree):
         return x.iloc[:, find_columns(x.columns, self.features, "If that is unknown, fill it with NaN.")]
 
 
-def lists_words(x: Any) -> bool:
+def lists_words(x: object) -> bool:
     return are_named(x) or is_text(x)
 
 
-def check_learnable(x: Any) -> None:
+def _check_learnable(x: object) -> None:
     if isinstance(x, Chunks):
         raise x.refusal()
     if isinstance(x, str | Encoded) or not hasattr(x, "__len__"):
         raise JpgmError(f"x: expected rows to learn from, got a {type(x).__name__}.")
 
 
-def _as_array(x: Any) -> Any:
+def _as_array(x: object) -> Any:
     if isinstance(x, Ragged):
         raise JpgmError("x: expected rows, not a Ragged batch of sequences; its rows are `x.values`.")
     if is_frame(x):
@@ -283,5 +290,10 @@ def _as_frame(x: Any) -> Any:
         raise JpgmError(f"x: a dict is one row, or columns of one length. {error}.") from None
 
 
-def _are_records(x: Any) -> bool:
+def _is_record(x: object) -> bool:
+    """Whether this is a dict of one row's values, and not of whole columns."""
+    return isinstance(x, Mapping) and not any(map(np.ndim, x.values()))
+
+
+def _are_records(x: object) -> bool:
     return isinstance(x, list | tuple) and len(x) > 0 and all(isinstance(row, Mapping) for row in x)

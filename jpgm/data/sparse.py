@@ -13,13 +13,21 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, numpy_for
+from jpgm.core.types import Numbers
 
 
 class Sparse(Pytree):
-    """Feature ids for each row, and their values, which are 1 unless given.
+    """Sparse features for each row or step. Unlike a SciPy matrix, it passes through `jit` and `grad`.
 
-    Each is a list of lists, or an array [rows, slots] with the id -1 in empty slots. An id that
-    occurs twice in a row counts twice. `width` is the number of features, where it is known.
+    Args:
+        ids: A list of feature ids for each row, or an array [rows, slots] with -1 in empty slots.
+            An id that occurs twice in a row counts twice.
+        values: A number for each id, in the same shape; 1 by default.
+        width: The number of features, if it is known.
+
+    Example:
+        >>> jpgm.Sparse([[0, 2], [1], []], width=4).shape
+        (3, 4)
     """
 
     ids: Int[AnyArray, " entry"]
@@ -27,7 +35,7 @@ class Sparse(Pytree):
     rows: Layout = static()
     width: int | None = static()
 
-    def __init__(self, ids: Any, values: Any = None, *, width: int | None = None) -> None:
+    def __init__(self, ids: Numbers, values: Numbers | None = None, *, width: int | None = None) -> None:
         ids, rows = _flatten("ids", ids)
         if len(ids) and ids.dtype.kind not in "iu":
             raise JpgmError(f"ids: expected whole numbers, got {ids.dtype} values.")
@@ -39,10 +47,11 @@ class Sparse(Pytree):
         vars(self).update(ids=ids, values=_as_floats(values), rows=rows, width=width)
 
     @classmethod
-    def join(cls, parts: Sequence[Any]) -> "Sparse":
+    def join(cls, parts: Sequence["Sparse"]) -> "Sparse":
+        """Stack the rows of several."""
         if not all(isinstance(part, Sparse) for part in parts):
             raise JpgmError("sequences: some are sparse and some are not.")
-        if len(widths := {part.width for part in parts} - {None}) > 1:
+        if len(widths := {part.width for part in parts if part.width is not None}) > 1:
             raise JpgmError(f"sequences: they have different numbers of features, {sorted(widths)}.")
         xp = numpy_for(parts)
         return cls.from_fields(
@@ -54,6 +63,7 @@ class Sparse(Pytree):
 
     @property
     def shape(self) -> tuple[int, int | None]:
+        """(rows, width)."""
         return len(self), self.width
 
     def __len__(self) -> int:
@@ -67,7 +77,7 @@ class Sparse(Pytree):
         )
 
     def keeping(self, entries: AnyArray) -> "Sparse":
-        """Drop the entries that a mask does not mark."""
+        """Keep only the entries that a mask [entries] selects."""
         before = np.append(0, np.cumsum(entries))
         rows = Layout(before[self.rows.ends] - before[self.rows.starts])
         return self.replace(ids=self.ids[entries], values=self.values[entries], rows=rows)
@@ -110,7 +120,7 @@ def as_csr(x: Any, width: int | None, merge: bool) -> Any:
     return matrix
 
 
-def _as_floats(values: Any) -> Any:
+def _as_floats(values: AnyArray) -> Any:
     """Digits beyond float32 are kept, for a model that measures a feature from its mean."""
     return values.astype(float_dtype() if has_tracers(values) or np.can_cast(values.dtype, "f4") else float)
 

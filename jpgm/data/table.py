@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import numpy as np
@@ -12,23 +13,24 @@ from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import RowLayout
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, is_traced
+from jpgm.core.types import Numbers
 from jpgm.data.alignment import in_row_order
 from jpgm.data.arrays import Encoded, as_array, as_measurements, is_frame
 from jpgm.data.ragged import Ragged
+from jpgm.data.types import Labels
 
 if TYPE_CHECKING:
     import pandas as pd
-
 
 _WEIGHT_RANGE = 1e30
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`values` is an array, SciPy's compressed rows, a DataFrame or `Encoded`. `known` is -1 if unlabelled.
+    """`values` is an array, SciPy's compressed rows, a DataFrame or `Encoded`.
 
-    `numbers` are the rows' places in what the user gave, and `single` says that this was one bare row.
-    `index` is their pandas index, by which labels and weights are matched.
+    `numbers` are the rows' positions in the user's data, and `single` says that this had no batch axis.
+    `known` holds class ids, with -1 for unlabelled. Labels and weights are matched by the pandas `index`.
     """
 
     values: Any
@@ -74,41 +76,36 @@ class Table:
     def may_have_gaps(self) -> bool:
         return not (_holds_floats(self.values) and not np.isnan(self.values.min(initial=0)))
 
-    def encoded(self, encode: Any) -> Any:
+    def encoded(self, encode: Callable[[Ragged], object]) -> Any:
         return self.values.values if isinstance(self.values, Encoded) else encode(self.ragged)
 
     def without_frame(self) -> "Table":
-        """For an emission whose columns are all numbers."""
-        return (
-            dataclasses.replace(self, values=as_measurements("x", self.values))
-            if is_frame(self.values)
-            else self
-        )
+        """With a DataFrame turned into an array, for an emission whose columns are all numbers."""
+        if not is_frame(self.values):
+            return self
+        return dataclasses.replace(self, values=as_measurements("x", self.values))
 
-    def labels(self, where: str, labels: Any) -> Ragged:
-        """One for each row, in the rows' order."""
-        is_bare = self.single and (isinstance(labels, str) or not np.ndim(labels))
+    def labels(self, where: str, labels: Labels) -> Ragged:
+        """Check that there is a label for each row, and put them in the rows' order."""
+        is_scalar = self.single and (isinstance(labels, str) or not np.ndim(cast(Any, labels)))
         return for_each_row(
-            where, [labels] if is_bare else in_row_order(where, labels, self.index), len(self)
+            where, [labels] if is_scalar else in_row_order(where, labels, self.index), len(self)
         )
 
-    def weighted(self, sample_weight: Any) -> "Table":
+    def weighted(self, sample_weight: Numbers | None) -> "Table":
         if not len(self):
             raise NoDataError("x: it has no rows.")
         if sample_weight is None:
             return self
-        if not has_tracers(sample_weight):
-            sample_weight = check_sample_weight(
-                in_row_order("sample_weight", sample_weight, self.index), len(self)
-            )
-        elif np.shape(sample_weight) != (len(self),):
-            raise JpgmError(
-                f"sample_weight: expected {len(self)} numbers, got the shape {np.shape(sample_weight)}."
-            )
-        return dataclasses.replace(self, weights=sample_weight)
+        weights = in_row_order("sample_weight", sample_weight, self.index)
+        if not has_tracers(weights):
+            weights = check_sample_weight(weights, len(self))
+        elif (shape := np.shape(weights)) != (len(self),):
+            raise JpgmError(f"sample_weight: expected {len(self)} numbers, got the shape {shape}.")
+        return dataclasses.replace(self, weights=weights)
 
-    def for_training(self, sample_weight: Any) -> "Table":
-        """Without the rows of weight 0, which must not even shape the start values."""
+    def for_training(self, sample_weight: Numbers | None) -> "Table":
+        """Attach the weights, and drop rows of weight 0, which must not affect even the starting values."""
         if isinstance(self.values, Encoded) or is_traced(self.values, self.known, sample_weight):
             raise JpgmError(
                 "x: fitting checks its progress on the host, so it takes plain data and cannot run "
@@ -121,13 +118,13 @@ class Table:
         return self[slice(0) if self.known is None else np.flatnonzero(self.known >= 0)]
 
     def complete_first(self) -> Int[np.ndarray, " row"] | None:
-        """An order that keeps the rows with gaps, which can be far slower, in chunks of their own."""
+        """An order that keeps the incomplete rows, which can be far slower, in chunks of their own."""
         if not (self.may_have_gaps and _holds_floats(self.values) and self.values.ndim == 2):
             return None
         return np.argsort(np.isnan(self.values.min(axis=1)), kind="stable")
 
 
-def for_each_row(where: str, labels: Any, count: int) -> Ragged:
+def for_each_row(where: str, labels: object, count: int) -> Ragged:
     values = as_array(where, labels)
     if values.shape not in ((count,), (count, 1)):
         raise JpgmError(
@@ -136,7 +133,7 @@ def for_each_row(where: str, labels: Any, count: int) -> Ragged:
     return Ragged(values, RowLayout(range(count)))
 
 
-def check_sample_weight(sample_weight: Any, count: int) -> Float[np.ndarray, " row"]:
+def check_sample_weight(sample_weight: Numbers, count: int) -> Float[np.ndarray, " row"]:
     shares = as_real_array("sample_weight", sample_weight)
     if shares.shape != (count,) or not (np.isfinite(shares) & (shares >= 0)).all():
         raise JpgmError(f"sample_weight: expected {count} finite numbers, none of them negative.")
@@ -147,7 +144,7 @@ def check_sample_weight(sample_weight: Any, count: int) -> Float[np.ndarray, " r
     return shares.astype(float_dtype())
 
 
-def as_result(values: Any, table: Table) -> jax.Array:
+def as_result(values: AnyArray, table: Table) -> jax.Array:
     return jax.device_put(values[0] if table.single else values)
 
 
@@ -162,5 +159,5 @@ def _view_rows(matrix: Any, start: int, count: int) -> Any:
     return view
 
 
-def _holds_floats(values: Any) -> bool:
+def _holds_floats(values: object) -> bool:
     return isinstance(values, np.ndarray) and values.dtype.kind == "f"

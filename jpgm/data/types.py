@@ -8,7 +8,7 @@ import numpy as np
 
 from jpgm.core.types import Column, Label, SparseMatrix
 from jpgm.data.arrays import Encoded
-from jpgm.data.ragged import Ragged
+from jpgm.data.ragged import Ragged, Steps
 from jpgm.data.sparse import Sparse
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ Rows: TypeAlias = Union[
     Row, Sequence[Row], Mapping[str, Column], "pd.DataFrame", Sparse, SparseMatrix, Encoded
 ]
 # One sequence [steps, ...], or a batch of them.
-Sequences: TypeAlias = Union[Column, Sequence[Row], "pd.DataFrame", Sparse, SparseMatrix, Encoded, Ragged]
+Sequences: TypeAlias = Steps | Sequence[Row] | Ragged
 # The class of each row, or the state of each step.
 Labels: TypeAlias = Union[Label, Column, Sequence[Column], "pd.DataFrame", Encoded, Ragged]
 # What is observed in a network: one case by name, a table of cases, or state ids [..., variables].

@@ -6,12 +6,12 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
 
 from jpgm.core.errors import UnknownNameError, listing, suggestion
 from jpgm.core.pytree import Digested
+from jpgm.core.types import Label
 from jpgm.data.arrays import is_number
-from jpgm.data.vocabulary import Label, Vocabulary, as_label, as_labels, as_names, as_text
+from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_names, as_text
 
 
 class Variables(Digested):
@@ -23,7 +23,7 @@ class Variables(Digested):
         }
         super().__init__(self._labels)
         self.sizes = tuple(map(len, self._labels.values()))
-        # That of one case of state ids.
+        # The shape of one case's state ids.
         self.shape: tuple[int, ...] = (len(self.sizes),)
 
     @functools.cached_property
@@ -43,18 +43,18 @@ class Variables(Digested):
     def vocabulary(self, name: str) -> Vocabulary:
         return _vocabulary_of(self._labels[name], type(self._labels[name][0]).__name__)
 
-    def position(self, name: Any, where: str) -> int:
+    def position(self, name: object, where: str) -> int:
         if not isinstance(name, str) or name not in self._positions:
             raise UnknownNameError(f"{where}: there is no variable {name!r}{suggestion(name, self.names)}")
         return self._positions[name]
 
-    def positions(self, names: Any, where: str) -> tuple[int, ...]:
+    def positions(self, names: str | Iterable[str], where: str) -> tuple[int, ...]:
         return tuple(
             self.position(name, where)
             for name in as_names(where, [names] if isinstance(names, str) else names)
         )
 
-    def find_state(self, name: str, state: Any) -> int | None:
+    def find_state(self, name: str, state: object) -> int | None:
         vocabulary, state = self.vocabulary(name), as_label(state)
         if is_number(state) and (numbered := _as_numbers(vocabulary)):
             return (
@@ -64,7 +64,7 @@ class Variables(Digested):
             )
         return vocabulary.find(state)
 
-    def state_position(self, name: str, state: Any, where: str) -> int:
+    def state_position(self, name: str, state: object, where: str) -> int:
         if (found := self.find_state(name, state)) is not None:
             return found
         states, state, advice = self.states[name], as_label(state), ""

@@ -5,7 +5,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,14 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Digested
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import AnyArray, has_tracers
 from jpgm.core.types import Label
 from jpgm.data.arrays import Encoded, is_number
 from jpgm.data.missing import MISSING
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from typing_extensions import TypeIs
 
 Name = TypeVar("Name", covariant=True)
 
@@ -38,16 +42,16 @@ class Vocabulary(Digested, Generic[Name]):
 
     @functools.cached_property
     def missing_number(self) -> int:
-        """What marks a gap among numbers: -1, unless that is a label."""
+        """What marks a missing value among numbers: -1, unless that is a label."""
         return int(min(self.ids)) - 1 if MISSING in self.ids else MISSING
 
     def find(self, value: Label) -> int | None:
-        """A label is also known by its text, as a file holds it."""
+        """The id of a label, which may also be given as its text; None if it is unknown."""
         if value in self.ids or is_number(value):
             return self.ids.get(value)
         return self._by_text.get(self._spelling(value))
 
-    def decode(self, ids: Any) -> Any:
+    def decode(self, ids: AnyArray) -> Any:
         """The labels of some ids, with None for -1. Under a trace, an id stands in for all but a number."""
         if has_tracers(ids):
             return self.numbers(ids)
@@ -58,8 +62,8 @@ class Vocabulary(Digested, Generic[Name]):
             return np.array(self.names)[ids.astype(int)]
         return np.array([*self.names, None], object)[ids.astype(int)]
 
-    def numbers(self, ids: Any) -> Any:
-        """For a result that is an array of numbers: the ids, unless they would be taken for labels."""
+    def numbers(self, ids: AnyArray) -> Any:
+        """For a numeric result: the ids, or the labels if ids could be mistaken for those."""
         if self.takes_ids:
             return ids
         table = np.array([*self.names, *[self.missing_number] * 2])
@@ -70,33 +74,33 @@ class Vocabulary(Digested, Generic[Name]):
         return {self._spelling(name): index for index, name in enumerate(self.names)}
 
     def _spelling(self, label: object) -> str:
-        """pandas writes 1 as 1.0, and (0, 5] as (0.0, 5.0], in a column that has blanks."""
+        """pandas writes 1 as 1.0, and (0, 5] as (0.0, 5.0], in a column that has NaN."""
         is_text = bool(self.names) and isinstance(self.names[0], str)
         return as_text(label) if is_text else re.sub(r"(?<=\d)\.0+(?!\d)", "", as_text(label))
 
 
-def labels_or_ids(vocabulary: Vocabulary | None, ids: Any) -> Any:
+def labels_or_ids(vocabulary: Vocabulary | None, ids: AnyArray) -> Any:
     return vocabulary.decode(ids) if vocabulary else jax.device_put(ids)
 
 
-def numbers_or_ids(vocabulary: Vocabulary | None, ids: Any) -> Any:
+def numbers_or_ids(vocabulary: Vocabulary | None, ids: AnyArray) -> Any:
     return vocabulary.numbers(ids) if vocabulary else ids
 
 
-def portable_ids(vocabulary: Vocabulary | None, ids: Any) -> Any:
+def portable_ids(vocabulary: Vocabulary | None, ids: AnyArray) -> Any:
     """What `encode` returns. Ids that would be taken for labels are marked as encoded."""
     return Encoded(ids) if vocabulary and not vocabulary.takes_ids else ids
 
 
-def as_label(value: Any) -> Label:
-    """What a saved model can hold. Anything else, such as a date, goes by its text."""
+def as_label(value: object) -> Label:
+    """Convert to a type that a saved model can hold. Anything else, such as a date, becomes its text."""
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     if is_interval(value) and is_number(value.left):
         return type(value)(as_label(value.left), as_label(value.right), value.closed)
-    return value if type(value) in (bool, int, float) else str(value)
+    return cast(Label, value) if type(value) in (bool, int, float) else str(value)
 
 
-def is_interval(value: Any) -> bool:
+def is_interval(value: object) -> "TypeIs[pd.Interval]":
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Interval)
 
 
@@ -104,7 +108,7 @@ def as_text(label: object) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def as_labels(where: str, labels: Any, allow_none: bool = False) -> tuple[Label, ...]:
+def as_labels(where: str, labels: object, allow_none: bool = False) -> tuple[Label, ...]:
     """Check that `labels` is an ordered collection of different labels of one kind."""
     if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
         raise JpgmError(f"{where}: expected a list of names, got {labels!r}.")
@@ -112,12 +116,7 @@ def as_labels(where: str, labels: Any, allow_none: bool = False) -> tuple[Label,
     if not given and not allow_none:
         raise JpgmError(f"{where}: expected at least one name.")
     for label in given:
-        if (
-            label is None
-            or isinstance(label, list | np.ndarray)
-            or str(label) in ("", "<NA>")
-            or label != label
-        ):
+        if isinstance(label, list | np.ndarray | None) or str(label) in ("", "<NA>") or label != label:
             raise JpgmError(f"{where}: names must be non-empty strings, or numbers; got {label!r}.")
     found = tuple(map(as_label, given))
     if len({float if type(label) is int else type(label) for label in found}) > 1:
@@ -130,7 +129,7 @@ def as_labels(where: str, labels: Any, allow_none: bool = False) -> tuple[Label,
     return found
 
 
-def as_names(where: str, names: Any, allow_none: bool = False) -> tuple[str, ...]:
+def as_names(where: str, names: object, allow_none: bool = False) -> tuple[str, ...]:
     """Like `as_labels`, for what must be text."""
     names = names if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable) else [*names]
     for name in names if isinstance(names, list) else ():
@@ -139,7 +138,7 @@ def as_names(where: str, names: Any, allow_none: bool = False) -> tuple[str, ...
     return cast(tuple[str, ...], as_labels(where, names, allow_none))
 
 
-def optional_vocabulary(where: str, names: Any, size: int | None = None) -> Vocabulary | None:
+def optional_vocabulary(where: str, names: object, size: int | None = None) -> Vocabulary | None:
     vocabulary = None if names is None else Vocabulary(as_labels(where, names))
     return vocabulary if size is None else check_size(where, vocabulary, size)
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import itertools
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,14 @@ from jpgm.core.checks import check_count
 from jpgm.core.display import TextRows
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.core.tracing import float_dtype
+from jpgm.core.tracing import AnyArray, float_dtype
+from jpgm.core.types import Label
 from jpgm.data.sparse import Sparse
 from jpgm.data.text import name_index
-from jpgm.data.vocabulary import Vocabulary
+from jpgm.data.vocabulary import Name, Vocabulary
+
+# One row's features: a list of names, or a dict of numbers, text and further dicts.
+Attributes = Collection[str]
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -39,11 +43,11 @@ def are_named(x: Any) -> bool:
     return isinstance(first[0] if isinstance(first, list | tuple) else first, str | Mapping | set | frozenset)
 
 
-def read_rows(x: Any) -> Named:
+def read_rows(x: Iterable[Attributes]) -> Named:
     return read_attributes(list(x), "row {}".format)
 
 
-def read_attributes(rows: Sequence[Any], describe: Callable[[int], str]) -> Named:
+def read_attributes(rows: Sequence[Attributes], describe: Callable[[int], str]) -> Named:
     """Each row is a list of names, or a dict."""
     if set(map(type, rows)) <= {list, tuple}:
         return Named(list(itertools.chain.from_iterable(rows)), None, Layout(list(map(len, rows))), describe)
@@ -78,7 +82,7 @@ def look_up(named: Named, vocabulary: Vocabulary) -> Sparse:
 
 
 def strongest(
-    weights: Any, features: Sequence[Any], labels: Sequence[Any], n: int
+    weights: AnyArray, features: Sequence[Label], labels: Sequence[Label], n: int
 ) -> dict[Any, list[tuple[Any, float]]]:
     """For each label, the n features with the largest positive weights."""
     count = check_count("n", n)
@@ -90,7 +94,7 @@ def strongest(
     }
 
 
-def strongest_rows(by_label: Mapping[Any, list[tuple[Any, float]]]) -> TextRows:
+def strongest_rows(by_label: Mapping[Name, Sequence[tuple[Label, float]]]) -> TextRows:
     yield ["label", "strongest features"]
     for label, pairs in by_label.items():
         yield [str(label), ", ".join(f"{feature} ({weight:.2g})" for feature, weight in pairs)]
@@ -114,7 +118,7 @@ def _sparse(named: Named, ids: np.ndarray, vocabulary: Vocabulary) -> Sparse:
     return Sparse.from_fields(ids=ids, values=values, rows=named.rows, width=max(len(vocabulary.names), 1))
 
 
-def _flatten(row: Any, prefix: str) -> Iterator[tuple[str, float]]:
+def _flatten(row: object, prefix: str) -> Iterator[tuple[str, float]]:
     if isinstance(row, _COLLECTIONS):
         # A set's order changes from one process to the next, and with it the rounding.
         for name in sorted(map(_name, row)) if isinstance(row, set | frozenset) else map(_name, row):
@@ -134,7 +138,7 @@ def _flatten(row: Any, prefix: str) -> Iterator[tuple[str, float]]:
             raise TypeError(f"the value {value!r} for {name!r}, which is neither text nor a finite number")
 
 
-def _name(name: Any) -> str:
+def _name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"{name!r} as the name of a feature, which is not a string")
     return str(name)

@@ -23,7 +23,12 @@ MOST_TOKENS = 2**29
 
 @dataclass(frozen=True, repr=False)
 class WordCounts:
-    """SciPy sparse `counts` [documents, words], and the `words` that name the columns, or None."""
+    """A corpus as a bag of words, which `read_counts` returns and `LDA` takes.
+
+    Attributes:
+        counts: A SciPy sparse array [documents, words] of whole numbers.
+        words: The name of each column, or None.
+    """
 
     counts: Any
     words: tuple[Label, ...] | None = None
@@ -43,7 +48,7 @@ Documents: TypeAlias = (
 )
 
 
-def read_documents(schema: Schema, x: Any, width: int) -> Any:
+def read_documents(schema: Schema, x: Documents, width: int) -> Any:
     """Counts in a model's columns, without the words that it does not know."""
     x, vocabulary = as_documents(x), schema.names
     if is_one_document(x) and not hasattr(x, "tocsr"):
@@ -100,7 +105,7 @@ def is_one_document(x: Any) -> bool:
     return is_numbers or (isinstance(x, str | Mapping) and not hasattr(x, "tocsr"))
 
 
-def as_counts(x: Any) -> tuple[Any, Any]:
+def as_counts(x: Documents) -> tuple[Any, Any]:
     """The counts, and the labels of their columns if they have any."""
     if isinstance(x, WordCounts):
         counts = whole_counts(x.counts)
@@ -109,7 +114,7 @@ def as_counts(x: Any) -> tuple[Any, Any]:
     return whole_counts(x), as_labels("x: its columns", x.columns) if is_frame(x) else None
 
 
-def whole_counts(x: Any) -> Any:
+def whole_counts(x: Documents | None) -> Any:
     """A CSR array of its own, with sorted ids and whole, positive counts."""
     from scipy import sparse
 
@@ -132,11 +137,11 @@ def whole_counts(x: Any) -> Any:
     return matrix.astype(np.int64)
 
 
-def _is_pair(value: Any) -> bool:
+def _is_pair(value: object) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and all(map(is_number, value))
 
 
-def _from_pairs(documents: list[Any]) -> WordCounts:
+def _from_pairs(documents: list[list[tuple[int, float]]]) -> WordCounts:
     from scipy import sparse
 
     pairs = [pair for document in documents for pair in document]
@@ -147,7 +152,7 @@ def _from_pairs(documents: list[Any]) -> WordCounts:
     return WordCounts(sparse.csr_array((counts, ids.astype(np.int64), bounds)))
 
 
-def _dense(x: Any) -> np.ndarray:
+def _dense(x: object) -> np.ndarray:
     if is_frame(x) and (name := first_other_than_numbers(x)) is not None:
         raise JpgmError(
             f"x: column {name!r} holds {x[name].dtype} values, not counts. "

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Line(NamedTuple):
 
 
 class Template(NamedTuple):
-    """U lines describe a token, and B lines with macros the move into it. A bare B asks for transitions."""
+    """U lines describe a token, and B lines with macros the move into it. A lone B asks for transitions."""
 
     state: tuple[Line, ...]
     edge: tuple[Line, ...]
@@ -59,7 +59,9 @@ def parse_template(text: str, source: str = "template") -> Template:
     return template
 
 
-def read_columns(template: Template, tokens: Sequence[Any], layout: Layout) -> dict[int, np.ndarray]:
+def read_columns(
+    template: Template, tokens: Sequence[str | Sequence[str]], layout: Layout
+) -> dict[int, np.ndarray]:
     """The columns that the template uses. A token is a list of cells, or else its only cell."""
     rows = [(token,) if isinstance(token, str) else token for token in tokens]
     used = template.columns

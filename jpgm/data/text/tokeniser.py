@@ -13,9 +13,17 @@ from jpgm.data.text.stop_words import ENGLISH
 
 
 class Tokeniser(Pytree):
-    """Words are the matches of `pattern`; by default, runs of letters and digits in any script.
+    """Cuts texts into words. Call it on a text, or pass it to a model that learns from texts.
 
-    A model learns the words that occur at least `min_count` times, and ignores all others.
+    Args:
+        pattern: A regular expression that matches one word; by default letters and digits in any script.
+        lowercase: Whether to convert the text to lower case first.
+        stop_words: Words to drop, or "english" for a built-in list.
+        min_count: A model learns only the words that occur at least this often.
+
+    Example:
+        >>> jpgm.Tokeniser(stop_words="english")("The Markov blanket of a node")
+        ['markov', 'blanket', 'node']
     """
 
     pattern: str | None = static()
@@ -56,8 +64,8 @@ class Tokeniser(Pytree):
         words = re.findall(self.pattern or _any_word(), self._normalised(text))
         return [word for word in words if word not in self._dropped]
 
-    def replace(self, **changes: Any) -> Self:
-        """Stop words are cut like a text, so every change goes through the constructor."""
+    def replace(self, **changes: object) -> Self:
+        """Return a copy with other arguments. It is built anew, since stop words depend on the pattern."""
         edited = super().replace(**changes)
         return type(self)(**{name: getattr(edited, name) for name in self._argument_names()})
 
@@ -81,7 +89,7 @@ class OwnTokeniser(Pytree):
         return self.function(text)
 
 
-def as_tokeniser(tokeniser: Any) -> Tokeniser | OwnTokeniser | None:
+def as_tokeniser(tokeniser: object) -> Tokeniser | OwnTokeniser | None:
     if isinstance(tokeniser, Tokeniser | OwnTokeniser | None):
         return tokeniser
     if not callable(tokeniser) or isinstance(tokeniser, type):
@@ -108,7 +116,7 @@ def tokenised(x: Any, tokeniser: Callable[[str], Iterable[str]] | None) -> Any:
     return [_as_words(tokeniser(text)) if isinstance(text, str) else [] for text in x]
 
 
-def _as_words(found: Any) -> list[str]:
+def _as_words(found: object) -> list[str]:
     if isinstance(found, str) or not isinstance(found, Iterable):
         raise JpgmError(f"tokeniser: it returned a {type(found).__name__}, not a list of words.")
     return list(found)
