@@ -11,8 +11,7 @@ import typer
 
 from jpgm.cli import convert, tagger_app, topics_app
 from jpgm.cli.cache import use_compilation_cache
-from jpgm.cli.encodings import EncodingOption, Encodings
-from jpgm.cli.outputs import check_output
+from jpgm.cli.outputs import EncodingOption, Encodings, Seed, check_output
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(
@@ -45,7 +44,6 @@ Targets = Annotated[
     typer.Option("-t", "--target", metavar="VARIABLE", help="Report only this; repeat for more."),
 ]
 Samples = Annotated[int | None, typer.Option(min=1, help="How many draws each sampler makes.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
 
 
 @app.command()
@@ -78,14 +76,8 @@ def query(
     from jpgm.cli.query import Query
 
     encodings = Encodings(encoding, network, evidence)
-    job = Query(
-        network,
-        encodings.own(network) if evidence else encodings[network],
-        targets or [],
-        method,
-        samples,
-        seed,
-    )
+    network_encoding = encodings.own(network) if evidence else encodings[network]
+    job = Query(network, network_encoding, targets or [], method, samples, seed)
     if evidence:
         job.answer_file(evidence, encodings[evidence], ids or [], output)
     else:
@@ -104,11 +96,8 @@ def compare(
     """Score each approximate method against the exact marginals."""
     from jpgm.cli.reports import comparison
 
-    print(
-        comparison(
-            network, Encodings(encoding, network)[network], observations or [], targets or [], samples, seed
-        )
-    )
+    network_encoding = Encodings(encoding, network)[network]
+    print(comparison(network, network_encoding, observations or [], targets or [], samples, seed))
 
 
 @app.command()
@@ -122,15 +111,10 @@ def info(network: Network, encoding: EncodingOption = None) -> None:
 @app.command()
 def learn(
     structure: Annotated[
-        str,
-        typer.Argument(
-            metavar="STRUCTURE",
-            help="A network whose tables are to be replaced, or a .txt file of arcs: a -> b.",
-        ),
+        str, typer.Argument(metavar="STRUCTURE", help="A network to refit, or a .txt file of arcs: a -> b.")
     ],
     data: Annotated[
-        Path,
-        typer.Argument(metavar="DATA", help="A CSV or Parquet file with one case a row; cells may be blank."),
+        Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of cases; cells may be empty.")
     ],
     output: Annotated[Path, typer.Option("-o", "--output", help="Write the network here.")],
     ids: Annotated[
@@ -140,9 +124,9 @@ def learn(
         list[str] | None,
         typer.Option(metavar="VARIABLE=N", help="A variable of the arcs with N states and no column."),
     ] = None,
-    blanks: Annotated[
+    missing_marks: Annotated[
         list[str] | None,
-        typer.Option("--blank", metavar="TEXT", help="A cell such as NA that counts as blank."),
+        typer.Option("--blank", metavar="TEXT", help="A cell such as NA that marks a missing value."),
     ] = None,
     pseudocount: Annotated[
         float | None, typer.Option(min=0, help="Added to every count; 1 by default.")
@@ -161,17 +145,8 @@ def learn(
     from jpgm.models.networks.learning.priors import BDeu, Dirichlet
 
     prior = Dirichlet(1 if pseudocount is None else pseudocount) if bdeu is None else BDeu(bdeu)
-    learn(
-        structure,
-        data,
-        output,
-        ids or [],
-        hidden or [],
-        blanks or [],
-        prior,
-        seed,
-        Encodings(encoding, structure, data),
-    )
+    encodings = Encodings(encoding, structure, data)
+    learn(structure, data, output, ids or [], hidden or [], missing_marks or [], prior, seed, encodings)
 
 
 app.command()(convert.convert)

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jpgm.cli.encodings import EncodingOption, Encodings
-from jpgm.cli.outputs import check_output, print_warning
+from jpgm.cli.outputs import EncodingOption, Encodings, check_output, print_warning
 from jpgm.core.errors import JpgmError
 
 

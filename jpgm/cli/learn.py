@@ -8,8 +8,7 @@ import numpy as np
 
 from jpgm.cli.arguments import open_network
 from jpgm.cli.convert import save_network
-from jpgm.cli.encodings import Encodings
-from jpgm.cli.outputs import print_warning
+from jpgm.cli.outputs import Encodings, print_warning
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.data.cases import marked
 from jpgm.data.variables import Variables
@@ -18,7 +17,7 @@ from jpgm.io.loose_names import VariableNames
 from jpgm.io.models import check_writable
 from jpgm.io.networks.arcs import read_arcs
 from jpgm.io.tables.case_reader import CaseReader
-from jpgm.io.tables.states_seen import Column
+from jpgm.io.tables.states_seen import SeenStates
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.learning.priors import BDeu, Dirichlet
 
@@ -32,16 +31,16 @@ def learn(
     output: Path,
     id_columns: Sequence[str],
     hidden: Sequence[str],
-    blanks: Sequence[str],
+    missing_marks: Sequence[str],
     prior: Dirichlet | BDeu,
     seed: int,
     encodings: Encodings,
 ) -> None:
     check_writable(BayesNet, output)
-    columns: dict[str, Column] = {}
+    columns: dict[str, SeenStates] = {}
     if structure.lower().endswith(".txt"):
         parents = read_arcs(Path(structure), encodings[structure])
-        columns = CaseReader(data, list(parents), id_columns, blanks, encodings[data]).survey()
+        columns = CaseReader(data, list(parents), id_columns, missing_marks, encodings[data]).survey()
         variables = _variables(data, list(parents), columns, _parse_hidden(hidden, list(parents)))
     else:
         net = open_network(structure, encodings.own(structure))
@@ -51,24 +50,20 @@ def learn(
             raise JpgmError(
                 "--hidden goes with a .txt file of arcs; in a network, a variable without a column is hidden."
             )
-        parents, variables = (
-            {name: list(names) for name, names in net.parents.items()},
-            net.structure.variables,
-        )
-    reader = CaseReader(data, variables, id_columns, blanks, encodings[data])
+        parents = {name: list(names) for name, names in net.parents.items()}
+        variables = net.structure.variables
+    reader = CaseReader(data, variables, id_columns, missing_marks, encodings[data])
     # A case with nothing observed teaches nothing, and would only call for EM.
     chunks = [chunk.states[(chunk.states != UNOBSERVED).any(axis=1)] for chunk in reader]
     rows = np.concatenate([np.zeros((0, len(variables.sizes)), np.int32), *chunks])
     rows = marked(variables, rows)
-    blank = rows == UNOBSERVED
-    if blank.all():
+    missing = rows == UNOBSERVED
+    if missing.all():
         raise JpgmError(f"{data}: it has no cases to learn from.")
-    if blank.any():
+    if missing.any():
         fit = BayesNet.fit(jax.random.key(seed), rows, parents, states=variables.states, prior=prior)
-        model, how = (
-            fit.model,
-            f"with {blank.mean():.1%} of cells blank, by {len(fit.history) - 1} iterations of EM",
-        )
+        model = fit.model
+        how = f"with {missing.mean():.1%} of cells missing, by {len(fit.history) - 1} iterations of EM"
         if not fit.converged:
             print_warning(
                 "EM had not converged when it stopped; the network written is the best that it found."
@@ -86,7 +81,7 @@ def learn(
         if found.once and len(rows) >= _ENOUGH_TO_REPEAT:
             rare = listing(f"{state!r} (row {row})" for state, row in found.once.items())
             print_warning(f"{data}: only one case gives {name} the state {rare}; is that a slip?")
-    if never := [name for name, column in zip(variables.names, blank.T, strict=True) if column.all()]:
+    if never := [name for name, column in zip(variables.names, missing.T, strict=True) if column.all()]:
         print(f"Never observed, so the order of their states is arbitrary: {listing(never)}.")
 
 
@@ -105,7 +100,7 @@ def _parse_hidden(options: Sequence[str], names: list[str]) -> dict[str, list[st
 
 
 def _variables(
-    data: Path, names: list[str], columns: dict[str, Column], hidden: dict[str, list[str]]
+    data: Path, names: list[str], columns: dict[str, SeenStates], hidden: dict[str, list[str]]
 ) -> Variables:
     seen = {name: column.states for name, column in columns.items()}
     if not any(seen.values()):

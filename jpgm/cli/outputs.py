@@ -1,9 +1,53 @@
-"""Checking where a command will write, before it does its work; and its warnings."""
+"""What the commands share: options, checks on files, and warnings. Importing it does not import JAX."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
 
 from jpgm.core.errors import JpgmError
+
+if TYPE_CHECKING:
+    from jpgm.io.archive import Model
+
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+Output = Annotated[Path | None, typer.Option("-o", "--output", help="Write here, and do not print.")]
+ModelOutput = Annotated[Path, typer.Option("-o", "--output", help="Save to this .safetensors file.")]
+EncodingOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--encoding",
+        metavar="[FILE=]NAME",
+        help="The encoding of the input, or of one file, such as cp1252; UTF-8 by default.",
+    ),
+]
+
+
+class Encodings:
+    """`encodings[file]` is the one named for that file, or else for all, or else None."""
+
+    def __init__(self, options: Sequence[str] | None, *inputs: Path | str | None) -> None:
+        files = {_identity(file) for file in inputs if file}
+        self._names: dict[Path | None, str] = {}
+        for option in options or ():
+            file, _, name = option.rpartition("=")
+            if file and _identity(file) not in files:
+                raise JpgmError(f"--encoding: this command reads no file {file!r}.")
+            if self._names.setdefault(_identity(file) if file else None, name) != name:
+                raise JpgmError(f"--encoding: {file or 'every file'} is given two; use FILE=NAME for each.")
+
+    def __getitem__(self, file: Path | str) -> str | None:
+        return self.own(file) or self._names.get(None)
+
+    def own(self, file: Path | str) -> str | None:
+        """For a network beside cases: a spreadsheet's code page would garble the UTF-8 that jpgm writes."""
+        return self._names.get(_identity(file))
+
+
+def _identity(file: Path | str) -> Path:
+    return Path(file).expanduser().absolute()
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:
@@ -14,6 +58,20 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
     for source in inputs:
         if source and output.exists() and source.exists() and output.samefile(source):
             raise JpgmError(f"--output would overwrite the input file {source}.")
+
+
+def check_model_output(output: Path, *inputs: Path | None) -> None:
+    if output.suffix.lower() != ".safetensors":
+        raise JpgmError("--output: the name must end in .safetensors.")
+    check_output(output, *inputs)
+
+
+def save_interrupted(model: "Model", output: Path) -> NoReturn:
+    """Save beside the output, which may hold a finished model."""
+    from jpgm.io.models import save
+
+    save(model, spare := output.with_suffix(".interrupted.safetensors"))
+    raise JpgmError(f"interrupted; the best model so far is in {spare}.") from None
 
 
 def print_warning(message: str) -> None:

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jpgm.cli.encodings import EncodingOption, Encodings
-from jpgm.cli.outputs import check_output
+from jpgm.cli.outputs import EncodingOption, Encodings, ModelOutput, Output, check_model_output, check_output
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(help="Label sequences with a CRF, on CoNLL column files or CoNLL-U.", rich_markup_mode=None)
@@ -35,9 +34,7 @@ Label = Annotated[
 def train(
     file: Data,
     template: Annotated[str, typer.Option(help="A CRF++ template file, or: chunking, segmentation.")],
-    output: Annotated[
-        Path, typer.Option("-o", "--output", help="Save the tagger to this .safetensors file.")
-    ],
+    output: ModelOutput,
     label: Label = None,
     segment: Annotated[
         bool, typer.Option("--segment", help="Learn to cut the words' characters into words.")
@@ -56,11 +53,9 @@ def train(
     encoding: EncodingOption = None,
 ) -> None:
     """Learn a tagger from a labelled file."""
-    if output.suffix.lower() != ".safetensors":
-        raise JpgmError("--output: the name must end in .safetensors.")
     if segment and label:
         raise JpgmError("--segment makes its own labels, so it takes no --label.")
-    check_output(output, file, Path(template), held_out)
+    check_model_output(output, file, Path(template), held_out)
     from jpgm.cli import tagging
 
     options = {"l1": l1, "l2": l2, "min_count": min_count, "pairs": pairs, "max_iterations": max_iterations}
@@ -70,13 +65,7 @@ def train(
 
 @app.command()
 def tag(
-    model: Model,
-    file: Data,
-    output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Write here, and do not print.")
-    ] = None,
-    label: Label = None,
-    encoding: EncodingOption = None,
+    model: Model, file: Data, output: Output = None, label: Label = None, encoding: EncodingOption = None
 ) -> None:
     """Print the file with its predicted labels."""
     check_output(output, model, file)

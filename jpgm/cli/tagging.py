@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jpgm.cli.encodings import Encodings
+from jpgm.cli.outputs import Encodings, save_interrupted
 from jpgm.core.errors import ForbiddenMoveError, JpgmError, listing
 from jpgm.data.text.template import parse_template
 from jpgm.io.corpora.conll import FIELDS, Corpus, read_corpus, read_uncut
@@ -17,7 +17,7 @@ from jpgm.learning.fit import FitInterrupted
 from jpgm.models.crf.tagger import Tagger
 
 _MOST_TEMPLATE_BYTES = 2**20
-# In these CoNLL-U fields, _ is a value and not a gap.
+# In these CoNLL-U fields, _ is a value and not a missing one.
 _MAY_BE_EMPTY = ("FEATS", "DEPS", "MISC")
 
 
@@ -42,10 +42,7 @@ def train(
     try:
         fit = Tagger.fit(*_examples(corpus, text, column), template=text, **options)
     except FitInterrupted as interrupted:
-        # Beside the output, which may hold a finished model.
-        spare = output.with_suffix(".interrupted.safetensors")
-        save(interrupted.fit.model.replace(label_column=saved, segments=segments), spare)
-        raise JpgmError(f"interrupted; the best model so far is in {spare}.") from None
+        save_interrupted(interrupted.fit.model.replace(label_column=saved, segments=segments), output)
     except ForbiddenMoveError as error:
         words = corpus.sentences[error.sequence]
         line = words[0 if segments else min(error.step, len(words) - 1)].line
@@ -139,9 +136,9 @@ def _examples(corpus: Corpus, template: str, column: int | None) -> tuple[list[A
         if parse_template(template).columns != {0}:
             raise JpgmError("--template: for segmentation it can read only column 0, the character.")
         return _characters(corpus)
-    gap = "_" if corpus.is_conllu and FIELDS[column] not in _MAY_BE_EMPTY else None
+    missing = "_" if corpus.is_conllu and FIELDS[column] not in _MAY_BE_EMPTY else None
     labels = [
-        [None if cells[column] == gap else cells[column] for _, cells in own] for own in corpus.sentences
+        [None if cells[column] == missing else cells[column] for _, cells in own] for own in corpus.sentences
     ]
     return _tokens(corpus, template, column), labels
 

@@ -7,16 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jpgm.cli.encodings import Encodings
-from jpgm.cli.outputs import print_warning
+from jpgm.cli.outputs import Encodings, print_warning, save_interrupted
 from jpgm.core.display import text_table
 from jpgm.core.errors import JpgmError, listing
 from jpgm.data.text.counts import WordCounts
 from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.io.corpora.word_counts import MOST_CORPUS_BYTES, holds_counts, parse_counts
-from jpgm.io.files import read_text
+from jpgm.io.files import read_text, split_lines
 from jpgm.io.models import load, save
-from jpgm.io.networks.source import LINE_BREAK
 from jpgm.io.tables.records import Cells, Results
 from jpgm.io.tables.result_writer import write_table
 from jpgm.learning.fit import FitInterrupted
@@ -41,8 +39,7 @@ def read(path: Path, kind: str, vocabulary: Path | None, encodings: Encodings) -
         raise JpgmError(
             f"{path}: it is mostly numbers, but not LDA-C or UCI counts; if it is text, add --format text."
         )
-    lines = LINE_BREAK.split(text)
-    return lines if lines[-1] else lines[:-1]
+    return split_lines(text)
 
 
 def open_model(path: Path) -> LDA:
@@ -68,21 +65,15 @@ def fit(
         else:
             found = LDA.fit(key, corpus, **_fit_options(corpus, settings, encodings), **schedule)
     except FitInterrupted as interrupted:
-        # Beside the output, which may hold a finished model.
-        save(interrupted.fit.model, spare := output.with_suffix(".interrupted.safetensors"))
-        raise JpgmError(f"interrupted; the best model so far is in {spare}.") from None
+        save_interrupted(interrupted.fit.model, output)
     save(found.model, output)
     print(found)
     show(found.model, words)
 
 
 def show(model: LDA, words: int) -> None:
-    rows = [
-        [str(topic), f"{share:6.1%}", " ".join(map(str, top))]
-        for topic, (share, top) in enumerate(
-            zip(np.asarray(model.shares), model.top_words(words), strict=True)
-        )
-    ]
+    topics = enumerate(zip(np.asarray(model.shares), model.top_words(words), strict=True))
+    rows = [[str(topic), f"{share:6.1%}", " ".join(map(str, top))] for topic, (share, top) in topics]
     print(text_table([["topic", " share", "top words"], *rows], left=3))
 
 
@@ -97,8 +88,8 @@ def infer(model: LDA, corpus: Corpus, output: Path | None, sweeps: int, seed: in
         print_warning(
             f"these documents have no known word, so they get the prior's proportions: {listing(empty)}."
         )
-    if len(unsettled := np.flatnonzero(~found.converged) + 1):
-        print_warning(f"the chains disagree on these documents, so raise --sweeps: {listing(unsettled)}.")
+    if len(unconverged := np.flatnonzero(~found.converged) + 1):
+        print_warning(f"the chains disagree on these documents, so raise --sweeps: {listing(unconverged)}.")
 
 
 def _for_texts(model: LDA) -> LDA:

@@ -6,8 +6,15 @@ from typing import Annotated
 
 import typer
 
-from jpgm.cli.encodings import EncodingOption, Encodings
-from jpgm.cli.outputs import check_output
+from jpgm.cli.outputs import (
+    EncodingOption,
+    Encodings,
+    ModelOutput,
+    Output,
+    Seed,
+    check_model_output,
+    check_output,
+)
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(help="Find topics with LDA, in texts or in word counts.", rich_markup_mode=None)
@@ -26,14 +33,13 @@ Corpus = Annotated[
 ]
 Vocabulary = Annotated[Path | None, typer.Option(help="The words of a file of counts, one a line.")]
 Kind = Annotated[Format, typer.Option("--format", case_sensitive=False, help="What the file holds.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 Words = Annotated[int, typer.Option(min=1, help="How many words to print for each topic.")]
 
 
 @app.command()
 def fit(
     file: Corpus,
-    output: Annotated[Path, typer.Option("-o", "--output", help="Save the model to this .safetensors file.")],
+    output: ModelOutput,
     topics: Annotated[
         int | None, typer.Option("-k", "--topics", min=1, help="How many; 20 by default.")
     ] = None,
@@ -59,23 +65,14 @@ def fit(
     encoding: EncodingOption = None,
 ) -> None:
     """Learn topics, save them and print them."""
-    if output.suffix.lower() != ".safetensors":
-        raise JpgmError("--output: the name must end in .safetensors.")
-    given = {
-        "topics": topics,
-        "stop_words": stop_words,
-        "pattern": pattern,
-        "min_documents": min_documents,
-        "max_share": max_share,
-        "alpha": alpha,
-        "eta": eta,
-    }
+    filters = {"stop_words": stop_words, "min_documents": min_documents, "max_share": max_share}
+    given = {"topics": topics, "alpha": alpha, "eta": eta, "pattern": pattern, **filters}
     settings = {name: value for name, value in given.items() if value is not None}
     if start and settings:
         raise JpgmError(
             f"--start keeps the model's settings, so it takes no --{min(settings).replace('_', '-')}."
         )
-    check_output(output, file, vocabulary, start, Path(stop_words) if stop_words else None)
+    check_model_output(output, file, vocabulary, start, Path(stop_words) if stop_words else None)
     from jpgm.cli import topics as commands
 
     encodings = Encodings(encoding, file, vocabulary, stop_words)
@@ -96,9 +93,7 @@ def show(model: Model, words: Words = 10) -> None:
 def infer(
     model: Model,
     file: Corpus,
-    output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Write here, and do not print.")
-    ] = None,
+    output: Output = None,
     vocabulary: Vocabulary = None,
     kind: Kind = Format.AUTO,
     sweeps: Annotated[int, typer.Option(min=1, help="More give smaller errors.")] = 200,

@@ -11,7 +11,7 @@ import math
 import operator
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import jax
 import numpy as np
@@ -50,34 +50,14 @@ from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.networks.structure import Structure
 from jpgm.models.topics.lda import LDA
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 VERSION = 2
-MODELS = (
-    ArcHMM,
-    BayesNet,
-    CRF,
-    GaussianDensity,
-    HMM,
-    KMeans,
-    LDA,
-    MarkovChain,
-    MarkovNet,
-    MaxEnt,
-    Mixture,
-    NaiveBayes,
-    Tagger,
-)
-_BUILT_IN = (
-    *MODELS,
-    Bernoulli,
-    Categorical,
-    Categoricals,
-    Columns,
-    Gaussian,
-    Multinomial,
-    Poisson,
-    Schema,
-    Tokeniser,
-)
+_Sequential = ArcHMM | CRF | HMM | MarkovChain | Tagger
+Model = _Sequential | BayesNet | MarkovNet | GaussianDensity | KMeans | LDA | MaxEnt | Mixture | NaiveBayes
+_EMISSIONS = (Bernoulli, Categorical, Categoricals, Columns, Gaussian, Multinomial, Poisson)
+_BUILT_IN = (*get_args(Model), *_EMISSIONS, Schema, Tokeniser)
 
 Tensors = dict[str, np.ndarray]
 
@@ -119,12 +99,12 @@ def from_bytes(
     # Anyone can compute the checksum, so the manifest may still be nonsense.
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         model = None
-    if not isinstance(model, MODELS):
+    if not isinstance(model, Model):
         raise JpgmError(f"{source}: its manifest does not describe a model.")
     return model
 
 
-def _describe(value: Any, path: str, tensors: Tensors) -> Any:
+def _describe(value: object, path: str, tensors: Tensors) -> Any:
     if isinstance(value, OwnTokeniser):
         return {"tokeniser": _names_of([value.function])}
     if isinstance(value, Pytree):
@@ -164,7 +144,7 @@ def _describe(value: Any, path: str, tensors: Tensors) -> Any:
 
 
 def _rebuild(
-    entry: Any, tensors: Tensors, known: dict[str, type[Pytree]], functions: Sequence[Function]
+    entry: object, tensors: Tensors, known: dict[str, type[Pytree]], functions: Sequence[Function]
 ) -> Any:
     match entry:
         case {"class": name, "fields": fields}:
@@ -212,7 +192,7 @@ def _rebuild(
     return entry
 
 
-def _describe_interval(label: Any) -> Any:
+def _describe_interval(label: "pd.Interval") -> dict[str, object]:
     return {"interval": label.closed, "ends": [label.left, label.right]}
 
 
@@ -234,7 +214,7 @@ def _names_of(functions: Iterable[Function]) -> list[str]:
     return [getattr(function, "__name__", type(function).__name__) for function in functions]
 
 
-def _fields_of(cls: Any) -> list[str]:
+def _fields_of(cls: type) -> list[str]:
     return [field.name for field in dataclasses.fields(cls)]
 
 

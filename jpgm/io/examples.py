@@ -12,9 +12,11 @@ from jpgm.models.hmm.hmm import HMM
 
 
 def example(name: str) -> Any:
-    """Open the network "sprinkler" or "burglar", the HMM "boxes", or the ArcHMM "soft-drinks".
+    """Open a small model that comes with jpgm.
 
-    "chunking" and "segmentation" give the text of a template for a `Tagger`.
+    Args:
+        name: "sprinkler" or "burglar" for a `BayesNet`, "boxes" for an `HMM`, "soft-drinks" for an
+            `ArcHMM`, and "chunking" or "segmentation" for the text of a `Tagger`'s template.
     """
     networks, templates = example_names(".bif"), example_names(".template")
     names = sorted(networks + templates + example_names(".json"))

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,14 +12,17 @@ from pathlib import Path
 import webencodings
 
 from jpgm.core.errors import JpgmError, TooLargeError, format_bytes
+from jpgm.core.types import FilePath
 
 MOST_MODEL_TEXT_BYTES = 256 * 2**20
 PARQUET_SUFFIXES = (".parquet", ".pq")
 BINARY_SUFFIXES = (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods", ".feather", ".arrow", ".zip", ".bz2", ".xz")
+LINE_BREAK = re.compile(r"\r\n?|\n")
+NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
 _BLOCK = 2**20
 
 
-def as_path(path: str | os.PathLike[str]) -> Path:
+def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise JpgmError(f"path: expected a file name, got a {type(path).__name__}.")
     return Path(path).expanduser()
@@ -74,6 +78,12 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
 def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> str:
     check_text_name(path)
     return decode(path, read_bytes(path, most_bytes), encoding)
+
+
+def split_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, this leaves form feeds and Unicode's separators inside a line."""
+    lines = LINE_BREAK.split(text)
+    return lines if lines[-1] else lines[:-1]
 
 
 def decode(path: Path, data: bytes, encoding: str | None) -> str:

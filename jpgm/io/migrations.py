@@ -5,7 +5,7 @@ from typing import Any
 _CHAINS = ("jpgm.ArcHMM", "jpgm.CRF", "jpgm.HMM", "jpgm.MarkovChain")
 
 
-def from_version_1(entry: Any) -> Any:
+def from_version_1(entry: object) -> Any:
     """Version 2 gave chains and MaxEnt a schema, and log-linear models remainders and all their labels."""
     if isinstance(entry, list):
         return list(map(from_version_1, entry))
@@ -31,5 +31,5 @@ def from_version_1(entry: Any) -> Any:
     return {"class": name, "fields": fields}
 
 
-def _schema(names: Any, bags: bool = False) -> dict[str, Any]:
+def _schema(names: object, bags: bool = False) -> dict[str, Any]:
     return {"class": "jpgm.Schema", "fields": {"names": names, "bags": bags, "tokeniser": None}}

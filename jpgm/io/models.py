@@ -1,12 +1,12 @@
 """Opening and saving models, by file extension."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
+from jpgm.core.types import FilePath
 from jpgm.io import archive
 from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, decode, read_bytes
 from jpgm.io.networks.bif_reader import read_bif
@@ -46,37 +46,41 @@ _FORMATS = {
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     encoding: str | None = None,
     classes: type[Pytree] | Iterable[type[Pytree]] = (),
-    functions: Iterable[Callable[..., Any]] = (),
+    functions: Iterable[Callable[..., object]] = (),
 ) -> Any:
-    """Read `.safetensors`, or a network from `.bif`, `.xml`, `.net`, `.xdsl` or `.uai` (or `.gz`).
+    """Read a model from a file, in the format that its extension names. No code in the file is run.
 
-    Text is UTF-8, unless the file declares another encoding or `encoding` names one, such as "gbk".
-    Code is not saved, so pass any that the model uses.
+    Args:
+        path: `.safetensors`, or for a network `.bif`, `.xml`, `.net`, `.xdsl` or `.uai`, plain or `.gz`.
+        encoding: That of a text file, such as "gbk"; by default UTF-8, or the one that it declares.
+        classes: The classes of any emissions of your own in the model.
+        functions: The model's feature functions in their original order, or its tokeniser function.
+
+    Returns:
+        The model, of the class that was saved.
     """
     file = as_path(path)
     if (suffix := format_suffix(file)) == _ARCHIVE:
-        return archive.from_bytes(
-            read_bytes(file, _MOST_ARCHIVE_BYTES),
-            str(file),
-            [classes] if isinstance(classes, type) else classes,
-            list(functions),
-        )
+        classes = [classes] if isinstance(classes, type) else classes
+        return archive.from_bytes(read_bytes(file, _MOST_ARCHIVE_BYTES), str(file), classes, list(functions))
     form, data = _FORMATS[suffix], read_bytes(file, MOST_MODEL_TEXT_BYTES)
     if form.is_xml:
         encoding = encoding or declared_encoding(data)
     return form.read(decode(file, data, encoding), str(file))
 
 
-def save(model: Pytree, path: str | os.PathLike[str]) -> None:
-    """Write any model to `.safetensors`, or a network to `.bif`, `.xml` or `.uai` (or `.gz`).
+def save(model: archive.Model, path: FilePath) -> None:
+    """Write a model, in the format that the extension names. The file appears whole or not at all.
 
-    The file appears whole or not at all.
+    Args:
+        model: Any model. For a `Fit`, pass its `model`.
+        path: `.safetensors`, or for a network `.bif`, `.xml` or `.uai`, plain or `.gz`.
     """
-    if not isinstance(model, archive.MODELS):
+    if not isinstance(model, archive.Model):
         raise JpgmError(
             f"model: expected a jpgm model, got a {type(model).__name__}"
             f"{hint_at_model(model) or '; the order is save(model, path)'}."

@@ -15,18 +15,7 @@ from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.base import ChainModel
-from jpgm.plot.style import (
-    COLOURS,
-    FAINT,
-    canvas,
-    check_fits,
-    colour,
-    expect,
-    plain,
-    tint,
-    widest,
-    write,
-)
+from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, colour, expect, plain, tint, widest, write
 
 A_CHAIN = "an HMM, ArcHMM or MarkovChain"
 _MOST_STATES, _MOST_STEPS = 16, 30

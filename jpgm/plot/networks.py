@@ -14,17 +14,7 @@ from jpgm.data.results import Marginals
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.network import Network
 from jpgm.plot.layers import Drawing, lay_out
-from jpgm.plot.style import (
-    COLOURS,
-    FAINT,
-    canvas,
-    check_fits,
-    expect,
-    plain,
-    tint,
-    widest,
-    write,
-)
+from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, expect, plain, tint, widest, write
 
 _MOST_VARIABLES, _MOST_EDGES, _MOST_STATES = 250, 600, 6
 # In points.

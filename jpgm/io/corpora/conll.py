@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jpgm.core.errors import JpgmError
-from jpgm.io.files import read_text
+from jpgm.io.files import read_text, split_lines
 
 # CoNLL-U's fields after the ID, so that the word is column 0 in both formats.
 FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
@@ -16,7 +16,7 @@ _MOST_BYTES = 512 * 2**20
 _TOKEN_ID = re.compile(r"\d+([-.]\d+)?")
 _FIRST_ID = re.compile(r"1(-\d+)?|0\.1")
 _LINES_JUDGED = 50
-_GAP = re.compile(r"[ \t]+")
+_SPACES = re.compile(r"[ \t]+")
 _FIRST_HEADINGS = {"word", "words", "token", "tokens", "form", "text", "char", "character"}
 _LAST_HEADING = re.compile(
     r"([a-z]{2,}[-_ ]?)?(label|tag|chunk|ner|pos|entity|class)s?|[ux]pos", re.IGNORECASE
@@ -51,20 +51,15 @@ class Corpus(NamedTuple):
 
 
 def read_corpus(path: Path, encoding: str | None = None) -> Corpus:
-    return _parse(path, _read_lines(path, encoding))
+    return _parse(path, split_lines(read_text(path, _MOST_BYTES, encoding)))
 
 
 def read_uncut(path: Path, encoding: str | None = None) -> list[list[str]]:
     """Each sentence as runs of characters with no space in them. Unless in CoNLL-U, a line is a sentence."""
-    lines = _read_lines(path, encoding)
+    lines = split_lines(read_text(path, _MOST_BYTES, encoding))
     if _is_conllu(path, lines):
         return [["".join(token.cells[0] for token in own)] for own in _parse(path, lines).sentences]
     return [runs for line in lines if (runs := line.split())]
-
-
-def _read_lines(path: Path, encoding: str | None) -> list[str]:
-    lines = re.split(r"\r\n?|\n", read_text(path, _MOST_BYTES, encoding))
-    return lines if lines[-1] else lines[:-1]
 
 
 def _is_conllu(path: Path, lines: list[str]) -> bool:
@@ -76,7 +71,7 @@ def _is_conllu(path: Path, lines: list[str]) -> bool:
 
 
 def _fields(text: str) -> list[str]:
-    return [cell.strip(" ") for cell in text.split("\t")] if "\t" in text else _GAP.split(text)
+    return [cell.strip(" ") for cell in text.split("\t")] if "\t" in text else _SPACES.split(text)
 
 
 def _parse(path: Path, lines: list[str]) -> Corpus:
@@ -129,11 +124,11 @@ def _columns(path: Path, lines: list[str]) -> Iterator[list[Token]]:
 
 
 def _split(path: Path, texts: dict[int, str]) -> dict[int, list[str]]:
-    """Split at any blanks, unless only tabs give even rows: then words may hold spaces."""
-    rows = {number: _GAP.split(text) for number, text in texts.items()}
+    """Split at any white space, unless only tabs give even rows: then words may hold spaces."""
+    rows = {number: _SPACES.split(text) for number, text in texts.items()}
     widths = collections.Counter(map(len, rows.values()))
     if len(widths) > 1 and all("\t" in text for text in texts.values()):
-        rows = {number: [cell.strip(" ") for cell in text.split("\t")] for number, text in texts.items()}
+        rows = {number: _fields(text) for number, text in texts.items()}
         widths = collections.Counter(map(len, rows.values()))
     usual = max(widths, key=widths.__getitem__, default=0)
     for mark in ",;|" if texts else "":

@@ -1,17 +1,16 @@
 """Corpora as word counts: LDA-C and UCI bag-of-words files, and their vocabularies."""
 
 import itertools
-import os
 import re
 from pathlib import Path
-from typing import Any, NoReturn
 
 import numpy as np
 
 from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.types import FilePath
 from jpgm.data.text.counts import MOST_TOKENS, WordCounts
-from jpgm.io.files import as_path, read_text
-from jpgm.io.networks.source import LINE_BREAK, NUMBER, Source, shown
+from jpgm.io.files import LINE_BREAK, NUMBER, as_path, read_text
+from jpgm.io.networks.source import SourceFile, shown
 
 MOST_CORPUS_BYTES = 2 * 2**30
 _MOST_IDS = 2**25
@@ -27,14 +26,17 @@ _LINES_JUDGED = 50
 
 
 def read_counts(
-    path: str | os.PathLike[str],
-    vocabulary: str | os.PathLike[str] | None = None,
-    *,
-    encoding: str | None = None,
+    path: FilePath, vocabulary: FilePath | None = None, *, encoding: str | None = None
 ) -> WordCounts:
-    """Read an LDA-C or UCI bag-of-words file, plain or gzipped. `vocabulary` lists one word a line.
+    """Read an LDA-C or UCI bag-of-words file, plain or gzipped.
 
-    Both are UTF-8, unless `encoding` names another, such as "cp1252".
+    Args:
+        path: The file of counts, whose format is told from its content.
+        vocabulary: A file with one word on each line, in the order of their ids.
+        encoding: That of both files, such as "cp1252"; UTF-8 by default.
+
+    Returns:
+        The counts [documents, words], and the words if there is a vocabulary.
     """
     file, words = as_path(path), None if vocabulary is None else as_path(vocabulary)
     return parse_counts(read_text(file, MOST_CORPUS_BYTES, encoding), file, words, encoding)
@@ -47,19 +49,14 @@ def holds_counts(text: str) -> bool:
     return 2 * sum(are_numbers) >= len(are_numbers) > 0
 
 
-def parse_counts(
-    text: str, path: Path, vocabulary: Path | None, vocabulary_encoding: str | None
-) -> WordCounts:
+def parse_counts(text: str, path: Path, vocabulary: Path | None, encoding: str | None) -> WordCounts:
+    """`text` is that of `path`, and `encoding` is that of the vocabulary."""
     from scipy import sparse
 
     file = _File(str(path), _plain(text))
     is_lda_c = file.text.find(":", file.start) >= 0
     documents, ids, counts, (height, width) = _lda_c(file) if is_lda_c else _uci(file)
-    words = (
-        None
-        if vocabulary is None
-        else _read_words(vocabulary, vocabulary_encoding, path, width, is_exact=not is_lda_c)
-    )
+    words = _read_words(vocabulary, encoding, path, width, is_exact=not is_lda_c) if vocabulary else None
     if counts.sum() > MOST_TOKENS:
         raise TooLargeError(f"{path}: it holds {counts.sum():,.0f} tokens; the limit is {MOST_TOKENS:,}.")
     cells = documents.astype(np.int32), ids.astype(np.int32)
@@ -68,7 +65,7 @@ def parse_counts(
     )
 
 
-class _File(Source):
+class _File(SourceFile):
     """Positions count characters. `start` is where the records begin, below any title."""
 
     def __init__(self, path: str, text: str) -> None:
@@ -93,15 +90,13 @@ class _File(Source):
         body = self.text[self.start :].replace(":", " ").strip()
         return np.fromstring(body, sep=" ") if body else np.zeros(0)
 
-    def check(self, is_right: np.ndarray, problem: str, records: Any = None) -> None:
+    def check(self, is_right: np.ndarray, problem: str, records: np.ndarray | None = None) -> None:
         """`records` gives the record of each value, where there are several a record."""
         if not is_right.all():
             first = int(np.argmin(is_right))
-            self.fail_at_record(problem, first if records is None else int(records[first]))
-
-    def fail_at_record(self, problem: str, record: int) -> NoReturn:
-        lines = _FILLED_LINE.finditer(self.text, self.start)
-        self.fail(problem, next(itertools.islice(lines, record, None)).start())
+            record = first if records is None else int(records[first])
+            lines = _FILLED_LINE.finditer(self.text, self.start)
+            self.fail(problem, next(itertools.islice(lines, record, None)).start())
 
 
 def _lda_c(file: _File) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, int]]:
@@ -147,7 +142,7 @@ def _read_words(
 ) -> tuple[str, ...]:
     """A word's id is its line. Blank lines can be skipped only if the corpus says how many words it has."""
     lines = [line.strip() for line in LINE_BREAK.split(read_text(path, MOST_CORPUS_BYTES, encoding).rstrip())]
-    source, first_lines = Source(str(path)), dict[str, int]()
+    source, first_lines = SourceFile(str(path)), dict[str, int]()
     for number, word in enumerate(lines, 1):
         if not word and not is_exact:
             source.fail(

@@ -3,16 +3,16 @@
 import re
 
 from jpgm.io.networks.bif_tokens import BifTokens
-from jpgm.io.networks.declarations import Entry, Layout, Table, Variable, build_network
+from jpgm.io.networks.declarations import Definition, Entry, Order, Variable, build_network
 from jpgm.models.networks.bayes_net import BayesNet
 
-_LAYOUTS = {"table": Layout.CHILD_SLOWEST, "default": Layout.DEFAULT_ROW}
+_ORDERS = {"table": Order.CHILD_SLOWEST, "default": Order.DEFAULT_ROW}
 
 
 def read_bif(text: str, path: str) -> BayesNet:
     tokens = BifTokens(text, path)
     variables: list[Variable] = []
-    tables: list[Table] = []
+    tables: list[Definition] = []
     declared: set[str] = set()
     while tokens.current or not variables:
         position = tokens.position
@@ -24,7 +24,7 @@ def read_bif(text: str, path: str) -> BayesNet:
             declared.add(name)
         elif tokens.accept("probability"):
             name, *parents = _scope(tokens, declared)
-            tables.append(Table(position, name, parents, _entries(tokens, name, len(parents))))
+            tables.append(Definition(position, name, parents, _entries(tokens, name, len(parents))))
         elif not tokens.accept(";"):
             tokens.unexpected("a BIF block ('network', 'variable' or 'probability')")
     return build_network(tokens, variables, tables)
@@ -85,9 +85,9 @@ def _entries(tokens: BifTokens, name: str, num_parents: int) -> list[Entry]:
         elif tokens.accept("("):
             key = tuple(tokens.names_until(")", "a parent's state", num_parents))
             entries.append(Entry(position, key, tokens.numbers()))
-        elif (keyword := tokens.current.lower()) in _LAYOUTS:
+        elif (keyword := tokens.current.lower()) in _ORDERS:
             tokens.expect(keyword)
-            entries.append(Entry(position, _LAYOUTS[keyword], tokens.numbers()))
+            entries.append(Entry(position, _ORDERS[keyword], tokens.numbers()))
         else:
             tokens.unexpected(f"a row of {name}, 'table', 'default' or '}}'")
     return entries

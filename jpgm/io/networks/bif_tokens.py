@@ -4,13 +4,13 @@ import re
 from typing import NamedTuple
 
 from jpgm.core.errors import JpgmError
-from jpgm.io.networks.source import LINE_BREAK, NUMBER
+from jpgm.io.files import LINE_BREAK, NUMBER
 from jpgm.io.networks.tokens import Tokens
 
 _SKIPPED = r"(?:\s+|//[^\r\n]*|/\*.*?\*/)*+"
 # Published networks have states such as Asy/Patch and >=7.5, so a word is whatever is not punctuation.
 _WORD = r'(?:[^\s{}()\[\],;|"/]|/(?![/*]))++'
-_BARE_WORDS = re.compile(rf"{_WORD}(?:[ \xa0\u3000]++{_WORD})*+")
+_UNQUOTED_WORDS = re.compile(rf"{_WORD}(?:[ \xa0\u3000]++{_WORD})*+")
 _PLAIN_NUMBERS = re.compile(r"[\d\s,.eE+-]*+;", re.ASCII)
 # A property that lacks its semicolon ends at the brace, or at the next line that starts an entry.
 _NEXT_ENTRY = r"[\r\n][ \t]*+(?:\(|(?:table|default|type|property)\b)"
@@ -51,8 +51,8 @@ class BifTokens(Tokens):
         return phrases
 
     def phrase(self, what: str) -> Phrase:
-        """Take a quoted name, or all the bare words that follow with only spaces between them."""
-        if words := _BARE_WORDS.match(self._text, self.position):
+        """Take a quoted name, or all the unquoted words that follow with only spaces between them."""
+        if words := _UNQUOTED_WORDS.match(self._text, self.position):
             self._move_to(words.end())
             return Phrase(words[0], words[0].split())
         name = self.name(what)

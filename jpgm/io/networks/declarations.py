@@ -12,7 +12,7 @@ from jpgm.core.checks import first_improper_row
 from jpgm.core.errors import JpgmError, suggestion
 from jpgm.data.variables import Variables
 from jpgm.data.vocabulary import as_names
-from jpgm.io.networks.source import Source
+from jpgm.io.networks.source import SourceFile
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.structure import Structure
 from jpgm.models.networks.tables import flatten_tables
@@ -21,8 +21,8 @@ from jpgm.models.networks.tables import flatten_tables
 _UNSET = 0
 
 
-class Layout(enum.Enum):
-    """What an entry's numbers are. Among the parents, the last varies fastest in all but one layout."""
+class Order(enum.Enum):
+    """What an entry's numbers are. Among the parents, the last varies fastest in all but one order."""
 
     CHILD_FASTEST = enum.auto()
     CHILD_SLOWEST = enum.auto()
@@ -41,26 +41,25 @@ class Entry(NamedTuple):
     """Part or all of a table. A `key` that lists the parents' states marks one row."""
 
     position: int
-    key: tuple[str, ...] | Layout
+    key: tuple[str, ...] | Order
     numbers: Sequence[float]
 
 
-class Table(NamedTuple):
+class Definition(NamedTuple):
     position: int
     name: str
     parents: list[str]
     entries: list[Entry]
 
 
-_Declared = TypeVar("_Declared", Variable, Table)
+_Declared = TypeVar("_Declared", Variable, Definition)
 
 
-def build_network(source: Source, variables: Sequence[Variable], tables: Sequence[Table]) -> BayesNet:
-    structure = _structure(
-        source,
-        _by_name(source, variables, "is declared twice"),
-        _by_name(source, tables, "has a second table"),
-    )
+def build_network(
+    source: SourceFile, variables: Sequence[Variable], tables: Sequence[Definition]
+) -> BayesNet:
+    declared = _by_name(source, variables, "is declared twice")
+    structure = _structure(source, declared, _by_name(source, tables, "has a second table"))
     arrays = {table.name: _array(source, structure, table) for table in tables}
     return BayesNet(flatten_tables(structure, arrays)[0], structure)
 
@@ -69,7 +68,7 @@ def unsupported(name: str, kind: str) -> str:
     return f"{name} is a node of type {kind!r}; jpgm reads only discrete chance nodes with plain tables."
 
 
-def _by_name(source: Source, declarations: Sequence[_Declared], repeated: str) -> dict[str, _Declared]:
+def _by_name(source: SourceFile, declarations: Sequence[_Declared], repeated: str) -> dict[str, _Declared]:
     found: dict[str, _Declared] = {}
     for declared in declarations:
         if not declared.name:
@@ -79,7 +78,9 @@ def _by_name(source: Source, declarations: Sequence[_Declared], repeated: str) -
     return found
 
 
-def _structure(source: Source, variables: dict[str, Variable], tables: dict[str, Table]) -> Structure:
+def _structure(
+    source: SourceFile, variables: dict[str, Variable], tables: dict[str, Definition]
+) -> Structure:
     for position, name, states in variables.values():
         try:
             as_names(f"states of {name}", states)
@@ -99,7 +100,7 @@ def _structure(source: Source, variables: dict[str, Variable], tables: dict[str,
         raise type(error)(f"{source.path}: {error}") from None
 
 
-def _check_scope(source: Source, variables: dict[str, Variable], table: Table) -> None:
+def _check_scope(source: SourceFile, variables: dict[str, Variable], table: Definition) -> None:
     scope = (table.name, *table.parents)
     for name in scope:
         if name not in variables:
@@ -113,19 +114,19 @@ def _check_scope(source: Source, variables: dict[str, Variable], table: Table) -
     source.check_table_size(table.name, [len(variables[name].states) for name in scope], table.position)
 
 
-def _array(source: Source, structure: Structure, table: Table) -> Float[np.ndarray, "..."]:
+def _array(source: SourceFile, structure: Structure, table: Definition) -> Float[np.ndarray, "..."]:
     name, states = table.name, structure.variables.states
     lookups = [{state: index for index, state in enumerate(states[parent])} for parent in table.parents]
     shape = (*map(len, lookups), len(states[name]))
     blocks = [(entry, _rows(source, name, entry, shape)) for entry in table.entries]
-    defaults = [entry for entry in table.entries if entry.key == Layout.DEFAULT_ROW]
+    defaults = [entry for entry in table.entries if entry.key == Order.DEFAULT_ROW]
     if len(defaults) > 1:
         source.fail(f"{name} has a second default row.", defaults[1].position)
 
     rows = np.zeros(shape).reshape(-1, shape[-1])
     positions = np.zeros(len(rows), int)
     for entry, values in blocks:
-        if entry.key == Layout.DEFAULT_ROW:
+        if entry.key == Order.DEFAULT_ROW:
             continue
         first = _row_number(source, table, entry, lookups)
         span = slice(first, first + len(values))
@@ -148,23 +149,24 @@ def _array(source: Source, structure: Structure, table: Table) -> Float[np.ndarr
     return rows.reshape(shape)
 
 
-def _rows(source: Source, name: str, entry: Entry, shape: tuple[int, ...]) -> Float[np.ndarray, "row state"]:
+def _rows(
+    source: SourceFile, name: str, entry: Entry, shape: tuple[int, ...]
+) -> Float[np.ndarray, "row state"]:
     size, numbers = shape[-1], np.array(entry.numbers)
-    num_rows = 1 if isinstance(entry.key, tuple) or entry.key == Layout.DEFAULT_ROW else math.prod(shape[:-1])
-    needed, unit = (
-        (num_rows, "states") if entry.key == Layout.STATE_OF_EACH_ROW else (num_rows * size, "numbers")
-    )
+    num_rows = 1 if isinstance(entry.key, tuple) or entry.key == Order.DEFAULT_ROW else math.prod(shape[:-1])
+    lists_states = entry.key == Order.STATE_OF_EACH_ROW
+    needed, unit = (num_rows, "states") if lists_states else (num_rows * size, "numbers")
     if len(numbers) != needed:
         source.fail(f"{name} needs {needed} {unit} here, but has {len(numbers)}.", entry.position)
-    if entry.key == Layout.STATE_OF_EACH_ROW:
+    if lists_states:
         return numbers[:, None] == np.arange(size)
-    if entry.key == Layout.FIRST_PARENT_FASTEST:
+    if entry.key == Order.FIRST_PARENT_FASTEST:
         return np.moveaxis(numbers.reshape(size, *shape[:-1], order="F"), 0, -1).reshape(-1, size)
-    return numbers.reshape(size, -1).T if entry.key == Layout.CHILD_SLOWEST else numbers.reshape(-1, size)
+    return numbers.reshape(size, -1).T if entry.key == Order.CHILD_SLOWEST else numbers.reshape(-1, size)
 
 
-def _row_number(source: Source, table: Table, entry: Entry, lookups: list[dict[str, int]]) -> int:
-    if isinstance(entry.key, Layout):
+def _row_number(source: SourceFile, table: Definition, entry: Entry, lookups: list[dict[str, int]]) -> int:
+    if isinstance(entry.key, Order):
         return 0
     name = table.name
     if len(entry.key) != len(lookups):

@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-from jpgm.io.networks.declarations import Entry, Layout, Table, Variable, build_network, unsupported
+from jpgm.io.networks.declarations import Definition, Entry, Order, Variable, build_network, unsupported
 from jpgm.io.networks.tokens import Tokens
 from jpgm.models.networks.bayes_net import BayesNet
 
@@ -31,7 +31,7 @@ class _Value(NamedTuple):
 def read_hugin(text: str, path: str) -> BayesNet:
     tokens = _Tokens(text, path)
     variables: list[Variable] = []
-    tables: list[Table] = []
+    tables: list[Definition] = []
     while tokens.current or not variables:
         position = tokens.position
         tokens.accept("discrete")
@@ -75,7 +75,7 @@ def _unlabelled_states(attributes: dict[str, _Value], count: int) -> list[str]:
     return values if len(values) == count else [str(state) for state in range(count)]
 
 
-def _potential(tokens: _Tokens, position: int) -> Table:
+def _potential(tokens: _Tokens, position: int) -> Definition:
     tokens.expect("(")
     name, parents = tokens.name("a node's name"), []
     if not tokens.accept("|") and tokens.current != ")":
@@ -84,15 +84,12 @@ def _potential(tokens: _Tokens, position: int) -> Table:
         parents.append(tokens.name(f"a parent of {name} or ')'"))
     attributes = _attributes(tokens, f"the potential of {name}")
     if "data" not in attributes:
-        held = (
-            "only model_data expressions, which jpgm does not evaluate"
-            if "model_data" in attributes
-            else "no data"
-        )
+        expressions = "only model_data expressions, which jpgm does not evaluate"
+        held = expressions if "model_data" in attributes else "no data"
         tokens.fail(f"the potential of {name} has {held}; save it with its table.", position)
     data = attributes["data"]
     numbers = tokens.table_numbers(name, data.words, data.position)
-    return Table(position, name, parents, [Entry(data.position, Layout.CHILD_FASTEST, numbers)])
+    return Definition(position, name, parents, [Entry(data.position, Order.CHILD_FASTEST, numbers)])
 
 
 def _attributes(tokens: _Tokens, owner: str) -> dict[str, _Value]:

@@ -2,19 +2,16 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from typing import NoReturn
 
 from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.io.files import NUMBER
 from jpgm.models.networks.factorisation import MOST_ENTRIES
 from jpgm.models.networks.structure import MOST_PARENTS
 
-LINE_BREAK = re.compile(r"\r\n?|\n")
-NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
 
-
-class Source:
+class SourceFile:
     """A position is a line number, unless a subclass counts something else and overrides `line`."""
 
     def __init__(self, path: str) -> None:

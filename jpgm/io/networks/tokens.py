@@ -3,10 +3,11 @@
 import re
 from typing import ClassVar, NoReturn
 
-from jpgm.io.networks.source import LINE_BREAK, Source, shown
+from jpgm.io.files import LINE_BREAK
+from jpgm.io.networks.source import SourceFile, shown
 
 
-class Tokens(Source):
+class Tokens(SourceFile):
     """`current` is the next token to take, empty at the end, and `position` is its offset."""
 
     # Matches anywhere: what is skipped, then the token as group 1.

@@ -3,7 +3,7 @@
 import re
 
 from jpgm.core.errors import suggestion
-from jpgm.io.networks.declarations import Entry, Layout, Table, Variable, build_network, unsupported
+from jpgm.io.networks.declarations import Definition, Entry, Order, Variable, build_network, unsupported
 from jpgm.io.networks.xml_tree import Document, Element
 from jpgm.models.networks.bayes_net import BayesNet
 
@@ -21,19 +21,19 @@ def read_xdsl(text: str, path: str) -> BayesNet:
     return build_network(document, variables, tables)
 
 
-def _layout(document: Document, node: Element, name: str) -> Layout:
+def _order(document: Document, node: Element, name: str) -> Order:
     """The order of a table with several parents, which depends on the program that wrote the file."""
     editors = [editor for part in document.root.find_all("extensions") for editor in part.children]
     for app in (editor.attributes.get("app", "") for editor in editors):
         if re.match(r"aGrUM 3\.3\b", app):
-            return Layout.FIRST_PARENT_FASTEST
+            return Order.FIRST_PARENT_FASTEST
         if app.startswith("aGrUM"):
             document.fail(
                 f"{name} has several parents, and jpgm knows the order of their rows for GeNIe and "
                 f"aGrUM 3.3, which differ, but not for {app[:40]}; export the network as BIF.",
                 node.line,
             )
-    return Layout.CHILD_FASTEST
+    return Order.CHILD_FASTEST
 
 
 def _variable(document: Document, node: Element) -> Variable:
@@ -47,16 +47,16 @@ def _variable(document: Document, node: Element) -> Variable:
     return Variable(node.line, name, [state.attributes.get("id", "") for state in node.find_all("state")])
 
 
-def _table(document: Document, node: Element, variable: Variable) -> Table:
+def _table(document: Document, node: Element, variable: Variable) -> Definition:
     name = variable.name
     parents = document.text(document.only(node, "parents", name)).split() if node.find_all("parents") else []
     if node.tag == "deterministic":
         entry = _resulting_states(document, document.only(node, "resultingstates", name), variable)
     else:
         table = document.only(node, "probabilities", name)
-        layout = _layout(document, node, name) if parents[1:] else Layout.CHILD_FASTEST
-        entry = Entry(table.line, layout, document.numbers(table, name))
-    return Table(node.line, name, parents, [entry])
+        order = _order(document, node, name) if parents[1:] else Order.CHILD_FASTEST
+        entry = Entry(table.line, order, document.numbers(table, name))
+    return Definition(node.line, name, parents, [entry])
 
 
 def _resulting_states(document: Document, element: Element, variable: Variable) -> Entry:
@@ -67,4 +67,4 @@ def _resulting_states(document: Document, element: Element, variable: Variable) 
             document.fail(
                 f"{variable.name} has no state {state!r}{suggestion(state, variable.states)}", element.line
             )
-    return Entry(element.line, Layout.STATE_OF_EACH_ROW, [ids[state] for state in results])
+    return Entry(element.line, Order.STATE_OF_EACH_ROW, [ids[state] for state in results])

@@ -6,7 +6,8 @@ import re
 from typing import NoReturn
 from xml.parsers import expat
 
-from jpgm.io.networks.source import LINE_BREAK, Source, shown
+from jpgm.io.files import LINE_BREAK
+from jpgm.io.networks.source import SourceFile, shown
 
 _OWN_ENTITY = re.compile(r"&(?!#|(?:amp|lt|gt|apos|quot);)([^\s&;]++);")
 _DECLARATION = re.compile(rb"""\s*+<\?xml[^>]*?\sencoding\s*+=\s*+["']([\w.-]++)""", re.IGNORECASE)
@@ -34,7 +35,7 @@ class Element:
         return [child for child in self.children if child.tag == tag]
 
 
-class Document(Source):
+class Document(SourceFile):
     def __init__(self, text: str, path: str, root_tag: str) -> None:
         super().__init__(path)
         self._text = text.lstrip()

@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape
 
 from jpgm.core.errors import JpgmError
 from jpgm.io.networks.decimals import decimal_rows
-from jpgm.io.networks.declarations import Entry, Layout, Table, Variable, build_network, unsupported
+from jpgm.io.networks.declarations import Definition, Entry, Order, Variable, build_network, unsupported
 from jpgm.io.networks.xml_tree import Document, Element
 from jpgm.models.networks.bayes_net import BayesNet
 
@@ -58,13 +58,13 @@ def _variable(document: Document, element: Element) -> Variable:
     return Variable(element.line, name, [document.text(state) for state in element.find_all("outcome")])
 
 
-def _table(document: Document, element: Element) -> Table:
+def _table(document: Document, element: Element) -> Definition:
     name = document.text(document.only(element, "FOR", "a definition"))
     _check_children(document, element, f"the definition of {name}")
     table = document.only(element, "TABLE", f"the definition of {name}")
     parents = [document.text(parent) for parent in element.find_all("given")]
-    entry = Entry(table.line, Layout.CHILD_FASTEST, document.numbers(table, name))
-    return Table(element.line, name, parents, [entry])
+    entry = Entry(table.line, Order.CHILD_FASTEST, document.numbers(table, name))
+    return Definition(element.line, name, parents, [entry])
 
 
 def _check_children(document: Document, element: Element, owner: str) -> None:

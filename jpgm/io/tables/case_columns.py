@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jpgm.core.errors import JpgmError, suggestion
 from jpgm.io.loose_names import LooseNames, VariableNames, fold
-from jpgm.io.tables.records import Table
+from jpgm.io.tables.records import CaseTable
 
 _CELLS_JUDGED = 1000
 _NEAR = 0.7
@@ -16,7 +16,7 @@ _FEW_VALUES = 20
 _COLUMNS_NAMED = 50
 
 
-class Columns(NamedTuple):
+class ColumnRoles(NamedTuple):
     """By position in the header. `ids` label the rows, and `others` are plainly not variables."""
 
     variables: dict[int, str]
@@ -24,13 +24,15 @@ class Columns(NamedTuple):
     others: list[int]
 
 
-def assign_columns(table: Table, states: Mapping[str, Sequence[str]], id_columns: Sequence[str]) -> Columns:
+def assign_columns(
+    table: CaseTable, states: Mapping[str, Sequence[str]], id_columns: Sequence[str]
+) -> ColumnRoles:
     """`states` holds each variable's states, or none while they are not known."""
     where, names, wanted = table.header_place, VariableNames(list(states)), LooseNames(id_columns)
     for name in id_columns:
         if name not in LooseNames(table.header):
             raise JpgmError(f"{where}: there is no id column {name!r}{suggestion(name, table.header)}")
-    columns = Columns({}, [0] if table.has_row_labels else [], [])
+    columns = ColumnRoles({}, [0] if table.has_row_labels else [], [])
     for position, cell in enumerate(table.header):
         if cell in wanted or (fold(cell) == "id" and cell not in names):
             columns.ids.append(position)
@@ -46,7 +48,9 @@ def assign_columns(table: Table, states: Mapping[str, Sequence[str]], id_columns
     return columns
 
 
-def _refuse_possible_variables(table: Table, states: Mapping[str, Sequence[str]], columns: Columns) -> None:
+def _refuse_possible_variables(
+    table: CaseTable, states: Mapping[str, Sequence[str]], columns: ColumnRoles
+) -> None:
     """Evidence under a misspelt or different heading must not be passed over."""
     present, problems = set(columns.variables.values()), []
     for position, cells in _filled_cells(table, columns.others).items():
@@ -91,7 +95,7 @@ def _are_mostly(cells: collections.Counter[str], states: Sequence[str]) -> bool:
     return 2 * sum(cells[state] for state in set(map(fold, states))) >= cells.total() > 0
 
 
-def _filled_cells(table: Table, positions: list[int]) -> dict[int, collections.Counter[str]]:
+def _filled_cells(table: CaseTable, positions: list[int]) -> dict[int, collections.Counter[str]]:
     """Count the first cells of these columns that are not blank."""
     filled = {position: collections.Counter[str]() for position in positions}
     for chunk in table.chunks(_CELLS_JUDGED):

@@ -13,13 +13,12 @@ from jpgm.core.errors import JpgmError
 from jpgm.data.cases import marked
 from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED
-from jpgm.io.files import PARQUET_SUFFIXES, inner_suffix
+from jpgm.io.files import NUMBER, PARQUET_SUFFIXES, inner_suffix
 from jpgm.io.loose_names import LooseNames, fold
-from jpgm.io.networks.source import NUMBER
 from jpgm.io.tables.case_columns import assign_columns
 from jpgm.io.tables.csv_table import CsvTable
-from jpgm.io.tables.records import Cells, Chunk, Table
-from jpgm.io.tables.states_seen import Column, survey_columns
+from jpgm.io.tables.records import CaseTable, CellChunk, Cells
+from jpgm.io.tables.states_seen import SeenStates, survey_columns
 
 _CELLS_AT_ONCE = 400_000
 
@@ -44,13 +43,13 @@ class CaseReader:
         path: Path,
         variables: Variables | Sequence[str],
         id_columns: Sequence[str] = (),
-        blanks: Sequence[str] = (),
+        missing_marks: Sequence[str] = (),
         encoding: str | None = None,
     ) -> None:
-        self._path, self._variables, self._blanks = path, variables, set(map(fold, blanks))
+        self._path, self._variables, self._missing_marks = path, variables, set(map(fold, missing_marks))
         states = variables.states if isinstance(variables, Variables) else dict.fromkeys(variables, ())
         self.empty_rows: list[int] = []
-        self._table: Table
+        self._table: CaseTable
         if inner_suffix(path) in PARQUET_SUFFIXES:
             from jpgm.io.tables.parquet import ParquetTable
 
@@ -76,7 +75,7 @@ class CaseReader:
             carried = [chunk.columns[position] for position in self._carried]
             yield CaseChunk(chunk.rows, carried, marked(variables, states))
 
-    def survey(self) -> dict[str, Column]:
+    def survey(self) -> dict[str, SeenStates]:
         """The states that each column shows."""
         header = [fold(self._table.header[position]) for position in self._columns]
 
@@ -91,11 +90,14 @@ class CaseReader:
 
         return survey_columns(str(self._path), list(self._columns.values()), cases())
 
-    def _chunks(self, results_a_row: int) -> Iterator[Chunk]:
-        size = max(_CELLS_AT_ONCE // max(len(self._table.header), results_a_row, 1), 256)
+    def _chunks(self, results_per_row: int) -> Iterator[CellChunk]:
+        size = max(_CELLS_AT_ONCE // max(len(self._table.header), results_per_row, 1), 256)
         for chunk in self._table.chunks(size):
-            for position in self._columns if self._blanks else ():
-                texts = ["" if fold(text) in self._blanks else text for text in chunk.columns[position].texts]
+            for position in self._columns if self._missing_marks else ():
+                texts = [
+                    "" if fold(text) in self._missing_marks else text
+                    for text in chunk.columns[position].texts
+                ]
                 chunk.columns[position] = chunk.columns[position]._replace(texts=texts)
             yield chunk
 
@@ -107,16 +109,12 @@ class CaseReader:
                 continue
             index = cells.texts.index(text)
             where = self._where(rows[index])
-            if cells.values is not None and isinstance(cells.values[index].as_py(), int | float):
-                state = _equal_state(text, variables.states[name])
-            else:
-                state = text
+            is_number = cells.values is not None and isinstance(cells.values[index].as_py(), int | float)
+            state = _equal_state(text, variables.states[name]) if is_number else text
             found = variables.find_state(name, state)
-            ids[text] = (
-                variables.state_position(name, states.resolve(state, where), where)
-                if found is None
-                else found
-            )
+            if found is None:
+                found = variables.state_position(name, states.resolve(state, where), where)
+            ids[text] = found
         return list(map(ids.__getitem__, cells.texts))
 
     def _where(self, row: int) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from jpgm.core.errors import JpgmError
 from jpgm.io.files import read_text
 from jpgm.io.loose_names import LooseNames, VariableNames, fold
-from jpgm.io.tables.records import MOST_TABLE_BYTES, Cells, Chunk
+from jpgm.io.tables.records import MOST_TABLE_BYTES, CellChunk, Cells
 
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50
@@ -34,16 +34,16 @@ class CsvTable:
         )
         self.empty_rows: list[int] = []
 
-    def chunks(self, size: int) -> Iterator[Chunk]:
+    def chunks(self, size: int) -> Iterator[CellChunk]:
         cases = self._cases()
         while chunk := list(itertools.islice(cases, size)):
             columns = zip(*(cells for _, cells in chunk), strict=False)
-            yield Chunk([row for row, _ in chunk], list(map(Cells, columns)))
+            yield CellChunk([row for row, _ in chunk], list(map(Cells, columns)))
 
     def _cases(self) -> Iterator[tuple[int, list[str]]]:
         used = [position for position, cell in enumerate(self.header) if cell.strip()]
         width = used[-1] + 1
-        gaps = sorted(set(range(self.has_row_labels, width)) - set(used))
+        unnamed = sorted(set(range(self.has_row_labels, width)) - set(used))
         self.empty_rows.clear()
         for row, cells in self._rows(width):
             joined = "".join(cells)
@@ -55,8 +55,8 @@ class CsvTable:
                 raise JpgmError(
                     f"{self._where(row)}: it has {len(cells)} cells, but the header has {width}{hint}"
                 )
-            if (gaps or len(cells) > width) and (
-                stray := "".join([*(cells[gap] for gap in gaps), *cells[width:]]).strip()
+            if (unnamed or len(cells) > width) and (
+                stray := "".join([*(cells[at] for at in unnamed), *cells[width:]]).strip()
             ):
                 raise JpgmError(f"{self._where(row)}: {stray[:60]!r} is in a column that has no heading.")
             yield row, cells

@@ -4,13 +4,12 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.io.files import check_size, reading
-from jpgm.io.tables.records import MOST_TABLE_BYTES, Cells, Chunk, Results
+from jpgm.io.tables.records import MOST_TABLE_BYTES, CellChunk, Cells, Results
 from jpgm.io.writing import write_whole_bytes
 
 try:
@@ -19,11 +18,11 @@ try:
 except ImportError:
     raise JpgmError("Parquet files need pyarrow; install it with: pip install 'jpgm[parquet]'") from None
 
-_BYTES_A_CELL = 8
+_BYTES_PER_CELL = 8
 
 
 class ParquetTable:
-    """Rows count from 1. Nulls and NaNs are blank."""
+    """Rows count from 1. Nulls and NaNs are missing."""
 
     has_row_labels = False
 
@@ -34,7 +33,7 @@ class ParquetTable:
             _check_unpacked_size(path, file)
         self.header: list[str] = self._schema.names
 
-    def chunks(self, size: int) -> Iterator[Chunk]:
+    def chunks(self, size: int) -> Iterator[CellChunk]:
         # A repeated string is stored once. It stays so until its copies are known to fit the limit.
         strings = [leaf.path for leaf in self._leaves if leaf.physical_type == "BYTE_ARRAY"]
         first, characters = 1, 0
@@ -45,11 +44,11 @@ class ParquetTable:
                     characters += _repeated_bytes(column)
                     check_size(self._path, characters, MOST_TABLE_BYTES)
                     columns.append(Cells(_texts(column), column.cast(field.type)))
-                yield Chunk(range(first, first + len(batch)), columns)
+                yield CellChunk(range(first, first + len(batch)), columns)
                 first += len(batch)
 
     @contextlib.contextmanager
-    def _open(self, **options: Any) -> Iterator[Any]:
+    def _open(self, **options: object) -> Iterator[pq.ParquetFile]:
         # Given a name, pyarrow would also take it for a URL.
         with reading(self._path), self._path.open("rb") as raw:
             try:
@@ -61,7 +60,7 @@ class ParquetTable:
 def write_parquet(path: Path, labels: Sequence[str], names: Sequence[str], chunks: Iterable[Results]) -> None:
     """Labels keep their types. A number that is not finite becomes null."""
 
-    def as_table(chunk: Results) -> Any:
+    def as_table(chunk: Results) -> pa.Table:
         columns = [
             pa.array(map(str.strip, texts), pa.string()) if values is None else values
             for texts, values in chunk.labels
@@ -76,10 +75,10 @@ def write_parquet(path: Path, labels: Sequence[str], names: Sequence[str], chunk
             writer.write_table(table)
 
 
-def _check_unpacked_size(path: Path, file: Any) -> None:
+def _check_unpacked_size(path: Path, file: pq.ParquetFile) -> None:
     """A run of equal cells takes almost no room in the file, so cells count as well as bytes."""
     groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
-    widths = [max(leaf.length, _BYTES_A_CELL) for leaf in file.schema]
+    widths = [max(leaf.length, _BYTES_PER_CELL) for leaf in file.schema]
     cell_bytes = sum(group.num_rows for group in groups) * sum(widths)
     check_size(path, max(cell_bytes, sum(group.total_byte_size for group in groups)), MOST_TABLE_BYTES)
     if lists := [position for position, leaf in enumerate(file.schema) if leaf.max_repetition_level]:
@@ -89,7 +88,7 @@ def _check_unpacked_size(path: Path, file: Any) -> None:
         check_size(path, cell_bytes, MOST_TABLE_BYTES)
 
 
-def _repeated_bytes(column: Any) -> int:
+def _repeated_bytes(column: pa.Array) -> int:
     """The bytes that the column's strings take once each row has its own copy."""
     if pa.types.is_dictionary(column.type):
         lengths = np.array([len(text) for text in _texts(column.dictionary)], np.int64)
@@ -99,12 +98,12 @@ def _repeated_bytes(column: Any) -> int:
     return _repeated_bytes(column.values) if pa.types.is_nested(column.type) else 0
 
 
-def _texts(column: Any) -> list[str]:
+def _texts(column: pa.Array) -> list[str]:
     if pa.types.is_dictionary(column.type):
         words = _texts(column.dictionary)
         return ["" if index is None else words[index] for index in column.indices.to_pylist()]
     if pa.types.is_floating(column.type):
-        # Arrow writes 1.0 as 1, which it was before pandas made room for a gap.
+        # Arrow writes 1.0 as 1, which it was before pandas made room for a NaN.
         return ["" if text in (None, "nan") else text for text in column.cast(pa.string()).to_pylist()]
     return list(map(_text, column.to_pylist()))
 

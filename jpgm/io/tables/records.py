@@ -16,7 +16,7 @@ class Cells(NamedTuple):
     values: Any = None
 
 
-class Chunk(NamedTuple):
+class CellChunk(NamedTuple):
     """`rows` are the row numbers in the file, and `columns` follow the header."""
 
     rows: Sequence[int]
@@ -30,11 +30,11 @@ class Results(NamedTuple):
     numbers: Float[np.ndarray, "row column"]
 
 
-class Table(Protocol):
+class CaseTable(Protocol):
     """`has_row_labels` says that the first column has no heading but is in use."""
 
     header: list[str]
     header_place: str
     has_row_labels: bool
 
-    def chunks(self, size: int) -> Iterator[Chunk]: ...
+    def chunks(self, size: int) -> Iterator[CellChunk]: ...

@@ -15,7 +15,7 @@ _SUMMARY = re.compile(r"(grand )?total:?")
 _MANY_STATES = 20
 
 
-class Column(NamedTuple):
+class SeenStates(NamedTuple):
     """`once` holds the row of each state that only one case has."""
 
     states: list[str]
@@ -24,7 +24,7 @@ class Column(NamedTuple):
 
 def survey_columns(
     source: str, names: Sequence[str], cases: Iterable[tuple[int, Sequence[str]]]
-) -> dict[str, Column]:
+) -> dict[str, SeenStates]:
     """Of spellings that differ in case or spaces, the commonest stands. What cannot be a state is refused."""
     counts = [collections.Counter[str]() for _ in names]
     firsts: list[dict[str, int]] = [{} for _ in names]
@@ -44,7 +44,7 @@ def survey_columns(
     return columns
 
 
-def _column(source: str, name: str, counts: collections.Counter[str], firsts: dict[str, int]) -> Column:
+def _column(source: str, name: str, counts: collections.Counter[str], firsts: dict[str, int]) -> SeenStates:
     spellings: dict[str, list[str]] = {}
     for cell, _ in counts.most_common():
         spellings.setdefault(fold(cell), []).append(cell)
@@ -54,7 +54,7 @@ def _column(source: str, name: str, counts: collections.Counter[str], firsts: di
         where = f"{source}, row {firsts[cell]}: {name} is {cell.strip()!r}"
         if _MISSING_MARK.fullmatch(key):
             raise JpgmError(
-                f"{where}. If that marks a blank, name it with --blank; if it is a state, rename it."
+                f"{where}. If that marks a missing value, name it with --blank; if it is a state, rename it."
             )
         if _NUMBER.fullmatch(key) and (other := values.setdefault(Decimal(key), key)) != key:
             raise JpgmError(f"{where}, and elsewhere {other!r}; write the number in one way.")
@@ -68,4 +68,4 @@ def _column(source: str, name: str, counts: collections.Counter[str], firsts: di
             "cut measurements into a few intervals first."
         )
     rare = (cell for cell, *others in spellings.values() if not others and counts[cell] == 1)
-    return Column(states, {cell.strip(): firsts[cell] for cell in rare})
+    return SeenStates(states, {cell.strip(): firsts[cell] for cell in rare})

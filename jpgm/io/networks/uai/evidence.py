@@ -1,13 +1,12 @@
 """UAI evidence files, in their three layouts."""
 
-import os
-from typing import Any
-
 import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.types import FilePath
 from jpgm.data.cases import marked, read_cases
+from jpgm.data.types import Evidence
 from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.files import as_path
@@ -18,9 +17,18 @@ from jpgm.models.networks.factorisation import MOST_ENTRIES
 
 
 def read_evidence(
-    path: str | os.PathLike[str], net: Network, *, encoding: str | None = None
+    path: FilePath, net: Network, *, encoding: str | None = None
 ) -> Int[np.ndarray, "*row variable"]:
-    """Read state ids, with -1 for unobserved: one case, or a batch if the file has several samples."""
+    """Read an evidence file in any of the three layouts.
+
+    Args:
+        path: The file, plain or gzipped.
+        net: The network whose variables it numbers.
+        encoding: UTF-8 by default.
+
+    Returns:
+        State ids [variables] with -1 for unobserved, or [rows, variables] if it has several samples.
+    """
     variables, words = variables_of(net), Words.from_file(path, encoding)
     count = words.integer("a count, which is 0 for no evidence")
     if _is_one_case(words, count):
@@ -33,8 +41,15 @@ def read_evidence(
     return as_cases(rows, variables)
 
 
-def write_evidence(x: Any, path: str | os.PathLike[str], net: Network, *, layout: int | None = None) -> None:
-    """Write evidence in the layout of 2008, 2010 or 2014: by default 2014 for one case, 2010 for a batch."""
+def write_evidence(x: Evidence, path: FilePath, net: Network, *, layout: int | None = None) -> None:
+    """Write an evidence file.
+
+    Args:
+        x: One case or a batch, in any form that `net.marginals` takes as hard evidence.
+        path: The file to write.
+        net: The network that numbers the variables and states.
+        layout: 2008, 2010 or 2014; by default 2014 for one case, and 2010 for a batch.
+    """
     rows = as_rows(x, variables_of(net), "evidence")
     if layout not in (None, 2008, 2010, 2014):
         raise JpgmError(f"layout: expected 2008, 2010 or 2014, got {layout!r}.")
@@ -54,7 +69,7 @@ def as_cases(rows: Int[np.ndarray, "row variable"], variables: Variables) -> Int
     return rows.reshape(variables.shape if len(rows) == 1 else (len(rows), *variables.shape))
 
 
-def as_rows(x: Any, variables: Variables, where: str) -> Int[np.ndarray, "row variable"]:
+def as_rows(x: Evidence, variables: Variables, where: str) -> Int[np.ndarray, "row variable"]:
     rows = np.asarray(read_cases(variables, x, where)).reshape(-1, len(variables.sizes))
     if not len(rows):
         raise JpgmError(f"{where}: there is no case to write.")

@@ -1,9 +1,7 @@
 """UAI result files: MAR, PR and MAP. With several samples, their number comes first, as in 2010."""
 
 import math
-import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,19 +9,20 @@ from jaxtyping import Float, Int
 from jpgm.core.checks import as_real_array, first_improper_row
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import float_dtype, to_device
+from jpgm.core.types import FilePath, Numbers
 from jpgm.data.results import Marginals
+from jpgm.data.types import Evidence
 from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED
-from jpgm.io.files import as_path
-from jpgm.io.networks.source import NUMBER
+from jpgm.io.files import NUMBER, as_path
 from jpgm.io.networks.uai.evidence import as_cases, as_rows
 from jpgm.io.networks.uai.model import Network, variables_of
 from jpgm.io.networks.uai.words import Words
 from jpgm.io.writing import write_whole
 
 
-def read_marginals(path: str | os.PathLike[str], net: Network, *, encoding: str | None = None) -> Marginals:
-    """Read a MAR file."""
+def read_marginals(path: FilePath, net: Network, *, encoding: str | None = None) -> Marginals:
+    """Read a MAR file as the marginals of all of `net`'s variables; a batch if it has several samples."""
     variables = variables_of(net)
     words, count = _open(path, encoding, 1 + len(variables.sizes) + sum(variables.sizes), "MAR")
     rows = np.array([_probabilities(words, variables) for _ in range(count)], float_dtype())
@@ -31,10 +30,8 @@ def read_marginals(path: str | os.PathLike[str], net: Network, *, encoding: str 
     return Marginals(to_device(rows[0] if count == 1 else rows), variables)
 
 
-def read_log_partition(
-    path: str | os.PathLike[str], *, encoding: str | None = None
-) -> float | Float[np.ndarray, " row"]:
-    """Read a PR file, and turn its base-10 logarithm into a natural one."""
+def read_log_partition(path: FilePath, *, encoding: str | None = None) -> float | Float[np.ndarray, " row"]:
+    """Read a PR file's base-10 logarithm as a natural one; an array [rows] if it has several samples."""
     words, count = _open(path, encoding, 1, "PR")
     logs = [_logarithm(words) * math.log(10) for _ in range(count)]
     words.expect_end()
@@ -42,9 +39,9 @@ def read_log_partition(
 
 
 def read_mode(
-    path: str | os.PathLike[str], net: Network, *, encoding: str | None = None
+    path: FilePath, net: Network, *, encoding: str | None = None
 ) -> Int[np.ndarray, "*row variable"]:
-    """Read the state ids of a MAP (or MPE) file."""
+    """Read a MAP or MPE file as state ids of `net`: [variables], or [rows, variables]."""
     variables = variables_of(net)
     words, count = _open(path, encoding, 1 + len(variables.sizes), "MAP", "MPE")
     rows = np.array([_states(words, variables) for _ in range(count)], np.int32)
@@ -52,8 +49,8 @@ def read_mode(
     return as_cases(rows, variables)
 
 
-def write_marginals(marginals: Marginals, path: str | os.PathLike[str], net: Network) -> None:
-    """Write a MAR file."""
+def write_marginals(marginals: Marginals, path: FilePath, net: Network) -> None:
+    """Write the marginals of all of `net`'s variables, for one case or a batch, as a MAR file."""
     variables = variables_of(net)
     if not isinstance(marginals, Marginals) or marginals.variables != variables:
         raise JpgmError("marginals: expected the result of net.marginals for all variables, in their order.")
@@ -66,21 +63,21 @@ def write_marginals(marginals: Marginals, path: str | os.PathLike[str], net: Net
     _write(path, "MAR", solutions)
 
 
-def write_log_partition(log_partition: Any, path: str | os.PathLike[str]) -> None:
-    """Write a natural logarithm to a PR file, which holds it in base 10."""
+def write_log_partition(log_partition: Numbers, path: FilePath) -> None:
+    """Write a natural logarithm, or an array [rows] of them, as a PR file, which uses base 10."""
     logs = as_real_array("log_partition", log_partition).reshape(-1, 1)
     _check_answered("log_partition", logs[:, 0] < np.inf)
     _write(path, "PR", (logs / math.log(10)).tolist())
 
 
-def write_mode(mode: Any, path: str | os.PathLike[str], net: Network) -> None:
+def write_mode(mode: Evidence, path: FilePath, net: Network) -> None:
     """Write a MAP file, from the names or state ids that `net.mode` gives."""
     rows = as_rows(mode, variables_of(net), "mode")
     _check_answered("mode", (rows != UNOBSERVED).all(axis=1))
     _write(path, "MAP", [[len(row), *row] for row in rows.tolist()])
 
 
-def _open(path: str | os.PathLike[str], encoding: str | None, length: int, *tasks: str) -> tuple[Words, int]:
+def _open(path: FilePath, encoding: str | None, length: int, *tasks: str) -> tuple[Words, int]:
     """Move to the solver's last answer, and count its samples of `length` words each."""
     words = Words.from_file(path, encoding)
     words.keyword(*tasks)
@@ -125,7 +122,7 @@ def _check_answered(name: str, answered: np.ndarray) -> None:
         raise JpgmError(f"{name}: case {answered.argmin()} has no complete answer, so UAI cannot hold it.")
 
 
-def _write(path: str | os.PathLike[str], task: str, solutions: Sequence[Sequence[object]]) -> None:
+def _write(path: FilePath, task: str, solutions: Sequence[Sequence[object]]) -> None:
     with write_whole(as_path(path)) as file:
         file.write(f"{task}\n" if len(solutions) == 1 else f"{task}\n{len(solutions)}\n")
         file.writelines(" ".join(map(str, solution)) + "\n" for solution in solutions)

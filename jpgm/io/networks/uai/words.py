@@ -2,16 +2,16 @@
 
 import bisect
 import itertools
-import os
 from typing import NoReturn
 
-from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, read_text
-from jpgm.io.networks.source import LINE_BREAK, Source, shown
+from jpgm.core.types import FilePath
+from jpgm.io.files import LINE_BREAK, MOST_MODEL_TEXT_BYTES, as_path, read_text
+from jpgm.io.networks.source import SourceFile, shown
 
 _MOST_DIGITS = 18
 
 
-class Words(Source):
+class Words(SourceFile):
     """A position is an index into `words`, and `position` is that of the next word to take.
 
     `comments` holds the rest of each line that has words and a comment, by the position of its last word.
@@ -31,7 +31,7 @@ class Words(Source):
         self.position = 0
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], encoding: str | None) -> "Words":
+    def from_file(cls, path: FilePath, encoding: str | None) -> "Words":
         return cls(read_text(as_path(path), MOST_MODEL_TEXT_BYTES, encoding), str(path))
 
     @property
