@@ -53,7 +53,7 @@ def from_log_table(logs: AnyArray) -> Any:
     return numpy_for(logs).exp(in_float64(logs))
 
 
-def safe_log(values: Float[Array, "..."], xp: ModuleType = jnp) -> Float[Array, "..."]:
+def safe_log(values: Float[AnyArray, "..."], xp: ModuleType = jnp) -> Float[Array, "..."]:
     """A logarithm whose gradient at zero is zero, not NaN."""
     return xp.where(values == 0, -xp.inf, xp.log(xp.where(values == 0, 1, values)))
 

@@ -39,7 +39,7 @@ class Zeros(NamedTuple):
     probe: Float[Array, ""]
 
     @classmethod
-    def find(cls, given: Array, scaled: Array | None = None) -> Self | None:
+    def find(cls, given: AnyArray, scaled: AnyArray | None = None) -> Self | None:
         """Mark the zeros of `scaled`. The probe follows `given`, as inf * 0 in a normaliser gives NaN."""
         scaled = given if scaled is None else scaled
         zero = scaled == 0
@@ -205,7 +205,7 @@ def find_scales(
     return found, taken(numbers, lost), lost
 
 
-def steepened(results: Tree, probe: Probe, where: Array | bool = True) -> Tree:
+def steepened(results: Tree, probe: Probe, where: AnyArray | bool = True) -> Tree:
     """The same values, whose derivatives along the zeros of `probe` are inf or NaN."""
     if probe is None:
         return results
@@ -222,7 +222,7 @@ def steepened(results: Tree, probe: Probe, where: Array | bool = True) -> Tree:
     return jax.tree.map(with_infinite, results)
 
 
-def steep_where_impossible(logs: Array, probe: Probe) -> Any:
+def steep_where_impossible(logs: AnyArray, probe: Probe) -> Any:
     return logs if probe is None else steepened(logs, probe, logs == -jnp.inf)
 
 

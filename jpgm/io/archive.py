@@ -144,7 +144,7 @@ def _describe(value: object, path: str, tensors: Tensors) -> Any:
 
 
 def _rebuild(
-    entry: object, tensors: Tensors, known: dict[str, type[Pytree]], functions: Sequence[Function]
+    entry: Any, tensors: Tensors, known: dict[str, type[Pytree]], functions: Sequence[Function]
 ) -> Any:
     match entry:
         case {"class": name, "fields": fields}:

@@ -1,4 +1,7 @@
-"""Pictures, on matplotlib from the extra `plot`. Each function takes `ax=` and returns the axes."""
+"""Pictures of models and results. They need matplotlib, from the extra `plot`.
+
+Every function draws on the matplotlib axes `ax`, by default those of a new figure, and returns them.
+"""
 
 from jpgm.plot.diagrams import states, trellis
 from jpgm.plot.fits import history, traces

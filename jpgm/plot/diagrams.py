@@ -13,6 +13,11 @@ from matplotlib.path import Path
 from jpgm.core.checks import check_not_negative
 from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
+from jpgm.core.types import Label
+from jpgm.data.categories import to_ids
+from jpgm.data.ragged import as_ragged
+from jpgm.data.types import Sequences
+from jpgm.data.vocabulary import optional_vocabulary
 from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.base import ChainModel
 from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, colour, expect, plain, tint, widest, write
@@ -25,7 +30,12 @@ _ON_WHITE = {"facecolor": "white", "linewidth": 0, "boxstyle": "round,pad=0.15"}
 
 
 def states(model: ChainModel, *, least: float = 0.01, ax: Axes | None = None) -> Axes:
-    """Draw the states with what they emit, and an arrow for each move of probability `least` or more."""
+    """Draw a chain's state diagram: the states with what they emit, and an arrow for each transition.
+
+    Args:
+        model: An `HMM`, `ArcHMM` or `MarkovChain` of up to 16 states.
+        least: The smallest transition probability that gets an arrow.
+    """
     size = expect("model", model, ChainModel, A_CHAIN).num_states
     check_fits("model", size, _MOST_STATES, "states", "; jpgm.plot.transitions holds more")
     check_not_negative("least", least)
@@ -55,8 +65,13 @@ def states(model: ChainModel, *, least: float = 0.01, ax: Axes | None = None) ->
     return ax
 
 
-def trellis(model: ChainModel, x: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw Viterbi's table: the best path into each state, its probability, and the best path of all."""
+def trellis(model: ChainModel, x: Sequences, *, ax: Axes | None = None) -> Axes:
+    """Draw Viterbi's table: the best path into each state, its probability, and the best path of all.
+
+    Args:
+        model: An `HMM`, `ArcHMM` or `MarkovChain` of up to 16 states.
+        x: One sequence of up to 30 steps.
+    """
     size = expect("model", model, ChainModel, A_CHAIN).num_states
     observed = model.schema.steps(x).values
     if not len(observed):
@@ -65,7 +80,7 @@ def trellis(model: ChainModel, x: Any, *, ax: Axes | None = None) -> Axes:
     check_fits("x", len(observed), _MOST_STEPS, "steps", "; pass a slice, or use jpgm.plot.series")
     tables, names = model.trellis(x), [plain(name, 20) for name in names_or_ids(model.states, size)]
     logs, pointers = np.asarray(tables.log_delta, np.float64), np.asarray(tables.psi)
-    best = np.asarray(model.chains(x).viterbi())
+    best = state_ids(model, model.mode(x))
 
     across, down, half = 88, 40, 25
     left = -half - 14 - widest(names, bold=True)
@@ -87,6 +102,11 @@ def trellis(model: ChainModel, x: Any, *, ax: Axes | None = None) -> Axes:
     for own, shade, width in zip(links, (FAINT, COLOURS[1]), (0.9, 2.5), strict=True):
         ax.add_collection(LineCollection(own, colors=shade, linewidths=width), autolim=False)
     return ax
+
+
+def state_ids(model: ChainModel, path: Sequences) -> np.ndarray:
+    """A path of states, by name or by id, as ids."""
+    return to_ids("x", as_ragged("x", path), optional_vocabulary("states", model.states), model.num_states)
 
 
 def _state_lines(model: ChainModel, state: int) -> list[str]:
@@ -126,8 +146,11 @@ def _loop(centre: np.ndarray, outward: np.ndarray, radius: float) -> np.ndarray:
     return np.array([centre + distance * _turned(outward, angle) for distance, angle in turns])
 
 
-def _observation(value: Any) -> str:
-    parts = [f"{part:.3g}" if isinstance(part, float) else str(part) for part in np.ravel(value).tolist()]
+def _observation(value: Label | np.ndarray | None) -> str:
+    parts = [
+        f"{part:.3g}" if isinstance(part, float) else str(part)
+        for part in np.ravel(np.asarray(value)).tolist()
+    ]
     return plain("?" if value is None else ", ".join(parts), 13)
 
 

@@ -1,7 +1,7 @@
 """The course of a fit, or of Markov chains."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, listing, suggestion
+from jpgm.core.types import Numbers
 from jpgm.learning.fit import Fit
 from jpgm.models.clustering.kmeans import KMeans
 from jpgm.models.topics.fit import TopicFit
@@ -18,8 +19,19 @@ _MOST_LINES = 1000
 _LOG_JOINT = "log p(words, assignments)"
 
 
-def history(fits: Fit[Any] | Mapping[Any, Fit[Any]], *, ax: Axes | None = None) -> Axes:
-    """Plot the objective at each iteration of one fit, or of a dict of them. Held-out scores are dashed."""
+@runtime_checkable
+class _Mcmc(Protocol):
+    """NumPyro's `MCMC`, which is slow to import."""
+
+    def get_samples(self, group_by_chain: bool) -> Mapping[str, Numbers]: ...
+
+
+def history(fits: Fit | Mapping[str, Fit], *, ax: Axes | None = None) -> Axes:
+    """Plot the objective at each iteration, with any held-out scores dashed.
+
+    Args:
+        fits: A `Fit`, or a dict of them by the labels for the legend.
+    """
     labelled: Mapping[Any, Any] = fits if isinstance(fits, Mapping) and fits else {"training": fits}
     for fit in labelled.values():
         expect("fits", fit, Fit, "a Fit, or a dict of them")
@@ -41,17 +53,26 @@ def history(fits: Fit[Any] | Mapping[Any, Fit[Any]], *, ax: Axes | None = None) 
     return ax
 
 
-def traces(draws: Any, site: str | None = None, *, running: bool = False, ax: Axes | None = None) -> Axes:
-    """Plot each chain in its own colour: a `TopicFit`, a `site` of a NumPyro `MCMC`, or [chains, draws, ...].
+def traces(
+    draws: TopicFit | _Mcmc | Numbers,
+    site: str | None = None,
+    *,
+    running: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the traces of Markov chains, each chain in its own colour.
 
-    With `running`, plot the mean so far, which suits state ids.
+    Args:
+        draws: A `TopicFit`, a NumPyro `MCMC` that has run, or an array [chains, draws, ...].
+        site: For an `MCMC`, the name of the site to plot.
+        running: Plot the mean so far, which suits state ids.
     """
     steps, axis, name = None, "draw", plain(site or "value")
     if isinstance(draws, TopicFit):
-        draws, steps, axis, name = draws.traces, draws.sweeps, "sweep", _LOG_JOINT
-    elif hasattr(draws, "get_samples"):
+        steps, draws, axis, name = draws.sweeps, draws.traces, "sweep", _LOG_JOINT
+    elif isinstance(draws, _Mcmc):
         sites = draws.get_samples(group_by_chain=True)
-        if site not in sites:
+        if site is None or site not in sites:
             raise JpgmError(
                 f"site: there is no {site!r}{suggestion(site, list(sites))} They are {listing(sites)}."
             )

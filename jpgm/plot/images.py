@@ -1,29 +1,27 @@
 """The states or marginals of a grid."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError
+from jpgm.core.types import Numbers
 from jpgm.data.results import Marginals
 from jpgm.plot.style import COLOURS, axes_for
 
 
-def image(pixels: Any, *, truth: Any = None, ax: Axes | None = None) -> Axes:
-    """Show an array [height, width] in greys, the least in black, or a grid's marginals by their mean id.
+def image(pixels: Numbers | Marginals, *, truth: Numbers | None = None, ax: Axes | None = None) -> Axes:
+    """Show a grid in greys, with the least value in black.
 
-    With `truth`, the pixels whose state differs from it are marked and counted.
+    Args:
+        pixels: An array [height, width], or a grid's marginals, which are shown by their mean state id.
+        truth: The true states [height, width]. Pixels that differ from them are marked and counted.
     """
     if isinstance(pixels, Marginals):
         table = np.asarray(pixels.to_array())
-        greys, states, limits = (
-            table @ np.arange(table.shape[-1]),
-            table.argmax(axis=-1),
-            (0, table.shape[-1] - 1),
-        )
+        greys, states = table @ np.arange(table.shape[-1]), table.argmax(axis=-1)
+        limits = (0, table.shape[-1] - 1)
     else:
         greys = states = as_real_array("pixels", pixels)
         limits = None

@@ -1,8 +1,8 @@
 """Laying a directed graph out in layers, after Sugiyama, Tagawa and Toda."""
 
 import itertools
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -14,7 +14,7 @@ _SWEEPS = 24
 _LAYER_GAP, _BOX_GAP, _EDGE_ROOM = 30, 12, 2
 
 Layers = list[list[Hashable]]
-Sizes = Mapping[Any, tuple[float, ...]]
+Graph: TypeAlias = "nx.DiGraph[Any]"
 
 
 class Drawing(NamedTuple):
@@ -24,10 +24,10 @@ class Drawing(NamedTuple):
     routes: list[Float[np.ndarray, "point 2"]]
 
 
-def lay_out(graph: "nx.DiGraph[Any]", sizes: Sizes) -> Drawing:
+def lay_out(graph: Graph, sizes: Mapping[Any, tuple[float, ...]]) -> Drawing:
     """Each node is a box of its size, across and along the flow."""
     depth = _depths(graph)
-    split: nx.DiGraph[Any] = nx.DiGraph()
+    split: Graph = nx.DiGraph()
     split.add_nodes_from(graph)
     # An edge gets a node of its own in each layer that it passes through.
     paths = [[a, *((a, b, at) for at in range(depth[a] + 1, depth[b])), b] for a, b in graph.edges]
@@ -43,13 +43,13 @@ def lay_out(graph: "nx.DiGraph[Any]", sizes: Sizes) -> Drawing:
     heights = np.array([max(sizes.get(node, (0, 0))[1] for node in layer) for layer in layers])
     middles = np.cumsum(heights + _LAYER_GAP) - heights / 2
 
-    def port(node: Any, other: Any, others: Any) -> float:
+    def port(node: Hashable, other: Hashable, others: Iterable[Hashable]) -> float:
         """Edges share a box's side in the order of their far ends."""
         order = sorted(others, key=across.__getitem__)
         share = (order.index(other) + 1) / (len(order) + 1) - 0.5
         return across[node] + share * min(sizes[node][0], 14 * len(order))
 
-    def route(path: list[Any]) -> np.ndarray:
+    def route(path: list[Hashable]) -> np.ndarray:
         first, *between, last = path
         places = [
             port(first, path[1], split.succ[first]),
@@ -58,17 +58,15 @@ def lay_out(graph: "nx.DiGraph[Any]", sizes: Sizes) -> Drawing:
         ]
         own = slice(depth[first], depth[last] + 1)
         along = np.column_stack([middles[own] - heights[own] / 2, middles[own] + heights[own] / 2]).ravel()
-        along[[0, -1]] = (
-            middles[depth[first]] + sizes[first][1] / 2,
-            middles[depth[last]] - sizes[last][1] / 2,
-        )
+        along[0] = middles[depth[first]] + sizes[first][1] / 2
+        along[-1] = middles[depth[last]] - sizes[last][1] / 2
         return np.column_stack([np.repeat(places, 2), along])
 
     centres = {node: np.array([across[node], middles[depth[node]]]) for node in graph}
     return Drawing(centres, list(map(route, paths)))
 
 
-def _depths(graph: "nx.DiGraph[Any]") -> dict[Any, int]:
+def _depths(graph: Graph) -> dict[Any, int]:
     """Each node lies below its parents, and sinks towards its children if that shortens more edges."""
     depth = {node: at for at, layer in enumerate(nx.topological_generations(graph)) for node in layer}
     for node in reversed(list(depth)):
@@ -78,7 +76,7 @@ def _depths(graph: "nx.DiGraph[Any]") -> dict[Any, int]:
     return {node: used.index(at) for node, at in depth.items()}
 
 
-def _untangled(graph: "nx.DiGraph[Any]", layers: Layers) -> Layers:
+def _untangled(graph: Graph, layers: Layers) -> Layers:
     """Sort each layer by where its neighbours lie, down and up in turn, and keep the fewest crossings."""
     tried = [layers]
     for sweep in range(_SWEEPS):
@@ -94,13 +92,13 @@ def _untangled(graph: "nx.DiGraph[Any]", layers: Layers) -> Layers:
     return min(tried, key=lambda layers: sum(_crossings(graph, *pair) for pair in itertools.pairwise(layers)))
 
 
-def _crossings(graph: "nx.DiGraph[Any]", upper: list[Hashable], lower: list[Hashable]) -> int:
+def _crossings(graph: Graph, upper: list[Hashable], lower: list[Hashable]) -> int:
     place = {node: at for at, node in enumerate(lower)}
     ends = np.array([at for node in upper for at in sorted(map(place.__getitem__, graph.succ[node]))])
     return int(np.triu(ends[:, None] > ends[None]).sum())
 
 
-def _places(graph: "nx.DiGraph[Any]", layers: Layers, widths: Mapping[Any, float]) -> dict[Any, float]:
+def _places(graph: Graph, layers: Layers, widths: Mapping[Hashable, float]) -> dict[Any, float]:
     """Move each node towards its neighbours. Keeping a layer's order and gaps is an isotonic regression."""
     place: dict[Any, float] = {}
     packed = []

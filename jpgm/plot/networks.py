@@ -1,7 +1,7 @@
 """A network's graph, with a card of marginals for each variable."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -11,9 +11,10 @@ from matplotlib.path import Path
 
 from jpgm.core.errors import JpgmError
 from jpgm.data.results import Marginals
+from jpgm.data.types import Evidence
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.network import Network
-from jpgm.plot.layers import Drawing, lay_out
+from jpgm.plot.layers import Drawing, Graph, lay_out
 from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, expect, plain, tint, widest, write
 
 _MOST_VARIABLES, _MOST_EDGES, _MOST_STATES = 250, 600, 6
@@ -31,15 +32,19 @@ class _Card(NamedTuple):
 
 def network(
     net: Network,
-    x: Any = None,
+    x: Evidence = None,
     *,
     marginals: Marginals | None = None,
     variables: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the graph with each variable's marginal given the case `x`. Variables with evidence are orange.
+    """Draw a network's graph with each variable's marginal. Variables with evidence are orange.
 
-    `marginals` replaces the exact ones, and `variables` draws a part of the graph.
+    Args:
+        net: A `BayesNet` or `MarkovNet`.
+        x: The evidence, one case.
+        marginals: A result to show in place of the exact marginals.
+        variables: The variables to draw, at most 250; by default all, or those of `marginals`.
     """
     known = expect("net", net, Network, "a BayesNet or a MarkovNet").structure.variables
     cases = parse_cases(known, x)
@@ -51,7 +56,9 @@ def network(
     positions = range(len(known.sizes)) if chosen is None else known.positions(chosen, "variables")
     check_fits("net", len(positions), _MOST_VARIABLES, "variables", "; name some in variables=")
     names = [known.names[at] for at in positions]
-    graph = _part(net.to_networkx(), names)
+    graph = net.to_networkx()
+    # Unlike networkx's subgraph, this keeps its order from one process to the next.
+    graph.remove_nodes_from(set(graph) - set(names))
     check_fits("net", len(graph.edges), _MOST_EDGES, "edges", "; name some variables in variables=")
 
     found = net.marginals(x, variables=names) if marginals is None else marginals
@@ -60,7 +67,7 @@ def network(
         name: _card(name, found.variables.states.get(name, ()), np.asarray(found[name]), at in seen)
         for name, at in zip(names, positions, strict=True)
     }
-    directed = graph if graph.is_directed() else _oriented(graph)
+    directed = graph if isinstance(graph, nx.DiGraph) else _oriented(graph)
     # The flow runs down or across, whichever gives the shape more like a page's.
     drawing, flip = min(
         (
@@ -70,9 +77,7 @@ def network(
         key=lambda pair: abs(np.log(np.divide(*np.ptp(_corners(pair[0], pair[1], cards), axis=0)) / 1.3)),
     )
     corners = _corners(drawing, flip, cards)
-    ax = canvas(
-        ax, *np.column_stack([corners.min(axis=0) - _PADDING, corners.max(axis=0) + _PADDING]).ravel()
-    )
+    ax = canvas(ax, *np.ravel([corners.min(axis=0) - _PADDING, corners.max(axis=0) + _PADDING], "F"))
     for route in drawing.routes:
         _draw_edge(ax, route, flip, graph.is_directed())
     for name, card in cards.items():
@@ -80,19 +85,13 @@ def network(
     return ax
 
 
-def _part(graph: Any, names: list[str]) -> Any:
-    """Unlike networkx's subgraph, this keeps its order from one process to the next."""
-    graph.remove_nodes_from(set(graph) - set(names))
-    return graph
-
-
-def _oriented(graph: Any) -> "nx.DiGraph[str]":
+def _oriented(graph: "nx.Graph[str]") -> Graph:
     """Point each edge away from the first variable of its component."""
     order: dict[str, int] = {}
     for root in graph:
         for node in () if root in order else nx.bfs_tree(graph, root):
             order[node] = len(order)
-    directed: nx.DiGraph[str] = nx.DiGraph()
+    directed: Graph = nx.DiGraph()
     directed.add_nodes_from(graph)
     directed.add_edges_from((a, b) if order[a] < order[b] else (b, a) for a, b in graph.edges)
     return directed

@@ -1,7 +1,6 @@
 """Rows coloured by their labels, with a model's Gaussians or centres."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,8 +10,10 @@ from matplotlib.patches import Polygon
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.data.missing import fill_blanks
+from jpgm.data.types import Rows
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian.family import Gaussian
+from jpgm.models.classifiers.naive_bayes import NaiveBayes
 from jpgm.models.clustering.base import Components
 from jpgm.models.clustering.density import GaussianDensity
 from jpgm.models.clustering.kmeans import KMeans
@@ -22,43 +23,46 @@ _MOST_POINTS, _MOST_LABELS = 20_000, 256
 
 
 def clusters(
-    model: Any, x: Any = None, *, columns: Sequence[Any] | None = None, ax: Axes | None = None
+    model: Components | KMeans | GaussianDensity,
+    x: Rows = None,
+    *,
+    columns: Sequence[str | int] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Plot two `columns` of the rows by their mode, with k-means centres or ellipses at 1 and 2 deviations.
+    """Plot rows coloured by their mode, with k-means centres or ellipses at 1 and 2 standard deviations.
 
-    The modes use every column. One column gives a histogram with each weighted density.
+    Args:
+        model: A `Mixture`, `NaiveBayes`, `GaussianDensity` or `KMeans`.
+        x: Rows to plot, [rows, columns]. Their modes use every column.
+        columns: The two to show, by default the first. One gives a histogram with each weighted density.
     """
     expect("model", model, Components | KMeans | GaussianDensity, "a Mixture, NaiveBayes or KMeans")
     model = model.mixture if isinstance(model, GaussianDensity) else model
-    is_kmeans = isinstance(model, KMeans)
-    width = (None if model.scalar else model.centre.shape[-1]) if is_kmeans else model.emission.width
-    size = model.num_clusters if is_kmeans else len(model.log_weights)
+    if isinstance(model, KMeans):
+        weights, width = np.ones(model.num_clusters), next(iter(model.centres.shape[1:]), None)
+    else:
+        weights, width = np.exp(np.asarray(model.log_weights, float)), model.emission.width
+    size, all_columns = len(weights), list(range(width or 1))
     check_fits("model", size, _MOST_LABELS, "labels")
-    shown = (
-        list(range(width or 1))[:2]
-        if columns is None
-        else model.schema.positions(columns, width or 1, "columns")
-    )
+    shown = all_columns[:2] if columns is None else model.schema.positions(columns, width or 1, "columns")
     if len(shown) not in (1, 2):
         raise JpgmError(f"columns: expected one or two, got {len(shown)}.")
-    if is_kmeans:
+    if isinstance(model, KMeans):
         means, covariances = model.centres.reshape(size, -1)[:, shown], None
     else:
         means, covariances = _moments(model, shown)
-    points, labels = (
-        (np.zeros((0, len(shown))), np.zeros(0, int)) if x is None else _rows(model, x, width, shown)
-    )
+    points, labels = _rows(model, x, width, shown)
 
     ax = axes_for(ax, 6.4, 4.4)
     if len(shown) == 2:
         _scatter(ax, points, labels, means, covariances)
     else:
-        weights = None if is_kmeans else np.exp(np.asarray(model.log_weights, float))
         _histogram(ax, points[:, 0], labels, means[:, 0], covariances, weights)
     names = [plain(model.features[at] if model.features else f"column {at}") for at in shown]
     ax.set(xlabel=names[0], ylabel=[*names, "density"][1])
     symbols = (Line2D([], [], linestyle="", marker=marker(at), color=colour(at)) for at in range(size))
-    legend(ax, dict(zip(names_or_ids(getattr(model, "labels", None), size), symbols, strict=True)))
+    classes = names_or_ids(model.labels if isinstance(model, NaiveBayes) else None, size)
+    legend(ax, dict(zip(classes, symbols, strict=True)))
     return ax
 
 
@@ -86,11 +90,15 @@ def _moments(model: Components, shown: list[int]) -> tuple[np.ndarray, np.ndarra
     return means, covariances
 
 
-def _rows(model: Any, x: Any, width: int | None, shown: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def _rows(
+    model: Components | KMeans, x: Rows, width: int | None, shown: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    if x is None:
+        return np.zeros((0, len(shown))), np.zeros(0, int)
     table = model.schema.rows(x, width, frames=True)
     if len(table) > _MOST_POINTS:
         table = table[np.sort(np.random.default_rng(0).choice(len(table), _MOST_POINTS, replace=False))]
-    unnamed = model.replace(label_names=None) if hasattr(model, "label_names") else model
+    unnamed = model.replace(label_names=None) if isinstance(model, NaiveBayes) else model
     labels = np.asarray(unnamed.mode(table.values))
     points = np.asarray(table.values).reshape(len(table), width or 1)[:, shown]
     points = np.asarray(fill_blanks(points, np.nan) if points.dtype == object else points, float)
@@ -98,7 +106,9 @@ def _rows(model: Any, x: Any, width: int | None, shown: list[int]) -> tuple[np.n
     return points[kept], labels[kept]
 
 
-def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, means: np.ndarray, covariances: Any) -> None:
+def _scatter(
+    ax: Axes, points: np.ndarray, labels: np.ndarray, means: np.ndarray, covariances: np.ndarray | None
+) -> None:
     turn = np.linspace(0, 2 * np.pi, 100)
     circle, area = np.array([np.cos(turn), np.sin(turn)]), np.clip(8000 / max(len(points), 1), 1, 18)
     for label, mean in enumerate(means):
@@ -117,7 +127,12 @@ def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, means: np.ndarray
 
 
 def _histogram(
-    ax: Axes, values: np.ndarray, labels: np.ndarray, means: np.ndarray, covariances: Any, weights: Any
+    ax: Axes,
+    values: np.ndarray,
+    labels: np.ndarray,
+    means: np.ndarray,
+    covariances: np.ndarray | None,
+    weights: np.ndarray,
 ) -> None:
     shades = list(map(colour, range(len(means))))
     if len(values):
@@ -130,8 +145,5 @@ def _histogram(
             ax.axvline(mean, color=shade)
             continue
         deviation, z = np.sqrt(covariances[label, 0, 0]), np.linspace(-4, 4, 200)
-        ax.plot(
-            mean + deviation * z,
-            weights[label] * np.exp(-(z**2) / 2) / (deviation * np.sqrt(2 * np.pi)),
-            color=shade,
-        )
+        density = np.exp(-(z**2) / 2) / (deviation * np.sqrt(2 * np.pi))
+        ax.plot(mean + deviation * z, weights[label] * density, color=shade)

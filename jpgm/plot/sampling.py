@@ -18,9 +18,13 @@ def marginals(
 ) -> Axes:
     """Plot each method's estimate less the exact marginal, with a sampler's 95% interval.
 
-    A variable with two states gets one row, as the other mirrors it. Observed variables get none.
+    Args:
+        comparison: A result of `jpgm.compare` for one case.
+        variables: By default all that are unobserved. One with two states shows only its first.
     """
     exact, results = _checked(comparison).exact, comparison.results
+    if exact.array.ndim > 1:
+        raise JpgmError("comparison: a picture shows one case, not a batch.")
     known, truth = exact.variables, np.asarray(exact.array, np.float64)
     errors = {label: np.asarray(result.array) - truth for label, result in results.items()}
     rows, labels = [], []
@@ -39,15 +43,10 @@ def marginals(
     ax = axes_for(ax, 8, max(0.8 + len(rows) * (0.12 + 0.09 * len(results)), 1.8))
     entries = {}
     for index, (label, result) in enumerate(results.items()):
+        heights = np.arange(len(rows)) + 0.8 * ((index + 0.5) / len(results) - 0.5)
+        reach = 1.96 * np.asarray(result.stderr.array)[rows] if isinstance(result, SampledMarginals) else None
         entries[label] = ax.errorbar(
-            errors[label][rows],
-            np.arange(len(rows)) + 0.8 * ((index + 0.5) / len(results) - 0.5),
-            xerr=1.96 * np.asarray(result.stderr.array)[rows]
-            if isinstance(result, SampledMarginals)
-            else None,
-            fmt=marker(index),
-            markersize=4,
-            color=colour(index),
+            errors[label][rows], heights, xerr=reach, fmt=marker(index), markersize=4, color=colour(index)
         )
     for row in range(0, len(rows), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
@@ -60,12 +59,12 @@ def marginals(
 
 
 def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """Plot each sampler's largest error against its number of samples, on logarithmic axes."""
+    """Plot each sampler's largest error in a `jpgm.compare` against its number of samples."""
     curves, order = _checked(comparison).convergence.dropna(subset="max_error"), list(comparison.results)
     ax, entries = axes_for(ax, 7.5), {}
     for label, runs in curves.groupby("method", sort=False):
         index = order.index(str(label))
-        (entries[label],) = ax.plot(
+        (entries[str(label)],) = ax.plot(
             runs["samples"], runs["max_error"], marker=marker(index), color=colour(index)
         )
     # A logarithmic axis has no place for errors that are all zero.

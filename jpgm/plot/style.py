@@ -1,12 +1,15 @@
 """What all pictures share: colours, axes, and labels that stay plain text."""
 
 from collections.abc import Iterable, Mapping
+from types import UnionType
 from typing import Any
 
 import matplotlib.pyplot as plt
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.colors import to_rgb
+from matplotlib.container import Container
 from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
@@ -35,7 +38,7 @@ def marker(index: int) -> str:
     return _MARKERS[index % len(_MARKERS)]
 
 
-def plain(name: Any, longest: int = 32) -> str:
+def plain(name: object, longest: int = 32) -> str:
     """A name on one short line, with the dollar signs escaped that would start a formula."""
     text = " ".join(str(name).split())
     if len(text) > longest:
@@ -59,7 +62,7 @@ def axes_for(ax: Axes | None, width: float = 6.4, height: float = 3.8) -> Axes:
 
 
 def canvas(ax: Axes | None, left: float, right: float, top: float, bottom: float) -> Axes:
-    """Bare axes for a diagram that is laid out in points, with y running down."""
+    """Hidden axes for a diagram that is laid out in points, with y running down."""
     ax = axes_for(ax, (right - left) / 72 + 0.1, (bottom - top) / 72 + 0.1)
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
     ax.set_axis_off()
@@ -72,15 +75,15 @@ def write(ax: Axes, x: float, y: float, text: str, **options: Any) -> None:
     ax.add_artist(_ScaledText(x, y, text, **defaults | options)).set_in_layout(False)
 
 
-def legend(ax: Axes, entries: Mapping[Any, Any]) -> None:
-    """Beside the axes, where it hides nothing."""
+def legend(ax: Axes, entries: Mapping[str, Artist | Container]) -> None:
+    """Put a legend beside the axes, where it hides nothing."""
     if 0 < len(entries) <= _MOST_IN_LEGEND:
         # Matplotlib would leave out a label that starts with an underscore.
         labels = [" " * str(name).startswith("_") + plain(name) for name in entries]
         ax.legend(entries.values(), labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def expect(where: str, value: Any, kinds: Any, wanted: str) -> Any:
+def expect(where: str, value: object, kinds: type | UnionType, wanted: str) -> Any:
     if not isinstance(value, kinds):
         hint = "; pass its `model`" if isinstance(getattr(value, "model", None), kinds) else ""
         raise JpgmError(f"{where}: expected {wanted}, got a {type(value).__name__}{hint}.")

@@ -1,7 +1,6 @@
-"""A model's own tables: moves between labels, and the words of topics."""
+"""A model's own tables: transitions between labels, and the words of topics."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -32,8 +31,8 @@ _MOST_LABELS, _MOST_NUMBERED = 100, 12
 _MOST_TOPICS, _MOST_WORDS = 100, 20
 
 
-def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Show a tagger's or CRF's transition weights, or a chain's probabilities. Forbidden moves are grey."""
+def transitions(model: Tagger | CRF | ChainModel, *, ax: Axes | None = None) -> Axes:
+    """Show a tagger's or CRF's transition weights, or a chain's probabilities. Forbidden ones are grey."""
     expect("model", model, Tagger | CRF | ChainModel, "a Tagger, CRF, HMM, ArcHMM or MarkovChain")
     model = model.crf if isinstance(model, Tagger) else model
     if model.transition is None:
@@ -63,7 +62,13 @@ def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def top_words(model: LDA, n: int = 8, *, topics: Iterable[int] | None = None, ax: Axes | None = None) -> Axes:
-    """List each topic's n top words, on bars of their probabilities beside its first. Large topics lead."""
+    """List each topic's top words, on bars of their probabilities relative to its first word's.
+
+    Args:
+        model: A topic model.
+        n: The number of words for each topic, at most 20.
+        topics: The ids of the topics to show; by default all, largest first.
+    """
     size, shares = expect("model", model, LDA, "an LDA").num_topics, np.asarray(model.shares)
     check_fits("n", check_count("n", n), _MOST_WORDS, "words")
     chosen = np.argsort(-shares, kind="stable") if topics is None else np.array(list(topics))

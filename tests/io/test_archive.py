@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
 from jpgm.io import archive
+from jpgm.models.networks.methods.interface import InferenceMethod
 from tests.builders import two_labels
 
 SAVED = Path(__file__).parent / "saved"
@@ -62,8 +63,9 @@ def test_released_files_open_and_survive_another_round(name, path):
 
 def test_every_model_class_has_a_saved_file():
     saved = {type(jpgm.load(SAVED / f"{name}.safetensors")).__name__ for name in KNOWN}
+    with_mode = [cls for name in jpgm.__all__ if hasattr(cls := getattr(jpgm, name), "mode")]
     assert saved - {"GaussianDensity", "LDA"} == {
-        name for name in jpgm.__all__ if hasattr(getattr(jpgm, name), "mode")
+        cls.__name__ for cls in with_mode if not issubclass(cls, InferenceMethod)
     }
 
 

@@ -68,3 +68,13 @@ def test_too_much_is_refused_with_a_way_out():
         plot.trellis(hmm(), NAMES * 100)
     with pytest.raises(jpgm.JpgmError, match="pass its `model`"):
         plot.states(jpgm.Fit(hmm(), np.zeros(1), True))
+
+
+def test_a_batch_is_refused():
+    with pytest.raises(jpgm.JpgmError, match="not a batch"):
+        plot.series(hmm(), jpgm.Ragged.from_list([NAMES]))
+    batch = jpgm.compare(
+        net(), np.full((2, 2), -1), key=jax.random.key(0), methods={"forward": jpgm.ForwardSampling(1000)}
+    )
+    with pytest.raises(jpgm.JpgmError, match="not a batch"):
+        plot.marginals(batch)

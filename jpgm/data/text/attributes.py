@@ -13,8 +13,8 @@ from jpgm.core.checks import check_count
 from jpgm.core.display import TextRows
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.core.tracing import AnyArray, float_dtype
-from jpgm.core.types import Label
+from jpgm.core.tracing import float_dtype
+from jpgm.core.types import Label, Numbers
 from jpgm.data.sparse import Sparse
 from jpgm.data.text import name_index
 from jpgm.data.vocabulary import Name, Vocabulary
@@ -82,7 +82,7 @@ def look_up(named: Named, vocabulary: Vocabulary) -> Sparse:
 
 
 def strongest(
-    weights: AnyArray, features: Sequence[Label], labels: Sequence[Label], n: int
+    weights: Numbers, features: Sequence[Label], labels: Sequence[Label], n: int
 ) -> dict[Any, list[tuple[Any, float]]]:
     """For each label, the n features with the largest positive weights."""
     count = check_count("n", n)
