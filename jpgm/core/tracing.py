@@ -43,6 +43,12 @@ def value_check(check: Callable[Arguments, None]) -> Callable[Arguments, None]:
     return where_known
 
 
+def check_finite(values: AnyArray, has_right_shape: bool, message: str) -> None:
+    """The shape can be checked under a trace too."""
+    if not (has_right_shape and (has_tracers(values) or np.isfinite(values).all())):
+        raise JpgmError(message)
+
+
 def require_eager(message: str, *trees: object) -> None:
     """Refuse work that has to read values on the host."""
     if is_traced(*trees):
@@ -57,6 +63,11 @@ def in_float64(array: AnyArray | float) -> AnyArray:
 def numpy_for(*trees: object) -> Any:
     """NumPy where it can compute on these values, as JAX would compile once for every shape."""
     return jnp if has_tracers(trees) else np
+
+
+def matmul(a: AnyArray, b: AnyArray) -> Any:
+    """A product in full precision, by NumPy where the values are known."""
+    return jnp.matmul(a, b, precision="highest") if has_tracers(a, b) else np.matmul(a, b)
 
 
 def on_host(array: Any) -> Any:

@@ -54,6 +54,10 @@ def hint_at_model(value: Any) -> str:
     return "; pass its .model" if hasattr(value, "model") else ""
 
 
+def cannot_be_fitted(model: object) -> JpgmError:
+    return JpgmError(f"model: a {type(model).__name__} cannot be fitted this way{hint_at_model(model)}.")
+
+
 class NotAModelError(JpgmError, AttributeError):
     """As an AttributeError, it lets `hasattr` and a notebook's inspector work."""
 

@@ -8,12 +8,14 @@ import numpy as np
 from jpgm.core.checks import check_count, check_not_negative
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.data.chunks import Chunks
-from jpgm.learning import checkpoints
+from jpgm.learning.contract import LearnsByGradient
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
-from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
+from jpgm.learning.fit import Fit, Model, Record
+from jpgm.learning.loop import iterate
 from jpgm.learning.task import Point, Problem, Vector, task_for
 from jpgm.runtime import processes
-from jpgm.runtime.progress import progress
+from jpgm.runtime.datasets import Dataset, check_options
+from jpgm.runtime.devices import unpinned
 
 _WINDOW = 10
 _PATIENCE = 100
@@ -41,9 +43,14 @@ def fit_gradient(
 
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
-    if isinstance(x, Chunks):
-        raise x.refusal()
-    problem = task_for(processes.same_start(model), "gradient_problem", x, hidden=hidden, **options)
+    if isinstance(model, LearnsByGradient):
+        data = x if isinstance(x, Dataset) else Dataset.of(x, hidden, options.pop("sample_weight", None))
+        check_options(model._gradient_problem, options, f"fitting a {type(model).__name__}")
+        problem = data.agreed(unpinned(model))._gradient_problem(data, **options)
+    else:  # LEGACY: raise cannot_be_fitted(model)
+        if isinstance(x, Chunks):
+            raise x.refusal()
+        problem = task_for(processes.same_start(model), "gradient_problem", x, hidden=hidden, **options)
     if optimizer is None and problem.minibatches:
         raise JpgmError(
             "batch_size: L-BFGS needs all the data; also pass an optimizer such as optax.adam(0.01)."
@@ -85,29 +92,32 @@ def follow(
         converged = converged and record.history[-1] - history[-1] < _WINDOW * least_gain()
         return Fit(problem.model(early.position), history, converged, np.array(early.scores))
 
-    try:
-        for iteration in progress(range(max_iterations + 1), "fitting"):
-            point = next(points, None)
-            if point is None:
-                return fit(is_flat())
+    converged = False
+
+    def iterations() -> Iterator[int]:
+        nonlocal converged
+        for iteration in range(max_iterations + 1):
+            if (point := next(points, None)) is None:
+                converged = is_flat()
+                return
             if not np.isfinite(point.loss):
                 if not record.history:
                     raise ImpossibleEvidenceError("x: it has probability zero under the starting model.")
-                break
+                return
             record.add(-point.loss, point)
             out_of_patience = early.add(record.best.position)
-            checkpoints.offer(iteration, lambda: fit(False).model)
+            yield iteration
             if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat, has_ended=False):
-                return fit(True)
+                converged = True
+                return
             if record.has_stalled(_PATIENCE, least_gain()):
-                return fit(is_flat())
+                converged = is_flat()
+                return
             if out_of_patience:
-                break
-    except KeyboardInterrupt:
-        if not record.history:
-            raise
-        raise FitInterrupted(fit(False)) from None
-    return fit(False)
+                return
+
+    iterate(iterations(), max_iterations + 1, lambda: fit(False))
+    return fit(converged)
 
 
 class _EarlyStopping:

@@ -1,7 +1,12 @@
-"""K-means++ and a quick k-means on the host, for start values."""
+"""The steps of k-means. `KMeans` runs them on the device, and the starts of other models on NumPy arrays."""
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 from jaxtyping import Float, Int
+
+from jpgm.core.indexing import IN_BOUNDS
+from jpgm.core.tracing import AnyArray, matmul
 
 _SAMPLE = 5000
 _ITERATIONS = 15
@@ -13,32 +18,55 @@ Weights = Float[np.ndarray, " point"]
 def seeds(
     rng: np.random.Generator, points: Points, weights: Weights, count: int, tries: int
 ) -> Int[np.ndarray, " seed"]:
-    """Draw points in proportion to their squared distance from those so far; of `tries`, keep the best."""
+    """K-means++: draw points by their squared distance from those so far, keeping the best of `tries`."""
+    from scipy.spatial.distance import cdist
+
+    def distances(index: int) -> Weights:
+        return cdist(points[index, None], points, "sqeuclidean")[0]
+
     chosen = rng.integers(len(points), size=count)
-    nearest = _distances(points, chosen[0])
+    closest = distances(chosen[0])
     for index in range(1, count):
-        if (mass := weights * nearest).any():
+        if (mass := weights * closest).any():
             drawn = rng.choice(len(points), tries, p=mass / mass.sum())
-            after = [np.minimum(nearest, _distances(points, candidate)) for candidate in drawn]
-            best = np.argmin([weights @ distances for distances in after])
-            chosen[index], nearest = drawn[best], after[best]
+            after = [np.minimum(closest, distances(candidate)) for candidate in drawn]
+            best = np.argmin([weights @ own for own in after])
+            chosen[index], closest = drawn[best], after[best]
     return chosen
+
+
+def nearest(
+    points: Float[AnyArray, "point dim"], centres: Float[AnyArray, "cluster dim"], packed: bool = False
+) -> Int[AnyArray, " point"]:
+    """Each point's nearest centre, by one matrix product. `packed` is quicker, but blurs near ties."""
+    scores = 0.5 * (centres**2).sum(axis=1)[None] - matmul(points, centres.T)
+    if packed:
+        return _packed_argmin(scores + 0.5 * (points**2).sum(axis=1, keepdims=True))
+    return scores.argmin(axis=1).astype(np.int32)
+
+
+def cluster_sums(
+    labels: Int[AnyArray, " point"], terms: Float[AnyArray, "point dim"], count: int
+) -> Float[AnyArray, "cluster dim"]:
+    if isinstance(terms, np.ndarray):
+        return (labels == np.arange(count)[:, None]) @ terms
+    return jnp.zeros((count, terms.shape[1]), terms.dtype).at[labels].add(terms, **IN_BOUNDS)
 
 
 def cluster(
     rng: np.random.Generator, points: Points, count: int, weights: Weights | None = None, tries: int = 1
 ) -> Int[np.ndarray, " point"]:
-    """Label every point, by centres from k-means++ seeds. Without weights, they are fitted to a sample."""
+    """Label every point after a few iterations. Without weights, the centres are fitted to a sample."""
     sample = points
     if weights is None:
         sample = points[rng.choice(len(points), min(len(points), _SAMPLE), replace=False)]
         weights = np.ones(len(sample))
     centres = sample[seeds(rng, sample, weights, count, tries)]
+    terms = weights[:, None] * np.c_[np.ones(len(sample)), sample]
     for _ in range(_ITERATIONS):
-        labels = _label(sample, centres)
-        for index in np.unique(labels):
-            centres[index] = np.average(sample[labels == index], 0, weights[labels == index])
-    return _label(points, centres)
+        totals, sums = np.hsplit(cluster_sums(nearest(sample, centres), terms, count), [1])
+        np.divide(sums, totals, out=centres, where=totals > 0)
+    return np.array(nearest(points, centres), int)
 
 
 def standardised(points: Points) -> Points:
@@ -47,11 +75,14 @@ def standardised(points: Points) -> Points:
     return ((masked - masked.mean(axis=0)) / masked.std(axis=0)).filled(0)
 
 
-def _distances(points: Points, index: int) -> Weights:
-    from scipy.spatial.distance import cdist
-
-    return cdist(points[index, None], points, "sqeuclidean")[0]
-
-
-def _label(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return np.argmax(points @ centres.T - 0.5 * (centres**2).sum(axis=1), axis=1)
+def _packed_argmin(scores: Float[Array, "row cluster"]) -> Int[Array, " row"]:
+    """XLA vectorises a minimum, but not an argmin."""
+    whole, count = jnp.dtype(f"int{8 * scores.dtype.itemsize}"), scores.shape[1]
+    mask = (1 << (count - 1).bit_length()) - 1
+    # A score of 0 would become a denormal number, which a CPU flushes.
+    bits = (
+        lax.bitcast_convert_type(jnp.maximum(scores, 1e-30), whole) & ~mask
+        | jnp.arange(count, dtype=whole)[None]
+    )
+    best = lax.bitcast_convert_type(lax.bitcast_convert_type(bits, scores.dtype).min(axis=1), whole) & mask
+    return jnp.minimum(best, count - 1).astype(jnp.int32)

@@ -8,20 +8,21 @@ import jax
 import numpy as np
 
 from jpgm.core.errors import JpgmError, NoDataError, located
+from jpgm.data.chunks import Chunks
 from jpgm.learning.task import Task, least, task_for
 from jpgm.runtime import processes
 from jpgm.runtime.batching import add_up
 from jpgm.runtime.devices import spans_processes
-from jpgm.runtime.streams import is_streamed, pieces
+from jpgm.runtime.streams import is_cut, pieces
 
 NamedTasks = Callable[[], Iterable[tuple[str, Task]]]
 
 
 def em_task(model: Any, x: Any, options: dict[str, Any]) -> Task:
-    if not (is_streamed(model, x) or spans_processes()):
+    if not ((isinstance(x, Chunks) or is_cut(x, False)) or spans_processes()):
         return task_for(model, "em_task", x, **options)
     model = processes.same_start(model)
-    if is_streamed(model, x):
+    if isinstance(x, Chunks) or is_cut(x, False):
         return Pooled(model, functools.partial(_piece_by_piece, model, x, options))
     name = f"in process {jax.process_index()}"
     return Pooled(model, functools.cache(lambda: [(name, task_for(model, "em_task", x, **options))]))

@@ -10,62 +10,77 @@ from jaxtyping import PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import on_host
+from jpgm.core.tracing import AnyArray, on_host
 from jpgm.data.categories import to_ids
 from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.results import annotation
 from jpgm.data.schema import Schema
+from jpgm.data.types import Labels, Sequences
 from jpgm.data.vocabulary import Vocabulary, numbers_or_ids
 from jpgm.inference.chain.queries import BestPaths, Chains
-from jpgm.runtime.streams import streaming
+from jpgm.runtime.streams import streaming_sequences
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# State ids: [time], or a batch of them.
+Paths = AnyArray | Ragged
+
 
 class PathQueries(Pytree):
-    """`x` is one sequence or a `Ragged` batch. `hidden` gives any known states, -1 or None elsewhere."""
+    """Every query takes x as one sequence [time, ...] or a `Ragged` batch, and answers a batch with one.
+
+    `hidden` [time] gives any states that are known, with -1 or None at the other steps.
+    """
 
     state_names: Vocabulary | None = static()
     schema: Schema
 
-    @streaming
-    def marginals(self, x: Any, *, hidden: Any = None) -> Any:
-        """P(state at t | all of x), as [time, states]."""
+    @streaming_sequences
+    def marginals(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
+        """P(state at t | all of x), by forward-backward.
+
+        Args:
+            x: One sequence [time, ...], or a `Ragged` batch.
+            hidden: [time]. Any known states, with -1 or None at the other steps.
+
+        Returns:
+            [time, states], or a `Ragged` of those.
+        """
         return self.chains(x, hidden).marginals()
 
-    @streaming
-    def pair_marginals(self, x: Any, *, hidden: Any = None) -> Any:
+    @streaming_sequences
+    def pair_marginals(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """P(state at t, state at t + 1 | all of x), as [time - 1, states, states]."""
         return self.chains(x, hidden).pair_marginals()
 
-    @streaming
-    def mode(self, x: Any, *, hidden: Any = None) -> Any:
-        """The most probable state path (Viterbi)."""
+    @streaming_sequences
+    def mode(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
+        """The most probable state path (Viterbi), as [time]. Symbols by name give states by name."""
         return self._named_like(x, self.chains(x, hidden).viterbi())
 
-    @streaming
-    def posterior_decode(self, x: Any, *, hidden: Any = None) -> Any:
-        """The most probable state at each step. Together they may be an impossible path."""
+    @streaming_sequences
+    def posterior_decode(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
+        """The most probable state at each step, as [time]. Together they may be an impossible path."""
         return self._named_like(x, self.chains(x, hidden).posterior_decode())
 
-    def n_best(self, x: Any, n: int, *, hidden: Any = None) -> BestPaths | list[BestPaths]:
-        """The n most probable paths as ids, with their scores; for an HMM, log P(x and path)."""
+    def n_best(self, x: Sequences, n: int, *, hidden: Labels | None = None) -> BestPaths | list[BestPaths]:
+        """The n best `paths` [n, time] as ids, and their `scores` [n]: for an HMM, log P(x, path)."""
         return self._n_best(self.chains(x, hidden), n)
 
-    @streaming
-    def entropy(self, x: Any, *, hidden: Any = None) -> Array:
-        """The entropy of the posterior over paths, in nats."""
+    @streaming_sequences
+    def entropy(self, x: Sequences, *, hidden: Labels | None = None) -> Array:
+        """The entropy of the posterior over paths, in nats: a number, or [sequences] for a batch."""
         return self.chains(x, hidden).entropy()
 
     def sample_posterior(
-        self, key: PRNGKeyArray, x: Any, num_samples: int | None = None, *, hidden: Any = None
+        self, key: PRNGKeyArray, x: Sequences, num_samples: int | None = None, *, hidden: Labels | None = None
     ) -> Any:
-        """Paths of state ids given x: [time], or [num_samples, time]. In a batch, time comes first."""
+        """Draw paths of state ids given x: [time], or [num_samples, time]. In a batch, time comes first."""
         return self._as_drawn(self.chains(x, hidden).sample(key, num_samples))
 
-    def annotate(self, x: Any, *, hidden: Any = None) -> "pd.DataFrame":
-        """For each step, on the index of x and in its order: "mode", then the probability of each state."""
+    def annotate(self, x: Sequences, *, hidden: Labels | None = None) -> "pd.DataFrame":
+        """A DataFrame on the index of x: the column "mode", then the probability of each state."""
         chains = self.chains(x, hidden)
         path, shares = (getattr(found, "values", found) for found in (chains.viterbi(), chains.marginals()))
         steps = self.steps(x)
@@ -74,8 +89,8 @@ class PathQueries(Pytree):
         table = annotation(self.state_names, on_host(path)[own], on_host(shares)[own])
         return steps.source.labelled(table, steps.layout, chains.batched)
 
-    def decode(self, paths: Any) -> Any:
-        """Turn state ids into labels."""
+    def decode(self, paths: Paths) -> Any:
+        """Turn paths of state ids into names."""
         names = self.state_names
         if names is None:
             raise JpgmError("paths: this model's states have no names.")
@@ -89,15 +104,15 @@ class PathQueries(Pytree):
             else names.decode(ids).tolist()
         )
 
-    def chains(self, x: Any, hidden: Any = None) -> Chains:
+    def chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
         """Check and encode the data for the engine."""
         raise NotImplementedError
 
-    def steps(self, x: Any) -> Ragged:
+    def steps(self, x: Sequences) -> Ragged:
         """The observations as a batch, with the columns in the model's order."""
         return self.schema.steps(x)
 
-    def _named_like(self, x: Any, paths: Any) -> Any:
+    def _named_like(self, x: Sequences, paths: Paths) -> Any:
         """A most probable path. Numbers and booleans always stand for themselves."""
         if not (self.state_names and self.state_names.is_numeric):
             return paths
@@ -109,9 +124,9 @@ class PathQueries(Pytree):
             return [best._replace(paths=self._as_drawn(best.paths)) for best in found]
         return found._replace(paths=self._as_drawn(found.paths))
 
-    def _as_drawn(self, paths: Any) -> Any:
+    def _as_drawn(self, paths: Paths) -> Any:
         return each_step(functools.partial(numbers_or_ids, self.state_names), paths)
 
 
-def each_step(function: Callable[[Any], Any], steps: Any) -> Any:
+def each_step(function: Callable[[Any], Any], steps: Paths) -> Any:
     return steps.replace(values=function(steps.values)) if isinstance(steps, Ragged) else function(steps)

@@ -17,13 +17,14 @@ _BYTES_PER_CHUNK = 2**28
 _MOST_CHUNKS = 256
 # For a device that does not say.
 _ASSUMED_BYTES = 2**33
+_BYTES_KEPT_ON_CPU = 2**28 + 2**27
 
 _MESH: contextvars.ContextVar[jax.sharding.Mesh | None] = contextvars.ContextVar("mesh", default=None)
 
 
 @contextlib.contextmanager
 def spread(mesh: jax.sharding.Mesh) -> Iterator[None]:
-    """Inside this block, bare queries, fitting and MCMC deal their chunks to the devices of `mesh`.
+    """Inside this block, eager queries, fitting and MCMC deal their chunks to the devices of `mesh`.
 
     The mesh's shape, names and axis types make no difference. If it spans several processes, each
     passes its own share of the data: a query answers that share, and a fit learns from all.
@@ -99,6 +100,11 @@ def lanes_for(count: int, most: int) -> int:
     bits = (-(-count // count_devices()) - 1).bit_length()
     # On one device, powers of eight keep the programs few.
     return most if on_cpu() else min(most, 2 ** max(bits if count_devices() > 1 else bits + -bits % 3, 6))
+
+
+def bytes_to_keep() -> int:
+    """Data that takes more than this once encoded is encoded again for each pass."""
+    return _BYTES_KEPT_ON_CPU if on_cpu() else count_devices() * memory_bytes() // 4
 
 
 def memory_bytes() -> int:

@@ -28,7 +28,10 @@ ONE_CORE: dict[str, Any] = {
 
 
 def count_workers() -> int:
-    return _CORES if on_cpu() and count_devices() == 1 else count_devices()
+    """An accelerator gets two, so that one packs and uploads a chunk while the other's runs."""
+    if not on_cpu():
+        return 2 * count_devices()
+    return _CORES if count_devices() == 1 else count_devices()
 
 
 def in_parallel(

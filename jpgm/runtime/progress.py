@@ -14,8 +14,8 @@ with warnings.catch_warnings(action="ignore", category=TqdmWarning):
 Item = TypeVar("Item")
 
 
-def progress(items: Iterable[Item], label: str) -> Iterator[Item]:
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
     """Show a bar on a terminal or in a notebook, once the work has taken two seconds."""
     if sys.stderr.isatty() or "ipykernel" in sys.modules:
-        return iter(tqdm(items, desc=label, delay=2, leave=False))
+        return iter(tqdm(items, desc=label, total=total, delay=2, leave=False))
     return iter(items)

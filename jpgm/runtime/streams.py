@@ -16,6 +16,7 @@ from jpgm.core.layout import Layout
 from jpgm.core.tracing import is_traced
 from jpgm.data.chunks import Chunks
 from jpgm.data.ragged import Ragged
+from jpgm.runtime.padding import cut_by_cost
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 
@@ -41,10 +42,9 @@ def is_large_and_mapped(x: Any) -> bool:
     return isinstance(owner, mmap.mmap) and array.size > PIECE_VALUES
 
 
-def is_streamed(model: Any, x: Any) -> bool:
-    """A mapped array is rows, or else a batch of sequences; one sequence cannot be cut here."""
-    is_one_sequence = hasattr(model, "chains") and not (isinstance(x, Ragged) and len(x) > 1)
-    return isinstance(x, Chunks) or (is_large_and_mapped(x) and not is_one_sequence)
+def is_cut(x: object, of_sequences: bool) -> bool:
+    """Whether x is a mapped array that is read in pieces: of rows, or of whole sequences."""
+    return is_large_and_mapped(x) and (not of_sequences or (isinstance(x, Ragged) and len(x) > 1))
 
 
 def pieces(x: Any, options: Mapping[str, Any]) -> Iterator[Piece]:
@@ -68,14 +68,15 @@ def pieces(x: Any, options: Mapping[str, Any]) -> Iterator[Piece]:
         yield Piece(chunk, {**options, **dict(zip(aligned, values, strict=True))}, f"in chunk {number}")
 
 
-def streaming(query: Query) -> Query:
+def streaming(query: Query, of_sequences: bool = False) -> Query:
     """Let a query take `Chunks`, giving one result for each, and read a mapped array a piece at a time."""
     signature = inspect.signature(query)
     _, data, *_ = signature.parameters
 
     @functools.wraps(query)
     def wrapped(model: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not is_streamed(model, arguments[0] if arguments else keywords.get(data)):
+        x = arguments[0] if arguments else keywords.get(data)
+        if not (isinstance(x, Chunks) or is_cut(x, of_sequences)):
             return query(model, *arguments, **keywords)
         _, x, *rest = (bound := signature.bind(model, *arguments, **keywords).arguments).values()
         options = dict(zip(list(bound)[2:], rest, strict=True))
@@ -98,16 +99,17 @@ def streaming(query: Query) -> Query:
     return cast(Query, wrapped)
 
 
+def streaming_sequences(query: Query) -> Query:
+    """`streaming` for a model that reads an array as one sequence, which cannot be cut."""
+    return streaming(query, of_sequences=True)
+
+
 def _bounds(x: Any) -> list[int]:
     values = x.values if isinstance(x, Ragged) else x
     step = max(PIECE_VALUES * len(values) // values.size, 1)
     if not isinstance(x, Ragged):
         return [*range(0, len(x), step), len(x)]
-    bounds = [0]
-    while bounds[-1] < len(x):
-        reach = np.searchsorted(x.layout.ends, x.layout.starts[bounds[-1]] + step, side="right")
-        bounds.append(max(int(reach), bounds[-1] + 1))
-    return bounds
+    return cut_by_cost(x.lengths, step)
 
 
 def _cut(x: Any, start: int, stop: int) -> Any:

@@ -123,7 +123,7 @@ def test_an_update_that_makes_things_worse_is_not_called_converged():
 
 
 def test_an_interrupt_leaves_the_best_model_so_far(boxes, monkeypatch):
-    x, calls, maximise = [0, 1, 1, 1, 0, 0], iter(range(9)), baum_welch.ChainTask.maximise
+    x, calls, maximise = [0, 1, 1, 1, 0, 0], iter(range(9)), baum_welch.BaumWelch.m_steps
     expected = jpgm.fit_em(boxes, x, max_iterations=3)
 
     def interrupt_the_fourth(*arguments):
@@ -131,7 +131,7 @@ def test_an_interrupt_leaves_the_best_model_so_far(boxes, monkeypatch):
             raise KeyboardInterrupt
         return maximise(*arguments)
 
-    monkeypatch.setattr(baum_welch.ChainTask, "maximise", interrupt_the_fourth)
+    monkeypatch.setattr(baum_welch.BaumWelch, "m_steps", interrupt_the_fourth)
     with pytest.raises(jpgm.FitInterrupted) as caught:
         jpgm.fit_em(boxes, x)
     assert_array_equal(caught.value.fit.history, expected.history)

@@ -16,8 +16,8 @@ from scipy import sparse
 
 import jpgm
 from jpgm.core.tracing import is_traced
-from jpgm.inference.chain.packing import most_lanes
 from jpgm.runtime.devices import at_once
+from jpgm.runtime.sequences import most_lanes
 from tests.builders import two_labels
 from tests.runtime import jobs
 

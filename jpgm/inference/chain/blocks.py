@@ -1,7 +1,7 @@
 """A few long sequences, cut into blocks that run side by side on a CPU. `in_time` is for accelerators.
 
 A first pass scores every way through each block, from the state before it to its last state. That
-is `states` times the usual work, but fills every lane. A short walk over those matrices then tells
+is `states` times the usual work, but fills the batch. A short walk over those matrices then tells
 each block what lies beyond its ends, after which it is a sequence by itself.
 """
 
@@ -9,22 +9,20 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jpgm.core.layout import Layout
-from jpgm.core.tracing import is_traced
 from jpgm.data.ragged import Ragged
 from jpgm.inference.chain import best_paths, forward_backward, in_time
-from jpgm.inference.chain.packing import Chunk, as_chunk, most_lanes
-from jpgm.inference.chain.running import Algorithm, Outcome, Scorer, apply_bare, gather, run_bare
+from jpgm.inference.chain.running import Algorithm, Outcome, Recursion, Scorer
 from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.inference.chain.scores import Scores, shift_max_to_zero
-from jpgm.runtime.devices import on_cpu, unpinned
-from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
+from jpgm.runtime.devices import on_cpu
+from jpgm.runtime.executor import Chunked, array_module
+from jpgm.runtime.sequences import ChunkedSequences, Footprint, PackedSteps, Placement, largest_batch
 
 Passages = Float[Any, "block before last"]
 Messages = Float[Any, "block state"]
@@ -41,7 +39,7 @@ _FORWARD_ONLY = (forward_backward.log_partition, forward_backward.filtered)
 
 def pays(algorithm: Algorithm, scorer: Scorer, x: Ragged) -> bool:
     transition, longest = scorer.fixed_transition, int(x.lengths.max(initial=0))
-    if transition is None or longest < _SHORTEST or is_traced(scorer, x.values):
+    if transition is None or longest < _SHORTEST or array_module(scorer, x.values) is not np:
         return False
     if not on_cpu() or in_time.CHOICE.get() is not None:
         return False
@@ -50,55 +48,44 @@ def pays(algorithm: Algorithm, scorer: Scorer, x: Ragged) -> bool:
     return (sums or algorithm is best_paths.viterbi) and padded * transition.size < longest * _STEP_COST
 
 
-def run(algorithm: Algorithm, scorer: Scorer, x: Ragged) -> Outcome:
+def run(algorithm: Algorithm, scorer: Scorer, x: Ragged, scoring_numbers: int) -> Outcome:
     transition, is_viterbi = np.asarray(scorer.fixed_transition, np.float64), algorithm is best_paths.viterbi
-    (chunks, blocks), scorer = _cut(x.layout, len(transition)), unpinned(scorer)
-
+    placements, blocks = _cut(x.layout, Footprint(len(transition), scoring_numbers))
+    chunks = ChunkedSequences(x, placements, keep=True)
     first_pass, walk = (_best_passages, _best_edges) if is_viterbi else (_summed_passages, _summed_edges)
-    values = [gather(x.values, chunk, np) for chunk in chunks]
-
-    def find_passages(n: int) -> Passages:
-        return np.asarray(_on_scores(first_pass, scorer, values[n], chunks[n].restart))
-
-    found = in_parallel(find_passages, range(len(chunks)), count_workers())
-    passages = np.concatenate(list(found), dtype=np.float64)
+    passages = np.concatenate(list(chunks.map(first_pass, scorer)), dtype=np.float64)
     arriving, leaving = np.zeros((2, len(passages), len(transition)))
     for own in map(slice, blocks.starts[x.lengths > 0], blocks.ends[x.lengths > 0]):
         arriving[own][1:], leaving[own][:-1] = walk(passages[own], transition)
     if algorithm in _FORWARD_ONLY:
         leaving[:] = 0
-    edges = [side.reshape(len(chunks), -1, len(transition)) for side in (arriving, leaving)]
-
-    def finish(n: int, chunk: Chunk) -> Any:
-        own = [side[n] for side in edges]
-        return apply_bare(
-            _between_edges(algorithm), (True, False), scorer, values[n], chunk.restart, None, 0, own
-        )
-
-    steps, terms = run_bare(x.layout, chunks, finish)
+    edges = np.stack([side.reshape(len(chunks), -1, len(transition)) for side in (arriving, leaving)], axis=1)
+    with_edges = Chunked(lambda index: (chunks[index], edges[index]), len(chunks), label="sequences")
+    steps, terms = chunks.unpack(
+        with_edges.map(_finish, Recursion(scorer, None, (), _between_edges(algorithm), True, False))
+    )
     return Outcome(steps, terms, x.layout.sums(terms))
 
 
-@jax.jit(static_argnums=0, compiler_options=ONE_CORE)
-def _on_scores(
-    function: Callable[[Scores], Passages], scorer: Scorer, values: Any, restart: Array
-) -> Passages:
-    return function(scorer.scores(values, restart))
+def _finish(recursion: Recursion, chunk: tuple[PackedSteps, Messages]) -> tuple[Array, Array]:
+    return recursion.on_chunk(chunk[0], *chunk[1])
 
 
 @functools.lru_cache(maxsize=8)
-def _cut(layout: Layout, num_states: int) -> tuple[list[Chunk], Layout]:
-    """One block a lane. Padding goes in front of a sequence, so that its last block is full."""
-    blocks, lanes = Layout(-(-layout.lengths // _LENGTH)), most_lanes(_LENGTH * num_states)
-    step = np.full(-(-blocks.total // lanes) * lanes * _LENGTH, layout.total)
+def _cut(layout: Layout, footprint: Footprint) -> tuple[list[Placement], Layout]:
+    """One block a row. Padding goes in front of a sequence, so that its last block is full."""
+    blocks, rows = Layout(-(-layout.lengths // _LENGTH)), largest_batch(footprint.times(_LENGTH))
+    step = np.full(-(-blocks.total // rows) * rows * _LENGTH, layout.total)
     shifts = blocks.ends * _LENGTH - layout.ends
     step[np.arange(layout.total) + np.repeat(shifts, layout.lengths)] = np.arange(layout.total)
     restart = step == layout.total
     restart[(layout.starts + shifts)[layout.lengths > 0]] = True
-    return list(map(as_chunk, step.reshape(-1, lanes, _LENGTH), restart.reshape(-1, lanes, _LENGTH))), blocks
+    chunks = zip(step.reshape(-1, rows, _LENGTH), restart.reshape(-1, rows, _LENGTH), strict=True)
+    return [Placement.of(*chunk, layout.total) for chunk in chunks], blocks
 
 
-def _summed_passages(scores: Scores) -> Passages:
+def _summed_passages(scorer: Scorer, chunk: PackedSteps) -> Passages:
+    scores = scorer.scores(chunk.values, jnp.asarray(chunk.restart))
     into = jnp.exp(shift_max_to_zero(scores.transition, (0, 1))[0]).T
 
     def step(ways: Array, evidence: Array, restart: Array) -> Array:
@@ -109,7 +96,8 @@ def _summed_passages(scores: Scores) -> Passages:
     return jnp.log(_scan_passages(step, jnp.eye(len(into)), jnp.exp(scores.entering()[0]), scores.restart))
 
 
-def _best_passages(scores: Scores) -> Passages:
+def _best_passages(scorer: Scorer, chunk: PackedSteps) -> Passages:
+    scores = scorer.scores(chunk.values, jnp.asarray(chunk.restart))
     states = len(scores.initial)
 
     def step(ways: Array, evidence: Array, restart: Array) -> Array:

@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.checks import check_count, check_key, report_impossible
 from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
-from jpgm.core.tracing import has_tracers, numpy_for, on_host
+from jpgm.core.tracing import AnyArray, numpy_for, on_host
 from jpgm.core.zeros import probe_of, steep_where_impossible
 from jpgm.data.ragged import Ragged
 from jpgm.data.results import best_ids
 from jpgm.inference.chain import best_paths, blocks, forward_backward
 from jpgm.inference.chain.running import Algorithm, Outcome, Scorer, run
+from jpgm.runtime.sequences import Footprint
 
 
 @shown_briefly
@@ -32,6 +33,7 @@ class Chains(NamedTuple):
 
     `has_padding` says that the scorer restarts inside sequences, which then cannot be cut into blocks.
     `for_posterior` gives values with the same posterior, whose scores keep more of their digits.
+    `scoring_numbers` is the scorer's working memory for one step.
     """
 
     scorer: Scorer
@@ -39,7 +41,8 @@ class Chains(NamedTuple):
     batched: bool
     num_states: int
     has_padding: bool = False
-    for_posterior: Callable[[Any], Any] | None = None
+    for_posterior: Callable[[PyTree], PyTree] | None = None
+    scoring_numbers: int = 0
 
     def log_partition(self) -> Array:
         return self._per_sequence(self._run(forward_backward.log_partition).totals)
@@ -79,7 +82,7 @@ class Chains(NamedTuple):
         )
         scores, found = steep_where_impossible(scores, probe_of(self.scorer)), []
         for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
-            if has_tracers(paths):
+            if not isinstance(paths, np.ndarray):
                 found.append(BestPaths(jnp.where(its_scores[:, None] > -jnp.inf, steps.T, -1), its_scores))
             else:
                 exist = int((its_scores > -np.inf).sum()) if len(steps) else 1
@@ -112,31 +115,33 @@ class Chains(NamedTuple):
             raise JpgmError(f"x: {query} takes one sequence, not a batch.")
         return self
 
-    def _run(self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None) -> Outcome:
+    def _run(
+        self, algorithm: Algorithm, factor: int = 1, *extra: np.ndarray, key: Array | None = None
+    ) -> Outcome:
         if not self.has_padding and blocks.pays(algorithm, self.scorer, self.x):
-            return blocks.run(algorithm, self.scorer, self.x)
+            return blocks.run(algorithm, self.scorer, self.x, self.scoring_numbers)
         width = self.num_states * max(factor, self.num_states if self.scorer.fixed_transition is None else 1)
-        return run(algorithm, self.scorer, self.x, width, *extra, key=key)
+        return run(algorithm, self.scorer, self.x, Footprint(width, self.scoring_numbers), *extra, key=key)
 
     def _posterior(
-        self, algorithm: Algorithm, factor: int = 1, *extra: Any, key: Array | None = None
+        self, algorithm: Algorithm, factor: int = 1, *extra: np.ndarray, key: Array | None = None
     ) -> Outcome:
-        """Run, and blank the sequences that are impossible or hold a bad id."""
+        """Run. A sequence that is impossible or holds a bad id gets NaN or -1, and eagerly a report."""
         x = self.x if self.for_posterior is None else self.x.replace(values=self.for_posterior(self.x.values))
         steps, terms, totals = self._replace(x=x)._run(algorithm, factor, *extra, key=key)
         best = totals if totals.ndim == 1 else totals[:, 0]
         failed, lengths = ~(best > -np.inf), self.x.lengths
-        if not has_tracers(totals):
+        if isinstance(totals, np.ndarray):
             reason = "has a score that is NaN" if np.isnan(best).any() else "has probability zero"
             report_impossible(failed, self.batched, reason, "sequence")
             if not failed.any():
                 return Outcome(steps, terms, totals)
-        blank = failed[np.repeat(np.arange(len(lengths)), lengths)].reshape(-1, *[1] * (steps.ndim - 1))
+        is_void = failed[np.repeat(np.arange(len(lengths)), lengths)].reshape(-1, *[1] * (steps.ndim - 1))
         return Outcome(
-            numpy_for(totals).where(blank, -1 if steps.dtype.kind == "i" else np.nan, steps), terms, totals
+            numpy_for(totals).where(is_void, -1 if steps.dtype.kind == "i" else np.nan, steps), terms, totals
         )
 
-    def _running_sums(self, terms: Any, later: bool = False) -> Any:
+    def _running_sums(self, terms: AnyArray, later: bool = False) -> Any:
         """Sum each sequence's terms up to each step, or else after it."""
         xp = numpy_for(terms)
         parts = [part if xp is jnp else part.astype(np.float64) for part in Ragged(terms, self.x.layout)]
@@ -146,9 +151,9 @@ class Chains(NamedTuple):
             sums = [xp.cumsum(part) for part in parts]
         return xp.concatenate([terms[:0], *sums]).astype(terms.dtype)[:, None]
 
-    def _per_step(self, values: Any, layout: Layout | None = None) -> Any:
+    def _per_step(self, values: AnyArray, layout: Layout | None = None) -> Any:
         values = jax.device_put(values)
         return self.x.replace(values=values, layout=layout or self.x.layout) if self.batched else values
 
-    def _per_sequence(self, values: Any) -> Array:
+    def _per_sequence(self, values: AnyArray) -> Array:
         return jax.device_put(values if self.batched else values[0])

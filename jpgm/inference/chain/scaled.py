@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jpgm.core.probabilities import safe_log
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import numpy_for
 from jpgm.core.zeros import Factored
 from jpgm.inference.chain.scores import (
     LanesLast,
@@ -39,7 +39,11 @@ def is_safe(transition: Float[Any, "... state state"]) -> Bool[Any, ""]:
 
 def known_to_be_safe(transition: Float[Any, "... state state"] | None) -> bool | None:
     """None where the transitions vary by step or are traced."""
-    return None if transition is None or has_tracers(transition) else bool(is_safe(np.asarray(transition)))
+    return (
+        None
+        if transition is None or numpy_for(transition) is not np
+        else bool(is_safe(np.asarray(transition)))
+    )
 
 
 def forward(scores: Scores) -> tuple[PerState, PerStep]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -10,98 +10,124 @@ from jpgm.core import probabilities
 from jpgm.core.checks import check_not_negative, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import parameter, static
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import check_finite, in_float64, matmul, numpy_for
+from jpgm.core.types import Numbers
 from jpgm.core.zeros import Zeros
 from jpgm.data.alignment import axis_labels
 from jpgm.data.arrays import is_frame
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
+from jpgm.data.chunks import Chunks
+from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table, for_each_row
 from jpgm.data.text.tokeniser import Tokeniser
+from jpgm.data.types import Labels, Rows
 from jpgm.data.vocabulary import Label, Vocabulary, check_size, optional_vocabulary
 from jpgm.emissions.base import Emission
-from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
+from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
+from jpgm.learning.labelled import count_by_label
 from jpgm.models.clustering import families
-from jpgm.models.clustering.base import SMOOTHING, Components
-from jpgm.models.clustering.labelled import fit_to_labels
-from jpgm.models.clustering.training import MixtureTask, Settings
-from jpgm.runtime import processes
+from jpgm.models.clustering.base import Components
+from jpgm.models.clustering.mixture_learner import SMOOTHING, TrainingRows, class_totals, labelled_rows
+from jpgm.runtime.datasets import Dataset
+
+# Probabilities in order or by label.
+ClassPrior = Numbers | Mapping[Any, float]
+Costs = Numbers | dict[tuple[Any, Any], float]
 
 
 class NaiveBayes(Components):
-    """P(label | x) is in proportion to class_prior[label] * P(x | label)."""
+    """The naive Bayes classifier: P(label | x) is in proportion to class_prior[label] * P(x | label).
+
+    Args:
+        class_prior: [labels], or a dict by label.
+        emission: A distribution for each label.
+        labels: Their names.
+
+    Example:
+        >>> import jpgm
+        >>> texts = ["win money now", "win a prize", "lunch at noon", "see you at lunch"]
+        >>> model = jpgm.NaiveBayes.estimate(texts, ["spam", "spam", "ham", "ham"])
+        >>> print(model.mode("a prize to win"))
+        spam
+    """
 
     label_names: Vocabulary | None = static()
 
-    weights_name: ClassVar[str] = "class_prior"
-    widens_constants: ClassVar[bool] = True
+    _weights_name: ClassVar[str] = "class_prior"
+    _widens_constants: ClassVar[bool] = True
 
-    def __init__(self, class_prior: Any, emission: Emission, labels: Iterable[Label] | None = None) -> None:
-        if isinstance(class_prior, Mapping) and not has_tracers(class_prior):
+    def __init__(
+        self, class_prior: ClassPrior, emission: Emission, labels: Iterable[Label] | None = None
+    ) -> None:
+        if isinstance(class_prior, Mapping) and numpy_for(class_prior) is np:
             import pandas as pd
 
             class_prior = pd.Series(class_prior)
         names = optional_vocabulary("labels", labels)
         names = names or axis_labels("emission", getattr(emission, "pandas_table", None), 0)
         names = names or axis_labels("class_prior", class_prior, 0)
-        super().__init__(class_prior, emission, names)
+        super().__init__(cast(Numbers, class_prior), emission, names)
         vars(self).update(label_names=check_size("labels", names, emission.num_states))
 
     @classmethod
     def estimate(
         cls,
-        x: Any,
-        labels: Any,
+        x: Rows | Chunks,
+        labels: Labels | Chunks,
         *,
-        emission: Any = None,
+        emission: families.Families = None,
         smoothing: float = SMOOTHING,
-        class_prior: Any = None,
-        sample_weight: Any = None,
+        class_prior: ClassPrior | str | None = None,
+        sample_weight: Numbers | Chunks | None = None,
         tokeniser: Tokeniser | None = None,
         num_labels: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> Self:
-        """Learn from labelled rows. `emission` is a family, or a dict of them by column.
+        """Learn from labelled rows, by counting.
 
-        `class_prior` is "uniform", or probabilities in order or by label; by default it is learnt.
+        Args:
+            x: [rows, columns], texts or sparse counts; or `Chunks` of them.
+            labels: [rows], as names or as ids from 0.
+            emission: A family such as `Multinomial`, or a dict of them by column. None lets x decide.
+            smoothing: Added to each count of a discrete emission.
+            class_prior: "uniform", or probabilities in order or by label. By default it is learnt.
+            sample_weight: [rows].
+            tokeniser: Cuts texts into words.
+            num_labels: With ids, how many there are, if more than the data shows.
+            **options: For the emission family, such as a Gaussian's `kind`.
         """
-        blank, table = cls._blank(
-            x, labels, emission, sample_weight, tokeniser, num_labels, options, merge=False
-        )
-        if len(unlabelled := np.flatnonzero(np.asarray(table.known) < 0)):
-            raise JpgmError(
-                f"labels: row {table.numbers[unlabelled[0]]} has none, or -1; "
-                "labels are names, or ids from 0. NaiveBayes.fit learns from unlabelled rows too."
-            )
-        return blank._counted(table, smoothing, class_prior)
+        data = Dataset.of(x, labels, sample_weight)
+        blank, tables = cls._blank(data, emission, tokeniser, num_labels, options, merge=False)
+        return blank._counted(tables.map(_all_labelled), smoothing, class_prior)
 
     @classmethod
     def fit(
         cls,
-        x: Any,
-        labels: Any,
+        x: Rows | Chunks,
+        labels: Labels | Chunks,
         *,
-        emission: Any = None,
+        emission: families.Families = None,
         smoothing: float = SMOOTHING,
-        class_prior: Any = None,
-        sample_weight: Any = None,
+        class_prior: ClassPrior | str | None = None,
+        sample_weight: Numbers | Chunks | None = None,
         tokeniser: Tokeniser | None = None,
         num_labels: int | None = None,
         max_iterations: int = MAX_ITERATIONS,
         tolerance: float = TOLERANCE,
-        **options: Any,
+        **options: object,
     ) -> Fit[Self]:
         """Like `estimate`, and then by EM from the unlabelled rows too, whose label is None, NaN or -1."""
-        blank, table = cls._blank(
-            x, labels, emission, sample_weight, tokeniser, num_labels, options, merge=True
-        )
-        labelled = table.labelled()
-        if len(np.unique(np.asarray(labelled.known))) < 2:
+        data = Dataset.of(x, labels, sample_weight)
+        blank, tables = cls._blank(data, emission, tokeniser, num_labels, options, merge=True)
+        labelled = tables.map(labelled_rows)
+        if np.count_nonzero(class_totals(labelled, blank.num_labels)) < 2:
             raise JpgmError("labels: expected rows of at least two labels; -1 marks an unlabelled row.")
         start = blank._counted(labelled, smoothing, class_prior)
-        settings = Settings.checked(smoothing, () if class_prior is None else ("weights",))
-        return run_em(MixtureTask(start, table, settings), [start], max_iterations, tolerance)[0]
+        learner = start._learner(None, () if class_prior is None else ("weights",), smoothing)
+        rows = tables.map(lambda table: TrainingRows(start.emission, table))
+        return fit_from_starts(learner, rows, [start], max_iterations, tolerance)
 
     @parameter
     def class_prior(self) -> Any:
@@ -115,26 +141,21 @@ class NaiveBayes(Components):
 
     @property
     def num_labels(self) -> int:
+        """The number of classes."""
         return self.log_weights.shape[-1]
 
-    def decide(self, x: Any, cost: Any) -> Any:
-        """The label of least expected cost, where cost[true, chosen] is a matrix or a dict keyed by pairs.
+    def decide(self, x: Rows, cost: Costs) -> Any:
+        """The label of least expected cost for each row.
 
-        In a dict, a mistake that is not listed costs 1 and a right answer 0.
+        Args:
+            x: [rows, columns], or one row.
+            cost: [true label, chosen label], or a dict by such pairs, in which a mistake that is not
+                listed costs 1 and a right answer 0.
         """
         logs, table = self._log_marginals(x)
         costs = self._costs(cost)
         xp = numpy_for(logs, costs)
-        posterior = xp.exp(logs if xp is not np else logs.astype(float))
-        risks = posterior @ costs if xp is np else xp.matmul(posterior, costs, precision="highest")
-        return self._best(xp.where(xp.isnan(logs), np.nan, -risks), table)
-
-    def ready_for(self, table: Table) -> Self:
-        emission = self.emission.for_data(table.ragged)
-        if not emission.settles_at_once(table.ragged) and len(labelled := table.labelled()):
-            fitted = fit_to_labels(emission, labelled, SMOOTHING)
-            emission = emission.widened(self._totals(labelled), fitted)
-        return self.replace(emission=emission)
+        return self._best(xp.where(xp.isnan(logs), np.nan, -matmul(xp.exp(in_float64(logs)), costs)), table)
 
     def __repr__(self) -> str:
         labels = listing(self.labels, 6) if self.labels else f"{self.num_labels} labels"
@@ -147,32 +168,38 @@ class NaiveBayes(Components):
     @classmethod
     def _blank(
         cls,
-        x: Any,
-        labels: Any,
-        emission: Any,
-        sample_weight: Any,
-        tokeniser: Any,
-        size: Any,
-        options: Any,
+        data: Dataset[Given],
+        emission: families.Families,
+        tokeniser: Tokeniser | None,
+        size: int | None,
+        options: Mapping[str, object],
         merge: bool,
-    ) -> tuple[Self, Table]:
-        processes.check_alone()
-        schema, table = Schema.learn(x, tokeniser, families.counts_words(emission), merge)
-        known = table.weighted(None).labels("labels", labels)
+    ) -> tuple[Self, Dataset[Table]]:
+        """A model with the data's names and sizes, and the data as that reads it."""
+        shown = data.sample(families.sampling(emission, tokeniser))
+        schema, table = Schema.learn(shown.x, tokeniser, families.counts_words(emission), merge)
+        known = table.weighted(None).labels("labels", shown.hidden)
         names, size = survey("labels", known, size, "num_labels", MOST_CLASSES)
         ids = to_ids("labels", known, names, size)
-        table = dataclasses.replace(table, known=ids).for_training(sample_weight)
+        table = dataclasses.replace(table, known=ids).for_training(shown.sample_weight)
         if emission is None and families.holds_only_whole_numbers(table):
             raise JpgmError(
                 "emission: whole numbers could be counts, categories or measurements; "
                 "name jpgm.Multinomial, jpgm.Bernoulli, jpgm.Categorical or jpgm.Gaussian."
             )
         blank, table = families.blank_for(table, emission, size, "diagonal", options)
-        return cls(np.full(size, 1 / size), blank).replace(schema=schema, label_names=names), table
+        model = cls(np.full(size, 1 / size), blank).replace(schema=schema, label_names=names)
 
-    def _counted(self, table: Table, smoothing: float, class_prior: Any) -> Self:
+        def read(x: Rows, hidden: Labels, sample_weight: Numbers | None = None) -> Table:
+            return model._table(x, hidden, merge).for_training(sample_weight)
+
+        return model, data.read(read, lambda: table)
+
+    def _counted(
+        self, tables: Dataset[Table], smoothing: float, class_prior: ClassPrior | str | None
+    ) -> Self:
         check_not_negative("smoothing", smoothing)
-        totals, zeros = self._totals(table), None
+        totals, zeros = class_totals(tables, self.num_labels), None
         if class_prior is None or (isinstance(class_prior, str) and class_prior == "uniform"):
             shares = totals if class_prior is None else np.sign(totals)
             log_weights = probabilities.as_leaf(log_on_host(shares / shares.sum()))
@@ -181,14 +208,15 @@ class NaiveBayes(Components):
                 "class_prior", self._in_order(class_prior), (self.num_labels,)
             )
             zeros = Zeros.of_rows(self._in_order(class_prior))
-        emission = fit_to_labels(self.emission.for_data(table.ragged), table, float(smoothing))
-        model = self.replace(log_weights=log_weights, emission=emission.widened(totals, emission).learnt())
+        emission = tables.min(lambda table: self.emission.for_data(table.ragged))
+        emission = count_by_label(emission, tables, float(smoothing))
+        model = self.replace(
+            log_weights=log_weights,
+            emission=emission.widened(probabilities.as_leaf(totals), emission).learnt(),
+        )
         return model.keeping_zeros(log_weights=zeros)
 
-    def _totals(self, table: Table) -> Any:
-        return np.bincount(np.asarray(table.known), table.shares, self.num_labels)
-
-    def _ids(self, where: str, labels: Iterable[Any]) -> Any:
+    def _ids(self, where: str, labels: Iterable[Label]) -> Any:
         listed = list(labels)
         ids = to_ids(where, for_each_row(where, listed, len(listed)), self.label_names, self.num_labels)
         if (ids < 0).any():
@@ -209,12 +237,12 @@ class NaiveBayes(Components):
             raise JpgmError(f"class_prior: there is none for {listing(absent)}.")
         return [given.get(label, 0) for label in range(self.num_labels)]
 
-    def _costs(self, cost: Any) -> Any:
+    def _costs(self, cost: Costs) -> Any:
         size = self.num_labels
         if is_frame(cost) and not (
             self.labels and list(cost.index) == list(cost.columns) == list(range(size))
         ):
-            cost = cost.stack().to_dict()
+            cost = cast(Costs, cost.stack().to_dict())
         if isinstance(cost, dict):
             if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in cost):
                 raise JpgmError("cost: each key is a pair of the true label and the one chosen.")
@@ -224,8 +252,15 @@ class NaiveBayes(Components):
                 for true in range(size)
             ]
         costs = probabilities.as_numbers("cost", cost)
-        if costs.shape != (size, size) or not (has_tracers(costs) or np.isfinite(costs).all()):
-            raise JpgmError(
-                f"cost: expected finite numbers of the shape [{size}, {size}], by true and chosen label."
-            )
+        message = f"cost: expected finite numbers of the shape [{size}, {size}], by true and chosen label."
+        check_finite(costs, costs.shape == (size, size), message)
         return costs
+
+
+def _all_labelled(table: Table) -> Table:
+    if len(unlabelled := np.flatnonzero(np.asarray(table.known) < 0)):
+        raise JpgmError(
+            f"labels: row {table.numbers[unlabelled[0]]} has none, or -1; "
+            "labels are names, or ids from 0. NaiveBayes.fit learns from unlabelled rows too."
+        )
+    return table

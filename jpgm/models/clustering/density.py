@@ -12,27 +12,43 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import Pytree, parameter
 from jpgm.core.tracing import numpy_for
+from jpgm.core.types import Numbers
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import Encoded, is_series
+from jpgm.data.chunks import Chunks
+from jpgm.data.samples import Sample
 from jpgm.data.schema import Schema
+from jpgm.data.table import Table
+from jpgm.data.types import Rows
 from jpgm.emissions.gaussian.collapse import is_flat
 from jpgm.emissions.gaussian.family import Gaussian, Kind
 from jpgm.emissions.gaussian.floor import Floor
+from jpgm.learning.labelled import count_by_label
 from jpgm.models.clustering import families
-from jpgm.models.clustering.labelled import fit_to_labels
-from jpgm.models.clustering.mixture import Mixture
-from jpgm.runtime import processes
+from jpgm.models.clustering.mixture import Columns, Mixture
+from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import streaming
 
 
 class GaussianDensity(Pytree):
-    """`mean` is a number or a vector. `covariance` is a matrix, a vector of variances or one variance."""
+    """One normal distribution.
+
+    Args:
+        mean: [dims], or a number.
+        covariance: [dims, dims], variances [dims], or one variance.
+
+    Example:
+        >>> import jpgm
+        >>> density = jpgm.GaussianDensity([0.0, 0.0], [[2.0, 1.0], [1.0, 2.0]])
+        >>> print(density.conditional({0: 1.0}).mean.round(3))
+        [0.5]
+    """
 
     mixture: Mixture
 
     kept_when_rebuilt = ()
 
-    def __init__(self, mean: Any, covariance: Any) -> None:
+    def __init__(self, mean: Numbers, covariance: Numbers) -> None:
         labelled = mean if is_series(mean) else covariance
         names = axis_labels("mean", labelled, 0)
         mean, covariance = (
@@ -49,14 +65,30 @@ class GaussianDensity(Pytree):
         vars(self).update(mixture=mixture.replace(schema=Schema.of_table(labelled, 0)))
 
     @classmethod
-    def estimate(cls, x: Any, *, kind: Kind = "full", sample_weight: Any = None) -> Self:
-        """Maximum likelihood, which divides by the number of rows. Missing values are summed out."""
-        processes.check_alone()
-        schema, table = Schema.learn(x)
-        table = dataclasses.replace(table, known=np.zeros(len(table), np.int32)).for_training(sample_weight)
-        blank, table = families.blank_for(table, Gaussian, 1, kind, {})
-        floor = cast(Any, blank.for_data(table.ragged)).floor
-        emission: Any = fit_to_labels(blank.replace(floor=Floor.unrounded(floor.numerical)), table, 0.0)
+    def estimate(
+        cls, x: Rows | Chunks, *, kind: Kind = "full", sample_weight: Numbers | Chunks | None = None
+    ) -> Self:
+        """The maximum-likelihood fit, whose covariance divides by the number of rows.
+
+        Args:
+            x: [rows, dims], or `Chunks` of such rows. Missing values are summed out.
+            kind: "full", "diagonal" or "spherical".
+            sample_weight: [rows].
+        """
+        data = Dataset.of(x, None, sample_weight)
+        shown = data.sample(Sample())
+        schema, table = Schema.learn(shown.x)
+        blank, table = families.blank_for(table.for_training(shown.sample_weight), Gaussian, 1, kind, {})
+
+        def read(x: Rows, sample_weight: Numbers | None = None) -> Table:
+            return schema.rows(x, blank.width).for_training(sample_weight)
+
+        tables = data.read(read, lambda: table).map(
+            lambda own: dataclasses.replace(own, known=np.zeros(len(own), np.int32))
+        )
+        floor = tables.min(lambda own: cast(Gaussian, blank.for_data(own.ragged)).floor)
+        assert floor is not None
+        emission: Any = count_by_label(blank.replace(floor=Floor.unrounded(floor.numerical)), tables, 0.0)
         # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
         if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(floor.numerical))).T):
             emission = emission.replace(floor=floor).above_floor()
@@ -64,6 +96,7 @@ class GaussianDensity(Pytree):
 
     @parameter
     def mean(self) -> Any:
+        """[dims], or a number."""
         return self._gaussian.mean[0]
 
     @parameter
@@ -80,32 +113,32 @@ class GaussianDensity(Pytree):
         """The columns' names, if it learnt from named ones."""
         return self.mixture.features
 
-    def encode(self, x: Any) -> Encoded:
+    def encode(self, x: Rows) -> Encoded:
         """Turn a DataFrame or float64 rows into a pytree that `log_prob` takes under `jit`."""
         return self.mixture.encode(x)
 
     @streaming
-    def log_prob(self, x: Any) -> Float[Array, "*row"]:
-        """The log density of each row, with missing values summed out."""
+    def log_prob(self, x: Rows) -> Float[Array, "*row"]:
+        """The log density of each row, as [rows], with missing values summed out."""
         return self.mixture.log_prob(x)
 
     def sample(self, key: PRNGKeyArray, num_samples: int | None = None) -> Any:
-        """Draw rows."""
+        """Draw [num_samples, dims], or by default one row."""
         return self.mixture.sample(key, num_samples).observations
 
-    def impute(self, x: Any) -> Any:
+    def impute(self, x: Rows) -> Any:
         """Fill in each missing value with its mean given the rest of its row."""
         return self.mixture.impute(x)
 
-    def em_step(self, x: Any, *, sample_weight: Any = None) -> Self:
-        """For `jit` and `vmap`. On complete rows near the mean, one step is the estimate."""
+    def em_step(self, x: Rows, *, sample_weight: Numbers | None = None) -> Self:
+        """The next model, for `jit`, `vmap` and `scan`. On complete rows near the mean it is the estimate."""
         return self.replace(mixture=self.mixture.em_step(x, sample_weight=sample_weight))
 
-    def marginal(self, columns: Any) -> Self:
+    def marginal(self, columns: Columns) -> Self:
         """The distribution of some columns, by name or position."""
         return self.replace(mixture=self.mixture.marginal(columns))
 
-    def conditional(self, given: Mapping[Any, Any]) -> Self:
+    def conditional(self, given: Mapping[str, float] | Mapping[int, float]) -> Self:
         """The distribution of the other columns, given a value for each column in `given`."""
         return self.replace(mixture=self.mixture.conditional(given))
 

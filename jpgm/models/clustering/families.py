@@ -1,7 +1,7 @@
 """Choosing an emission for a table: one family for all columns, or one for each."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,10 @@ import numpy as np
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.data.arrays import holds_names, is_frame
 from jpgm.data.missing import is_blank
+from jpgm.data.ragged import Ragged
+from jpgm.data.samples import Sample
 from jpgm.data.table import Table
+from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.emissions.base import Emission, check_family, make_blank, options_of
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
@@ -18,6 +21,9 @@ from jpgm.emissions.columns import Columns, in_columns, take_columns
 from jpgm.emissions.gaussian.family import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
+
+# One family for all columns, or one for each column or tuple of columns. With None, the data decides.
+Families = type[Emission] | Mapping[Any, type[Emission]] | None
 
 # One emission of these families serves several columns.
 _JOINT = (Gaussian, Bernoulli, Categorical, Multinomial)
@@ -28,11 +34,21 @@ _BY_CONTENT = {
 }
 
 
-def counts_words(emission: Any) -> bool | None:
+def counts_words(emission: Families) -> bool | None:
     return (
         None
         if emission is None
         else not isinstance(emission, Mapping) and check_family(emission).takes_sparse
+    )
+
+
+def sampling(emission: Families, tokeniser: Tokeniser | None) -> Sample:
+    """How to sample a stream, so that the sample shows every category and word."""
+    named = emission.values() if isinstance(emission, Mapping) else [emission]
+    cuts_text = isinstance(tokeniser, Tokeniser | None) and counts_words(emission) is not False
+    return Sample(
+        label_kinds="iuf" * (Categorical in named),
+        tokeniser=(tokeniser or Tokeniser()) if cuts_text else None,
     )
 
 
@@ -44,11 +60,11 @@ def holds_only_whole_numbers(table: Table) -> bool:
 
 
 def blank_for(
-    table: Table, emission: Any, size: int, kind: str, options: Mapping[str, Any]
+    table: Table, emission: Any, size: int, kind: str, options: Mapping[str, object]
 ) -> tuple[Emission, Table]:
     """An emission to learn from, and the table as that takes it. `kind` is a Gaussian's by default."""
     if not table.is_sparse:
-        _refuse_blank_columns(table.values)
+        _refuse_missing_columns(table.values)
         if table.values.ndim == 1 and (
             emission is Bernoulli or (emission is None and table.values.dtype == bool)
         ):
@@ -72,7 +88,7 @@ def blank_for(
     return _blank(emission, table.ragged, size, kind, options), table
 
 
-def _refuse_blank_columns(values: Any) -> None:
+def _refuse_missing_columns(values: Any) -> None:
     columns = values.items() if is_frame(values) else enumerate(values.reshape(len(values), -1).T)
     for name, column in columns:
         if (
@@ -82,13 +98,13 @@ def _refuse_blank_columns(values: Any) -> None:
             raise JpgmError(f"x: column {name!r} is missing in every row.")
 
 
-def _groups(values: Any, emission: Any) -> list[tuple[Any, list[int]]]:
+def _groups(values: Any, emission: Families) -> list[tuple[Any, list[int]]]:
     labels = list(getattr(values, "columns", range(values.shape[1])))
     named, everywhere = (emission, None) if isinstance(emission, Mapping) else ({}, emission)
     groups: dict[Any, tuple[Any, list[int]]] = {}
     left = {label: position for position, label in enumerate(labels)}
 
-    def assign(label: Any, family: Any, together: Any = None) -> None:
+    def assign(label: Hashable, family: type[Emission], together: Hashable = None) -> None:
         if label not in left:
             problem = (
                 "is named twice."
@@ -109,7 +125,7 @@ def _groups(values: Any, emission: Any) -> list[tuple[Any, list[int]]]:
     return list(groups.values())
 
 
-def _by_content(label: Any, column: Any) -> Any:
+def _by_content(label: Hashable, column: Any) -> Any:
     import pandas as pd
 
     content = "floating" if column.dtype.kind == "f" else pd.api.types.infer_dtype(column, skipna=True)
@@ -121,7 +137,7 @@ def _by_content(label: Any, column: Any) -> Any:
 
 
 def _columns(
-    table: Table, groups: list[tuple[Any, list[int]]], size: int, kind: str, options: Mapping[str, Any]
+    table: Table, groups: list[tuple[Any, list[int]]], size: int, kind: str, options: Mapping[str, object]
 ) -> Columns:
     families = [Categoricals if family is Categorical else family for family, _ in groups]
     known = {option for family in families for option in options_of(family)}
@@ -131,8 +147,8 @@ def _columns(
         )
     labels, parts = list(getattr(table.values, "columns", range(table.values.shape[1]))), {}
     for family, (given, positions) in zip(families, groups, strict=True):
-        wide = given in _JOINT or len(positions) > 1
-        x = take_columns(table.ragged, positions if wide else positions[0], family.takes_frames)
+        is_joint = given in _JOINT or len(positions) > 1
+        x = take_columns(table.ragged, positions if is_joint else positions[0], family.takes_frames)
         own = {option: options[option] for option in options_of(family) if option in options}
         try:
             parts[tuple(positions)] = _blank(family, x, size, kind, own)
@@ -141,5 +157,7 @@ def _columns(
     return Columns(parts).replace(names=tuple(map(str, labels) if is_frame(table.values) else labels))
 
 
-def _blank(family: Any, x: Any, size: int, kind: str, options: Mapping[str, Any]) -> Emission:
+def _blank(
+    family: type[Emission], x: Ragged, size: int, kind: str, options: Mapping[str, object]
+) -> Emission:
     return make_blank(family, x, size, {"kind": kind, **options} if family is Gaussian else options)

@@ -3,49 +3,50 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jpgm.core.checks import report_impossible
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import is_traced
+from jpgm.core.tracing import AnyArray, is_traced
 from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_frame
 from jpgm.data.missing import MISSING, is_missing
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table, as_result
+from jpgm.data.types import Rows
+from jpgm.emissions.base import Emission
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian.family import Gaussian
 from jpgm.models.clustering import scoring
-from jpgm.models.clustering.blocks import Blocks, whole
+from jpgm.runtime.rows import ChunkedTable, map_table
 
 
-def filled(scorer: scoring.Scorer, schema: Schema, table: Table, original: Any) -> Any:
+def filled(scorer: scoring.Scorer, schema: Schema, table: Table, original: Rows) -> Any:
     """A DataFrame or a dict comes back as one. Values that were given are not touched."""
     emission = scorer.emission
     if table.is_sparse or isinstance(table.values, Encoded):
         raise JpgmError("x: filling in takes a dense array or a DataFrame.")
     if is_traced(scorer, table.values):
-        guesses = emission.decode(jax.jit(scoring.guess)(scorer, whole(table, emission.encode)))
+        guesses = emission.decode(
+            map_table(scoring.guess, scorer, table, emission.encode, _numbers_per_row(emission))
+        )
         guesses = jnp.stack(list(guesses.values()), axis=1) if isinstance(guesses, dict) else guesses
-        return as_result(jnp.where(_find_gaps(emission, table.values), guesses, table.values), table)
+        return as_result(jnp.where(_find_missing(emission, table.values), guesses, table.values), table)
     values = np.array(table.values, object if is_frame(table.values) else None)
-    gaps = _find_gaps(emission, values)
-    if len(rows := np.flatnonzero(gaps.any(axis=tuple(range(1, gaps.ndim))))):
+    missing = _find_missing(emission, values)
+    if len(rows := np.flatnonzero(missing.any(axis=tuple(range(1, missing.ndim))))):
         guesses = _guesses(scorer, table, rows)
         values = values.astype(object) if values.dtype.kind == "U" else values
-        values[rows] = np.where(gaps[rows], guesses, values[rows])
+        values[rows] = np.where(missing[rows], guesses, values[rows])
     return _like(original, values, schema, table.single)
 
 
 def _guesses(scorer: scoring.Scorer, table: Table, rows: np.ndarray) -> np.ndarray:
     emission, impossible = scorer.emission, np.zeros(len(table), bool)
-    blocks = Blocks(
-        table[rows], emission.encode, emission.numbers_per_step + emission.num_states * (emission.width or 1)
-    )
-    impossible[rows] = np.isneginf(blocks.joined(scoring.log_prob, scorer))
+    chunks = ChunkedTable(table[rows], emission.encode, _numbers_per_row(emission))
+    impossible[rows] = np.isneginf(chunks.map(scoring.log_prob, scorer))
     report_impossible(impossible, not table.single)
-    ids, vocabulary = blocks.joined(scoring.guess, scorer), getattr(emission, "vocabulary", None)
+    ids, vocabulary = chunks.map(scoring.guess, scorer), getattr(emission, "vocabulary", None)
     guesses = np.array(
         vocabulary.decode(ids) if vocabulary and holds_names(table.values) else emission.decode(ids)
     )
@@ -53,7 +54,11 @@ def _guesses(scorer: scoring.Scorer, table: Table, rows: np.ndarray) -> np.ndarr
     return np.where(lost, np.asarray(table[rows].values), guesses) if lost.any() else guesses
 
 
-def _find_gaps(emission: Any, values: Any) -> Any:
+def _numbers_per_row(emission: Emission) -> int:
+    return emission.numbers_per_step + emission.num_states * (emission.width or 1)
+
+
+def _find_missing(emission: Emission, values: AnyArray) -> AnyArray:
     if isinstance(emission, Columns):
         return is_missing(
             values, np.array([[_has_minus_one(emission.column(at)) for at in range(emission.width)]])
@@ -61,12 +66,12 @@ def _find_gaps(emission: Any, values: Any) -> Any:
     return is_missing(values, _has_minus_one(emission))
 
 
-def _has_minus_one(emission: Any) -> bool:
+def _has_minus_one(emission: Emission) -> bool:
     """Whether -1 is a value like any other."""
     return isinstance(emission, Gaussian) or MISSING in (getattr(emission, "symbols", None) or ())
 
 
-def _like(original: Any, values: np.ndarray, schema: Schema, single: bool) -> Any:
+def _like(original: Rows, values: np.ndarray, schema: Schema, single: bool) -> Any:
     import pandas as pd
 
     names = schema.features
@@ -84,13 +89,7 @@ def _like(original: Any, values: np.ndarray, schema: Schema, single: bool) -> An
             else _column_like(original, values.ravel())
         )
     if isinstance(original, dict) and single:
-        return dict(
-            zip(
-                names or range(values.size),
-                values.ravel().tolist(),
-                strict=True,
-            )
-        )
+        return dict(zip(names or range(values.size), values.ravel().tolist(), strict=True))
     if isinstance(original, dict):
         return {
             name: column.to_numpy()

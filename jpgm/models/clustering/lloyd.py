@@ -1,4 +1,4 @@
-"""Lloyd's two steps on a block of rows: find each row's nearest centre, and add up the residuals."""
+"""Lloyd's two steps in float32, for rows in any units, far from zero, or with missing values."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,13 @@ from jaxtyping import Bool, Float, Int
 
 from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import AnyArray
 from jpgm.emissions.gaussian.densities import Means, gap, shifted
 from jpgm.learning.fit import partial_sums
-from jpgm.models.clustering.blocks import Block
+from jpgm.learning.kmeans import cluster_sums, nearest
+from jpgm.runtime.rows import RowBatch
 
-# A matrix product ranks the centres up to this ratio of their squared spread to their least squared gap.
+# A matrix product ranks the centres up to this ratio of their squared spread to their least squared distance.
 _MOST_CANCELLED = 1e3
 # A label can ride in the last bits of its distance while that leaves five digits.
 _MOST_PACKED = 256
@@ -30,18 +32,21 @@ class Points(NamedTuple):
 
 
 class Centres(Pytree):
-    """Lengths are in `unit`s, so that their squares stay in range. `placed` is measured from `origin`."""
+    """Lengths are in `unit`s, so that their squares stay in range. `placed` is measured from `origin`.
+
+    `may_miss` says whether the rows may have missing values.
+    """
 
     centre: Means
     origin: Float[Array, "2 dim"]
     unit: Float[Array, ""]
     placed: Float[Array, "cluster dim"]
     well_apart: Bool[Array, ""]
-    gaps: bool = static()
+    may_miss: bool = static()
 
 
 @jax.jit(static_argnums=1)
-def survey(centre: Means, gaps: bool) -> Centres:
+def prepare(centre: Means, may_miss: bool) -> Centres:
     offsets = lax.stop_gradient(gap(centre.swapaxes(0, 1), centre[0, :, None]))
     origin = shifted(lax.stop_gradient(centre[:1]), offsets.mean(axis=0, keepdims=True))[0]
     placed = offsets - offsets.mean(axis=0, keepdims=True)
@@ -50,55 +55,55 @@ def survey(centre: Means, gaps: bool) -> Centres:
     placed /= unit
     squares = (placed**2).sum(axis=1)
 
-    def least_gap(index: Array) -> Array:
+    def least_distance(index: Array) -> Array:
         apart = squares + squares[index] - 2 * jnp.matmul(placed, placed[index], precision="highest")
         return apart.at[index].set(jnp.inf).min()
 
-    least = lax.map(least_gap, jnp.arange(len(placed)), batch_size=256).min()
-    return Centres(centre, origin, unit, placed, squares.max() <= _MOST_CANCELLED * least, gaps)
+    least = lax.map(least_distance, jnp.arange(len(placed)), batch_size=256).min()
+    return Centres(centre, origin, unit, placed, squares.max() <= _MOST_CANCELLED * least, may_miss)
 
 
-def distances(centres: Centres, block: Block) -> Float[Array, "row cluster"]:
-    squares = _squares(centres, block.x)
+def distances(centres: Centres, batch: RowBatch) -> Float[Array, "row cluster"]:
+    squares = _squares(centres, batch.x)
     roots = jnp.sqrt(jnp.where(squares == 0, 1, squares))
     return jnp.where(squares == 0, 0, roots) * centres.unit
 
 
-def labels(centres: Centres, block: Block) -> Int[Array, " row"]:
+def labels(centres: Centres, batch: RowBatch) -> Int[Array, " row"]:
     """-1 for a row with nothing in it."""
-    high = block.x.high
+    high = batch.x.high
     return jnp.where(
-        jnp.isnan(high).all(axis=1) | jnp.isinf(high).any(axis=1), -1, _nearest(centres, block.x)
+        jnp.isnan(high).all(axis=1) | jnp.isinf(high).any(axis=1), -1, _nearest(centres, batch.x)
     )
 
 
-def squared_errors(centres: Centres, block: Block) -> Float[Array, " row"]:
+def squared_errors(centres: Centres, batch: RowBatch) -> Float[Array, " row"]:
     """In squared units."""
-    return (_residuals(centres, block.x, _nearest(centres, block.x))[0] ** 2).sum(axis=1)
+    return (_residuals(centres, batch.x, _nearest(centres, batch.x))[0] ** 2).sum(axis=1)
 
 
-def expect(
-    centres: Centres, block: Block
-) -> tuple[Float[Array, " part"], Array, Float[Array, "cluster dim"]]:
+def e_step(
+    centres: Centres, batch: RowBatch
+) -> tuple[Float[Array, " term"], AnyArray, Float[AnyArray, "cluster dim"]]:
     """The inertia in partial sums, and each cluster's weight and sum of residuals."""
-    count, weights = len(centres.centre), block.weights[:, None]
-    nearest = _nearest(centres, block.x, packed=count <= _MOST_PACKED)
-    residuals, seen = _residuals(centres, block.x, nearest)
-    errors = partial_sums((residuals**2).sum(axis=1) * block.weights, block.weights > 0)
-    totals, sums = (
-        jnp.zeros((count, terms.shape[1]), terms.dtype).at[nearest].add(terms, **IN_BOUNDS)
-        for terms in (weights * seen, weights * residuals)
+    count, weights = len(centres.centre), batch.weights[:, None]
+    labels = _nearest(centres, batch.x, packed=count <= _MOST_PACKED)
+    residuals, seen = _residuals(centres, batch.x, labels)
+    errors = partial_sums((residuals**2).sum(axis=1) * batch.weights, batch.weights > 0)
+    return (
+        errors,
+        cluster_sums(labels, weights * seen, count),
+        cluster_sums(labels, weights * residuals, count),
     )
-    return errors, totals, sums
 
 
-def moved(centres: Centres, totals: Array, sums: Float[Array, "cluster dim"]) -> Means:
-    return shifted(centres.centre, sums / jnp.where(totals > 0, totals, 1) * centres.unit)
+def m_step(centres: Centres, totals: AnyArray, sums: Float[AnyArray, "cluster dim"]) -> Means:
+    return shifted(centres.centre, jnp.asarray(sums) / jnp.where(totals > 0, totals, 1) * centres.unit)
 
 
-def _residuals(centres: Centres, x: Points, nearest: Array) -> tuple[Float[Array, "row dim"], Array]:
-    residuals = x.less(*(part.at[nearest].get(**IN_BOUNDS) for part in centres.centre.swapaxes(0, 1)))
-    if not centres.gaps:
+def _residuals(centres: Centres, x: Points, labels: Array) -> tuple[Float[Array, "row dim"], Array]:
+    residuals = x.less(*(part.at[labels].get(**IN_BOUNDS) for part in centres.centre.swapaxes(0, 1)))
+    if not centres.may_miss:
         return residuals * (1 / centres.unit), jnp.ones((1, 1), residuals.dtype)
     seen = ~jnp.isnan(residuals)
     return jnp.where(seen, residuals, 0) * (1 / centres.unit), seen
@@ -114,26 +119,9 @@ def _nearest(centres: Centres, x: Points, packed: bool = False) -> Int[Array, " 
         return _squares(centres, x).argmin(axis=1).astype(jnp.int32)
 
     def by_product() -> Array:
-        y, placed = x.less(*centres.origin[:, None]) * (1 / centres.unit), centres.placed
-        scores = 0.5 * (placed**2).sum(axis=1)[None] - jnp.matmul(y, placed.T, precision="highest")
-        return (
-            _packed_argmin(scores + 0.5 * (y**2).sum(axis=1, keepdims=True))
-            if packed
-            else scores.argmin(axis=1).astype(jnp.int32)
+        return jnp.asarray(
+            nearest(x.less(*centres.origin[:, None]) * (1 / centres.unit), centres.placed, packed)
         )
 
-    usable = centres.well_apart & ~jnp.isnan(x.high).any() if centres.gaps else centres.well_apart
+    usable = centres.well_apart & ~jnp.isnan(x.high).any() if centres.may_miss else centres.well_apart
     return lax.cond(usable, by_product, directly)
-
-
-def _packed_argmin(scores: Float[Array, "row cluster"]) -> Int[Array, " row"]:
-    """XLA vectorises a minimum, but not an argmin."""
-    whole, count = jnp.dtype(f"int{8 * scores.dtype.itemsize}"), scores.shape[1]
-    mask = (1 << (count - 1).bit_length()) - 1
-    # A score of 0 would become a denormal number, which a CPU flushes.
-    bits = (
-        lax.bitcast_convert_type(jnp.maximum(scores, 1e-30), whole) & ~mask
-        | jnp.arange(count, dtype=whole)[None]
-    )
-    best = lax.bitcast_convert_type(lax.bitcast_convert_type(bits, scores.dtype).min(axis=1), whole) & mask
-    return jnp.minimum(best, count - 1).astype(jnp.int32)

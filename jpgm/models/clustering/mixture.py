@@ -1,5 +1,6 @@
 """The finite mixture."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -12,29 +13,44 @@ from jpgm.core import probabilities
 from jpgm.core.checks import check_count, check_key, host_generator, key_first
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import parameter
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import check_finite
+from jpgm.core.types import Numbers
 from jpgm.data.arrays import is_series
+from jpgm.data.chunks import Chunks
 from jpgm.data.schema import Schema
-from jpgm.data.table import Table
 from jpgm.data.text.tokeniser import Tokeniser
+from jpgm.data.types import Rows
 from jpgm.emissions.base import Emission
 from jpgm.emissions.gaussian.densities import split
 from jpgm.emissions.gaussian.family import Gaussian
-from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
+from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
-from jpgm.learning.restarts import best_of
 from jpgm.models.clustering import families, selection
-from jpgm.models.clustering.base import SMOOTHING, Components
+from jpgm.models.clustering.base import Components
+from jpgm.models.clustering.mixture_learner import SMOOTHING, MixtureLearner, TrainingRows
 from jpgm.models.clustering.samples import sample_for
 from jpgm.models.clustering.starts import start_values
-from jpgm.models.clustering.training import MixtureTask, Settings
-from jpgm.runtime import processes
+from jpgm.runtime.datasets import Dataset
+
+Columns = str | int | Iterable[str | int]
 
 
 class Mixture(Components):
-    """P(x) = sum over components k of weights[k] * P(x | k), under any emission."""
+    """A finite mixture: P(x) = sum over components k of weights[k] * P(x | k).
 
-    def __init__(self, weights: Any, emission: Emission) -> None:
+    Args:
+        weights: [components].
+        emission: A distribution for each component.
+
+    Example:
+        >>> import jpgm
+        >>> model = jpgm.Mixture([0.5, 0.5], jpgm.Gaussian([0.0, 2.0], [1.0, 1.0]))
+        >>> print(model.marginals([1.0, 2.0]).round(2))
+        [[0.5  0.5 ]
+         [0.12 0.88]]
+    """
+
+    def __init__(self, weights: Numbers, emission: Emission) -> None:
         super().__init__(weights, emission)
 
     @classmethod
@@ -42,25 +58,42 @@ class Mixture(Components):
     def fit(
         cls,
         key: PRNGKeyArray,
-        x: Any,
+        x: Rows | Chunks,
         num_components: int,
         *,
-        emission: Any = None,
-        sample_weight: Any = None,
+        emission: families.Families = None,
+        sample_weight: Numbers | Chunks | None = None,
         restarts: int = 8,
         hard: bool = False,
         smoothing: float = SMOOTHING,
         tokeniser: Tokeniser | None = None,
         max_iterations: int = MAX_ITERATIONS,
         tolerance: float = TOLERANCE,
-        **options: Any,
+        **options: object,
     ) -> Fit[Self]:
-        """Learn by EM from k-means++ starts. `options` go to the emission: a Gaussian has `kind`."""
+        """Learn from scratch, by EM from `restarts` k-means++ starts.
+
+        Args:
+            x: [rows, columns], texts or sparse counts; or `Chunks` of them.
+            emission: A family such as `Gaussian`, or a dict of them by column. By default the data decides.
+            sample_weight: [rows].
+            hard: Give each row wholly to its best component.
+            smoothing: Added to each count of a discrete emission.
+            tokeniser: Cuts texts into words.
+            **options: For the emission family, such as a Gaussian's `kind`.
+
+        Returns:
+            The best fit. `max_iterations` and `tolerance` end it as in `fit_em`.
+        """
         rng, size = host_generator(key), check_count("num_components", num_components)
-        restarts, settings = check_count("restarts", restarts), Settings.checked(smoothing, (), hard)
-        processes.check_alone()
-        schema, table = Schema.learn(x, tokeniser, families.counts_words(emission))
-        table = table.for_training(sample_weight)
+        restarts, learner = (
+            check_count("restarts", restarts),
+            MixtureLearner.checked(smoothing, (), hard, False),
+        )
+        data = Dataset.of(x, None, sample_weight)
+        shown = data.sample(families.sampling(emission, tokeniser))
+        schema, table = Schema.learn(shown.x, tokeniser, families.counts_words(emission))
+        table = table.for_training(shown.sample_weight)
         if size > len(table):
             raise JpgmError(f"num_components: it is {size:,}, but x has only {len(table):,} rows.")
         blank, table = families.blank_for(table, emission, size, "full", options)
@@ -70,22 +103,23 @@ class Mixture(Components):
         blank, observed = blank.for_data(table.ragged), sample.encoded(blank.encode)
         guesses = start_values(rng, blank, sample, points, smoothing, restarts if size > 1 else 1)
         starts = [cls(*guess).replace(schema=schema) for guess in guesses]
-
-        def run(models: list[Any], iterations: int, rows: Table = sample) -> list[Fit[Any]]:
-            return run_em(MixtureTask(models[0], rows, settings, len(models)), models, iterations, tolerance)
-
-        def merit(fit: Fit[Any]) -> tuple[bool, float]:
-            return not fit.model.emission.has_collapsed(observed), fit.history[-1]
-
-        best = best_of(starts, run, merit, max_iterations)
-        return best if sample is table else run([best.model], max_iterations, table)[0]
+        is_all = data.is_whole and sample is table
+        return fit_from_starts(
+            learner,
+            data.read(functools.partial(learner.read, starts[0]), lambda: TrainingRows(blank, table)),
+            starts,
+            max_iterations,
+            tolerance,
+            None if is_all else TrainingRows(blank, sample),
+            lambda model: model.emission.has_collapsed(observed),
+        )
 
     @classmethod
     @key_first
     def select(
-        cls, key: PRNGKeyArray, x: Any, num_components: Iterable[int] = range(1, 7), **options: Any
+        cls, key: PRNGKeyArray, x: Rows | Chunks, num_components: Iterable[int] = range(1, 7), **options: Any
     ) -> selection.Selection[Self]:
-        """Fit each number of components, with the `options` of `fit`, and choose the lowest BIC."""
+        """Fit each number of components to x, with the `options` of `fit`, and choose the lowest BIC."""
         if not isinstance(num_components, Iterable) or not (sizes := list(num_components)):
             raise JpgmError(
                 f"num_components: expected numbers to try, such as range(1, 7); got {num_components!r}."
@@ -95,18 +129,22 @@ class Mixture(Components):
             size: cls.fit(jax.random.fold_in(key, size), x, size, **options)
             for size in sorted({check_count("num_components", size) for size in sizes})
         }
-        return selection.choose(fits, x, options.get("sample_weight"))
+        data = Dataset.of(x, None, options.get("sample_weight"))
+        return selection.choose(
+            fits, data, data.sample(families.sampling(options.get("emission"), options.get("tokeniser")))
+        )
 
     @parameter
     def weights(self) -> Any:
-        """P(component)."""
+        """P(component), as [components]."""
         return self.exponentiated("log_weights")
 
     @property
     def num_components(self) -> int:
+        """The number of components."""
         return self.log_weights.shape[-1]
 
-    def marginal(self, columns: Any) -> Self:
+    def marginal(self, columns: Columns) -> Self:
         """A Gaussian mixture's distribution of some columns, by name or position."""
         gaussian = self._gaussian("marginal")
         positions = self.schema.positions(columns, gaussian.width or 1, "columns")
@@ -118,19 +156,18 @@ class Mixture(Components):
             schema=self.schema.keeping(positions),
         )
 
-    def conditional(self, given: Mapping[Any, Any]) -> Self:
+    def conditional(self, given: Mapping[str, float] | Mapping[int, float]) -> Self:
         """A Gaussian mixture's distribution of the other columns, given a value for each in `given`."""
         gaussian = self._gaussian("conditional")
         width = gaussian.width or 1
-        given = given.to_dict() if is_series(given) else given  # type: ignore[attr-defined]
+        given = given.to_dict() if is_series(given) else given
         if not isinstance(given, Mapping) or not 0 < len(given) < width:
             raise JpgmError(
                 "given: expected a dict from column to value, for some of the columns but not all."
             )
         positions = self.schema.positions(given, width, "given")
         point = probabilities.as_numbers("given", list(given.values()))
-        if point.ndim != 1 or not (has_tracers(point) or numpy_for(point).isfinite(point).all()):
-            raise JpgmError("given: expected one finite number for each column.")
+        check_finite(point, point.ndim == 1, "given: expected one finite number for each column.")
         seen = self.replace(emission=gaussian.marginal(positions))
         rest = self.replace(
             log_weights=seen.log_marginals(point[None])[0],

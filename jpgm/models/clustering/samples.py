@@ -19,7 +19,7 @@ Points = Float[np.ndarray, "row feature"]
 def sample_for(
     rng: np.random.Generator, table: Table, points_of: Callable[[Table], Points], count: int, option: str
 ) -> tuple[Table, Points]:
-    """The sample and its points, with gaps filled by the mean. A table that is small is its own sample.
+    """The sample and its points, with the mean for missing values. A small table is its own sample.
 
     Half of the draws favour rows far from the mean, so that a small, distant cluster is not missed.
     """
@@ -48,9 +48,9 @@ def _draw(
     )
     far = np.empty(len(table), np.float32)
     for start in range(0, len(table), step):
-        gaps = (points_of(table[start : start + step]) - mean) / unit
-        gaps[np.isnan(gaps)] = 0
-        far[start : start + step] = np.minimum(np.einsum("rf,rf->r", gaps, gaps), 1e20)
+        offsets = (points_of(table[start : start + step]) - mean) / unit
+        offsets[np.isnan(offsets)] = 0
+        far[start : start + step] = np.minimum(np.einsum("rf,rf->r", offsets, offsets), 1e20)
     shares = table.shares / np.float32(table.size / len(table))
     chances = far * shares
     chances *= len(table) / (chances.sum(dtype=float) or 1)

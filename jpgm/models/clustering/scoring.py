@@ -6,89 +6,89 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import AnyArray
 from jpgm.core.zeros import Factored, Zeros, probe_of, steep, steep_where_impossible
 from jpgm.emissions.base import factor_observed, score_observed, tally_observed
 from jpgm.learning.fit import partial_sums
-from jpgm.models.clustering.blocks import Block
+from jpgm.runtime.rows import RowBatch
 
 Joint = Float[Array, "component row"]
 
 
 class Scorer(Pytree):
-    """With `hard`, each row belongs wholly to its best component. Without `gaps`, no value is missing."""
+    """With `hard`, each row belongs wholly to its best component. Without `may_miss`, no value is missing."""
 
     log_weights: Float[Array, " component"]
     emission: Any
-    gaps: bool = static(default=True)
+    may_miss: bool = static(default=True)
     hard: bool = static(default=False)
     weight_zeros: Zeros | None = None
 
-    def joint(self, block: Block, relative: bool = False) -> Joint:
+    def joint(self, batch: RowBatch, relative: bool = False) -> Joint:
         """Rows lie along the last axis, which fills a CPU's vectors however few the components are."""
         score = self.emission.relative_log_prob if relative else self.emission.log_prob
-        joint = (score_observed(score, block.x) if self.gaps else score(block.x)).T + self.log_weights[
-            :, None
-        ]
-        return _given(joint, block.known)
+        scores = score_observed(score, batch.x) if self.may_miss else score(batch.x)
+        joint = scores.T + self.log_weights[:, None]
+        return _given(joint, batch.known)
 
-    def factored_joint(self, block: Block, relative: bool = False) -> Factored:
+    def factored_joint(self, batch: RowBatch, relative: bool = False) -> Factored:
         """For a model with traced zeros."""
         weights = Factored.of(self.log_weights, self.weight_zeros.marks if self.weight_zeros else None)
-        scores = factor_observed(self.emission, block.x, relative).map(jnp.transpose)
+        scores = factor_observed(self.emission, batch.x, relative).map(jnp.transpose)
         joint = scores.times(weights.map(lambda x: x[:, None]))
-        return joint._replace(log=_given(joint.log, block.known))
+        return joint._replace(log=_given(joint.log, batch.known))
 
-    def posterior(self, block: Block, relative: bool = False) -> tuple[Float[Array, " row"], Joint]:
+    def posterior(self, batch: RowBatch, relative: bool = False) -> tuple[Float[Array, " row"], Joint]:
         """log P(x), and the marginals, which are 0 for an impossible row."""
         if (probe := probe_of(self)) is None:
-            return _normalise(self.joint(block, relative))
-        joint = self.factored_joint(block, relative)
+            return _normalise(self.joint(batch, relative))
+        joint = self.factored_joint(batch, relative)
         logs, shares = _normalise(
             joint.exact, lambda top: joint._replace(log=joint.log - top).as_float(probe)
         )
         return steep_where_impossible(logs, probe), shares
 
 
-def log_prob(scorer: Scorer, block: Block) -> Float[Array, " row"]:
-    return scorer.posterior(block)[0]
+def log_prob(scorer: Scorer, batch: RowBatch) -> Float[Array, " row"]:
+    return scorer.posterior(batch)[0]
 
 
-def marginals(scorer: Scorer, block: Block) -> Float[Array, "row component"]:
+def marginals(scorer: Scorer, batch: RowBatch) -> Float[Array, "row component"]:
     """NaN for an impossible row."""
-    logs, shares = scorer.posterior(block, relative=True)
+    logs, shares = scorer.posterior(batch, relative=True)
     return jnp.where(logs[None] > -jnp.inf, shares, jnp.nan).T
 
 
-def log_marginals(scorer: Scorer, block: Block) -> Float[Array, "row component"]:
+def log_marginals(scorer: Scorer, batch: RowBatch) -> Float[Array, "row component"]:
     """NaN for an impossible row."""
     if (probe := probe_of(scorer)) is not None:
-        return _log_marginals_at_zeros(scorer.factored_joint(block, relative=True), probe).T
-    joint = scorer.joint(block, relative=True)
+        return _log_marginals_at_zeros(scorer.factored_joint(batch, relative=True), probe).T
+    joint = scorer.joint(batch, relative=True)
     joint -= lax.stop_gradient(joint.max(axis=0, keepdims=True))
     return (joint - jnp.log(jnp.exp(joint).sum(axis=0, keepdims=True))).T
 
 
-def guess(scorer: Scorer, block: Block) -> Any:
-    return scorer.emission.guess(block.x, scorer.posterior(block, relative=True)[1].T)
+def guess(scorer: Scorer, batch: RowBatch) -> Any:
+    return scorer.emission.guess(batch.x, scorer.posterior(batch, relative=True)[1].T)
 
 
-def expect(scorer: Scorer, block: Block) -> tuple[Float[Array, " part"], Float[Array, " component"], Any]:
+def e_step(scorer: Scorer, batch: RowBatch) -> tuple[Float[Array, " term"], tuple[Array, PyTree]]:
     """The objective in partial sums, each component's weight, and the emission's statistics."""
-    joint, real = scorer.joint(block), block.weights > 0
+    joint, real = scorer.joint(batch), batch.weights > 0
     terms, shares = _hard(joint) if scorer.hard else _normalise(joint)
-    shares = jnp.where(real[None], shares * block.weights[None], 0)
+    shares = jnp.where(real[None], shares * batch.weights[None], 0)
     statistics = (
-        tally_observed(scorer.emission, block.x, shares.T)
-        if scorer.gaps
-        else scorer.emission.statistics(block.x, shares.T)
+        tally_observed(scorer.emission, batch.x, shares.T)
+        if scorer.may_miss
+        else scorer.emission.statistics(batch.x, shares.T)
     )
-    return partial_sums(terms * block.weights, real), shares.sum(axis=1), statistics
+    return partial_sums(terms * batch.weights, real), (shares.sum(axis=1), statistics)
 
 
-def _given(joint: Joint, known: Any) -> Joint:
+def _given(joint: Joint, known: Int[AnyArray, " row"] | None) -> Joint:
     if known is None:
         return joint
     known, ids = jnp.asarray(known)[None], jnp.arange(len(joint))[:, None]

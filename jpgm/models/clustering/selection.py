@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
 from jpgm.core.display import html_paragraph
-from jpgm.core.errors import listing, warn
+from jpgm.core.errors import JpgmError, listing, warn
+from jpgm.core.tracing import value_check
+from jpgm.data.samples import Given
 from jpgm.learning.fit import Fit, Model
+from jpgm.runtime.datasets import Dataset
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,7 +19,13 @@ _ROWS_FOR_SPREAD = 16_000
 
 @dataclass(frozen=True, repr=False)
 class Selection(Generic[Model]):
-    """`fits` and `table` go by the number of components."""
+    """What `Mixture.select` returns.
+
+    Attributes:
+        model: The model with the lowest BIC, among those that have not collapsed.
+        fits: The `Fit` for each number of components.
+        table: For each number: its parameters, AIC and BIC, and whether it converged or collapsed.
+    """
 
     model: Model
     fits: dict[int, Fit[Model]]
@@ -29,28 +38,31 @@ class Selection(Generic[Model]):
         return self.table.round(1).to_html() + html_paragraph(f"chosen: {self.model!r}")
 
 
-def choose(fits: dict[int, Fit[Any]], x: Any, sample_weight: Any) -> Selection[Any]:
+@value_check
+def check_weights_count_rows(size: float, is_weighted: bool) -> None:
+    if is_weighted and size < 2:
+        raise JpgmError(f"sample_weight: BIC counts them as rows, and they add up to only {size:g}.")
+
+
+def choose(fits: dict[int, Fit[Any]], data: Dataset[Given], sample: Given) -> Selection[Any]:
     """A component that has shrunk onto a few points has a likelihood that says nothing, so it never wins."""
     import pandas as pd
 
     first = next(iter(fits.values())).model
-    rows = first.em_task(x, None, sample_weight=sample_weight).table
-    observed = rows[:: len(rows) // _ROWS_FOR_SPREAD + 1].encoded(first.emission.encode)
-    table = pd.DataFrame(
-        [
-            {
-                "parameters": fit.model.num_parameters,
-                "bic": fit.model.bic(x, sample_weight=sample_weight),
-                "converged": fit.converged,
-                # However common a rounded value is, a component for it alone would fool BIC.
-                "collapsed": fit.model.emission.has_collapsed(observed, 1.0),
-            }
-            for fit in fits.values()
-        ],
-        pd.Index(list(fits), name="components"),
-    )
-    # The two differ only in their penalty, so one pass over the rows gives both.
-    table.insert(1, "aic", table.bic + table.parameters * (2 - math.log(rows.size)))
+    seen = first._table(sample.x).for_training(sample.sample_weight)
+    observed = seen[:: len(seen) // _ROWS_FOR_SPREAD + 1].encoded(first.emission.encode)
+    rows = []
+    for fit in fits.values():
+        model, count = fit.model, fit.model.num_parameters
+        total, size = data.sum(lambda part, model=model: model._log_likelihood(part.x, part.sample_weight))
+        check_weights_count_rows(size, sample.sample_weight is not None)
+        # However common a rounded value is, a component for it alone would fool BIC.
+        collapsed = model.emission.has_collapsed(observed, 1.0)
+        rows.append(
+            (count, 2 * count - 2 * total, count * math.log(size) - 2 * total, fit.converged, collapsed)
+        )
+    columns = ["parameters", "aic", "bic", "converged", "collapsed"]
+    table = pd.DataFrame(rows, pd.Index(list(fits), name="components"), columns)
     best = table.sort_values(["collapsed", "bic"]).index[0]
     if table.sort_values("bic").collapsed.iloc[0]:
         warn(

@@ -14,7 +14,6 @@ from jpgm.core.errors import ForbiddenMoveError, ImpossibleEvidenceError, JpgmEr
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.inference.chain import forward_backward
-from jpgm.inference.chain.packing import pack
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.inference.chain.scores import PerStep, Scores, previous
@@ -24,6 +23,7 @@ from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.crf.inputs import Inputs
 from jpgm.models.crf.potentials import Potentials
 from jpgm.models.crf.rules import Forbidden
+from jpgm.runtime.sequences import Footprint, pack
 
 # Scores, or counts, for the start, the transitions and the steps.
 Triple = tuple[Array, Array, Array]
@@ -63,7 +63,9 @@ class LabelledChains:
 
     def chunks(self, chosen: np.ndarray) -> Iterator[Chunk]:
         steps = np.append(self._layout.steps_of(chosen), -1)
-        for chunk in pack(Layout(self._layout.lengths[chosen]), self._labels ** (1 + self._varies)):
+        for chunk in pack(
+            Layout(self._layout.lengths[chosen]), Footprint(self._labels ** (1 + self._varies))
+        ):
             rows = np.ascontiguousarray(steps[chunk.step])
             fixed = {name: scores[rows] for name, scores in self._fixed.items()}
             yield rows.ravel(), Batch(*jax.device_put((self._known[rows], chunk.restart, rows >= 0, fixed)))

@@ -1,7 +1,7 @@
 """The hidden Markov model that emits on its transitions."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,30 +13,43 @@ from jpgm.core.layout import Layout
 from jpgm.core.probabilities import to_log_table
 from jpgm.core.pytree import parameter
 from jpgm.core.tracing import numpy_for
-from jpgm.core.zeros import Factored, Zeros
+from jpgm.core.types import Numbers
+from jpgm.core.zeros import Zeros
 from jpgm.data.missing import MISSING
 from jpgm.data.ragged import Ragged
+from jpgm.data.types import Sequences
 from jpgm.data.vocabulary import Label, optional_vocabulary
 from jpgm.emissions.categorical import Categorical
-from jpgm.inference.chain import safe
-from jpgm.inference.chain.scores import Scores
 from jpgm.models.hmm.drawing import draw
 from jpgm.models.hmm.emitting import Draw, EmittingModel
+from jpgm.models.hmm.scoring import ArcScorer
 
 
 class ArcHMM(EmittingModel):
-    """The move from state i to state j emits a symbol by probs[i, j]. T symbols have T + 1 states.
+    """A hidden Markov model that emits on its moves, so that T symbols have T + 1 states.
 
-    Its `emission` is a `Categorical` with a row for each arc, i * states + j.
+    Its `emission` is a `Categorical` with a row for each move, i * states + j.
+
+    Args:
+        initial: [states].
+        transition: [from, to].
+        probs: [from, to, symbols]. The probability of each symbol on each move.
+        states: Their names.
+        symbols: Their names.
+
+    Example:
+        >>> import jpgm
+        >>> probs = [[[0.6, 0.1, 0.3]] * 2, [[0.1, 0.7, 0.2]] * 2]
+        >>> machine = jpgm.ArcHMM([1, 0], [[0.7, 0.3], [0.5, 0.5]], probs)
+        >>> print(machine.mode([2, 1, 0]))
+        [0 1 0 0]
     """
-
-    transition_varies: ClassVar[bool] = True
 
     def __init__(
         self,
-        initial: Any,
-        transition: Any,
-        probs: Any,
+        initial: Numbers,
+        transition: Numbers,
+        probs: Numbers,
         states: Iterable[Label] | None = None,
         symbols: Iterable[Label] | None = None,
     ) -> None:
@@ -64,37 +77,26 @@ class ArcHMM(EmittingModel):
 
     @key_first
     def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
-        """`length` symbol ids, and one more state id."""
+        """Draw `observations` [length] and `states` [length + 1] as ids; `num_samples` adds a first axis."""
         states, symbols = draw(_emit, self, key, length, num_samples, (1, 0))
         return Draw(self._as_drawn(states), self.emission.decode(symbols))
 
-    def predict_observations(self, x: Any, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
-        """The symbols' probabilities for each of the next steps."""
+    def predict_observations(self, x: Sequences, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
+        """P(symbol | x) at each of the next `steps`, as [steps, symbols]."""
         leaving = self._look_ahead(x, check_count("steps", steps))[..., :-1, :]
         arcs = leaving[..., None] * jnp.expand_dims(self.transition, tuple(range(leaving.ndim - 1)))
         return self.emission.forecast(arcs.reshape(*leaving.shape[:-1], -1))
 
-    def encode_steps(self, x: Ragged) -> Ragged:
+    def _encode_steps(self, x: Ragged) -> Ragged:
         # No symbol leads into the first state.
         symbols = self.emission.encode(x)
         source = np.insert(np.arange(len(symbols)), x.layout.starts, len(symbols))
         padded = numpy_for(symbols).append(symbols, np.int32(MISSING))
         return Ragged((padded[source], None), Layout(x.lengths + 1))
 
-    def score_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        arcs = self._log_emissions(observed).reshape(*shape, self.num_states, self.num_states)
-        return self.log_transition[None, None] + arcs, jnp.zeros(arcs.shape[:-1], arcs.dtype)
-
-    def factor_observations(self, observed: Array, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
-        arcs = self._factored_emissions(observed, (*shape, self.num_states, self.num_states))
-        moves = self.factored("log_transition").map(lambda x: x[None, None]).times(arcs)
-        return moves, Factored(jnp.zeros(arcs.log.shape[:-1], arcs.log.dtype))
-
-    def expected_counts(
-        self, scores: Scores, observed: Array, real: Array, share: Array | None
-    ) -> tuple[Array, Array, Any, Array]:
-        pairs, marginals, terms = safe.pair_marginals(scores)
-        return marginals, pairs.sum(axis=(0, 1)), self._statistics(observed, real, pairs, share), terms
+    @property
+    def _scorer(self) -> ArcScorer:
+        return ArcScorer(self.log_initial, self.log_transition, self.emission)
 
     def __repr__(self) -> str:
         return f"ArcHMM({self.num_states} states)"

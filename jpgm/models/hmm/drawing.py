@@ -10,12 +10,13 @@ from jaxtyping import Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.tracing import reshaped
-from jpgm.runtime.batching import round_up_to_power_of_two
+from jpgm.learning.fit import Model
+from jpgm.runtime.padding import round_up_to_power_of_two
 
 
 def draw(
-    finish: Callable[[Any, PRNGKeyArray, Array], Any],
-    model: Any,
+    finish: Callable[[Model, PRNGKeyArray, Array], tuple[Array, ...]],
+    model: Model,
     key: PRNGKeyArray,
     length: int,
     num_samples: int | None,

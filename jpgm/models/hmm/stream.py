@@ -1,7 +1,5 @@
 """Filtering one observation at a time."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,6 +10,7 @@ from jpgm.core.pytree import Pytree
 from jpgm.core.zeros import probe_of, steepened
 from jpgm.emissions.base import score_observed
 from jpgm.inference.chain import safe
+from jpgm.models.hmm.scoring import StateScorer
 
 
 class Stream(Pytree):
@@ -28,28 +27,35 @@ class Stream(Pytree):
 
 
 @jax.jit
-def start(model: Any) -> Stream:
-    zero = jnp.zeros((), model.log_initial.dtype)
-    return Stream(model.initial, zero, extended.from_log(model.log_initial[None]), jnp.array(False), zero)
+def start(scorer: StateScorer) -> Stream:
+    zero = jnp.zeros((), scorer.log_initial.dtype)
+    return Stream(
+        scorer.exponentiated("log_initial"),
+        zero,
+        extended.from_log(scorer.log_initial[None]),
+        jnp.array(False),
+        zero,
+    )
 
 
 @jax.jit
-def advance(model: Any, stream: Stream, observed: Array) -> Stream:
-    transition, evidence = model.score_observations(observed[None], (1, 1))
+def advance(scorer: StateScorer, stream: Stream, observed: Array) -> Stream:
+    assert scorer.emission is not None
+    transition, evidence = scorer.log_scores(observed[None], (1, 1))
     # In an HMM the first symbol comes before any move; in an ArcHMM it comes with one.
     move = (
         transition[0, 0]
-        if model.transition_varies
-        else jnp.where(stream.started, transition, jnp.log(jnp.eye(model.num_states)))
+        if scorer.emits_on_arcs
+        else jnp.where(stream.started, transition, jnp.log(jnp.eye(len(scorer.log_initial))))
     )
     alpha, filtered, log_sum = safe.advance(stream.alpha, move, evidence[0])
     # The filter passes over an unseen symbol, whose probability is 0 all the same.
-    is_seen = (score_observed(model.emission.strict().log_prob, observed) != -jnp.inf).any()
+    is_seen = (score_observed(scorer.emission.strict().log_prob, observed) != -jnp.inf).any()
     # Kahan's summation: a plain float32 total would drift over a long stream.
     term = jnp.where(is_seen, log_sum[0], -jnp.inf) - stream.rounding
     total = stream.log_prob + term
     return Stream(
-        *steepened((filtered[0], total), probe_of(model)),
+        *steepened((filtered[0], total), probe_of(scorer)),
         alpha,
         jnp.array(True),
         jnp.where(jnp.isfinite(total), (total - stream.log_prob) - term, 0),

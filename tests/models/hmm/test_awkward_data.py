@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 import jpgm
 from jpgm import HMM, Gaussian, Prior, Ragged
-from jpgm.models.hmm.learning.baum_welch import ChainTask
+from jpgm.models.hmm.learning.baum_welch import BaumWelch
 
 CHAIN = [0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]]
 RNG = np.random.default_rng(0)
@@ -94,14 +94,14 @@ def test_a_prior_leaves_a_rate_of_zero_alone():
 
 
 def test_an_interrupt_between_the_rounds_of_a_fit_keeps_the_best_trial(key, monkeypatch):
-    tally = ChainTask.tally
+    e_steps = BaumWelch.e_steps
 
-    def interrupted(task, models):
+    def interrupted(learner, models, part):
         if len(models.log_initial) == 3:
             raise KeyboardInterrupt
-        return tally(task, models)
+        return e_steps(learner, models, part)
 
-    monkeypatch.setattr(ChainTask, "tally", interrupted)
+    monkeypatch.setattr(BaumWelch, "e_steps", interrupted)
     with pytest.raises(jpgm.FitInterrupted) as caught:
         HMM.fit(key, X, 2, restarts=4, tolerance=0)
     assert_allclose(caught.value.fit.model.log_prob(X), caught.value.fit.history[40], rtol=1e-5)

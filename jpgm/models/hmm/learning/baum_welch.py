@@ -1,158 +1,233 @@
-"""Baum-Welch's two steps. The model supplies the hooks for its emissions."""
+"""Baum-Welch's two steps, and the same objective for gradients."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float
+from jax import Array, lax
+from jaxtyping import Float, PyTree
 
 from jpgm.core import probabilities
-from jpgm.inference.chain import in_time, windows
+from jpgm.core.pytree import static
+from jpgm.data.ragged import Ragged
+from jpgm.data.types import Labels, Sequences
+from jpgm.emissions.base import Emission, tally_observed
+from jpgm.inference.chain import forward_backward, in_time, windows
 from jpgm.inference.chain.scaled import known_to_be_safe
-from jpgm.learning.em import stack
-from jpgm.learning.task import Task, in_float_of
-from jpgm.models.hmm.learning.training import Objective, Training
-from jpgm.models.hmm.mapped import Batch, MappedWindows
-from jpgm.runtime.batching import add_up
-from jpgm.runtime.parallel import ONE_CORE, count_workers, in_parallel
+from jpgm.inference.chain.scores import PerStep, Scores
+from jpgm.inference.chain.windows import Edges, Message
+from jpgm.learning.contract import Learner, Terms, count_stacked, for_each_model, same_structure, stack
+from jpgm.learning.fit import Prior, check_frozen, partial_sums
+from jpgm.learning.labelled import above_floors
+from jpgm.models.hmm.learning.counting import check_prior
+from jpgm.models.hmm.learning.sequences import Chain, MappedWindows, TrainingSequences, count_observed
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.executor import add_up, compiled
+from jpgm.runtime.sequences import ChunkedSequences, PackedSteps, pack
 
-# A lane with more numbers than this is worked through in windows.
+_PARTS = ("initial", "transition", "emission")
+# A sequence that needs more numbers than this is worked through in windows.
 _LARGEST_WINDOW = 2**23
 
 
 class Statistics(NamedTuple):
     initial: Float[Array, " state"]
     transition: Float[Array, "state state"]
-    emission: Any
+    emission: PyTree
 
 
-class ChainTask(Task):
-    def __init__(self, training: Training) -> None:
-        self._training, self.size = training, training.size
-        self._window = max(_LARGEST_WINDOW // training.width, 64)
+class BaumWelch(Learner[Any, TrainingSequences]):
+    """`share` is the emission pseudocount that each step carries, and the last two are as in `Scores`."""
 
-    def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
-        objective = self._training.objective.replace(scalable=known_to_be_safe(models.fixed_transition))
-        each = functools.partial(_each, objective, models)
+    prior: dict[str, float]
+    share: float | None
+    frozen: frozenset[str] = static()
+    scalable: bool | None = static(default=None)
+    parallel: bool | None = static(default=None)
 
-        def one_batch(batch: Batch | MappedWindows) -> Any:
-            parts = self._cut(batch) if isinstance(batch, Batch) else batch
-            found = [each(_expect, None, parts[0])] if len(parts) == 1 else _expect_windows(each, parts)
-            return add_up((np.asarray(terms, np.float64).sum(axis=1), counts) for terms, counts in found)
+    @classmethod
+    def checked(cls, prior: Prior | None, frozen: Collection[str]) -> Self:
+        frozen, given = check_frozen(frozen, _PARTS), vars(check_prior(prior))
+        counts = {part: 0.0 if part in frozen else float(given[part]) for part in _PARTS}
+        return cls(counts, counts["emission"] or None, frozen, parallel=in_time.CHOICE.get())
 
-        batches = [self._training.windows] if self._training.windows else self._training.batches
-        return add_up(in_parallel(one_batch, batches, count_workers()))
+    def e_step(self, model: Chain, chunk: PackedSteps) -> tuple[Terms, Statistics]:
+        return self._e_step_between(model, None, chunk)
 
-    def log_prior(self, models: Any) -> Any:
-        objective = self._training.objective
-        return (
-            np.asarray(_each(objective, models, _log_prior, None, None))
-            if any(objective.prior.values())
-            else 0.0
+    def m_step(self, model: Chain, statistics: Statistics) -> Chain:
+        if emission := model._scorer.emission:
+            emission = emission.update(
+                emission.with_pseudocounts(statistics.emission, self.prior["emission"])
+            )
+        initial = probabilities.refit(model.log_initial, statistics.initial, self.prior["initial"])
+        transition = probabilities.refit(
+            model.log_transition, statistics.transition, self.prior["transition"]
+        )
+        return self._changed(model, initial=initial, transition=transition, emission=emission)
+
+    def log_prior(self, model: Chain) -> Array:
+        initial = probabilities.log_dirichlet(model.log_initial, self.prior["initial"])
+        transition = probabilities.log_dirichlet(model.log_transition, self.prior["transition"])
+        emission = model._scorer.emission
+        return initial + transition + (emission.log_prior(self.prior["emission"]) if emission else 0.0)
+
+    def log_likelihood(self, model: Chain, chunk: PackedSteps) -> Terms:
+        return self._terms(model, chunk, forward_backward.log_partition(self._scores(model, chunk))[1])
+
+    def moved(self, model: Chain, step: Chain) -> Chain:
+        emission, its_step = model._scorer.emission, step._scorer.emission
+        return self._changed(
+            model,
+            initial=probabilities.moved(model.log_initial, step.log_initial),
+            transition=probabilities.moved(model.log_transition, step.log_transition),
+            emission=emission and its_step and emission.moved(its_step),
         )
 
-    def belong_to(self, size: float) -> None:
-        self._training.belong_to(size)
+    @property
+    def has_prior(self) -> bool:
+        return any(self.prior.values())
 
-    def maximise(self, models: Any, statistics: Any) -> Any:
-        return _each(
-            self._training.objective, models, _maximise, in_float_of(models.log_initial, statistics), None
+    def read(self, model: Chain, x: Sequences, hidden: Labels | None = None) -> TrainingSequences:
+        return TrainingSequences(model, x, hidden)
+
+    def with_total_size(self, size: float) -> Self:
+        share = None if self.share is None else self.prior["emission"] / size
+        return self.from_fields(**(vars(self) | {"share": share}))
+
+    def for_models(self, models: Chain) -> Self:
+        return self.replace(scalable=known_to_be_safe(models._scorer.fixed_transition))
+
+    def begin(self, model: Chain, data: Dataset[TrainingSequences]) -> Chain:
+        emission = model._scorer.emission
+        if emission is None or "emission" in self.frozen:
+            return model
+
+        def lowest_floors(part: TrainingSequences) -> Emission:
+            return functools.reduce(
+                functools.partial(jax.tree.map, np.minimum), map(emission.for_data, part.stretches())
+            )
+
+        return self._changed(model, emission=above_floors(data.min(lowest_floors)))
+
+    def finish(self, model: Chain) -> Chain:
+        emission = model._scorer.emission
+        return self._changed(model, emission=emission and emission.learnt())
+
+    def e_steps(
+        self, models: Chain, part: TrainingSequences
+    ) -> tuple[Float[np.ndarray, "model term"], Statistics]:
+        learner, count = self.for_models(models), count_stacked(models)
+        if part.windows:
+            return add_up(learner._e_steps_in_windows(models, part.windows))
+        length = max(_LARGEST_WINDOW // (count * max(part.footprint)), 64)
+
+        def e_steps(chunk: PackedSteps) -> tuple[np.ndarray, Statistics]:
+            if len(chunk.real) <= length:
+                return add_up([for_each_model(BaumWelch.e_step, learner, (models,), chunk)])
+            starts = range(0, len(chunk.real) - 1, length - 1)
+            parts = [_window(chunk, start, min(length, len(chunk.real) - start)) for start in starts]
+            return add_up(learner._e_steps_in_windows(models, parts))
+
+        return add_up(part.chunks(count).each(e_steps))
+
+    def _e_steps_in_windows(
+        self, models: Chain, parts: Sequence[PackedSteps]
+    ) -> Iterator[tuple[Any, Statistics]]:
+        """Pass messages through all windows both ways, so that each is told what lies beyond its ends."""
+        (firsts, terms), last = self._forward(models, parts), None
+        for index in reversed(range(len(parts))):
+            part, edges = parts[index], Edges(firsts[index], last)
+            yield terms[index], for_each_model(BaumWelch._e_step_between, self, (models, edges), part)[1]
+            last = for_each_model(BaumWelch._pass_backward, self, (models, last), part)
+
+    def _forward(
+        self, models: Chain, parts: Sequence[PackedSteps]
+    ) -> tuple[list[Message | None], list[Array]]:
+        """The message into each window, and each one's terms."""
+        firsts: list[Message | None] = [None]
+        terms = []
+        for part in parts:
+            first, its_terms = for_each_model(BaumWelch._pass_forward, self, (models, firsts[-1]), part)
+            firsts.append(first)
+            terms.append(its_terms)
+        return firsts, terms
+
+    def _e_step_between(
+        self, model: Chain, edges: Edges | None, chunk: PackedSteps
+    ) -> tuple[Terms, Statistics]:
+        scorer, scores, statistics = model._scorer, self._scores(model, chunk), None
+        marginals, transition, weights, log_sums = scorer.expected_counts(
+            scores if edges is None else windows.continued(scores, edges)
         )
+        if scorer.emission:
+            weights = weights.reshape(chunk.real.size, -1)
+            if self.share is not None and scorer.emission.prior_follows_data:
+                # What a state cannot emit is a structural zero.
+                weights += jnp.where(scorer.log_emissions(chunk.values[0]) > -jnp.inf, self.share, 0)
+            weights = jnp.where(chunk.real.reshape(-1, 1), weights, 0)
+            statistics = tally_observed(scorer.emission, lax.collapse(chunk.values[0], 0, 2), weights)
+        firsts = (chunk.restart & chunk.real).astype(marginals.dtype).ravel()
+        initial = jnp.matmul(firsts, marginals.reshape(len(firsts), -1), precision="highest")
+        return self._terms(model, chunk, log_sums), Statistics(initial, transition, statistics)
 
-    def begin(self, model: Any) -> Any:
-        return self._training.begin(model)
+    def _pass_forward(self, model: Chain, first: Message | None, chunk: PackedSteps) -> tuple[Message, Terms]:
+        message, log_sums = windows.final_message(
+            windows.continued(self._scores(model, chunk), Edges(first, None))
+        )
+        return message, self._terms(model, chunk, log_sums)
 
-    def finish(self, model: Any) -> Any:
-        return self._training.finish(model)
+    def _pass_backward(self, model: Chain, last: Message | None, chunk: PackedSteps) -> Message:
+        scores = windows.continued(self._scores(model, chunk), Edges(None, last))
+        return windows.final_message(windows.reversed_in_time(scores))[0]
 
-    def _cut(self, batch: Batch) -> list[Batch]:
-        if len(batch.real) <= self._window:
-            return [batch]
-        # Each window begins with the last step of the one before, and is told what lies beyond both ends.
-        parts = [
-            jax.tree.map(lambda leaf, start=start: leaf[start : start + self._window], batch)
-            for start in range(0, len(batch.real) - 1, self._window - 1)
-        ]
-        parts[1:] = [
-            part._replace(real=np.concatenate([np.zeros_like(part.real[:1]), part.real[1:]]))
-            for part in parts[1:]
-        ]
-        return parts
+    def _scores(self, model: Chain, chunk: PackedSteps) -> Scores:
+        scores = model._scorer.scores(chunk.values, jnp.asarray(chunk.restart))
+        return scores.replace(scalable=self.scalable, parallel=self.parallel)
+
+    def _terms(self, model: Chain, chunk: PackedSteps, log_sums: PerStep) -> Terms:
+        """The log-likelihood, plus the log prior of pseudocounts that are spread like the data."""
+        scorer = model._scorer
+        if self.share is not None and scorer.emission and scorer.emission.prior_follows_data:
+            scores = scorer.log_scores(chunk.values[0], log_sums.shape)[1]
+            log_sums += self.share * jnp.where(scores > -jnp.inf, scores, 0).sum(axis=-1)
+        return partial_sums(log_sums, chunk.real)
+
+    def _changed(self, model: Chain, **parts: Array | Emission | None) -> Chain:
+        fields = {"initial": "log_initial", "transition": "log_transition", "emission": "emission"}
+        changes = {
+            fields[part]: new for part, new in parts.items() if new is not None and part not in self.frozen
+        }
+        return model.replace(**changes)
 
 
-def mapped_log_prob(model: Any, x: Any, hidden: Any) -> float:
-    objective = Objective(
-        {}, None, frozenset(), known_to_be_safe(model.fixed_transition), in_time.CHOICE.get()
+@compiled
+def em_step(learner: BaumWelch, model: Chain, steps: Ragged) -> Chain:
+    learner, fitting = learner.with_total_size(count_observed(steps.values)), model
+    if emission := model._scorer.emission:
+        fitting = learner._changed(model, emission=emission.for_step(steps.values[0]))
+    chunks = ChunkedSequences(steps, pack(steps.layout, model._scorer.footprint, for_each_device=False))
+    statistics = chunks.sum(_statistics, (learner, fitting))
+    return same_structure(model, learner.finish(learner.m_step(fitting, statistics)))
+
+
+def mapped_log_prob(model: Chain, x: Sequences, hidden: Labels | None) -> float:
+    terms = (
+        BaumWelch.checked(None, ())
+        .for_models(model)
+        ._forward(stack([model]), MappedWindows(model, x, hidden))[1]
     )
-    each = functools.partial(_each, objective, stack([model]))
-    return float(np.sum(_forward(each, MappedWindows(model, x, hidden))[1]))
+    return float(add_up(terms).sum())
 
 
-def _forward(each: Callable[..., Any], parts: Sequence[Batch]) -> tuple[list[Any], list[np.ndarray]]:
-    """The message into each window, and each one's terms."""
-    firsts, terms = [None], []
-    for part in parts:
-        first, its_terms = each(_pass_forward, firsts[-1], part)
-        firsts.append(first)
-        terms.append(np.asarray(its_terms, np.float64).sum(axis=1, keepdims=True))
-    return firsts, terms
+def _statistics(shared: tuple[BaumWelch, Chain], chunk: PackedSteps) -> Statistics:
+    return shared[0].e_step(shared[1], chunk)[1]
 
 
-def _expect_windows(each: Callable[..., Any], parts: Sequence[Batch]) -> Iterator[tuple[Any, Statistics]]:
-    (firsts, terms), last = _forward(each, parts), None
-    for index in reversed(range(len(parts))):
-        part = parts[index]
-        yield terms[index], each(_expect, windows.Edges(firsts[index], last), part)[1]
-        last = each(_pass_backward, last, part)
-
-
-@jax.jit(static_argnums=2, compiler_options=ONE_CORE)
-def _each(objective: Objective, models: Any, function: Callable[..., Any], own: Any, batch: Any) -> Any:
-    """Call `function(objective, model, own, batch)` for each of the stacked models."""
-    if len(models.log_initial) > 1:
-        return jax.vmap(function, (None, 0, 0, None))(objective, models, own, batch)
-    # A batch of one would only slow the matrix products down.
-    model, own = jax.tree.map(lambda leaf: leaf[0], (models, own))
-    return jax.tree.map(lambda leaf: leaf[None], function(objective, model, own, batch))
-
-
-def _expect(
-    objective: Objective, model: Any, edges: windows.Edges | None, batch: Batch
-) -> tuple[Array, Statistics]:
-    scores = objective.scores(model, batch)
-    if edges is not None:
-        scores = windows.continued(scores, edges)
-    marginals, transition, emission, log_sums = model.expected_counts(
-        scores, batch.values[0], batch.real, objective.share
-    )
-    firsts = (batch.restart & batch.real).astype(marginals.dtype).ravel()
-    initial = jnp.matmul(firsts, marginals.reshape(len(firsts), -1), precision="highest")
-    return objective.terms(model, batch, log_sums), Statistics(initial, transition, emission)
-
-
-def _pass_forward(objective: Objective, model: Any, first: Array | None, batch: Batch) -> tuple[Array, Array]:
-    scores = windows.continued(objective.scores(model, batch), windows.Edges(first, None))
-    message, log_sums = windows.final_message(scores)
-    return message, objective.terms(model, batch, log_sums)
-
-
-def _pass_backward(objective: Objective, model: Any, last: Array | None, batch: Batch) -> Array:
-    scores = windows.continued(objective.scores(model, batch), windows.Edges(None, last))
-    return windows.final_message(windows.reversed_in_time(scores))[0]
-
-
-def _log_prior(objective: Objective, model: Any, *_: None) -> Array:
-    return objective.log_prior(model)
-
-
-def _maximise(objective: Objective, model: Any, statistics: Statistics, _: None) -> Any:
-    prior = objective.prior
-    updated = model.with_emission_updated(statistics.emission, prior["emission"]).replace(
-        log_initial=probabilities.refit(model.log_initial, statistics.initial, prior["initial"]),
-        log_transition=probabilities.refit(model.log_transition, statistics.transition, prior["transition"]),
-    )
-    return objective.keep_frozen(model, updated)
+@jax.jit(static_argnums=2)
+def _window(chunk: PackedSteps, start: int, length: int) -> PackedSteps:
+    """A window begins with the last step of the one before, which it does not count again."""
+    part = PackedSteps(*jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, length), chunk[:3]))
+    return part._replace(real=jnp.asarray(part.real).at[0].set(part.real[0] & (start == 0)))

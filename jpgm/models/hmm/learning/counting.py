@@ -9,29 +9,36 @@ from jpgm.data.missing import MISSING
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary
 from jpgm.learning.fit import Prior
-from jpgm.runtime import processes
+from jpgm.runtime.datasets import Dataset
 
 MOST_STATES = 20_000
 
 
-def estimate_chain(
-    where: str, states: Ragged, num_states: int | None, prior: Prior | None
-) -> tuple[np.ndarray, np.ndarray, Vocabulary | None, Int[np.ndarray, " step"]]:
-    """Return the initial and transition probabilities, the states' names if they have any, and their ids."""
-    processes.check_alone()
-    prior = check_prior(prior)
-    names, size = survey(where, states, num_states, "num_states", MOST_STATES, observed=where == "x")
-    ids, layout = to_ids(where, states, names, size), states.layout
+def find_states(where: str, states: Ragged, num_states: int | None) -> tuple[Vocabulary | None, int]:
+    """The states' names, if they have any, and their number."""
+    return survey(where, states, num_states, "num_states", MOST_STATES, observed=where == "x")
+
+
+def state_ids(where: str, states: Ragged, names: Vocabulary | None, size: int) -> Ragged:
+    ids = to_ids(where, states, names, size)
     if (ids == MISSING).any():
-        place = layout.describe(int(np.argmax(ids == MISSING)))
+        place = states.layout.describe(int(np.argmax(ids == MISSING)))
         raise JpgmError(f"{where}: {place} is missing, and `estimate` needs every state; use jpgm.fit_em.")
-    firsts = layout.starts[layout.lengths > 0]
-    moves = np.delete(np.roll(ids, 1).astype(np.int64) * size + ids, firsts)
-    initial = normalise("initial", np.bincount(ids[firsts], minlength=size) + prior.initial)
-    transition = normalise(
-        "transition", np.bincount(moves, minlength=size**2).reshape(size, size) + prior.transition
-    )
-    return initial, transition, names, ids
+    return Ragged(ids, states.layout)
+
+
+def estimate_chain(paths: Dataset[Ragged], size: int, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """The initial and transition probabilities."""
+
+    def count(path: Ragged) -> tuple[Int[np.ndarray, " state"], Int[np.ndarray, "state state"]]:
+        ids, firsts = path.values, path.layout.starts[path.lengths > 0]
+        moves = np.delete(np.roll(ids, 1).astype(np.int64) * size + ids, firsts)
+        return np.bincount(ids[firsts], minlength=size), np.bincount(moves, minlength=size**2).reshape(
+            size, size
+        )
+
+    firsts, moves = paths.sum(count)
+    return normalise("initial", firsts + prior.initial), normalise("transition", moves + prior.transition)
 
 
 def normalise(name: str, counts: Float[np.ndarray, "*row outcome"]) -> Float[np.ndarray, "*row outcome"]:

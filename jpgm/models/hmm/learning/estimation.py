@@ -1,110 +1,109 @@
 """Learning an HMM from labelled sequences, or from scratch."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jpgm.core.checks import check_count, host_generator
-from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
 from jpgm.data.alignment import column_names
 from jpgm.data.arrays import Encoded, holds_names, is_categorical
-from jpgm.data.categories import survey
 from jpgm.data.missing import MISSING, fill_blanks
 from jpgm.data.ragged import Ragged, as_ragged, for_each_step
+from jpgm.data.samples import Given, SequenceSample
 from jpgm.data.schema import Schema
-from jpgm.emissions.base import MOST_PROBABILITIES, Emission, make_blank
+from jpgm.data.types import Labels, Sequences
+from jpgm.emissions.base import MOST_PROBABILITIES, Emission, find_missing, make_blank
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.gaussian.family import Gaussian
-from jpgm.learning.em import run_em
-from jpgm.learning.fit import Fit, Prior
-from jpgm.learning.restarts import best_of
-from jpgm.models.hmm.learning.baum_welch import ChainTask
-from jpgm.models.hmm.learning.counting import MOST_STATES, check_prior, estimate_chain
-from jpgm.models.hmm.learning.starts import fit_to_labels, start_values
-from jpgm.models.hmm.learning.training import Training
+from jpgm.learning.fit import Prior
+from jpgm.models.hmm.learning.counting import MOST_STATES, check_prior, estimate_chain, find_states, state_ids
+from jpgm.models.hmm.learning.starts import fit_to_steps, labelled_steps, start_values
+from jpgm.runtime.datasets import Dataset
 
 Family = type[Emission] | None
+Options = Mapping[str, object]
+
+_STEPS_SAMPLED = 100_000
+
+
+def sample(data: Dataset[Given], family: Family, options: Options) -> Given:
+    """The data as a `Ragged`, or if it comes in parts, a sample that shows every symbol."""
+    has_symbols = family is Categorical or options.keys() & {"symbols", "num_symbols"}
+    shown = data.sample(SequenceSample(_STEPS_SAMPLED, "iuf" if has_symbols else "iu" * (family is None)))
+    return shown._replace(x=as_ragged("x", shown.x))
 
 
 def estimate(
     cls: Any,
-    x: Any,
-    hidden: Any,
+    data: Dataset[Given],
     family: Family,
     num_states: int | None,
     prior: Prior | None,
-    options: dict[str, Any],
+    options: Options,
 ) -> Any:
-    steps = as_ragged("x", x)
-    initial, transition, names, labels = estimate_chain(
-        "hidden", for_each_step("hidden", hidden, steps), num_states, prior
-    )
-    model = cls(initial, transition, _blank(steps, family, len(initial), options))
-    model = model.replace(state_names=names, schema=Schema(column_names(steps)))
-    observed, pseudocount = model.chains(steps).x.values[0], check_prior(prior).emission
-    emission = fit_to_labels(model.emission.for_data(steps), observed, labels, pseudocount)
-    return model.replace(emission=emission).learnt()
+    shown, prior = sample(data, family, options), check_prior(prior)
+    known = for_each_step("hidden", shown.hidden, shown.x)
+    (names, size), schema = find_states("hidden", known, num_states), Schema(column_names(shown.x))
+
+    def read(x: Sequences, hidden: Labels) -> tuple[Ragged, Ragged]:
+        steps = schema.steps(x)
+        return steps, for_each_step("hidden", hidden, steps)
+
+    def with_ids(part: tuple[Ragged, Ragged]) -> tuple[Ragged, Ragged]:
+        if not part[0].layout.total:
+            raise NoDataError("x: it has no step to learn from.")
+        return part[0], state_ids("hidden", part[1], names, size)
+
+    parts = data.read(read, lambda: (shown.x, known)).map(with_ids)
+    chain = estimate_chain(parts.map(lambda part: part[1]), size, prior)
+    blank = _blank(shown.x, family, size, options)
+    tables = parts.map(lambda part: labelled_steps(blank.encode(part[0]), part[1].values))
+    emission = fit_to_steps(parts.min(lambda part: blank.for_data(part[0])), tables, prior.emission)
+    return cls(*chain, emission.learnt()).replace(state_names=names, schema=schema)
 
 
 def starts(
     cls: Any,
     key: PRNGKeyArray,
-    x: Any,
-    hidden: Any,
+    shown: Given,
     family: Family,
     num_states: int | None,
-    prior: Prior | None,
+    pseudocount: float,
     restarts: int,
-    options: dict[str, Any],
+    options: Options,
 ) -> list[Any]:
-    x, names = as_ragged("x", x), None
-    if hidden is not None:
-        known = for_each_step("hidden", hidden, x)
-        names, num_states = survey("hidden", known, num_states, "num_states", MOST_STATES)
+    x, names = shown.x, None
+    if shown.hidden is not None:
+        names, num_states = find_states("hidden", for_each_step("hidden", shown.hidden, x), num_states)
     if (size := check_count("num_states", num_states)) > MOST_STATES:
         raise TooLargeError(f"num_states: it is {size:,}; the limit is {MOST_STATES:,}.")
-    blank, labels = (
-        _blank(x, family, size, options),
+    uniform, labels = (
+        np.full((size, size), 1 / size),
         {"state_names": names, "schema": Schema(column_names(x))},
     )
-    uniform = np.full((size, size), 1 / size)
-    model = cls(uniform[0], uniform, blank).replace(**labels)
-    steps = model.chains(x, hidden).x
-    if not model.count_observed(steps.values):
+    model = cls(uniform[0], uniform, _blank(x, family, size, options)).replace(**labels)
+    steps = model.chains(x, shown.hidden).x
+    if find_missing(steps.values[0]).all():
         raise JpgmError("x: it has no observed step to learn from.")
-    rng = host_generator(key)
-    count = check_count("restarts", restarts) if size > 1 else 1
-    emission = model.emission.for_data(x)
+    count, emission = check_count("restarts", restarts) if size > 1 else 1, model.emission.for_data(x)
     # A zero in a start would stay zero, whatever the prior.
-    pseudocount = 0.0 if emission.prior_follows_data else check_prior(prior).emission
-    guesses = start_values(rng, emission, steps.values[0], steps.layout, steps.values[1], count, pseudocount)
+    pseudocount = 0.0 if emission.prior_follows_data else pseudocount
+    guesses = start_values(
+        host_generator(key), emission, steps.values[0], steps.layout, steps.values[1], count, pseudocount
+    )
     return [cls(*values).replace(**labels) for values in guesses]
 
 
-def best_fit(
-    starts: list[Any], x: Any, hidden: Any, prior: Prior | None, max_iterations: int, tolerance: float
-) -> Fit[Any]:
-    x = as_ragged("x", x)
-    observed = starts[0].chains(x).x.values[0]
-
-    def run(models: list[Any], iterations: int) -> list[Fit[Any]]:
-        task = ChainTask(Training(models[0], x, hidden, prior, (), len(models)))
-        return run_em(task, models, iterations, tolerance)
-
-    def merit(fit: Fit[Any]) -> tuple[bool, float]:
-        return not fit.model.emission.has_collapsed(observed), fit.history[-1]
-
-    return best_of(starts, run, merit, max_iterations)
-
-
-def _blank(x: Ragged, family: Family, num_states: int, options: dict[str, Any]) -> Emission:
+def _blank(x: Ragged, family: Family, num_states: int, options: Options) -> Emission:
     if not x.layout.total:
         raise JpgmError("x: it has no step to learn from.")
     return make_blank(family or _family_for(x, options), x, num_states, options)
 
 
-def _family_for(x: Ragged, options: dict[str, Any]) -> type[Emission]:
+def _family_for(x: Ragged, options: Options) -> type[Emission]:
     """Whole numbers are symbols if they fill most of 0 to their largest, as ids do."""
     values = x.values
     if isinstance(values, Encoded) or values.dtype.kind == "f" or "kind" in options:

@@ -1,25 +1,22 @@
 """Start values for an HMM, from guesses at which steps share a state."""
 
 from collections.abc import Iterator
-from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 from jaxtyping import Float, Int
 
 from jpgm.core.layout import Layout
+from jpgm.data.table import Table
 from jpgm.emissions.base import Emission, find_missing
-from jpgm.emissions.labelled import score_and_tally, settle
 from jpgm.learning.kmeans import cluster, standardised
-from jpgm.runtime.batching import add_up
+from jpgm.learning.labelled import fit_to_labels
+from jpgm.runtime.datasets import Dataset
 
 # Guesses are made on at most this many steps, in stretches spread over the data.
 _STRETCHES, _STRETCH = 20, 5000
 # The share of each step given to all states alike, so that no start rules anything out.
-_DOUBT = 0.05
+_LABEL_SMOOTHING = 0.05
 _ROUNDS = 20
-_STEPS_AT_ONCE = 2**22
 
 
 def start_values(
@@ -39,11 +36,8 @@ def start_values(
     """
     size, steps = blank.num_states, np.flatnonzero(~find_missing(observed))
     if len(steps) > _STRETCHES * _STRETCH:
-        steps = steps[
-            (
-                np.linspace(0, len(steps) - _STRETCH, _STRETCHES).astype(int)[:, None] + np.arange(_STRETCH)
-            ).ravel()
-        ]
+        firsts = np.linspace(0, len(steps) - _STRETCH, _STRETCHES).astype(int)
+        steps = steps[(firsts[:, None] + np.arange(_STRETCH)).ravel()]
     x, sequence = observed[steps], layout.sequence_of(steps)
     features = blank.features(x)
     weights = blank.feature_weights(features)
@@ -61,40 +55,28 @@ def start_values(
         if known is not None:
             labels = _agree_with(known[steps], labels, size)
         within = sequence[1:] == sequence[:-1]
-        moves = (
-            np.bincount((labels[:-1] * size + labels[1:])[within], minlength=size**2).reshape(size, size)
-            + 1.0
-        )
-        doubt = _DOUBT * rng.uniform(0.2, 1.8, size) / size
-        emission = fit_to_labels(blank, x, labels, pseudocount, _ROUNDS, doubt)
+        pairs = (labels[:-1] * size + labels[1:])[within]
+        moves = np.bincount(pairs, minlength=size**2).reshape(size, size) + 1.0
+        spread = _LABEL_SMOOTHING * rng.uniform(0.2, 1.8, size) / size
+        emission = fit_to_steps(blank, Dataset.local(labelled_steps(x, labels)), pseudocount, spread, _ROUNDS)
         yield np.full(size, 1 / size), moves / moves.sum(axis=1, keepdims=True), emission
 
 
-def fit_to_labels(
+def labelled_steps(encoded: np.ndarray, labels: Int[np.ndarray, " step"]) -> Table:
+    return Table(encoded, range(len(labels)), known=labels.astype(np.int32))
+
+
+def fit_to_steps(
     emission: Emission,
-    x: np.ndarray,
-    labels: Int[np.ndarray, " step"],
+    steps: Dataset[Table],
     pseudocount: float,
+    label_smoothing: Float[np.ndarray, " state"] | float = 0.0,
     rounds: int | None = None,
-    doubt: Any = 0.0,
 ) -> Emission:
-    """Fit each state to its own steps, and to all with the weight `doubt`."""
-    size, observed = emission.num_states, int(np.sum(~find_missing(x)))
-    doubt = np.zeros(size) + doubt + emission.prior_follows_data * pseudocount / max(observed, 1)
-    at_once = max(_STEPS_AT_ONCE // (size * x[0].size), 1)
-
-    def gather(emission: Emission) -> Any:
-        return add_up(
-            _statistics(emission, x[i : i + at_once], labels[i : i + at_once], doubt)
-            for i in range(0, len(x), at_once)
-        )
-
-    return settle(emission, gather, pseudocount, observed, rounds)
-
-
-@jax.jit
-def _statistics(emission: Emission, x: Array, labels: Array, doubt: Array) -> Any:
-    return score_and_tally(emission, x, jax.nn.one_hot(labels, len(doubt)) + doubt[None])
+    if emission.prior_follows_data and pseudocount:
+        observed = steps.sum(lambda table: np.sum(~find_missing(table.values)))
+        label_smoothing = label_smoothing + pseudocount / max(observed, 1)
+    return fit_to_labels(emission, steps, lambda rows: rows.values, pseudocount, label_smoothing, rounds)
 
 
 def _moving_average(points: Float[np.ndarray, "step dim"], window: int) -> Float[np.ndarray, "step dim"]:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jpgm.core.layout import Layout
-from jpgm.inference.chain.packing import pack
+from jpgm.runtime.sequences import Footprint, pack
 
 RNG = np.random.default_rng(0)
 
@@ -18,7 +18,7 @@ RNG = np.random.default_rng(0)
 )
 def test_every_step_is_placed_once_in_order_with_little_padding(lengths):
     layout = Layout(lengths)
-    chunks = pack(layout, 16)
+    chunks = pack(layout, Footprint(16))
     step, restart = (
         np.concatenate([array.T.ravel() for array in part]) for part in zip(*chunks, strict=True)
     )

@@ -1,0 +1,217 @@
+"""A bounded sample of data that comes in parts, from which a fit learns its names, sizes and starts.
+
+Beside rows drawn at random, it holds the first row that shows each label, category or word, and each
+column's extremes. So a model built for the sample can read all of the data.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jpgm.core.errors import JpgmError, NoDataError
+from jpgm.data.alignment import in_row_order, index_of
+from jpgm.data.arrays import as_array, is_categorical, is_frame, records_as_frame
+from jpgm.data.ragged import Ragged, as_ragged, for_each_step
+from jpgm.data.schema import check_learnable, lists_words
+from jpgm.data.sparse import as_csr
+from jpgm.data.table import check_sample_weight, for_each_row
+from jpgm.data.text.attributes import read_rows
+from jpgm.data.text.tokeniser import Tokeniser, is_text, tokenised
+
+# A sequence is sampled in stretches of this many steps.
+_STRETCH = 5000
+
+
+class Given(NamedTuple):
+    """Data as the user gave it, with the arguments that have an entry for each row or step."""
+
+    x: Any
+    hidden: Any = None
+    sample_weight: Any = None
+
+
+class _Rows(NamedTuple):
+    """Rows that stand for `total` of them. The sample is those with the lowest `ranks`."""
+
+    given: Given
+    ranks: Float[np.ndarray, " row"]
+    total: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """How to sample rows.
+
+    Args:
+        size: The rows or steps to draw at random.
+        label_kinds: NumPy's kinds of the numbers that may be labels, so that each value must be shown.
+        tokeniser: What cuts the rows into words, if they are texts whose words are counted.
+    """
+
+    size: int = 32_000
+    label_kinds: str = ""
+    tokeniser: Tokeniser | None = None
+
+    def draw(self, rng: np.random.Generator, part: Given) -> list[_Rows]:
+        if not count_items(part.x):
+            raise NoDataError("x: it has no rows.")
+        given, ranks = self._ranked(rng, part)
+        return [self._thinned(_Rows(given, ranks, len(ranks)))]
+
+    def merge(self, earlier: list[_Rows], later: list[_Rows]) -> list[_Rows]:
+        """Thinning waits until the rows have doubled, so that many small parts take linear time."""
+        parts = earlier + later
+        is_due = sum(len(part.ranks) for part in parts) > 2 * max(len(parts[0].ranks), self.size)
+        return [self._thinned(_joined(parts))] if is_due else parts
+
+    def finish(self, parts: list[_Rows]) -> Given:
+        """A row drawn at random weighs as much as all those that it stands for."""
+        given, ranks, count = self._thinned(_joined(parts))
+        if count == len(ranks):
+            return given
+        weights = np.where(self._drawn(ranks), count / self.size, 1)
+        return given._replace(
+            sample_weight=weights * (1 if given.sample_weight is None else given.sample_weight)
+        )
+
+    def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " row"]]:
+        import pandas as pd
+
+        x = records_as_frame(part.x)
+        check_learnable(x := pd.DataFrame(x) if isinstance(x, Mapping) else x)
+        index, count, (_, hidden, weights) = index_of(x), count_items(x), part
+        if hidden is not None:
+            hidden = pd.Series(
+                for_each_row("labels", in_row_order("labels", hidden, index), count).values.ravel()
+            )
+        if weights is not None:
+            weights = check_sample_weight(in_row_order("sample_weight", weights, index), count)
+        if (matrix := as_csr(x, None, True)) is not None:
+            x = matrix
+        elif index is None:
+            x = pd.Series(x) if is_categorical(x) else list(x) if lists_words(x) else as_array("x", x)
+        return Given(x, hidden, weights), rng.random(count)
+
+    def _drawn(self, ranks: Float[np.ndarray, " row"]) -> Bool[np.ndarray, " row"]:
+        return ranks <= np.partition(ranks, self.size - 1)[self.size - 1]
+
+    def _thinned(self, rows: _Rows) -> _Rows:
+        (x, hidden, weights), ranks, count = rows
+        if len(ranks) <= self.size:
+            return rows
+        kept = self._drawn(ranks)
+        kept[self._telling_rows(x)] = True
+        if weights is not None and not weights.all():
+            weighted = np.flatnonzero(weights)
+            kept[weighted[self._telling_rows(_take(x, weighted))]] = True
+        if hidden is not None:
+            kept |= ~hidden.duplicated().to_numpy()
+            kept |= False if weights is None else ~hidden.where(weights > 0).duplicated().to_numpy()
+        chosen = np.flatnonzero(kept)
+        return _Rows(
+            Given(*(own if own is None else _take(own, chosen) for own in rows.given)), ranks[chosen], count
+        )
+
+    def _telling_rows(self, x: Any) -> Int[np.ndarray, " row"]:
+        import pandas as pd
+
+        if hasattr(x, "indptr") or not len(x):
+            return np.zeros(0, int)
+        if lists_words(x) and (self.tokeniser or not is_text(x)):
+            named = read_rows(tokenised(x, self.tokeniser))
+            seen = pd.Series(named.names).groupby(named.names, sort=False).cumcount().to_numpy()
+            return named.rows.sequence_of(
+                np.flatnonzero(seen < (self.tokeniser.min_count if self.tokeniser else 1))
+            )
+        frame = pd.DataFrame(x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x)
+        return np.concatenate([rows for _, column in frame.items() for rows in self._telling_cells(column)])
+
+    def _telling_cells(self, column: Any) -> Iterator[Int[np.ndarray, " row"]]:
+        missing = column.isna().to_numpy()
+        yield np.flatnonzero(missing)[:1]
+        if column.dtype.kind not in "iuf" or column.dtype.kind in self.label_kinds:
+            yield np.flatnonzero(~column.duplicated().to_numpy())
+        elif not missing.all():
+            yield np.array([column.argmin(), column.argmax()])
+
+
+class SequenceSample(Sample):
+    """How to sample sequences: in stretches, whose steps share a rank."""
+
+    def finish(self, parts: list[_Rows]) -> Given:
+        (x, hidden, _), ranks, _ = self._thinned(_joined(parts))
+        lengths = np.diff(np.flatnonzero(np.diff(ranks, prepend=-1, append=-1)))
+        steps = (
+            own if own is None else Ragged.from_lengths(getattr(own, "array", own), lengths)
+            for own in (x, hidden)
+        )
+        return Given(*steps)
+
+    def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " step"]]:
+        import pandas as pd
+
+        steps = as_ragged("x", part.x)
+        hidden = (
+            None
+            if part.hidden is None
+            else pd.Series(for_each_step("hidden", part.hidden, steps).values.ravel())
+        )
+        x, layout = steps.values, steps.layout
+        if steps.columns:
+            x = pd.DataFrame(x, columns=pd.Index(steps.columns))
+        x = pd.Series(x) if is_categorical(x) else x if is_frame(x) else np.asarray(x)
+        is_first = (np.arange(layout.total) - np.repeat(layout.starts, layout.lengths)) % _STRETCH == 0
+        return Given(x, hidden), rng.random(is_first.sum())[np.cumsum(is_first) - 1]
+
+
+def count_items(x: object) -> int:
+    """The rows or steps of data in any form."""
+    if isinstance(x, Ragged):
+        return x.layout.total
+    if isinstance(x, Mapping) and x:
+        return count_items(next(iter(x.values())))
+    shape = getattr(x, "shape", None)
+    return shape[0] if shape else len(x) if isinstance(x, Sized) and shape is None else 1
+
+
+def _take(x: Any, rows: Int[np.ndarray, " row"]) -> Any:
+    return [x[row] for row in rows] if isinstance(x, list) else getattr(x, "iloc", x)[rows]
+
+
+def _joined(parts: Sequence[_Rows]) -> _Rows:
+    given = Given(*map(_concatenate, zip(*(part.given for part in parts), strict=True)))
+    return _Rows(given, np.concatenate([part.ranks for part in parts]), sum(part.total for part in parts))
+
+
+def _concatenate(parts: Sequence[Any]) -> Any:
+    import pandas as pd
+    from scipy import sparse
+
+    first = parts[0]
+    if len({(type(part), np.ndim(part) if isinstance(part, np.ndarray) else 0) for part in parts}) > 1:
+        raise JpgmError(f"x: its chunks must all have one form; only some are a {type(first).__name__}.")
+    if first is None or isinstance(first, list):
+        return first and [row for part in parts for row in part]
+    if sparse.issparse(first) or isinstance(first, np.ndarray):
+        if len(shapes := {part.shape[1:] for part in parts}) > 1:
+            raise JpgmError(f"x: the rows of its chunks have different shapes, {sorted(shapes)}.")
+        if sparse.issparse(first):
+            return sparse.vstack(parts, format="csr")
+        # NumPy would turn a NaN or a number among names into text.
+        is_mixed = len({part.dtype.kind == "U" for part in parts}) > 1
+        return np.concatenate(parts, dtype=object if is_mixed else None)
+    if is_frame(first):
+        if odd := [
+            name for part in parts for name in first.columns.symmetric_difference(part.columns, sort=False)
+        ]:
+            raise JpgmError(f"x: its chunks must have the same columns; only some have {odd[0]!r}.")
+        return pd.DataFrame({name: _concatenate([part[name] for part in parts]) for name in first.columns})
+    joined = pd.concat(parts, ignore_index=True)
+    # pandas would forget that a column holds categories if they differ from chunk to chunk.
+    if categories := [part.cat.categories for part in parts if is_categorical(part)]:
+        seen = pd.concat([*map(pd.Series, categories), joined.dropna()]).unique()
+        return joined.astype(pd.CategoricalDtype(seen))
+    return joined

@@ -1,0 +1,165 @@
+"""What a model gives the drivers: its E-step, M-step and log prior, and a way to read its data."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, PyTree
+
+from jpgm.core.pytree import Pytree
+from jpgm.core.tracing import float_dtype
+from jpgm.data.samples import Given
+from jpgm.learning.fit import Model
+from jpgm.learning.task import Problem
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.executor import compiled
+
+# Terms that add up to a log-likelihood. The host adds them, in float64.
+Terms = Float[Array, " term"]
+PerModel = Float[np.ndarray, " model"]
+
+
+class Summable(Protocol):
+    def sum(self, function: Callable[[Any, Any], Any], shared: PyTree) -> PyTree: ...
+
+
+class TrainingData(Protocol):
+    """One part of the data, checked and ready for the executor."""
+
+    @property
+    def size(self) -> float:
+        """The number of observations."""
+
+    def chunks(self, count: int, /) -> Summable:
+        """Cut to suit this many models at a time."""
+
+
+Data = TypeVar("Data", bound=TrainingData)
+
+
+class Learner(Generic[Model, Data], Pytree):
+    """How one kind of model learns. Its fields are the options of a fit, such as priors.
+
+    The first five methods are pure functions of one model. The rest run on the host, and those that take
+    `models` get several starts, stacked along a first axis.
+    """
+
+    # Gains are judged over this many iterations.
+    window: ClassVar[int] = 10
+    # With -1, a fit's history shows the objective as a loss.
+    sign: ClassVar[int] = 1
+
+    def e_step(self, model: Model, chunk: PyTree) -> tuple[Terms, PyTree]:
+        """The log-likelihood and the expected sufficient statistics. Both add up over chunks."""
+        raise NotImplementedError
+
+    def m_step(self, model: Model, statistics: PyTree) -> Model:
+        raise NotImplementedError
+
+    def log_prior(self, model: Model) -> Array | float:
+        """The rest of the objective."""
+        return 0.0
+
+    def log_likelihood(self, model: Model, chunk: PyTree) -> Terms:
+        """For gradients: the first result of `e_step`, in a form that can be differentiated."""
+        raise NotImplementedError
+
+    def moved(self, model: Model, step: Model) -> Model:
+        """For gradients: a valid model for any real step, and this one for a step of zero."""
+        raise NotImplementedError
+
+    @property
+    def has_prior(self) -> bool:
+        return False
+
+    def read(self, model: Model, x: Any) -> Data:
+        """Check one part of the data. Any further arguments are `hidden` and `sample_weight`."""
+        raise NotImplementedError
+
+    def with_total_size(self, size: float) -> Self:
+        """Take in the number of observations in all parts."""
+        return self
+
+    def for_models(self, models: Model) -> Self:
+        """Take in what the host can see of the parameters, so that a simpler program may do."""
+        return self
+
+    def begin(self, model: Model, data: Dataset[Data]) -> Model:
+        """The model as fitting takes it over, with any floors that the data sets."""
+        return model
+
+    def finish(self, model: Model) -> Model:
+        """The model as fitting hands it back."""
+        return model
+
+    def tolerance_unit(self, objective: float, size: float) -> float:
+        """What a tolerance is a share of."""
+        return size
+
+    def e_steps(self, models: Model, part: Data) -> tuple[Float[np.ndarray, "model term"], PyTree]:
+        return part.chunks(count_stacked(models)).sum(e_step_of_each, (self.for_models(models), models))
+
+    def m_steps(self, models: Model, statistics: PyTree, data: Dataset[Data]) -> Model:
+        narrowed = jax.tree.map(lambda leaf: leaf.astype(float_dtype()), statistics)
+        return for_each_model(type(self).m_step, self, (models, narrowed))
+
+    def log_priors(self, models: Model) -> PerModel | float:
+        return np.asarray(for_each_model(type(self).log_prior, self, (models,))) if self.has_prior else 0.0
+
+
+class LearnsByEM:
+    """A model that `fit_em` takes."""
+
+    # An array is one sequence to this model, so a memory-mapped one cannot be cut into rows.
+    _reads_sequences: ClassVar[bool] = False
+
+    def _learner(self) -> Learner[Any, Any]:
+        """Any keyword arguments are the options of `fit_em`."""
+        raise NotImplementedError
+
+
+class LearnsByGradient:
+    """A model that `fit_gradient` takes."""
+
+    def _gradient_problem(self, data: Dataset[Given]) -> Problem:
+        """Any further keyword arguments are the options of `fit_gradient`."""
+        raise NotImplementedError
+
+
+def stack(models: list[Model]) -> Model:
+    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *models))
+
+
+def unstack(models: Model, index: int) -> Model:
+    return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[index], models))
+
+
+def count_stacked(models: PyTree) -> int:
+    return len(jax.tree.leaves(models)[0])
+
+
+def e_step_of_each(shared: tuple[Learner[Model, Data], Model], chunk: PyTree) -> tuple[Array, PyTree]:
+    learner, models = shared
+    return _over_models(type(learner).e_step, learner, (models,), chunk)
+
+
+def same_structure(model: Model, stepped: Model) -> Model:
+    """The leaves of `stepped` in the structure of `model`, so that steps can run in a scan."""
+    return jax.tree.unflatten(jax.tree.structure(model), jax.tree.leaves(stepped))
+
+
+def _over_models(
+    method: Callable[..., Any], learner: PyTree, stacked: tuple[PyTree, ...], *shared: PyTree
+) -> PyTree:
+    """`method(learner, *own, *shared)` for each model's own part of `stacked`."""
+    if count_stacked(stacked) > 1:
+        return jax.vmap(lambda own: method(learner, *own, *shared))(stacked)
+    # A batch of one would only slow the matrix products down.
+    own = jax.tree.map(lambda leaf: leaf[0], stacked)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], method(learner, *own, *shared))
+
+
+for_each_model = compiled(_over_models, 0)

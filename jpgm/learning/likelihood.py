@@ -1,0 +1,66 @@
+"""A `Learner`'s objective as a loss over one vector: an unconstrained step away from the start."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jaxtyping import PyTree
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.probabilities import as_leaf
+from jpgm.data.samples import Given
+from jpgm.learning.contract import Learner, Terms
+from jpgm.learning.task import Problem, Vector
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.executor import add_up, compiled
+
+Shared = tuple[Learner[Any, Any], PyTree, Vector]
+
+
+class LikelihoodProblem(Problem):
+    def __init__(self, learner: Learner[Any, Any], model: PyTree, data: Dataset[Given]) -> None:
+        self._data = data.read(functools.partial(learner.read, model))
+        self.size = float(self._data.sum(lambda part: part.size))
+        self._learner, self._origin = learner.with_total_size(self.size), learner.begin(model, self._data)
+        leaves = jax.tree.leaves(self._origin)
+        if any(jnp.result_type(leaf).kind != "f" for leaf in leaves):
+            raise JpgmError("emission: gradients need its parameters to be floats, not whole numbers.")
+        self.start = as_leaf(np.zeros(sum(map(np.size, leaves))))
+
+    def evaluate(self, position: Vector) -> tuple[Any, Vector]:
+        learner = self._learner.for_models(_moved(self._learner, self._origin, position))
+        shared = learner, self._origin, position
+        terms, gradient = self._data.sum(lambda part: part.chunks(1).sum(_data_term, shared))
+        found = [(terms.sum(), gradient), *([_prior_term(shared)] if self._learner.has_prior else [])]
+        loss, gradient = add_up(found)
+        return loss[()], as_leaf(gradient)
+
+    def model(self, position: Vector) -> PyTree:
+        return self._learner.finish(_moved(self._learner, self._origin, position))
+
+
+@compiled
+def _moved(learner: Learner[Any, Any], origin: PyTree, position: Vector) -> PyTree:
+    return learner.moved(origin, ravel_pytree(origin)[1](position))
+
+
+def _data_term(shared: Shared, chunk: PyTree) -> tuple[Terms, Vector]:
+    learner, origin, position = shared
+
+    def loss(position: Vector) -> tuple[Array, Terms]:
+        terms = -learner.log_likelihood(_moved(learner, origin, position), chunk)
+        return terms.sum(), terms
+
+    return jax.grad(loss, has_aux=True)(position)[::-1]
+
+
+@compiled
+def _prior_term(shared: Shared) -> tuple[Array, Vector]:
+    learner, origin, position = shared
+    return jax.value_and_grad(lambda at: -jnp.asarray(learner.log_prior(_moved(learner, origin, at))))(
+        position
+    )

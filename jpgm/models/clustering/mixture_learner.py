@@ -1,0 +1,173 @@
+"""EM and gradients for a mixture or a naive Bayes model."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+from jaxtyping import Float, PyTree
+
+from jpgm.core import probabilities
+from jpgm.core.checks import check_not_negative
+from jpgm.core.pytree import static
+from jpgm.core.types import Numbers
+from jpgm.data.table import Table
+from jpgm.data.types import Labels, Rows
+from jpgm.emissions.base import Emission
+from jpgm.emissions.columns import Columns
+from jpgm.emissions.gaussian.expanded import Expansion
+from jpgm.emissions.gaussian.family import Gaussian
+from jpgm.emissions.labelled import updated
+from jpgm.learning.contract import Learner, Terms, count_stacked, e_step_of_each, same_structure, stack
+from jpgm.learning.fit import check_frozen, partial_sums
+from jpgm.learning.labelled import above_floors, chunk_table, count_by_label
+from jpgm.models.clustering import scoring
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.executor import compiled, cut_for_models
+from jpgm.runtime.rows import RowBatch
+
+SMOOTHING = 1.0
+# Less work than this in an iteration does not repay a second program.
+_WORTH_EXPANDING = 2**22
+_MOST_WASTED_PASSES = 3
+
+
+class TrainingRows:
+    def __init__(self, emission: Emission, table: Table) -> None:
+        self.table, self.size = table, table.size
+        self.chunks = cut_for_models(lambda count: chunk_table(table, emission, emission.encode, count))
+        self.wasted_passes = 0
+
+
+class MixtureLearner(Learner[Any, TrainingRows]):
+    """The objective is the weighted log-likelihood, plus `smoothing` times the logs of each table.
+
+    With `hard`, each row belongs wholly to its best component. Without `may_miss`, no value is missing.
+    With `widens`, as in naive Bayes, a column that is constant within a class gets some spread.
+    """
+
+    smoothing: float
+    frozen: frozenset[str] = static()
+    hard: bool = static()
+    widens: bool = static()
+    may_miss: bool = static(default=True)
+
+    @classmethod
+    def checked(cls, smoothing: float, frozen: Collection[str], hard: bool, widens: bool) -> Self:
+        check_not_negative("smoothing", smoothing)
+        frozen = check_frozen(frozen, ("weights", "emission", "covariance"))
+        return cls(0.0 if "emission" in frozen else float(smoothing), frozen, bool(hard), widens)
+
+    def e_step(self, model: Any, chunk: RowBatch) -> tuple[Terms, PyTree]:
+        return scoring.e_step(
+            scoring.Scorer(model.log_weights, model.emission, self.may_miss, self.hard), chunk
+        )
+
+    def m_step(self, model: Any, statistics: tuple[Float[Array, " component"], PyTree]) -> Any:
+        log_weights = probabilities.refit(model.log_weights, statistics[0], 0)
+        emission = updated(model.emission, statistics[1], self.smoothing)
+        return self._keep_frozen(model, model.replace(log_weights=log_weights, emission=emission))
+
+    def log_prior(self, model: Any) -> Array | float:
+        return model.emission.log_prior(self.smoothing)
+
+    def log_likelihood(self, model: Any, chunk: RowBatch) -> Terms:
+        logs = scoring.log_prob(scoring.Scorer(model.log_weights, model.emission), chunk)
+        return partial_sums(logs * chunk.weights, chunk.weights > 0)
+
+    def moved(self, model: Any, step: Any) -> Any:
+        log_weights = probabilities.moved(model.log_weights, step.log_weights)
+        emission = model.emission.moved(step.emission)
+        return self._keep_frozen(model, model.replace(log_weights=log_weights, emission=emission))
+
+    @property
+    def has_prior(self) -> bool:
+        return self.smoothing > 0
+
+    def read(
+        self, model: Any, x: Rows, hidden: Labels | None = None, sample_weight: Numbers | None = None
+    ) -> TrainingRows:
+        return TrainingRows(model.emission, model._table(x, hidden).for_training(sample_weight))
+
+    def begin(self, model: Any, data: Dataset[TrainingRows]) -> Any:
+        if "emission" in self.frozen:
+            return model
+        emission = data.min(lambda part: model.emission.for_data(part.table.ragged))
+        if self.widens and not data.min(lambda part: emission.settles_at_once(part.table.ragged)):
+            labelled = data.map(lambda part: labelled_rows(part.table))
+            if (totals := class_totals(labelled, len(model.log_weights))).any():
+                emission = emission.widened(totals, count_by_label(emission, labelled, SMOOTHING))
+        begun = self._keep_frozen(model, model.replace(emission=emission))
+        return begun.replace(emission=above_floors(begun.emission))
+
+    def finish(self, model: Any) -> Any:
+        return model if "emission" in self.frozen else model.replace(emission=model.emission.learnt())
+
+    def e_steps(self, models: Any, part: TrainingRows) -> tuple[Float[np.ndarray, "model term"], PyTree]:
+        own = self.replace(may_miss=part.table.may_have_gaps)
+        return own._by_expansion(models, part) or Learner.e_steps(own, models, part)
+
+    def _by_expansion(self, models: Any, part: TrainingRows) -> tuple[np.ndarray, PyTree] | None:
+        """The Gaussian E-step as two matrix products, where that is quicker and as accurate."""
+        if (
+            self.may_miss
+            or part.wasted_passes >= _MOST_WASTED_PASSES
+            or not isinstance(models.emission, Gaussian)
+        ):
+            return None
+        if len(part.table) * models.emission.centre.size <= _WORTH_EXPANDING:
+            return None
+        count, gaussians = count_stacked(models), jax.tree.map(np.asarray, models.emission)
+        expansions = [Expansion(_pick(gaussians, index)) for index in range(count)]
+        if not all(expansion.is_accurate for expansion in expansions):
+            return None
+        expanded = scoring.Scorer(models.log_weights, stack([own.expanded() for own in expansions]))
+        chunks = part.chunks(count).for_width(count * expanded.emission.numbers_per_step)
+        terms, (totals, powers) = chunks.sum(e_step_of_each, (self, expanded))
+        sums = [expansion.sums(_pick(powers, index)) for index, expansion in enumerate(expansions)]
+        if any(own is None for own in sums):
+            part.wasted_passes += 1
+            return None
+        return terms, (totals, stack(sums))
+
+    def _keep_frozen(self, old: Any, new: Any) -> Any:
+        if "weights" in self.frozen:
+            new = new.replace(log_weights=old.log_weights)
+        if "covariance" in self.frozen:
+            new = new.replace(emission=_with_covariance(new.emission, old.emission))
+        return new.replace(emission=old.emission) if "emission" in self.frozen else new
+
+
+@compiled
+def em_step(learner: MixtureLearner, model: Any, batch: RowBatch) -> Any:
+    fitting = model.replace(emission=model.emission.for_step(batch.x))
+    statistics = learner.e_step(fitting, batch)[1]
+    new = learner.m_step(fitting, statistics)
+    if learner.widens:
+        new = learner._keep_frozen(
+            fitting, new.replace(emission=new.emission.widened(statistics[0], new.emission))
+        )
+    return same_structure(model, new.replace(emission=new.emission.learnt()))
+
+
+def labelled_rows(table: Table) -> Table:
+    """If there are none, one row of no weight, since every part must give its statistics."""
+    if len(labelled := table.labelled()):
+        return labelled
+    return dataclasses.replace(table[:1], weights=0 * table.shares[:1], known=np.zeros(1, np.int32))
+
+
+def class_totals(tables: Dataset[Table], count: int) -> Float[np.ndarray, " label"]:
+    return tables.sum(lambda table: np.bincount(np.asarray(table.known), table.shares, count))
+
+
+def _with_covariance(new: Emission, old: Any) -> Emission:
+    if isinstance(new, Columns):
+        return new.replace(parts=tuple(map(_with_covariance, new.parts, old.parts)))
+    return new.replace(scale=old.scale, floor=old.floor) if isinstance(new, Gaussian) else new
+
+
+def _pick(tree: PyTree, index: int) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -1,0 +1,115 @@
+"""The sequences that a chain learns from: packed into chunks, or read from a memory map in windows."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jpgm.core.errors import JpgmError, NoDataError, located
+from jpgm.core.tracing import require_eager
+from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.types import Labels, Sequences
+from jpgm.emissions.base import Emission, find_missing
+from jpgm.inference.chain.queries import Chains
+from jpgm.models.hmm.scoring import StateScorer, Steps
+from jpgm.runtime import streams
+from jpgm.runtime.executor import cut_for_models
+from jpgm.runtime.sequences import ChunkedSequences, PackedSteps, pack
+
+
+class Chain(Protocol):
+    """What learning needs of a Markov chain or an HMM."""
+
+    @property
+    def log_initial(self) -> Array: ...
+
+    @property
+    def log_transition(self) -> Array: ...
+
+    @property
+    def _scorer(self) -> StateScorer: ...
+
+    def steps(self, x: Sequences) -> Ragged: ...
+
+    def chains(self, x: Sequences, hidden: Labels | None = None) -> Chains: ...
+
+    def replace(self, **changes: Array | Emission) -> Self: ...
+
+
+class TrainingSequences:
+    """One long memory-mapped sequence also has `windows`, with which EM never loads it whole."""
+
+    def __init__(self, model: Chain, x: Sequences, hidden: Labels | None) -> None:
+        self._model, self._x, self._hidden, self.footprint = (
+            model,
+            model.steps(x),
+            hidden,
+            model._scorer.footprint,
+        )
+        message = "model: fitting checks its progress on the host, so it cannot run under jit, vmap or grad"
+        require_eager(f"{message}; model.em_step can.", model, self._x.values)
+        self.windows = MappedWindows(model, x, hidden) if is_long_and_mapped(x) else None
+        self.size = self.windows.count_observed() if self.windows else int(count_observed(self._steps.values))
+        if not self.size:
+            raise NoDataError("x: it has no observed step to learn from.")
+        self.chunks = cut_for_models(self._cut)
+
+    def stretches(self) -> Iterator[Ragged]:
+        """The observations, in parts that fit in memory."""
+        return self.windows.stretches() if self.windows else iter([self._x])
+
+    @functools.cached_property
+    def _steps(self) -> Ragged:
+        return self._model.chains(self._x, self._hidden).x
+
+    def _cut(self, count: int) -> ChunkedSequences:
+        return ChunkedSequences(self._steps, pack(self._steps.layout, self.footprint.times(count)), keep=True)
+
+
+class MappedWindows(Sequence[PackedSteps]):
+    """Each window begins with the last state of the one before, and does not count that step again."""
+
+    def __init__(self, model: Chain, x: Sequences, hidden: Labels | None) -> None:
+        self._model, self._values = model, as_ragged("x", x).values
+        self._hidden = None if hidden is None else as_ragged("hidden", hidden).values
+        # An ArcHMM has one state more than it has observations.
+        self._extra = int(model._scorer.emits_on_arcs)
+        states = len(self._values) + self._extra
+        if self._hidden is not None and len(self._hidden) != states:
+            raise JpgmError(f"hidden: expected {states:,} states, got {len(self._hidden):,}.")
+        self._length = max(streams.PIECE_VALUES // max(*model._scorer.footprint, self._values[0].size), 64)
+        self._starts = range(0, states - 1, self._length - 1)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        start = self._starts[index]
+        hidden = None if self._hidden is None else self._hidden[start : start + self._length]
+        with located(f"counting from step {start:,}"):
+            steps = self._model.chains(self._observed(start), hidden).x
+        place = np.arange(steps.layout.total)[:, None]
+        values = jax.tree.map(lambda leaf: np.asarray(leaf)[:, None], steps.values)
+        return PackedSteps(values, place + start == 0, (place > 0) | (start == 0))
+
+    def count_observed(self) -> int:
+        real = (jax.tree.map(lambda leaf, own=own: leaf[own.real], own.values) for own in self)
+        return int(sum(map(count_observed, real)))
+
+    def stretches(self) -> Iterator[Ragged]:
+        return (as_ragged("x", self._observed(start)) for start in self._starts)
+
+    def _observed(self, start: int) -> np.ndarray:
+        return self._values[start : start + self._length - self._extra]
+
+
+def is_long_and_mapped(x: Sequences) -> bool:
+    return streams.is_large_and_mapped(x) and not streams.is_cut(x, of_sequences=True)
+
+
+def count_observed(steps: Steps) -> Any:
+    """A Markov chain observes its states."""
+    return (~find_missing(steps[1] if steps[0] is None else steps[0])).sum()

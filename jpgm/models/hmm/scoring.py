@@ -1,0 +1,109 @@
+"""The scores of a Markov chain, an HMM and an HMM that emits on its arcs, for the recursions."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int, PyTree
+
+from jpgm.core.errors import JpgmError
+from jpgm.core.pytree import Pytree
+from jpgm.core.zeros import Factored, KeepsZeros, probe_of
+from jpgm.emissions.base import Emission, factor_observed, score_observed
+from jpgm.inference.chain import forward_backward, safe
+from jpgm.inference.chain.scores import FactoredScores, PerState, PerStep, Scores
+from jpgm.runtime.sequences import Footprint
+
+# What is observed at each step, and the state where that is known.
+Steps = tuple[PyTree, Int[Array, "..."] | None]
+
+
+class StateScorer(KeepsZeros, Pytree):
+    """Each state emits, unless there is no emission."""
+
+    log_initial: Float[Array, " state"]
+    log_transition: Float[Array, "state state"]
+    emission: Emission | None
+
+    emits_on_arcs: ClassVar[bool] = False
+
+    @property
+    def fixed_transition(self) -> Float[Array, "state state"] | None:
+        return None if self.emits_on_arcs else self.log_transition
+
+    @property
+    def footprint(self) -> Footprint:
+        states = self.log_initial.shape[-1]
+        return Footprint(
+            states ** (1 + self.emits_on_arcs), self.emission.numbers_per_step if self.emission else 0
+        )
+
+    def scores(self, values: Steps, restart: Bool[Array, "time batch"]) -> Scores:
+        observed, known = values
+        if (probe := probe_of(self)) is None:
+            return Scores(self.log_initial, *self.log_scores(observed, restart.shape), restart).given(known)
+        moves_and_evidence = self._factored_scores(observed, restart.shape)
+        return (
+            FactoredScores(self.factored("log_initial"), *moves_and_evidence, probe)
+            .scores(restart)
+            .given(known)
+        )
+
+    def log_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Array, PerState]:
+        """The transition and evidence scores of packed steps."""
+        shape = (*shape, len(self.log_initial))
+        if self.emission is None:
+            return self.log_transition, jnp.zeros(shape, self.log_initial.dtype)
+        return self.log_transition, self.log_emissions(observed).reshape(shape)
+
+    def expected_counts(self, scores: Scores) -> tuple[PerState, Float[Array, "state state"], Array, PerStep]:
+        """The marginals, the transition counts, the posterior of what emits, and the log normalisers."""
+        marginals, transitions, terms = forward_backward.expected_counts(scores)
+        return marginals, transitions, marginals, terms
+
+    def log_emissions(self, observed: Array) -> Float[Array, "step emitter"]:
+        emission = self.emission
+        assert emission is not None
+
+        def score(x: Array) -> Array:
+            scores, wanted = emission.log_prob(x), (len(x), emission.num_states)
+            if scores.shape != wanted:
+                raise JpgmError(
+                    f"emission: for x of the shape {list(x.shape)}, its log_prob gave {list(scores.shape)}, "
+                    f"not [steps, states], {list(wanted)}."
+                )
+            return scores
+
+        return score_observed(score, lax.collapse(observed, 0, 2))
+
+    def _factored_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
+        """Like `log_scores`, in the form that keeps the derivatives of zeros."""
+        if self.emission is None:
+            return self.factored("log_transition"), Factored(self.log_scores(observed, shape)[1])
+        return self.factored("log_transition"), self._factored_emissions(
+            observed, (*shape, len(self.log_initial))
+        )
+
+    def _factored_emissions(self, observed: Array, shape: tuple[int, ...]) -> Factored:
+        if self.emission is None or probe_of(self.emission) is None:
+            return Factored(self.log_emissions(observed).reshape(shape))
+        return factor_observed(self.emission, lax.collapse(observed, 0, 2)).map(lambda x: x.reshape(shape))
+
+
+class ArcScorer(StateScorer):
+    """Each move emits, so the transition varies by step and there is no other evidence."""
+
+    emits_on_arcs: ClassVar[bool] = True
+
+    def log_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Array, PerState]:
+        arcs = self.log_emissions(observed).reshape(*shape, *self.log_transition.shape)
+        return self.log_transition[None, None] + arcs, jnp.zeros(arcs.shape[:-1], arcs.dtype)
+
+    def expected_counts(self, scores: Scores) -> tuple[PerState, Float[Array, "state state"], Array, PerStep]:
+        pairs, marginals, terms = safe.pair_marginals(scores)
+        return marginals, pairs.sum(axis=(0, 1)), pairs, terms
+
+    def _factored_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
+        arcs = self._factored_emissions(observed, (*shape, *self.log_transition.shape))
+        moves = self.factored("log_transition").map(lambda x: x[None, None]).times(arcs)
+        return moves, Factored(jnp.zeros(arcs.log.shape[:-1], arcs.log.dtype))

@@ -1,0 +1,211 @@
+"""Packing sequences end to end into the rows of a batch, so that cost follows the real steps."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Int, PyTree
+
+from jpgm.core.layout import Layout
+from jpgm.core.tracing import AnyArray, has_tracers, is_traced, numpy_for, on_host
+from jpgm.data.ragged import Ragged
+from jpgm.runtime.devices import at_once, count_devices, on_cpu
+from jpgm.runtime.executor import Chunked
+from jpgm.runtime.padding import padded, round_down_to_power_of_two
+
+# Below this many steps, compiling for another shape costs more than padding does.
+_SMALL = 2**15
+_SHORTEST_ROW = 64
+# On a CPU a chunk is fastest when it fits the cache, as long as its rows fill the vector registers.
+_CPU_NUMBERS, _SMALLEST_BATCH = 2**19, 32
+_MOST_CPU_NUMBERS = 2**22
+# Scoring is bound by memory, not by the cache.
+_LEAST_SCORING_NUMBERS = 2**25
+
+
+class Footprint(NamedTuple):
+    """The numbers of working memory for one step: in the recursion, and in scoring what is observed."""
+
+    recursion: int
+    scoring: int = 0
+
+    def times(self, count: int) -> "Footprint":
+        return Footprint(count * self.recursion, count * self.scoring)
+
+
+class Placement(NamedTuple):
+    """Where a chunk takes its steps from, among all laid end to end. Padding points one past them."""
+
+    step: Int[np.ndarray, "time batch"]
+    restart: Bool[np.ndarray, "time batch"]
+    real: Bool[np.ndarray, "time batch"]
+
+    @classmethod
+    def of(
+        cls, step: Int[np.ndarray, "batch time"], restart: Bool[np.ndarray, "batch time"], total: int
+    ) -> "Placement":
+        return cls(step.T, np.ascontiguousarray(restart.T), np.ascontiguousarray(total > step.T))
+
+
+class PackedSteps(NamedTuple):
+    """Chunk `number` of a batch. A sequence begins wherever `restart` is true, and so does all padding."""
+
+    values: PyTree
+    restart: Bool[AnyArray, "time batch"]
+    real: Bool[AnyArray, "time batch"]
+    number: Int[AnyArray, ""] | int = 0
+
+
+class ChunkedSequences(Chunked[PackedSteps]):
+    """The steps of x, placed as `pack` says."""
+
+    def __init__(self, x: Ragged, placements: Sequence[Placement], **options: Any) -> None:
+        self._total, self._placements, values = x.layout.total, placements, jax.tree.map(on_host, x.values)
+
+        def gather(number: int) -> PackedSteps:
+            step, restart, real = placements[number]
+            # Gathering with time last reads each sequence in order. Padding repeats the last step.
+            own = jax.tree.map(
+                lambda leaf: numpy_for(leaf).take(leaf, step.T, 0, mode="clip").swapaxes(0, 1), values
+            )
+            return PackedSteps(own, restart, real, np.asarray(number, np.int32))
+
+        super().__init__(gather, len(placements), data=values, **options)
+
+    def unpack(self, results: Iterable[PyTree]) -> PyTree:
+        """Lay each chunk's results [batch, time, ...] end to end."""
+        whole = None
+        for placement, found in zip(self._placements, results := iter(results), strict=False):
+            if has_tracers(found):
+                return self._unpack_traced([found, *results])
+            if whole is None:
+                whole = jax.tree.map(
+                    lambda leaf: _aligned((self._total + 1, *leaf.shape[2:]), leaf.dtype), found
+                )
+            jax.tree.map(functools.partial(_scatter, placement), whole, found)
+        return jax.tree.map(lambda leaf: leaf[:-1], whole)
+
+    def _unpack_traced(self, found: list[PyTree]) -> PyTree:
+        steps = np.concatenate([placement.step.T.ravel() for placement in self._placements])
+        slot = np.empty(self._total + 1, np.int32)
+        slot[steps] = np.arange(len(steps))
+        return jax.tree.map(
+            lambda *parts: jnp.concatenate([jax.lax.collapse(part, 0, 2) for part in parts])[slot[:-1]],
+            *found,
+        )
+
+
+def map_sequences(
+    function: Callable[[Any, PackedSteps], PyTree],
+    shared: PyTree,
+    x: Ragged,
+    footprint: Footprint,
+    for_each_device: bool,
+) -> PyTree:
+    """`function(shared, chunk)` gives results [batch, time, ...]. Return those of x's steps, end to end."""
+    if not x.layout.total:
+        values, flags = jax.tree.map(lambda leaf: leaf[:, None], x.values), np.ones((1, 1), bool)
+        nothing = PackedSteps(padded(values, 1), flags, flags)
+        shapes = jax.eval_shape(function, shared, nothing)
+        return jax.tree.map(lambda leaf: np.zeros((0, *leaf.shape[2:]), leaf.dtype), shapes)
+    placements = pack(x.layout, footprint, for_each_device and not is_traced(shared, x.values))
+    chunks = ChunkedSequences(x, placements, label="sequences")
+    return chunks.unpack(chunks.map(function, shared))
+
+
+def pack(layout: Layout, footprint: Footprint, for_each_device: bool = True) -> list[Placement]:
+    """Pack the longest first, in chunks that the footprint bounds."""
+    return _pack(layout, footprint, count_devices() if for_each_device else 1, at_once(1), on_cpu())
+
+
+@functools.lru_cache(maxsize=8)
+def _pack(layout: Layout, footprint: Footprint, shares: int, *hardware: int) -> list[Placement]:
+    """`hardware` only keeps apart the cached results for different devices."""
+    order = np.argsort(-layout.lengths, kind="stable")[: np.count_nonzero(layout.lengths)]
+    lengths, waiting = layout.lengths[order].tolist(), range(len(order))
+    chunks: list[Placement] = []
+    left, time, rows = layout.total, 0, 0
+    while waiting:
+        longest = lengths[waiting[0]]
+        placed, rest, used = _fill(lengths, waiting, time, rows)
+        # The last chunk's shape saves a compilation, unless it has grown wasteful.
+        snug = used > 0.7 * time * rows if rest else used > 0.2 * time * rows or len(chunks) > 2
+        if not (placed and snug and time <= 4 * max(longest, _SHORTEST_ROW)):
+            time = _bucket(max(longest, _SHORTEST_ROW), fine=layout.total >= _SMALL or longest > 4096)
+            rows = _batch_size(
+                min(-(-left // time), len(waiting)), largest_batch(footprint.times(time)), layout.total
+            )
+            if shares > 1:
+                rows = min(rows, _bucket(max(layout.total // (time * shares), 1), fine=True))
+            placed, rest, used = _fill(lengths, waiting, time, rows)
+        ranks, slots = np.array(placed).T
+        chunks.append(_place(layout, order[ranks], slots, time, rows))
+        waiting, left = rest, left - used
+    return chunks
+
+
+def _fill(lengths: list[int], waiting: range, time: int, rows: int) -> tuple[list[Any], range, int]:
+    """Fill each row with the longest, then the shortest. Return places, who still waits, and steps used."""
+    placed, longest, stop, total = [], waiting.start, waiting.stop, 0
+    for row in range(rows):
+        used = 0
+        while longest < stop and used + lengths[longest] <= time:
+            placed.append((longest, row * time + used))
+            used, longest = used + lengths[longest], longest + 1
+        while longest < stop and used + lengths[stop - 1] <= time:
+            stop -= 1
+            placed.append((stop, row * time + used))
+            used += lengths[stop]
+        total += used
+    return placed, range(longest, stop), total
+
+
+def largest_batch(row: Footprint) -> int:
+    """How many rows a chunk may have, given the footprint of a whole row."""
+    if on_cpu():
+        quick = min(
+            max(_CPU_NUMBERS // row.recursion, _SMALLEST_BATCH), 256, _MOST_CPU_NUMBERS // row.recursion
+        )
+    else:
+        quick = min(at_once(_CPU_NUMBERS) // row.recursion, 2**14)
+    room = max(at_once(_MOST_CPU_NUMBERS), _LEAST_SCORING_NUMBERS)
+    return round_down_to_power_of_two(min(quick, room // max(row.scoring, 1)))
+
+
+def _batch_size(wanted: int, most: int, total: int) -> int:
+    if total < _SMALL and wanted > 1:
+        return min(8 if wanted <= 8 else 64, most)
+    # A tenth to spare, as rows do not fill exactly.
+    return min(_bucket(wanted + wanted // 10, fine=True), most)
+
+
+def _bucket(count: int, fine: bool) -> int:
+    """Round up to one of eight sizes an octave, or else to a power of four."""
+    bits = (count - 1).bit_length()
+    unit = 1 << (max(bits - 4, 0) if fine else bits + bits % 2)
+    return -(-count // unit) * unit
+
+
+def _place(layout: Layout, sequences: np.ndarray, slots: np.ndarray, time: int, rows: int) -> Placement:
+    lengths = layout.lengths[sequences]
+    within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    step, restart = np.full(rows * time, layout.total), np.ones(rows * time, bool)
+    places = np.repeat(slots, lengths) + within
+    step[places], restart[places] = np.repeat(layout.starts[sequences], lengths) + within, within == 0
+    return Placement.of(step.reshape(rows, time), restart.reshape(rows, time), layout.total)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On a CPU, JAX adopts memory aligned to 64 bytes without copying it."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def _scatter(placement: Placement, whole: np.ndarray, part: AnyArray) -> None:
+    # As single items, rows are copied several times as fast.
+    row = np.dtype((np.void, whole[0].nbytes))
+    np.put(whole.reshape(-1).view(row), placement.step.T, np.asarray(part).reshape(-1).view(row))
