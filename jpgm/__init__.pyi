@@ -53,13 +53,17 @@ from jpgm.models.networks.learning.priors import BDeu as BDeu
 from jpgm.models.networks.learning.priors import Dirichlet as Dirichlet
 from jpgm.models.networks.markov_net import MarkovNet as MarkovNet
 from jpgm.models.networks.methods.beliefs import Beliefs as Beliefs
-from jpgm.models.networks.methods.settings import BeliefPropagation as BeliefPropagation
+from jpgm.models.networks.methods.conditional_modes import (
+    IteratedConditionalModes as IteratedConditionalModes,
+)
+from jpgm.models.networks.methods.exact import JunctionTree as JunctionTree
+from jpgm.models.networks.methods.exact import VariableElimination as VariableElimination
+from jpgm.models.networks.methods.interface import InferenceMethod as InferenceMethod
+from jpgm.models.networks.methods.interface import Query as Query
+from jpgm.models.networks.methods.propagation import BeliefPropagation as BeliefPropagation
 from jpgm.models.networks.methods.settings import ForwardSampling as ForwardSampling
 from jpgm.models.networks.methods.settings import Gibbs as Gibbs
-from jpgm.models.networks.methods.settings import IteratedConditionalModes as IteratedConditionalModes
-from jpgm.models.networks.methods.settings import JunctionTree as JunctionTree
 from jpgm.models.networks.methods.settings import LikelihoodWeighting as LikelihoodWeighting
-from jpgm.models.networks.methods.settings import VariableElimination as VariableElimination
 from jpgm.models.networks.sampling.gibbs_kernel import GibbsKernel as GibbsKernel
 from jpgm.models.topics.fit import TopicFit as TopicFit
 from jpgm.models.topics.kernel import TopicKernel as TopicKernel

@@ -110,7 +110,9 @@ def on_one(subject, verb):
 
 
 def test_every_model_class_is_a_subject():
-    assert {name for name in jpgm.__all__ if hasattr(getattr(jpgm, name), "mode")} == {*SUBJECTS, *EXEMPT}
+    with_mode = [own for name in jpgm.__all__ if hasattr(own := getattr(jpgm, name), "mode")]
+    models = {own.__name__ for own in with_mode if not issubclass(own, jpgm.InferenceMethod)}
+    assert models == {*SUBJECTS, *EXEMPT}
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jpgm.core.errors import JpgmError
 # Plans are built on the host, then moved to the device or traced.
 AnyArray = jax.Array | np.ndarray
 Arguments = ParamSpec("Arguments")
+Tree = TypeVar("Tree")
 
 
 def has_tracers(*trees: object) -> bool:
@@ -68,6 +69,11 @@ def numpy_for(*trees: object) -> Any:
 def matmul(a: AnyArray, b: AnyArray) -> Any:
     """A product in full precision, by NumPy where the values are known."""
     return jnp.matmul(a, b, precision="highest") if has_tracers(a, b) else np.matmul(a, b)
+
+
+def detached(tree: Tree) -> Tree:
+    """`stop_gradient` that leaves known values known, even under `jit`."""
+    return jax.lax.stop_gradient(tree) if has_tracers(tree) else tree
 
 
 def on_host(array: Any) -> Any:

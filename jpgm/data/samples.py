@@ -13,9 +13,9 @@ from jaxtyping import Bool, Float, Int
 
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.data.alignment import in_row_order, index_of
-from jpgm.data.arrays import as_array, is_categorical, is_frame, records_as_frame
+from jpgm.data.arrays import Encoded, as_array, is_categorical, is_frame, records_as_frame
 from jpgm.data.ragged import Ragged, as_ragged, for_each_step
-from jpgm.data.schema import check_learnable, lists_words
+from jpgm.data.schema import lists_words
 from jpgm.data.sparse import as_csr
 from jpgm.data.table import check_sample_weight, for_each_row
 from jpgm.data.text.attributes import read_rows
@@ -81,7 +81,9 @@ class Sample:
         import pandas as pd
 
         x = records_as_frame(part.x)
-        check_learnable(x := pd.DataFrame(x) if isinstance(x, Mapping) else x)
+        if isinstance(x, str | Encoded | Ragged):
+            raise JpgmError(f"x: expected rows to learn from, got a {type(x).__name__}.")
+        x = pd.DataFrame(x) if isinstance(x, Mapping) else x
         index, count, (_, hidden, weights) = index_of(x), count_items(x), part
         if hidden is not None:
             hidden = pd.Series(

@@ -51,6 +51,8 @@ class Learner(Generic[Model, Data], Pytree):
     window: ClassVar[int] = 10
     # With -1, a fit's history shows the objective as a loss.
     sign: ClassVar[int] = 1
+    # Of several starts, only the best after this many iterations go on. With None, all run to the end.
+    trial_iterations: ClassVar[int | None] = 40
 
     def e_step(self, model: Model, chunk: PyTree) -> tuple[Terms, PyTree]:
         """The log-likelihood and the expected sufficient statistics. Both add up over chunks."""

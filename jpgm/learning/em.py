@@ -27,7 +27,7 @@ MAX_ITERATIONS = 1000
 TOLERANCE = 1e-8
 # Rounding moves the objective by less than this share; a larger fall means a wrong update.
 _ROUNDING = 1e-4
-_TRIAL_ITERATIONS, _FINALISTS = 40, 3
+_FINALISTS = 3
 
 
 def fit_em(
@@ -98,13 +98,14 @@ def fit_from_starts(
         return not has_collapsed(fit.model), learner.sign * fit.history[-1]
 
     if len(starts) > 1:
-        trials = _run(learner, arena, starts, min(max_iterations, _TRIAL_ITERATIONS), tolerance)
+        trial = min(max_iterations, learner.trial_iterations or max_iterations)
+        trials = _run(learner, arena, starts, trial, tolerance)
         trials = sorted(trials, key=merit, reverse=True)[:_FINALISTS]
         best = trials[0]
-        if max_iterations > _TRIAL_ITERATIONS and not all(trial.converged for trial in trials):
+        if max_iterations > trial and not all(own.converged for own in trials):
             try:
-                models = [trial.model for trial in trials]
-                finals = _run(learner, arena, models, max_iterations - _TRIAL_ITERATIONS, tolerance)
+                models = [own.model for own in trials]
+                finals = _run(learner, arena, models, max_iterations - trial, tolerance)
             except KeyboardInterrupt as interrupt:
                 later = _joined(best, interrupt.fit) if isinstance(interrupt, FitInterrupted) else best
                 raise FitInterrupted(later) from None

@@ -23,7 +23,9 @@ Value = TypeVar("Value")
 
 
 def check_options(function: Callable[..., object], options: Iterable[str], work: str) -> None:
-    if unknown := set(options) - inspect.signature(function).parameters.keys():
+    known = inspect.signature(function).parameters
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in known.values())
+    if not takes_any and (unknown := set(options) - known.keys()):
         raise JpgmError(f"{min(unknown)}: {work} has no such option.")
 
 
@@ -122,6 +124,10 @@ class Dataset(Generic[Part]):
 
     def max(self, function: Callable[[Part], Value]) -> Value:
         return self._reduce_leaves(function, np.maximum)
+
+    def require_one_process(self, what: str) -> None:
+        if self._is_shared:
+            raise JpgmError(f"spread: {what} would see only this process's data.")
 
     def agreed(self, tree: Value) -> Value:
         """The first process's numbers, where the processes might each have their own."""

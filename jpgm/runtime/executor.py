@@ -56,7 +56,7 @@ class Chunked(Generic[Chunk]):
     Args:
         data: What `pack` reads, if that may be traced.
         keep: Leave chunks on their devices for later passes, if all of them fit.
-        workers: How many chunks may be under way at once.
+        workers: The most chunks that may be under way at once, if their memory sets a limit.
         label: Names a progress bar.
         one_core: Compile for one CPU core. Without it, XLA may also split a large operation.
     """
@@ -96,7 +96,7 @@ class Chunked(Generic[Chunk]):
         return in_parallel(
             lambda index: jax.block_until_ready(work(self[index])),
             range(self._count),
-            self._workers or count_workers(),
+            count_workers(self._workers),
             self._label,
         )
 

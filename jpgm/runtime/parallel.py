@@ -27,11 +27,14 @@ ONE_CORE: dict[str, Any] = {
 }
 
 
-def count_workers() -> int:
-    """An accelerator gets two, so that one packs and uploads a chunk while the other's runs."""
-    if not on_cpu():
-        return 2 * count_devices()
-    return _CORES if count_devices() == 1 else count_devices()
+def count_workers(most: int | None = None) -> int:
+    """The chunks under way at once: no more than `most`, but one for each device.
+
+    An accelerator gets two, so that one is packed and uploaded while the other runs.
+    """
+    devices = count_devices()
+    wanted = 2 * devices if not on_cpu() else _CORES if devices == 1 else devices
+    return wanted if most is None else max(min(wanted, most), devices)
 
 
 def in_parallel(

@@ -214,7 +214,7 @@ def _chunked(
         own = padded(jax.tree.map(lambda leaf: leaf[span], rows), batch_size * batches)
         return own if weights is None else (own, padded(on_host(weights)[span], batch_size * batches, 0))
 
-    bounds = [*range(0, count, _even_step(count, batch_size, batches, workers or count_workers())), count]
+    bounds = [*range(0, count, _even_step(count, batch_size, batches, count_workers(workers))), count]
     return ChunkedRows(pack, bounds, batch_size, data=(rows, weights), workers=workers, **options)
 
 
