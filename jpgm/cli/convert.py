@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from jpgm.cli.outputs import EncodingOption, Encodings, check_output, print_warning
-from jpgm.core.errors import JpgmError
 
 
 def convert(
@@ -23,9 +22,7 @@ def convert(
 ) -> None:
     """Write a network in another format, chosen by the extension."""
     original, target = Path(source).expanduser(), target.expanduser()
-    if original.exists() and target.exists() and target.samefile(original):
-        raise JpgmError(f"{target}: writing it would overwrite the input file {source}.")
-    check_output(target)
+    check_output(target, original)
     from jpgm.cli.arguments import open_network
     from jpgm.io.models import format_suffix, load
 

@@ -57,7 +57,7 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         raise JpgmError(f"{output}: cannot write it: expected a file in a folder that exists.")
     for source in inputs:
         if source and output.exists() and source.exists() and output.samefile(source):
-            raise JpgmError(f"--output would overwrite the input file {source}.")
+            raise JpgmError(f"{output}: writing it would overwrite the input file {source}.")
 
 
 def check_model_output(output: Path, *inputs: Path | None) -> None:

@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, UnionType
 from typing import Any, TypeVar, cast
 
 import jax
@@ -56,6 +56,14 @@ def check_key(key: object) -> PRNGKeyArray:
 def host_generator(key: object) -> np.random.Generator:
     """NumPy's random numbers, seeded by a key."""
     return np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
+
+
+def check_type(where: str, value: object, kinds: type | UnionType, wanted: str) -> Any:
+    """Return the value if it is one of `kinds`, which `wanted` describes."""
+    if not isinstance(value, kinds):
+        hint = "; pass its `model`" if isinstance(getattr(value, "model", None), kinds) else ""
+        raise JpgmError(f"{where}: expected {wanted}, got a {type(value).__name__}{hint}.")
+    return value
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:

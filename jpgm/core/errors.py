@@ -57,14 +57,14 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def located(place: str) -> Iterator[None]:
+def located(place: str, separator: str = ", ") -> Iterator[None]:
     """Prefix the block's errors and warnings with `place`, such as the chunk whose rows they count."""
-    token = _PLACE.set(f"{place}, ")
+    token = _PLACE.set(place + separator)
     try:
         yield
     except JpgmError as error:
         if isinstance(error.args[0], str):
-            error.args = (f"{place}, {error.args[0]}", *error.args[1:])
+            error.args = (place + separator + error.args[0], *error.args[1:])
         raise
     finally:
         _PLACE.reset(token)

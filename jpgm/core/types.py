@@ -1,9 +1,11 @@
-"""Types of plain arguments. Those that involve jpgm's own containers are in `data.types`.
+"""Types of plain arguments, and tests for them. Types with jpgm's own containers are in `data.types`.
 
-pandas and SciPy are slow to import, so the first is named in quotes and the second by a protocol.
+pandas and SciPy are slow to import, so their objects are known by their attributes.
 """
 
+import numbers
 import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
@@ -39,3 +41,23 @@ class SparseMatrix(Protocol):
 
 def is_pandas(x: object) -> "TypeIs[Pandas]":
     return hasattr(x, "iloc")
+
+
+def is_frame(x: object) -> "TypeIs[pd.DataFrame]":
+    return is_pandas(x) and x.ndim == 2
+
+
+def is_series(x: object) -> "TypeIs[pd.Series]":
+    return is_pandas(x) and x.ndim == 1
+
+
+def is_categorical(x: object) -> bool:
+    return hasattr(getattr(x, "dtype", None), "categories")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real | np.bool_)
+
+
+def is_interval(value: object) -> "TypeIs[pd.Interval]":
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Interval)

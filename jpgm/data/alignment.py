@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, listing, suggestion
-from jpgm.core.types import is_pandas
-from jpgm.data.arrays import is_series
+from jpgm.core.types import is_pandas, is_series
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_names, as_text
 
 if TYPE_CHECKING:

@@ -11,13 +11,12 @@ import numpy as np
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers
-from jpgm.core.types import Values, is_pandas
+from jpgm.core.types import Values, is_categorical, is_frame, is_number, is_series
 from jpgm.data.missing import fill_blanks, is_blank
 from jpgm.data.sparse import as_sparse
 
 if TYPE_CHECKING:
     import pandas as pd
-    from typing_extensions import TypeIs
 
 
 class Encoded(Pytree):
@@ -36,18 +35,6 @@ class Encoded(Pytree):
 
     def __getitem__(self, rows: int | slice | np.ndarray | None) -> "Encoded":
         return jax.tree.map(lambda leaf: leaf[rows], self)
-
-
-def is_frame(x: object) -> "TypeIs[pd.DataFrame]":
-    return is_pandas(x) and x.ndim == 2
-
-
-def is_series(x: object) -> "TypeIs[pd.Series]":
-    return is_pandas(x) and x.ndim == 1
-
-
-def is_categorical(x: object) -> bool:
-    return hasattr(getattr(x, "dtype", None), "categories")
 
 
 def as_record(row: object) -> dict[Any, Any] | None:
@@ -105,10 +92,6 @@ def first_other_than_numbers(frame: "pd.DataFrame") -> Any:
             if not all(map(is_number, cells[~is_blank(cells)])):
                 return frame.columns[position]
     return None
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real | np.bool_)
 
 
 def holds_names(values: Values | Encoded) -> bool:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
+from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError, suggestion
 from jpgm.core.tracing import AnyArray, has_tracers, on_host
+from jpgm.core.types import is_categorical, is_frame, is_series
 from jpgm.data.alignment import counts_from_zero, index_of
-from jpgm.data.arrays import is_categorical, is_frame, is_series
 from jpgm.data.categories import distinct_values, learn_categories, narrow_ids
 from jpgm.data.missing import MISSING, count_values, is_blank, refuse_signed
 from jpgm.data.variables import Variables
@@ -139,13 +140,12 @@ def label_cases(
 
 def learn_variables(frame: object, states: object, named: Iterable[str]) -> Variables:
     """A variable for each column and each entry of `states`. All those `named` must be among them."""
-    if not isinstance(states, Mapping | None):
-        raise JpgmError(f"states: expected a dict keyed by variable name, got a {type(states).__name__}.")
-    if not is_frame(frame) and not states:
+    declared = dict(check_type("states", states, Mapping | None, "a dict keyed by variable name") or {})
+    if not is_frame(frame) and not declared:
         raise JpgmError(
             f"x: expected a DataFrame, or state ids along with `states`; got a {type(frame).__name__}."
         )
-    declared, named = dict(states or {}), list(named)
+    named = list(named)
     columns = as_names("columns", frame.columns) if is_frame(frame) else ()
     for name in declared if columns else ():
         if name not in columns and name not in named:

@@ -10,8 +10,8 @@ from jaxtyping import Int
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError, TooLargeError, listing, suggestion
 from jpgm.core.tracing import AnyArray, has_tracers
-from jpgm.core.types import Column, Label, Values
-from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_number
+from jpgm.core.types import Column, Label, Values, is_categorical, is_number
+from jpgm.data.arrays import Encoded, holds_names
 from jpgm.data.missing import MISSING, UNSEEN, count_values, fill_blanks, is_blank, refuse_signed
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_text
@@ -177,11 +177,8 @@ def _traced_ids(values: AnyArray, vocabulary: Vocabulary | None, allow_unseen: b
         order = np.argsort(vocabulary.names)
         table = jnp.asarray(np.array(vocabulary.names)[order] + 0)
         at = jnp.minimum(jnp.searchsorted(table, values), len(table) - 1)
-        other = jnp.where(
-            is_blank(values) | (values == vocabulary.missing_number),
-            MISSING,
-            UNSEEN if allow_unseen else BAD_ID,
-        )
+        is_missing = is_blank(values) | (values == vocabulary.missing_number)
+        other = jnp.where(is_missing, MISSING, UNSEEN if allow_unseen else BAD_ID)
         return jnp.where(table[at] == values, jnp.asarray(order)[at], other).astype(jnp.int32)
     if values.dtype.kind == "f":
         whole = jnp.where(values % 1 == 0, jnp.clip(values, -3, BAD_ID), BAD_ID)

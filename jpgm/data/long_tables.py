@@ -9,9 +9,8 @@ from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, suggestion
 from jpgm.core.layout import Layout
-from jpgm.core.types import Pandas, is_pandas
+from jpgm.core.types import Pandas, is_categorical, is_pandas, is_series
 from jpgm.data.alignment import index_of, match_rows
-from jpgm.data.arrays import is_categorical, is_series
 
 if TYPE_CHECKING:
     import pandas as pd

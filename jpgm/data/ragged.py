@@ -11,17 +11,9 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, has_tracers, numpy_for
-from jpgm.core.types import Column, Label, Pandas, SparseMatrix
+from jpgm.core.types import Column, Label, Pandas, SparseMatrix, is_categorical, is_frame, is_series
 from jpgm.data.alignment import check_series_name, find_columns, index_of, match_rows
-from jpgm.data.arrays import (
-    Encoded,
-    as_array,
-    as_measurements,
-    is_categorical,
-    is_frame,
-    is_series,
-    records_as_frame,
-)
+from jpgm.data.arrays import Encoded, as_array, as_measurements, records_as_frame
 from jpgm.data.long_tables import Keys, Source, split_long_table
 from jpgm.data.sparse import Sparse, as_sparse
 

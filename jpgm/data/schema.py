@@ -8,19 +8,9 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.types import Label, is_pandas
+from jpgm.core.types import Label, is_categorical, is_frame, is_pandas, is_series
 from jpgm.data.alignment import check_series_name, column_names, counts_from_zero, find_columns, index_of
-from jpgm.data.arrays import (
-    Encoded,
-    as_array,
-    as_measurements,
-    as_record,
-    holds_names,
-    is_categorical,
-    is_frame,
-    is_series,
-    records_as_frame,
-)
+from jpgm.data.arrays import Encoded, as_array, as_measurements, as_record, holds_names, records_as_frame
 from jpgm.data.chunks import Chunks
 from jpgm.data.missing import fill_blanks
 from jpgm.data.ragged import Ragged, as_ragged

@@ -13,9 +13,9 @@ from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import RowLayout
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, is_traced
-from jpgm.core.types import Numbers
+from jpgm.core.types import Numbers, is_frame
 from jpgm.data.alignment import in_row_order
-from jpgm.data.arrays import Encoded, as_array, as_measurements, is_frame
+from jpgm.data.arrays import Encoded, as_array, as_measurements
 from jpgm.data.ragged import Ragged
 from jpgm.data.types import Labels
 

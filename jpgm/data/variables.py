@@ -9,8 +9,7 @@ from types import MappingProxyType
 
 from jpgm.core.errors import UnknownNameError, listing, suggestion
 from jpgm.core.pytree import Digested
-from jpgm.core.types import Label
-from jpgm.data.arrays import is_number
+from jpgm.core.types import Label, is_number
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_names, as_text
 
 
@@ -41,7 +40,7 @@ class Variables(Digested):
         return MappingProxyType(self._texts)
 
     def vocabulary(self, name: str) -> Vocabulary:
-        return _vocabulary_of(self._labels[name], type(self._labels[name][0]).__name__)
+        return _vocabulary_of(self._labels[name], type(self._labels[name][0]))
 
     def position(self, name: object, where: str) -> int:
         if not isinstance(name, str) or name not in self._positions:
@@ -55,14 +54,7 @@ class Variables(Digested):
         )
 
     def find_state(self, name: str, state: object) -> int | None:
-        vocabulary, state = self.vocabulary(name), as_label(state)
-        if is_number(state) and (numbered := _as_numbers(vocabulary)):
-            return (
-                numbered.find(state)
-                if isinstance(state, bool) == isinstance(numbered.names[0], bool)
-                else None
-            )
-        return vocabulary.find(state)
+        return _find(self._labels[name], as_label(state))
 
     def state_position(self, name: str, state: object, where: str) -> int:
         if (found := self.find_state(name, state)) is not None:
@@ -90,18 +82,18 @@ class Variables(Digested):
     @functools.cached_property
     def are_spins(self) -> bool:
         """Whether -1 and 1 are states of every variable."""
-        return all(
-            self.find_state(name, -1) is not None and self.find_state(name, 1) is not None
-            for name in self.names
-        )
+        return all(_find(own, spin) is not None for own in self._state_lists() for spin in (-1, 1))
 
     @functools.cached_property
     def are_other_numbers(self) -> bool:
         """Whether all states are numbers, and some are not their own ids."""
-        labels = self._labels.values()
+        labels = self._state_lists()
         return all(is_number(own[0]) for own in labels) and any(
             own != tuple(range(len(own))) for own in labels
         )
+
+    def _state_lists(self) -> Iterable[tuple[Label, ...]]:
+        return self._labels.values()
 
     @functools.cached_property
     def _texts(self) -> dict[str, tuple[str, ...]]:
@@ -124,13 +116,8 @@ class Numbered(Variables):
         Digested.__init__(self, self.shape, self.common_states)
         self.sizes = (len(states),) * math.prod(shape)
 
-    @functools.cached_property
-    def are_spins(self) -> bool:
-        return Variables({"any": self.common_states}).are_spins
-
-    @functools.cached_property
-    def are_other_numbers(self) -> bool:
-        return Variables({"any": self.common_states}).are_other_numbers
+    def _state_lists(self) -> Iterable[tuple[Label, ...]]:
+        return [self.common_states]
 
     @functools.cached_property
     def _labels(self) -> dict[str, tuple[Label, ...]]:  # type: ignore[override]
@@ -139,9 +126,17 @@ class Numbered(Variables):
 
 
 @functools.lru_cache(maxsize=4096)
-def _vocabulary_of(labels: tuple[Label, ...], kind: str) -> Vocabulary:
+def _vocabulary_of(labels: tuple[Label, ...], kind: type) -> Vocabulary:
     """`kind` is there for the cache, to which 1, 1.0 and True are equal."""
     return Vocabulary(labels)
+
+
+def _find(states: tuple[Label, ...], state: Label) -> int | None:
+    vocabulary = _vocabulary_of(states, type(states[0]))
+    if is_number(state) and (numbered := _as_numbers(vocabulary)):
+        is_same_kind = isinstance(state, bool) == isinstance(numbered.names[0], bool)
+        return numbered.find(state) if is_same_kind else None
+    return vocabulary.find(state)
 
 
 def _as_numbers(states: Vocabulary) -> Vocabulary | None:

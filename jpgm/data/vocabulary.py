@@ -3,9 +3,8 @@
 import collections
 import functools
 import re
-import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +13,9 @@ import numpy as np
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Digested
 from jpgm.core.tracing import AnyArray, has_tracers
-from jpgm.core.types import Label
-from jpgm.data.arrays import Encoded, is_number
+from jpgm.core.types import Label, is_interval, is_number
+from jpgm.data.arrays import Encoded
 from jpgm.data.missing import MISSING
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from typing_extensions import TypeIs
 
 Name = TypeVar("Name", covariant=True)
 
@@ -98,10 +93,6 @@ def as_label(value: object) -> Label:
     if is_interval(value) and is_number(value.left):
         return type(value)(as_label(value.left), as_label(value.right), value.closed)
     return cast(Label, value) if type(value) in (bool, int, float) else str(value)
-
-
-def is_interval(value: object) -> "TypeIs[pd.Interval]":
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Interval)
 
 
 def as_text(label: object) -> str:

@@ -20,10 +20,11 @@ from safetensors import SafetensorError
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree
+from jpgm.core.types import is_interval
 from jpgm.data.schema import Schema
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser
 from jpgm.data.variables import Numbered, Variables
-from jpgm.data.vocabulary import Vocabulary, is_interval
+from jpgm.data.vocabulary import Vocabulary
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.categoricals import Categoricals

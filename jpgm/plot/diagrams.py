@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
 from matplotlib.path import Path
 
-from jpgm.core.checks import check_not_negative
+from jpgm.core.checks import check_not_negative, check_type
 from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.types import Label
@@ -20,7 +20,7 @@ from jpgm.data.types import Sequences
 from jpgm.data.vocabulary import optional_vocabulary
 from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.base import ChainModel
-from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, colour, expect, plain, tint, widest, write
+from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, colour, plain, tint, widest, write
 
 A_CHAIN = "an HMM, ArcHMM or MarkovChain"
 _MOST_STATES, _MOST_STEPS = 16, 30
@@ -36,7 +36,7 @@ def states(model: ChainModel, *, least: float = 0.01, ax: Axes | None = None) ->
         model: An `HMM`, `ArcHMM` or `MarkovChain` of up to 16 states.
         least: The smallest transition probability that gets an arrow.
     """
-    size = expect("model", model, ChainModel, A_CHAIN).num_states
+    size = check_type("model", model, ChainModel, A_CHAIN).num_states
     check_fits("model", size, _MOST_STATES, "states", "; jpgm.plot.transitions holds more")
     check_not_negative("least", least)
     texts = [_state_lines(model, state) for state in range(size)]
@@ -72,7 +72,7 @@ def trellis(model: ChainModel, x: Sequences, *, ax: Axes | None = None) -> Axes:
         model: An `HMM`, `ArcHMM` or `MarkovChain` of up to 16 states.
         x: One sequence of up to 30 steps.
     """
-    size = expect("model", model, ChainModel, A_CHAIN).num_states
+    size = check_type("model", model, ChainModel, A_CHAIN).num_states
     observed = model.schema.steps(x).values
     if not len(observed):
         raise JpgmError("x: a trellis needs at least one step.")

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jpgm.core.checks import as_real_array
+from jpgm.core.checks import as_real_array, check_type
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.types import Numbers
 from jpgm.learning.fit import Fit
 from jpgm.models.clustering.kmeans import KMeans
 from jpgm.models.topics.fit import TopicFit
-from jpgm.plot.style import axes_for, check_fits, colour, expect, legend, plain
+from jpgm.plot.style import axes_for, check_fits, colour, legend, plain
 
 _MOST_LINES = 1000
 _LOG_JOINT = "log p(words, assignments)"
@@ -34,7 +34,7 @@ def history(fits: Fit | Mapping[str, Fit], *, ax: Axes | None = None) -> Axes:
     """
     labelled: Mapping[Any, Any] = fits if isinstance(fits, Mapping) and fits else {"training": fits}
     for fit in labelled.values():
-        expect("fits", fit, Fit, "a Fit, or a dict of them")
+        check_type("fits", fit, Fit, "a Fit, or a dict of them")
     ax, entries = axes_for(ax), {}
     for index, (label, fit) in enumerate(labelled.items()):
         steps = fit.sweeps if isinstance(fit, TopicFit) else np.arange(len(fit.history))

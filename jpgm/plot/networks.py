@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.patches import PathPatch, Polygon, Rectangle
 from matplotlib.path import Path
 
+from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError
 from jpgm.data.results import Marginals
 from jpgm.data.types import Evidence
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.network import Network
 from jpgm.plot.layers import Drawing, Graph, lay_out
-from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, expect, plain, tint, widest, write
+from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, plain, tint, widest, write
 
 _MOST_VARIABLES, _MOST_EDGES, _MOST_STATES = 250, 600, 6
 # In points.
@@ -46,10 +47,10 @@ def network(
         marginals: A result to show in place of the exact marginals.
         variables: The variables to draw, at most 250; by default all, or those of `marginals`.
     """
-    known = expect("net", net, Network, "a BayesNet or a MarkovNet").structure.variables
+    known = check_type("net", net, Network, "a BayesNet or a MarkovNet").structure.variables
     cases = parse_cases(known, x)
     if marginals is not None:
-        expect("marginals", marginals, Marginals, "a result of net.marginals")
+        check_type("marginals", marginals, Marginals, "a result of net.marginals")
     if cases.batch_shape or (marginals is not None and marginals.array.ndim > 1):
         raise JpgmError("x: a picture shows one case, not a batch.")
     chosen = variables if variables is not None or marginals is None else list(marginals)
@@ -69,14 +70,10 @@ def network(
     }
     directed = graph if isinstance(graph, nx.DiGraph) else _oriented(graph)
     # The flow runs down or across, whichever gives the shape more like a page's.
-    drawing, flip = min(
-        (
-            (lay_out(directed, {name: card.size[::flip] for name, card in cards.items()}), flip)
-            for flip in (1, -1)
-        ),
-        key=lambda pair: abs(np.log(np.divide(*np.ptp(_corners(pair[0], pair[1], cards), axis=0)) / 1.3)),
+    drawing, flip, corners = min(
+        (_arranged(directed, cards, flip) for flip in (1, -1)),
+        key=lambda option: abs(np.log(np.divide(*np.ptp(option[2], axis=0)) / 1.3)),
     )
-    corners = _corners(drawing, flip, cards)
     ax = canvas(ax, *np.ravel([corners.min(axis=0) - _PADDING, corners.max(axis=0) + _PADDING], "F"))
     for route in drawing.routes:
         _draw_edge(ax, route, flip, graph.is_directed())
@@ -108,9 +105,10 @@ def _card(name: str, states: Sequence[str], probabilities: np.ndarray, has_evide
     return _Card(title, labels, probabilities, has_evidence, (width, _LINE * (len(labels) + 1)))
 
 
-def _corners(drawing: Drawing, flip: int, cards: dict[str, _Card]) -> np.ndarray:
+def _arranged(graph: Graph, cards: dict[str, _Card], flip: int) -> tuple[Drawing, int, np.ndarray]:
+    drawing = lay_out(graph, {name: card.size[::flip] for name, card in cards.items()})
     boxes = [drawing.centres[name][::flip] + np.outer([-0.5, 0.5], card.size) for name, card in cards.items()]
-    return np.concatenate([*boxes, *(route[:, ::flip] for route in drawing.routes)])
+    return drawing, flip, np.concatenate([*boxes, *(route[:, ::flip] for route in drawing.routes)])
 
 
 def _draw_edge(ax: Axes, route: np.ndarray, flip: int, has_arrow: bool) -> None:

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
+from jpgm.core.checks import check_type
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.data.missing import fill_blanks
@@ -17,7 +18,7 @@ from jpgm.models.classifiers.naive_bayes import NaiveBayes
 from jpgm.models.clustering.base import Components
 from jpgm.models.clustering.density import GaussianDensity
 from jpgm.models.clustering.kmeans import KMeans
-from jpgm.plot.style import axes_for, check_fits, colour, expect, legend, marker, plain
+from jpgm.plot.style import axes_for, check_fits, colour, legend, marker, plain
 
 _MOST_POINTS, _MOST_LABELS = 20_000, 256
 
@@ -36,7 +37,7 @@ def clusters(
         x: Rows to plot, [rows, columns]. Their modes use every column.
         columns: The two to show, by default the first. One gives a histogram with each weighted density.
     """
-    expect("model", model, Components | KMeans | GaussianDensity, "a Mixture, NaiveBayes or KMeans")
+    check_type("model", model, Components | KMeans | GaussianDensity, "a Mixture, NaiveBayes or KMeans")
     model = model.mixture if isinstance(model, GaussianDensity) else model
     if isinstance(model, KMeans):
         weights, width = np.ones(model.num_clusters), next(iter(model.centres.shape[1:]), None)

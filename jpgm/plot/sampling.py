@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError
 from jpgm.data.results import SampledMarginals
 from jpgm.interop.comparison import Comparison
-from jpgm.plot.style import INK, axes_for, check_fits, colour, expect, legend, marker, plain
+from jpgm.plot.style import INK, axes_for, check_fits, colour, legend, marker, plain
 
 _MOST_STATES = 150
 
@@ -75,4 +76,4 @@ def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def _checked(comparison: Comparison) -> Comparison:
-    return expect("comparison", comparison, Comparison, "a result of jpgm.compare")
+    return check_type("comparison", comparison, Comparison, "a result of jpgm.compare")

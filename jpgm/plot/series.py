@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator
 
+from jpgm.core.checks import check_type
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.types import Column
@@ -19,7 +20,7 @@ from jpgm.emissions.categorical import Categorical
 from jpgm.models.hmm.base import ChainModel
 from jpgm.models.hmm.emitting import EmittingModel
 from jpgm.plot.diagrams import A_CHAIN, state_ids
-from jpgm.plot.style import INK, axes_for, check_fits, colour, expect, legend, plain, tint
+from jpgm.plot.style import INK, axes_for, check_fits, colour, legend, plain, tint
 
 # More columns than this would be narrower than a pixel, so steps are pooled.
 _MOST_COLUMNS = 4000
@@ -36,7 +37,7 @@ def series(model: ChainModel, x: Sequences, *, time: Column | None = None, ax: A
         x: One sequence, [steps] or [steps, dims].
         time: A rising number or date for each step; by default the pandas index of x, or the position.
     """
-    size = expect("model", model, ChainModel, A_CHAIN).num_states
+    size = check_type("model", model, ChainModel, A_CHAIN).num_states
     check_fits("model", size, _MOST_STATES, "states")
     if isinstance(x, Ragged):
         raise JpgmError("x: a picture takes one sequence, not a batch.")

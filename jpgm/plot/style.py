@@ -1,7 +1,6 @@
 """What all pictures share: colours, axes, and labels that stay plain text."""
 
 from collections.abc import Iterable, Mapping
-from types import UnionType
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -14,7 +13,8 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
-from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.checks import check_type
+from jpgm.core.errors import TooLargeError
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
@@ -58,7 +58,7 @@ def axes_for(ax: Axes | None, width: float = 6.4, height: float = 3.8) -> Axes:
     if ax is None:
         ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
-    return expect("ax", ax, Axes, "one of matplotlib's axes")
+    return check_type("ax", ax, Axes, "one of matplotlib's axes")
 
 
 def canvas(ax: Axes | None, left: float, right: float, top: float, bottom: float) -> Axes:
@@ -81,13 +81,6 @@ def legend(ax: Axes, entries: Mapping[str, Artist | Container]) -> None:
         # Matplotlib would leave out a label that starts with an underscore.
         labels = [" " * str(name).startswith("_") + plain(name) for name in entries]
         ax.legend(entries.values(), labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-
-
-def expect(where: str, value: object, kinds: type | UnionType, wanted: str) -> Any:
-    if not isinstance(value, kinds):
-        hint = "; pass its `model`" if isinstance(getattr(value, "model", None), kinds) else ""
-        raise JpgmError(f"{where}: expected {wanted}, got a {type(value).__name__}{hint}.")
-    return value
 
 
 def check_fits(where: str, count: int, most: int, things: str, advice: str = "") -> None:

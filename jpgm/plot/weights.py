@@ -7,25 +7,14 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from jpgm.core.checks import check_count
+from jpgm.core.checks import check_count, check_type
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.models.crf.crf import CRF
 from jpgm.models.crf.tagger import Tagger
 from jpgm.models.hmm.base import ChainModel
 from jpgm.models.topics.lda import LDA
-from jpgm.plot.style import (
-    COLOURS,
-    FONT_SIZE,
-    axes_for,
-    canvas,
-    check_fits,
-    expect,
-    plain,
-    tint,
-    widest,
-    write,
-)
+from jpgm.plot.style import COLOURS, FONT_SIZE, axes_for, canvas, check_fits, plain, tint, widest, write
 
 _MOST_LABELS, _MOST_NUMBERED = 100, 12
 _MOST_TOPICS, _MOST_WORDS = 100, 20
@@ -33,7 +22,7 @@ _MOST_TOPICS, _MOST_WORDS = 100, 20
 
 def transitions(model: Tagger | CRF | ChainModel, *, ax: Axes | None = None) -> Axes:
     """Show a tagger's or CRF's transition weights, or a chain's probabilities. Forbidden ones are grey."""
-    expect("model", model, Tagger | CRF | ChainModel, "a Tagger, CRF, HMM, ArcHMM or MarkovChain")
+    check_type("model", model, Tagger | CRF | ChainModel, "a Tagger, CRF, HMM, ArcHMM or MarkovChain")
     model = model.crf if isinstance(model, Tagger) else model
     if model.transition is None:
         raise JpgmError("model: it has no table of transition weights.")
@@ -69,7 +58,7 @@ def top_words(model: LDA, n: int = 8, *, topics: Iterable[int] | None = None, ax
         n: The number of words for each topic, at most 20.
         topics: The ids of the topics to show; by default all, largest first.
     """
-    size, shares = expect("model", model, LDA, "an LDA").num_topics, np.asarray(model.shares)
+    size, shares = check_type("model", model, LDA, "an LDA").num_topics, np.asarray(model.shares)
     check_fits("n", check_count("n", n), _MOST_WORDS, "words")
     chosen = np.argsort(-shares, kind="stable") if topics is None else np.array(list(topics))
     if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < size:

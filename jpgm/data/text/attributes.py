@@ -85,13 +85,11 @@ def strongest(
     weights: Numbers, features: Sequence[Label], labels: Sequence[Label], n: int
 ) -> dict[Any, list[tuple[Any, float]]]:
     """For each label, the n features with the largest positive weights."""
-    count = check_count("n", n)
-    return {
-        label: [
-            (features[at], float(own[at])) for at in np.argsort(-own, kind="stable")[:count] if own[at] > 0
-        ]
-        for label, own in zip(labels, np.asarray(weights).T, strict=True)
-    }
+    count, found = check_count("n", n), {}
+    for label, own in zip(labels, np.asarray(weights).T, strict=True):
+        best = np.argsort(-own, kind="stable")[:count]
+        found[label] = [(features[at], float(own[at])) for at in best if own[at] > 0]
+    return found
 
 
 def strongest_rows(by_label: Mapping[Name, Sequence[tuple[Label, float]]]) -> TextRows:

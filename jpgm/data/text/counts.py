@@ -9,8 +9,8 @@ import numpy as np
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.layout import Layout
-from jpgm.core.types import Column, Label, Numbers, SparseMatrix
-from jpgm.data.arrays import as_measurements, first_other_than_numbers, is_frame, is_number, is_series
+from jpgm.core.types import Column, Label, Numbers, SparseMatrix, is_frame, is_number, is_series
+from jpgm.data.arrays import as_measurements, first_other_than_numbers
 from jpgm.data.chunks import Chunks
 from jpgm.data.missing import is_blank
 from jpgm.data.schema import Schema, lists_words

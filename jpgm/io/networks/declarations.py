@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.checks import first_improper_row
-from jpgm.core.errors import JpgmError, suggestion
+from jpgm.core.errors import JpgmError, located, suggestion
 from jpgm.data.variables import Variables
 from jpgm.data.vocabulary import as_names
 from jpgm.io.networks.source import SourceFile
@@ -91,24 +91,19 @@ def _structure(
     for position, name, _ in variables.values():
         if name not in tables:
             source.fail(f"{name} has no table; is the file cut short?", position)
-    try:
+    with located(source.path, ": "):
         return Structure(
             Variables({name: variable.states for name, variable in variables.items()}),
             {name: table.parents for name, table in tables.items()},
         )
-    except JpgmError as error:
-        raise type(error)(f"{source.path}: {error}") from None
 
 
 def _check_scope(source: SourceFile, variables: dict[str, Variable], table: Definition) -> None:
     scope = (table.name, *table.parents)
     for name in scope:
         if name not in variables:
-            source.fail(
-                f"in the table of {table.name}, there is no variable {name!r}"
-                f"{suggestion(name, list(variables))}",
-                table.position,
-            )
+            problem = f"there is no variable {name!r}{suggestion(name, list(variables))}"
+            source.fail(f"in the table of {table.name}, {problem}", table.position)
     if len(set(table.parents)) < len(table.parents):
         source.fail(f"{table.name} lists a parent twice.", table.position)
     source.check_table_size(table.name, [len(variables[name].states) for name in scope], table.position)
@@ -132,11 +127,8 @@ def _array(source: SourceFile, structure: Structure, table: Definition) -> Float
         span = slice(first, first + len(values))
         if positions[span].max() != _UNSET:
             row = first + int(positions[span].argmax())
-            source.fail(
-                f"{structure.describe_row(name, row)} was already given on line "
-                f"{source.line(positions[row])}.",
-                entry.position,
-            )
+            problem = f"was already given on line {source.line(positions[row])}"
+            source.fail(f"{structure.describe_row(name, row)} {problem}.", entry.position)
         rows[span], positions[span] = values, entry.position
     for entry in defaults:
         rows[positions == _UNSET] = entry.numbers
@@ -176,9 +168,7 @@ def _row_number(source: SourceFile, table: Definition, entry: Entry, lookups: li
     row = 0
     for parent, state, lookup in zip(table.parents, entry.key, lookups, strict=True):
         if state not in lookup:
-            source.fail(
-                f"in the table of {name}, {parent} has no state {state!r}{suggestion(state, list(lookup))}",
-                entry.position,
-            )
+            problem = f"{parent} has no state {state!r}{suggestion(state, list(lookup))}"
+            source.fail(f"in the table of {name}, {problem}", entry.position)
         row = row * len(lookup) + lookup[state]
     return row

@@ -56,9 +56,8 @@ class CaseReader:
             self._table = ParquetTable(path)
         else:
             self._table = CsvTable(path, states, id_columns, encoding)
-        self._columns, ids, others = assign_columns(self._table, states, id_columns)
-        if isinstance(self._table, CsvTable):
             self.empty_rows = self._table.empty_rows
+        self._columns, ids, others = assign_columns(self._table, states, id_columns)
         self._carried = sorted(ids + others)
         self.carried_names = [self._table.header[position].strip() for position in self._carried]
         self.other_names = [self._table.header[position].strip() for position in others]

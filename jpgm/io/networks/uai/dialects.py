@@ -18,6 +18,14 @@ _LISTED_ORDER = re.compile(r"\s*# \{(\d+(?:, \d+)*)\}\s*", re.ASCII)
 _PYAGRUM_NAME = re.compile(r"   # \S")
 # pgmpy accepts rows that are off by 0.01, and can round them further as it writes.
 _LARGEST_ROW_ERROR = 0.03
+_LIKE_PYAGRUM = (
+    "a comment after each scope marks pyAgrum's order, with the first parent fastest, but the layout is "
+    "not pyAgrum's. If the last parent varies fastest, as is standard, delete those comments"
+)
+_LIKE_PGMPY = (
+    "its rows sum to 1 both in the standard order, with the child fastest, and in pgmpy's, with the child "
+    "slowest, and the layout is pgmpy's. If the order is standard, put a blank line between the tables"
+)
 
 
 class Listed(NamedTuple):
@@ -65,20 +73,10 @@ def _as_pyagrum(words: Words, factors: list[Listed], standard: list[np.ndarray])
     """The child varies fastest, and then its first parent."""
     tables = [factor.table([*factor.scope[-2::-1], factor.scope[-1]]) for factor in factors]
     names = list(words.comments.values())
-    if (
-        len(names) == len(factors)
-        and all(map(_PYAGRUM_NAME.match, names))
-        and _has_a_row_a_line(words, factors)
-    ):
+    has_only_names = len(names) == len(factors) and all(map(_PYAGRUM_NAME.match, names))
+    if has_only_names and _has_one_row_per_line(words, factors):
         return tables
-    _refuse_if_different(
-        words,
-        factors,
-        standard,
-        tables,
-        "a comment after each scope marks pyAgrum's order, with the first parent fastest, but the layout is "
-        "not pyAgrum's. If the last parent varies fastest, as is standard, delete those comments",
-    )
+    _refuse_if_different(words, factors, standard, tables, _LIKE_PYAGRUM)
     return standard
 
 
@@ -87,15 +85,7 @@ def _by_row_sums(words: Words, factors: list[Listed], standard: list[np.ndarray]
     reverse = [factor.table(factor.scope[::-1]) for factor in factors]
     standard_fit, reverse_fit = _fit(standard), _fit(reverse)
     if standard_fit == reverse_fit > 0 and _is_laid_out_as_pgmpy(words, factors):
-        _refuse_if_different(
-            words,
-            factors,
-            standard,
-            reverse,
-            "its rows sum to 1 both in the standard order, with the child fastest, and in pgmpy's, with the "
-            "child slowest, and the layout is pgmpy's. If the order is standard, put a blank line between "
-            "the tables",
-        )
+        _refuse_if_different(words, factors, standard, reverse, _LIKE_PGMPY)
     return reverse if reverse_fit > standard_fit else standard
 
 
@@ -105,7 +95,7 @@ def _fit(tables: list[np.ndarray]) -> int:
     return sum(all(sums_to_one(table, tolerance) for table in tables) for tolerance in tolerances)
 
 
-def _has_a_row_a_line(words: Words, factors: list[Listed]) -> bool:
+def _has_one_row_per_line(words: Words, factors: list[Listed]) -> bool:
     return all(
         words.line(factor.size_position + len(factor.numbers)) - words.line(factor.size_position)
         == len(factor.numbers) // factor.shape[-1]

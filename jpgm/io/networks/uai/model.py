@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from jpgm.core.checks import log_on_host
-from jpgm.core.errors import JpgmError, TooLargeError, listing
+from jpgm.core.checks import check_type, log_on_host
+from jpgm.core.errors import JpgmError, TooLargeError, listing, located
 from jpgm.data.variables import Variables
 from jpgm.io.networks.decimals import decimal_rows, shortest_decimals, sums_to_one
 from jpgm.io.networks.uai.dialects import Listed, ordered_tables
@@ -50,10 +50,8 @@ def read_uai(text: str, path: str) -> Network:
         with contextlib.suppress(JpgmError):
             parents = {scope[-1]: scope[:-1] for scope, _ in factors}
             return BayesNet.from_tables(states, parents, {scope[-1]: table for scope, table in factors})
-    try:
+    with located(path, ": "):
         return MarkovNet.from_factors(states, factors)
-    except JpgmError as error:
-        raise type(error)(f"{path}: {error}") from None
 
 
 def uai_lines(net: Network) -> Iterator[str]:
@@ -68,9 +66,7 @@ def uai_lines(net: Network) -> Iterator[str]:
 
 
 def variables_of(net: Network) -> Variables:
-    if not isinstance(net, Network):
-        raise JpgmError(f"net: expected a BayesNet or a MarkovNet, got a {type(net).__name__}.")
-    return net.structure.variables
+    return check_type("net", net, Network, "a BayesNet or a MarkovNet").structure.variables
 
 
 def _sizes(words: Words) -> list[int]:

@@ -1,14 +1,14 @@
 """UAI result files: MAR, PR and MAP. With several samples, their number comes first, as in 2010."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.checks import as_real_array, first_improper_row
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import float_dtype, to_device
+from jpgm.core.probabilities import as_leaf
 from jpgm.core.types import FilePath, Numbers
 from jpgm.data.results import Marginals
 from jpgm.data.types import Evidence
@@ -20,22 +20,21 @@ from jpgm.io.networks.uai.model import Network, variables_of
 from jpgm.io.networks.uai.words import Words
 from jpgm.io.writing import write_whole
 
+Reader = Callable[[Words], object]
+
 
 def read_marginals(path: FilePath, net: Network, *, encoding: str | None = None) -> Marginals:
     """Read a MAR file as the marginals of all of `net`'s variables; a batch if it has several samples."""
     variables = variables_of(net)
-    words, count = _open(path, encoding, 1 + len(variables.sizes) + sum(variables.sizes), "MAR")
-    rows = np.array([_probabilities(words, variables) for _ in range(count)], float_dtype())
-    words.expect_end()
-    return Marginals(to_device(rows[0] if count == 1 else rows), variables)
+    length = 1 + len(variables.sizes) + sum(variables.sizes)
+    rows = _read(path, encoding, length, lambda words: _probabilities(words, variables), "MAR")
+    return Marginals(as_leaf(rows[0] if len(rows) == 1 else rows), variables)
 
 
 def read_log_partition(path: FilePath, *, encoding: str | None = None) -> float | Float[np.ndarray, " row"]:
     """Read a PR file's base-10 logarithm as a natural one; an array [rows] if it has several samples."""
-    words, count = _open(path, encoding, 1, "PR")
-    logs = [_logarithm(words) * math.log(10) for _ in range(count)]
-    words.expect_end()
-    return logs[0] if count == 1 else np.array(logs)
+    logs = _read(path, encoding, 1, _logarithm, "PR") * math.log(10)
+    return float(logs[0]) if len(logs) == 1 else logs
 
 
 def read_mode(
@@ -43,10 +42,9 @@ def read_mode(
 ) -> Int[np.ndarray, "*row variable"]:
     """Read a MAP or MPE file as state ids of `net`: [variables], or [rows, variables]."""
     variables = variables_of(net)
-    words, count = _open(path, encoding, 1 + len(variables.sizes), "MAP", "MPE")
-    rows = np.array([_states(words, variables) for _ in range(count)], np.int32)
-    words.expect_end()
-    return as_cases(rows, variables)
+    length = 1 + len(variables.sizes)
+    rows = _read(path, encoding, length, lambda words: _states(words, variables), "MAP", "MPE")
+    return as_cases(rows.astype(np.int32), variables)
 
 
 def write_marginals(marginals: Marginals, path: FilePath, net: Network) -> None:
@@ -77,15 +75,17 @@ def write_mode(mode: Evidence, path: FilePath, net: Network) -> None:
     _write(path, "MAP", [[len(row), *row] for row in rows.tolist()])
 
 
-def _open(path: FilePath, encoding: str | None, length: int, *tasks: str) -> tuple[Words, int]:
-    """Move to the solver's last answer, and count its samples of `length` words each."""
+def _read(path: FilePath, encoding: str | None, length: int, sample: Reader, *tasks: str) -> np.ndarray:
+    """Read each sample, of `length` words, in the solver's last answer."""
     words = Words.from_file(path, encoding)
     words.keyword(*tasks)
     words.position = max((at + 1 for at, word in enumerate(words.words) if word == "-BEGIN-"), default=1)
     count, extra = divmod(words.remaining - 1, length)
     is_batch = count > 0 and not extra and words.current == str(count)
     words.position += is_batch
-    return words, count if is_batch else 1
+    rows = np.array([sample(words) for _ in range(count if is_batch else 1)])
+    words.expect_end()
+    return rows
 
 
 def _probabilities(words: Words, variables: Variables) -> list[float]:
