@@ -3,42 +3,51 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, PRNGKeyArray
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
 
+from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.layout import RowLayout
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree
-from jpgm.core.tracing import float_dtype, has_tracers
+from jpgm.core.tracing import AnyArray, float_dtype, value_check
 from jpgm.core.zeros import Factored
 from jpgm.data.alignment import axis_labels
-from jpgm.data.arrays import Encoded
-from jpgm.data.missing import fill_blanks
 from jpgm.data.ragged import Ragged
 from jpgm.data.schema import Schema
 from jpgm.data.vocabulary import Vocabulary
+from jpgm.emissions.encoding import numeric_values
 
-# An array with steps first, or a pytree of them.
-Observations = Any
+# What `encode` gives: an array with steps first, or a pytree of them.
+Observations: TypeAlias = PyTree[Array]
+Scores = Float[Array, "step state"]
 Weights = Float[Array, "step state"]
 # A state on one value has collapsed, unless more than this share of the data has that value.
 FEW = 0.1
-
 MOST_PROBABILITIES = 2**28
 
 
 class Emission(Pytree):
     """A distribution for each state. Annotated attributes are its parameters, with states first.
 
-    Inference needs only `log_prob`. Baum-Welch adds `statistics` and `update`, learning from
-    scratch adds `blank`, and drawing adds `sample`. A missing step is shown to them as an
-    observed one, whose score and weight are then ignored.
+    Inference needs only `log_prob`. EM adds `statistics` and `update`, learning from scratch adds `blank`,
+    and sampling adds `sample`. They see a missing step as an observed one, which is then ignored.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, jpgm
+        >>> class Exponential(jpgm.Emission):
+        ...     rate: jax.Array
+        ...     def log_prob(self, x):
+        ...         return jnp.log(self.rate)[None] - x[:, None] * self.rate[None]
+        >>> jpgm.Mixture([0.5, 0.5], Exponential([1.0, 20.0])).mode(jnp.array([2.0, 0.01])).tolist()
+        [0, 1]
     """
 
     # Whether pseudocounts are observations spread like the data, or are left to `with_pseudocounts`.
@@ -48,9 +57,8 @@ class Emission(Pytree):
     takes_frames: ClassVar[bool] = False
     # Whether observations are whole numbers.
     is_discrete: ClassVar[bool] = False
-
     kept_when_rebuilt: ClassVar[tuple[str, ...]] = ()
-    # What it was built from, whose labels the model that takes it must honour. It is no field.
+    # The pandas table that it was built from, if any, until a model has read the labels off it.
     pandas_table: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
@@ -59,42 +67,49 @@ class Emission(Pytree):
             if isinstance(value, list):
                 vars(self)[name] = as_leaf(as_numbers(name, value))
 
-    def log_prob(self, x: Observations) -> Float[Array, "step state"]:
-        """log P(x | state) for every step and state."""
+    def log_prob(self, x: Observations) -> Scores:
+        """Return log P(x | state), [steps, states], for encoded observations `x`, [steps, ...]."""
         raise self._lacks("log_prob")
 
-    def statistics(self, x: Observations, weights: Weights) -> Any:
-        """Sufficient statistics: a pytree of weighted sums over the steps."""
+    def statistics(self, x: Observations, weights: Weights) -> PyTree[Array]:
+        """Compute the E-step's sufficient statistics.
+
+        Args:
+            x: Encoded observations, [steps, ...].
+            weights: The weight of each step in each state, [steps, states].
+
+        Returns:
+            Any pytree of sums over the steps. Those of different chunks are added.
+        """
         raise self._lacks("statistics")
 
-    def update(self, statistics: Any) -> Self:
-        """The parameters that best fit the statistics."""
+    def update(self, statistics: PyTree[Array]) -> Self:
+        """Return the emission that best fits the summed `statistics`: the M-step."""
         raise self._lacks("update")
 
-    def sample(self, key: PRNGKeyArray, states: Array) -> Observations:
-        """Draw one observation for each of these states."""
+    def sample(self, key: PRNGKeyArray, states: Int[Array, " step"]) -> Observations:
+        """Draw one encoded observation, [steps, ...], for each of the `states`, [steps]."""
         raise self._lacks("sample")
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
-        """Any parameters under which the data is possible, to be updated from."""
+        """Return any emission with `num_states` states under which the data `x` is possible."""
         raise cls._lacks("blank")
 
     def forecast(self, weights: Float[Array, "*time state"]) -> Any:
-        """Describe the mixture of the states' distributions with these weights."""
+        """Summarise the mixture of the states with these `weights`, [..., states]."""
         raise self._lacks("forecast")
 
     def guess(self, x: Observations, weights: Weights) -> Observations:
-        """What to fill in where x is missing, under this mixture of states; as `sample` gives it."""
-        raise JpgmError(
-            f"emission: {type(self).__name__} cannot fill in missing values; it has no method `guess`."
-        )
+        """Impute x under a mixture of states. The result is encoded, and used only where x is missing."""
+        name = type(self).__name__
+        raise JpgmError(f"emission: {name} cannot fill in missing values; it has no method `guess`.")
 
     def describe(self, state: int) -> str:
-        """A few words on one state's distribution, for tables and pictures."""
+        """Return a few words on the distribution of one `state`, for tables and pictures."""
         return ""
 
-    def relative_log_prob(self, x: Observations) -> Float[Array, "step state"]:
+    def relative_log_prob(self, x: Observations) -> Scores:
         """`log_prob` less any amount that all states share, which could hide their differences."""
         return self.log_prob(x)
 
@@ -103,7 +118,7 @@ class Emission(Pytree):
         return x
 
     def with_traced_zeros(self) -> Self:
-        """The emission as a query takes it over, if the zeros of its leaves have derivatives."""
+        """A copy that records its traced zeros, so that gradients at them are right."""
         return self
 
     def factored_log_prob(self, x: Observations, relative: bool) -> Factored:
@@ -111,10 +126,11 @@ class Emission(Pytree):
         return Factored(self.relative_log_prob(x) if relative else self.log_prob(x))
 
     def for_ranking_sparse_rows(self) -> Any:
-        """A pytree with the same `relative_log_prob`, made once for all blocks of a query."""
+        """A pytree with the same `relative_log_prob`, prepared once for all chunks of a query."""
         return self
 
     def labelled_statistics(self, x: Observations, labels: Array, shares: Float[Array, " step"]) -> Any:
+        """`statistics` for steps of known states, with the weights `shares`."""
         return tally_observed(self, x, jax.nn.one_hot(labels, self.num_states) * shares[:, None])
 
     def settles_at_once(self, x: Ragged) -> bool:
@@ -131,37 +147,38 @@ class Emission(Pytree):
 
     @property
     def numbers_per_step(self) -> int:
-        """Working memory, from which chunks are sized."""
+        """About how many floats `log_prob` and `statistics` hold for each step. Chunks are sized by it."""
         return self.num_states + 2 * (self.width or 1)
 
     @property
     def num_states(self) -> int:
+        """The number of states."""
         return len(jax.tree.leaves(self)[0])
 
     @property
     def num_parameters(self) -> int:
-        """The free parameters, which AIC and BIC count."""
+        """The number of free parameters, which AIC and BIC count."""
         return sum(np.size(leaf) for leaf in jax.tree.leaves(self))
 
-    def encode(self, x: Ragged) -> Any:
+    def encode(self, x: Ragged) -> Observations:
         """Check the user's values, and return them as the other methods take them."""
         values = numeric_values(x)
         return values.astype(float_dtype() if values.dtype.kind == "f" else np.int32)
 
-    def decode(self, x: Any) -> Any:
+    def decode(self, x: Observations) -> Any:
         """Turn what `sample` gives into values that `encode` takes."""
         return x
 
-    def fits_in_place_of(self, old: Any) -> bool:
+    def fits_in_place_of(self, old: object) -> bool:
         states = {np.shape(leaf)[:1] for own in (self, old) for leaf in jax.tree.leaves(own)[:1]}
         return self.pandas_table is None and (not isinstance(old, Emission) or len(states) == 1)
 
-    def portable(self, x: Any) -> Any:
+    def portable(self, x: Observations) -> Any:
         """Encoded values in a form that `encode` takes again, also after they have passed through `jit`."""
         return self.decode(x)
 
     def strict(self) -> Self:
-        """The emission that passes over nothing unseen, and so is a distribution."""
+        """A copy that gives unseen symbols the probability 0, and does not treat them as missing."""
         return self
 
     def features(self, x: Observations) -> Float[np.ndarray, "step feature"]:
@@ -173,13 +190,13 @@ class Emission(Pytree):
         return np.ones(features.shape[1])
 
     def moved(self, step: Self) -> Self:
-        """Valid parameters for any real step, and these for a step of zero."""
+        """Return the emission after a gradient `step`: valid for any real step, and unchanged for zero."""
         return jax.tree.map(jnp.add, self, step)
 
-    def with_pseudocounts(self, statistics: Any, pseudocount: Any) -> Any:
+    def with_pseudocounts(self, statistics: PyTree[Array], pseudocount: ArrayLike) -> PyTree[Array]:
         return statistics
 
-    def log_prior(self, pseudocount: Any) -> Any:
+    def log_prior(self, pseudocount: ArrayLike) -> Any:
         return 0.0
 
     def has_collapsed(self, x: Observations, few: float = FEW) -> bool:
@@ -187,7 +204,7 @@ class Emission(Pytree):
         return False
 
     def for_data(self, x: Ragged) -> Self:
-        """The emission as fitting to this data takes it over."""
+        """Prepare for fitting to x, as by setting a variance floor."""
         return self
 
     def for_step(self, x: Observations) -> Self:
@@ -199,7 +216,7 @@ class Emission(Pytree):
         return self
 
     def learnt(self) -> Self:
-        """The emission as fitting hands it over."""
+        """Finish fitting: drop what `for_data` added, and treat unseen symbols as missing."""
         return self
 
     @classmethod
@@ -207,7 +224,23 @@ class Emission(Pytree):
         return JpgmError(f"emission: this needs {cls.__name__} to define the method `{method}`.")
 
 
-def take_over(emission: Any, states: Vocabulary | None, example: str) -> tuple[Emission, Schema]:
+@shown_briefly
+class Moments(NamedTuple):
+    """For observations that are single numbers, `covariance` is the variance."""
+
+    mean: Float[Array, "..."]
+    covariance: Float[Array, "..."]
+
+
+def mix(weights: Float[Array, "*time state"], mean: Float[Array, "state dim"], covariance: Array) -> Moments:
+    """The moments of a mixture, for `forecast`."""
+    centre = jnp.einsum("...s,sd->...d", weights, mean, precision="highest")
+    offset = jnp.expand_dims(mean, tuple(range(weights.ndim - 1))) - centre[..., None, :]
+    between = jnp.einsum("...s,...sd,...se->...de", weights, offset, offset, precision="highest")
+    return Moments(centre, jnp.einsum("...s,sde->...de", weights, covariance, precision="highest") + between)
+
+
+def take_over(emission: object, states: Vocabulary | None, example: str) -> tuple[Emission, Schema]:
     """Check an emission for a model with these states, and read the columns' names off it."""
     if not isinstance(emission, Emission):
         raise JpgmError(f"emission: expected one such as {example}, got a {type(emission).__name__}.")
@@ -221,6 +254,13 @@ def take_over(emission: Any, states: Vocabulary | None, example: str) -> tuple[E
     return emission, Schema.of_table(table) if emission.width else Schema()
 
 
+@value_check
+def require(holds: Callable[[np.ndarray], ArrayLike], values: AnyArray, message: str) -> None:
+    """Refuse parameters unless `holds` is true of all their values."""
+    if not np.all(holds(np.asarray(values))):
+        raise JpgmError(message)
+
+
 def check_table_size(*shape: int) -> None:
     if (size := math.prod(shape)) > MOST_PROBABILITIES:
         raise TooLargeError(
@@ -228,43 +268,40 @@ def check_table_size(*shape: int) -> None:
         )
 
 
-def find_missing(x: Any) -> Bool[Array, " step"]:
+def find_missing(x: Observations) -> Bool[Array, " step"]:
     """A step is missing when all of it is NaN, or -1."""
-    gaps = x != x if x.dtype.kind == "f" else x == -1
-    return gaps.all(axis=tuple(range(1, x.ndim)))
+    return (x != x if x.dtype.kind == "f" else x == -1).all(axis=tuple(range(1, x.ndim)))
 
 
-def fill_missing(x: Observations) -> tuple[Observations, Bool[Array, " step"]]:
-    """Put an observed value in the missing steps, so that no NaN reaches a gradient."""
-    missing = find_missing(x)
+def _fill_missing(x: Observations) -> tuple[Observations, Bool[Array, "step 1"]]:
+    """Put an observed value in the missing steps, so that no NaN reaches a gradient, and mark them."""
+    if not hasattr(x, "dtype"):
+        # An emission whose x is not one array sees to missing values itself.
+        return x, jnp.zeros((1, 1), bool)
+    missing = find_missing(x := jnp.asarray(x))
     filler = jnp.where(missing.all(), int(x.dtype.kind == "f"), lax.stop_gradient(x[jnp.argmin(missing)]))
-    return jnp.where(missing.reshape(-1, *[1] * (x.ndim - 1)), filler[None], x), missing
+    return jnp.where(missing.reshape(-1, *[1] * (x.ndim - 1)), filler[None], x), missing[:, None]
 
 
-def score_observed(score: Callable[[Any], Array], x: Any) -> Float[Array, "step state"]:
-    """Give missing steps the score 0. An emission whose x is not one array sees to that itself."""
-    if not hasattr(x, "dtype"):
-        return score(x)
-    x, missing = fill_missing(jnp.asarray(x))
-    return jnp.where(missing[:, None], 0, score(x))
+def score_observed(score: Callable[[Observations], Scores], x: Observations) -> Scores:
+    """`score(x)`, with 0 for missing steps."""
+    x, missing = _fill_missing(x)
+    return jnp.where(missing, 0, score(x))
 
 
-def factor_observed(emission: Emission, x: Any, relative: bool = False) -> Factored:
-    """Like `score_observed`."""
-    if not hasattr(x, "dtype"):
-        return emission.factored_log_prob(x, relative)
-    x, missing = fill_missing(jnp.asarray(x))
-    return emission.factored_log_prob(x, relative).where(~missing[:, None])
+def factor_observed(emission: Emission, x: Observations, relative: bool = False) -> Factored:
+    """`factored_log_prob`, with the probability 1 for missing steps."""
+    x, missing = _fill_missing(x)
+    return emission.factored_log_prob(x, relative).where(~missing)
 
 
-def tally_observed(emission: Emission, x: Any, weights: Weights) -> Any:
-    if not hasattr(x, "dtype"):
-        return emission.statistics(x, weights)
-    x, missing = fill_missing(jnp.asarray(x))
-    return emission.statistics(x, jnp.where(missing[:, None], 0, weights))
+def tally_observed(emission: Emission, x: Observations, weights: Weights) -> PyTree[Array]:
+    """`statistics`, without the missing steps."""
+    x, missing = _fill_missing(x)
+    return emission.statistics(x, jnp.where(missing, 0, weights))
 
 
-def check_family(family: Any) -> type[Emission]:
+def check_family(family: object) -> type[Emission]:
     if not (isinstance(family, type) and issubclass(family, Emission)):
         raise JpgmError(
             f"emission: expected a family such as jpgm.Gaussian, got {family!r}; "
@@ -273,44 +310,19 @@ def check_family(family: Any) -> type[Emission]:
     return family
 
 
-def options_of(family: Any) -> list[str]:
+def options_of(family: object) -> list[str]:
     return list(inspect.signature(check_family(family).blank).parameters)[2:]
 
 
-def make_blank(family: Any, x: Ragged, num_states: int, options: Mapping[str, Any]) -> Emission:
-    known = options_of(family)
-    if unknown := options.keys() - set(known):
-        raise JpgmError(
-            f"{min(unknown)}: there is no such option; {family.__name__} takes {listing(known) or 'none'}."
-        )
+def make_blank(family: type[Emission], x: Ragged, num_states: int, options: Mapping[str, object]) -> Emission:
+    if unknown := options.keys() - set(known := options_of(family)):
+        takes = listing(known) or "none"
+        raise JpgmError(f"{min(unknown)}: there is no such option; {family.__name__} takes {takes}.")
     return family.blank(x, num_states, **options)
 
 
 def wrong_shape(x: Ragged, width: int | None) -> JpgmError:
-    rows = isinstance(x.layout, RowLayout)
-    wanted = f"[{'rows' if rows else 'steps'}{f', {width}' if width else ''}]"
-    found = list(x.values.shape[1:] if rows else x.values.shape)
-    return JpgmError(
-        f"x: expected the shape {wanted}, got rows of the shape {found}."
-        if rows
-        else f"x: expected the shape {wanted}, got {found}; a batch is a jpgm.Ragged."
-    )
-
-
-def numeric_values(x: Ragged) -> Any:
-    values = x.values
-    if isinstance(values, Encoded):
-        raise JpgmError("x: expected plain data here, not what `encode` gives.")
-    if values.dtype.kind == "O":
-        values = fill_blanks(values, np.nan)
-    if values.dtype.kind in "OUScMm":
-        found = f"column {x.columns[0]!r} holds" if x.columns and len(x.columns) == 1 else "got"
-        raise JpgmError(f"x: expected numbers, with NaN for missing; {found} {values.dtype} values.")
-    if has_tracers(values):
-        return values
-    values = np.asarray(values)
-    # A mask of the whole would take a quarter as much memory as the data.
-    ends = (reduce(values, axis=None, initial=0) for reduce in (np.fmin.reduce, np.fmax.reduce))
-    if values.dtype.kind == "f" and np.isinf(list(ends)).any():
-        raise JpgmError(f"x: {x.layout.describe(int(np.argwhere(np.isinf(values))[0, 0]))} is infinite.")
-    return values
+    columns, shape = f", {width}" if width else "", list(x.values.shape)
+    if isinstance(x.layout, RowLayout):
+        return JpgmError(f"x: expected the shape [rows{columns}], got rows of the shape {shape[1:]}.")
+    return JpgmError(f"x: expected the shape [steps{columns}], got {shape}; a batch is a jpgm.Ragged.")

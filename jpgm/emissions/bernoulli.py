@@ -1,6 +1,6 @@
 """Features that are present or absent."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,44 +8,44 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core import probabilities
 from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
-from jpgm.core.pytree import parameter, static
-from jpgm.core.tracing import has_tracers, numpy_for
-from jpgm.core.zeros import Zeros, named_zeros
-from jpgm.data.arrays import is_frame
+from jpgm.core.probabilities import as_numbers
+from jpgm.core.pytree import parameter
+from jpgm.core.tracing import numpy_for
+from jpgm.core.types import Numbers
 from jpgm.data.missing import count_values, refuse_signed
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
-from jpgm.emissions.base import Weights
+from jpgm.emissions.base import Observations, Scores, Weights, require
 from jpgm.emissions.counts import Counts, Entries
 from jpgm.emissions.tabular import Tabular
 
 
 class Bernoulli(Tabular):
-    """Each feature is present with probs[state, feature], by itself. Any count above 0 is present.
+    """Independent binary features, dense or sparse. Any count above 0 is present.
 
-    After learning, a posterior passes over a value that no state gives a feature.
+    After learning, a posterior treats as missing a value that no state gives a feature.
+
+    Args:
+        probs: P(present | state), [states, features].
+
+    Example:
+        >>> import jpgm
+        >>> jpgm.Mixture([0.5, 0.5], jpgm.Bernoulli([[0.9, 0.1], [0.2, 0.8]])).mode([[1, 0], [0, 1]]).tolist()
+        [0, 1]
     """
 
     log_probs: Float[Array, "state feature 2"]
-    unseen_is_missing: bool = static()
 
-    takes_sparse: ClassVar[bool] = True
+    takes_sparse = True
 
-    def __init__(self, probs: Any) -> None:
-        vars(self).update(pandas_table=probs if is_frame(probs) else None)
-        probs = probabilities.as_numbers("probs", probs)
-        if probs.ndim != 2 or not probs.size:
-            raise JpgmError(f"probs: expected the shape [states, features], got {list(probs.shape)}.")
-        if not has_tracers(probs) and not ((probs >= 0) & (probs <= 1)).all():
-            raise JpgmError("probs: each must be from 0 to 1.")
-        both = numpy_for(probs).stack([1 - probs, probs], axis=-1)
-        vars(self).update(
-            log_probs=probabilities.to_log_table("probs", both, both.shape), unseen_is_missing=False
-        )
-        vars(self).update(zeros=named_zeros(log_probs=Zeros.of_rows(both)))
+    def __init__(self, probs: Numbers) -> None:
+        present = as_numbers("probs", probs)
+        if present.ndim != 2 or not present.size:
+            raise JpgmError(f"probs: expected the shape [states, features], got {list(present.shape)}.")
+        require(lambda p: (p >= 0) & (p <= 1), present, "probs: each must be from 0 to 1.")
+        self._store(probs, numpy_for(present).stack([1 - present, present], axis=-1), (*present.shape, 2))
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
@@ -56,13 +56,14 @@ class Bernoulli(Tabular):
 
     @parameter
     def probs(self) -> Any:
+        """P(present | state), [states, features]."""
         return super().probs[..., 1]
 
     @property
     def width(self) -> int:
         return self.log_probs.shape[-2]
 
-    def encode(self, x: Ragged) -> Any:
+    def encode(self, x: Ragged) -> Observations:
         if hasattr(x.values, "indptr") and not x.values.has_canonical_format:
             x = x.replace(values=x.values.tocoo().tocsr())
         found = counts.encode_counts(x, self.width)
@@ -71,14 +72,11 @@ class Bernoulli(Tabular):
         xp = numpy_for(found)
         return xp.where(xp.isinf(found), found, xp.sign(found))
 
-    def log_prob(self, x: Counts) -> Float[Array, "step state"]:
-        logs = self.log_probs
-        if self.unseen_is_missing:
-            logs = jnp.where((logs == -jnp.inf).all(axis=0, keepdims=True), 0, logs)
+    def _sum_entries(self, x: Counts, logs: Array, unknown: float) -> Scores:
         if not isinstance(x, Entries):
             absent, present = (counts.log_product((x == v).astype(x.dtype), logs[..., v]) for v in (0, 1))
-            return counts.spoilt(x, absent + present)
-        # Start from a row with nothing in it. Zeros are counted apart, as they cannot be taken back.
+            return counts.nan_where_invalid(x, absent + present)
+        # Start from a row with nothing in it. Zeros are counted apart, as -inf cannot be subtracted again.
         zero = logs == -jnp.inf
         table = jnp.concatenate([jnp.where(zero, 0, logs), zero.astype(logs.dtype)])
         sums = table[..., 0].sum(axis=1)[None] + counts.product(x, table[..., 1] - table[..., 0])
@@ -87,9 +85,8 @@ class Bernoulli(Tabular):
 
     def statistics(self, x: Counts, weights: Weights) -> Float[Array, "state feature 2"]:
         if not isinstance(x, Entries):
-            return jnp.stack(
-                [counts.by_word((x == v).astype(x.dtype), weights, self.width) for v in (0, 1)], -1
-            )
+            both = [counts.by_word((x == v).astype(x.dtype), weights, self.width) for v in (0, 1)]
+            return jnp.stack(both, axis=-1)
         present = counts.by_word(x, weights, self.width)
         return jnp.stack([jnp.maximum(weights.sum(axis=0)[:, None] - present, 0), present], axis=-1)
 
@@ -97,11 +94,10 @@ class Bernoulli(Tabular):
         return jax.random.bernoulli(key, jnp.exp(self.log_probs[states, :, 1])).astype(jnp.int32)
 
     def guess(self, x: Counts, weights: Weights) -> Float[Array, "step feature"]:
-        return (jnp.matmul(weights, jnp.exp(self.log_probs[..., 1]), precision="highest") > 0.5).astype(
-            jnp.int32
-        )
+        present = jnp.matmul(weights, jnp.exp(self.log_probs[..., 1]), precision="highest")
+        return (present > 0.5).astype(jnp.int32)
 
-    def features(self, x: Any) -> Float[np.ndarray, "step feature"]:
+    def features(self, x: Counts) -> Float[np.ndarray, "step feature"]:
         return counts.embedded(x, self.width, proportions=False)
 
     def column(self, position: int) -> Self:
@@ -109,9 +105,6 @@ class Bernoulli(Tabular):
 
     def describe(self, state: int) -> str:
         return likeliest(self.probs[state], None)
-
-    def _sum_entries(self, x: Counts, table: Array) -> Float[Array, "step state"]:
-        return Bernoulli.log_prob(self.replace(log_probs=table), x)
 
     def __repr__(self) -> str:
         return f"Bernoulli({self.width:,} features)"

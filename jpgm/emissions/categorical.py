@@ -11,60 +11,50 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core import probabilities
 from jpgm.core.display import likeliest
 from jpgm.core.pytree import static
-from jpgm.core.zeros import Zeros, named_zeros
+from jpgm.core.types import Label, Numbers
 from jpgm.data.alignment import axis_labels, by_label
-from jpgm.data.arrays import is_frame
 from jpgm.data.categories import BAD_ID, survey, symbol_ids
 from jpgm.data.missing import MISSING, UNSEEN
 from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import (
-    Label,
-    Vocabulary,
-    check_size,
-    numbers_or_ids,
-    optional_vocabulary,
-    portable_ids,
-)
-from jpgm.emissions.base import MOST_PROBABILITIES, Weights, check_table_size
+from jpgm.data.vocabulary import Vocabulary, check_size, numbers_or_ids, optional_vocabulary, portable_ids
+from jpgm.emissions.base import MOST_PROBABILITIES, Scores, Weights, check_table_size
 from jpgm.emissions.tabular import Tabular
 from jpgm.emissions.unseen import warn_if_passed_over
+from jpgm.runtime.devices import at_once, on_cpu
 
 _EMBEDDING = 16
 
 
 class Categorical(Tabular):
-    """P(symbol | state) = probs[state, symbol].
+    """One symbol from a finite alphabet. An unknown symbol has the probability 0.
 
-    A symbol that it does not know, or that no state emits, has the probability 0. With
-    `unseen_is_missing`, as after learning, a posterior passes over it; otherwise an unknown one is an error.
+    Args:
+        probs: P(symbol | state), [states, symbols]. A DataFrame's columns name the symbols.
+        symbols: The name of each column of `probs`. Without names, data holds ids from 0.
+        unseen_is_missing: Whether a posterior treats as missing a symbol that is unknown or that no state
+            emits, as it does after learning. Otherwise an unknown symbol is an error.
+
+    Example:
+        >>> import jpgm
+        >>> coins = jpgm.Categorical([[0.5, 0.5], [0.9, 0.1]], symbols=["heads", "tails"])
+        >>> jpgm.Mixture([0.5, 0.5], coins).mode(["tails", "heads"]).tolist()
+        [0, 1]
     """
 
     log_probs: Float[Array, "state symbol"]
     vocabulary: Vocabulary | None = static()
-    unseen_is_missing: bool = static()
 
     def __init__(
-        self, probs: Any, symbols: Iterable[Label] | None = None, *, unseen_is_missing: bool = False
+        self, probs: Numbers, symbols: Iterable[Label] | None = None, *, unseen_is_missing: bool = False
     ) -> None:
         vocabulary = optional_vocabulary("symbols", symbols) or axis_labels("probs", probs, 1)
-        log_probs = probabilities.to_log_table(
-            "probs", by_label("probs", probs, vocabulary), ("states", "symbols")
-        )
-        vars(self).update(
-            log_probs=log_probs,
-            vocabulary=check_size("symbols", vocabulary, log_probs.shape[1]),
-            unseen_is_missing=bool(unseen_is_missing),
-            pandas_table=probs if is_frame(probs) else None,
-        )
-        vars(self).update(zeros=named_zeros(log_probs=Zeros.of_rows(probs)))
+        self._store(probs, by_label("probs", probs, vocabulary), ("states", "symbols"))
+        vocabulary = check_size("symbols", vocabulary, self.log_probs.shape[1])
+        vars(self).update(vocabulary=vocabulary, unseen_is_missing=bool(unseen_is_missing))
 
     @classmethod
     def blank(
-        cls,
-        x: Ragged,
-        num_states: int,
-        num_symbols: int | None = None,
-        symbols: Iterable[Label] | None = None,
+        cls, x: Ragged, num_states: int, num_symbols: int | None = None, symbols: Iterable | None = None
     ) -> Self:
         if vocabulary := optional_vocabulary("symbols", symbols, num_symbols):
             count = len(vocabulary.names)
@@ -79,21 +69,21 @@ class Categorical(Tabular):
         """The label of each column of `probs`, if they have labels."""
         return self.vocabulary.names if self.vocabulary else None
 
+    @property
+    def numbers_per_step(self) -> int:
+        return self.num_states * count_scatter_copies() + 2
+
     def encode(self, x: Ragged) -> Any:
         return symbol_ids(x, self.vocabulary, self.log_probs.shape[-1], self.unseen_is_missing)
 
-    def decode(self, x: Any) -> Any:
+    def decode(self, x: Array) -> Any:
         return numbers_or_ids(self.vocabulary, x)
 
-    def portable(self, x: Any) -> Any:
+    def portable(self, x: Array) -> Any:
         return portable_ids(self.vocabulary, x)
 
-    def log_prob(self, x: Int[Array, " step"]) -> Float[Array, "step state"]:
-        table = self.log_probs.T
-        if self.unseen_is_missing:
-            table = jnp.where((table == -jnp.inf).all(axis=1, keepdims=True), 0, table)
-        # One more row serves the symbols that it does not know.
-        table = jnp.pad(table, ((0, 1), (0, 0)), constant_values=0 if self.unseen_is_missing else -jnp.inf)
+    def _sum_entries(self, x: Int[Array, " step"], table: Array, unknown: float) -> Scores:
+        table = jnp.pad(table.T, ((0, 1), (0, 0)), constant_values=unknown)
         rows = jnp.where(x == UNSEEN, len(table) - 1, jnp.where(x == len(table) - 1, BAD_ID, x))
         return table.at[rows].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
 
@@ -109,12 +99,9 @@ class Categorical(Tabular):
     def features(self, x: np.ndarray) -> Float[np.ndarray, "step feature"]:
         symbols = self.log_probs.shape[1]
         # A fixed random projection keeps a large alphabet's distances nearly as they were.
-        points = (
-            np.eye(symbols)
-            if symbols <= _EMBEDDING
-            else np.random.default_rng(0).normal(size=(symbols, _EMBEDDING))
-        )
-        return points[np.maximum(x, MISSING)]
+        if symbols > _EMBEDDING:
+            return np.random.default_rng(0).normal(size=(symbols, _EMBEDDING))[np.maximum(x, MISSING)]
+        return np.eye(symbols)[np.maximum(x, MISSING)]
 
     def guess(self, x: Int[Array, " step"], weights: Weights) -> Int[Array, " step"]:
         return self.forecast(weights).argmax(axis=1)
@@ -128,17 +115,19 @@ class Categorical(Tabular):
     def describe(self, state: int) -> str:
         return likeliest(np.exp(np.asarray(self.log_probs)[state]), self.symbols)
 
-    def _sum_entries(self, x: Int[Array, " step"], table: Array) -> Float[Array, "step state"]:
-        return Categorical.log_prob(self.replace(log_probs=table, unseen_is_missing=True), x)
-
     def __repr__(self) -> str:
         return f"Categorical({np.shape(self.log_probs)[-1]:,} symbols)"
 
 
 def count_symbols(x: Int[Array, " step"], weights: Weights, symbols: int) -> Float[Array, "state symbol"]:
     """Missing and unseen symbols count for nothing."""
-    # Added one by one, float32 counts drift; separate partial sums keep each one short.
-    parts = max(min(len(x) // 1024, 2**20 // (symbols * weights.shape[1])), 1)
+    # Added one by one, float32 counts drift. Separate partial sums keep each one short.
+    parts = max(min(len(x) // 1024, at_once(2**20) // (symbols * weights.shape[1])), 1)
     zeros = jnp.zeros((parts, symbols, weights.shape[1]), weights.dtype)
     cells = zeros.at[jnp.arange(len(x)) % parts, x]
     return cells.add(weights, mode="drop", wrap_negative_indices=False).sum(axis=0).T
+
+
+def count_scatter_copies() -> int:
+    """A GPU sorts the terms of a scatter-add, so that sums are reproducible, and holds copies of them."""
+    return 1 if on_cpu() else 6

@@ -1,7 +1,7 @@
 """Many categorical columns in one table, so that the compiled program does not grow with their number."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,19 @@ from jpgm.core import probabilities
 from jpgm.core.errors import JpgmError, listing, warn
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import static
-from jpgm.core.tracing import has_tracers
-from jpgm.data.arrays import is_categorical, is_frame, is_number
+from jpgm.core.tracing import numpy_for
+from jpgm.core.types import Column, Label
+from jpgm.data.arrays import is_categorical, is_frame
 from jpgm.data.categories import distinct_values, learn_categories, look_up_labels
-from jpgm.data.missing import MISSING, UNSEEN, is_missing
+from jpgm.data.missing import MISSING, UNSEEN
 from jpgm.data.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary, is_interval, optional_vocabulary
-from jpgm.emissions.base import Emission, Weights, check_table_size
-from jpgm.emissions.categorical import Categorical, count_symbols
+from jpgm.emissions.base import Emission, Scores, Weights, check_table_size
+from jpgm.emissions.categorical import Categorical, count_scatter_copies, count_symbols
+from jpgm.emissions.encoding import Alphabets, cell_ids, cell_symbols
 from jpgm.emissions.tabular import Tabular
 from jpgm.emissions.unseen import warn_if_passed_over
 
-Symbols = tuple[Any, ...]
 Cells = Int[Array, "step column"]
 
 _EMBEDDING = 32
@@ -32,28 +33,25 @@ _MANY_SYMBOLS = 50
 
 
 class Categoricals(Tabular):
-    """The columns' symbols lie side by side in `log_probs`.
-
-    A value not among them has the probability 0, and with `unseen_is_missing` a posterior passes over it.
-    """
+    """Independent `Categorical` columns, whose symbols lie side by side in `log_probs`."""
 
     log_probs: Float[Array, "state symbol"]
-    symbols: tuple[Symbols, ...] = static()
-    unseen_is_missing: bool = static(default=True)
+    symbols: Alphabets = static()
 
-    takes_frames: ClassVar[bool] = True
+    takes_frames = True
 
     @classmethod
-    def blank(cls, x: Ragged, num_states: int, symbols: Any = None) -> Self:
+    def blank(cls, x: Ragged, num_states: int, symbols: Iterable | None = None) -> Self:
         """`symbols` is a list for all columns, or a dict of lists by column."""
-        columns = dict(_columns(x.values))
+        columns = dict(_columns(x))
         declared = symbols if isinstance(symbols, Mapping) else dict.fromkeys(columns, symbols)
         if unknown := [name for name in declared if name not in columns]:
             raise JpgmError(f"symbols: {unknown[0]!r} is not a categorical column.")
         found = tuple(_categories(name, values, declared.get(name), x) for name, values in columns.items())
         sizes = list(map(len, found))
         check_table_size(num_states, sum(sizes))
-        return cls(probabilities.as_leaf(np.tile(-np.log(np.repeat(sizes, sizes)), (num_states, 1))), found)
+        logs = probabilities.as_leaf(np.tile(-np.log(np.repeat(sizes, sizes)), (num_states, 1)))
+        return cls(logs, unseen_is_missing=True, symbols=found)
 
     @property
     def width(self) -> int:
@@ -61,47 +59,23 @@ class Categoricals(Tabular):
 
     @property
     def numbers_per_step(self) -> int:
-        return self.width * self.num_states
+        return self.width * self.num_states * count_scatter_copies()
 
     @property
     def num_parameters(self) -> int:
         return self.log_probs.size - self.num_states * self.width
 
     def encode(self, x: Ragged) -> Any:
-        if has_tracers(x.values):
-            return self._look_up_numbers(x.values)
-        ids = np.stack(
-            [
-                look_up_labels(f"x, column {name!r}", values, Vocabulary(symbols), True, x.layout.describe)
-                for (name, values), symbols in zip(_columns(x.values), self.symbols, strict=True)
-            ],
-            axis=1,
-        )
-        for at in np.flatnonzero((ids == UNSEEN).any(axis=0)):
-            name, values = _columns(x.values)[at]
-            _check_unseen(name, values[ids[:, at] == UNSEEN], self.symbols[at], bool((ids[:, at] >= 0).any()))
-        return np.where(ids < 0, ids, ids + self._layout.starts[None].astype(np.int32))
+        ids = cell_ids(x, self.symbols, self._look_up_names)
+        return numpy_for(ids).where(ids < 0, ids, ids + self._layout.starts[None].astype(np.int32))
 
-    def decode(self, x: Any) -> Any:
-        """Under a trace, all but numbers stay positions in their column."""
-        flat = [symbol for symbols in self.symbols for symbol in symbols]
-        if not has_tracers(x):
-            return np.array(flat, None if len(set(map(type, flat))) == 1 and is_number(flat[0]) else object)[
-                x
-            ]
-        return (
-            jnp.array(flat)[x]
-            if all(map(is_number, flat))
-            else x - self._layout.starts[None].astype(np.int32)
-        )
+    def decode(self, x: Cells) -> Any:
+        return cell_symbols(x, self.symbols)
 
-    def log_prob(self, x: Cells) -> Float[Array, "step state"]:
-        table = self.log_probs.T
-        if self.unseen_is_missing:
-            table = jnp.where((table == -jnp.inf).all(axis=1, keepdims=True), 0, table)
+    def _sum_entries(self, x: Cells, table: Array, unknown: float) -> Scores:
         # The ids of an unseen value and of a missing one count from the end.
-        ends = jnp.array([0 if self.unseen_is_missing else -jnp.inf, 0], table.dtype)
-        return jnp.concatenate([table, jnp.broadcast_to(ends[:, None], (2, table.shape[1]))])[x].sum(axis=1)
+        ends = jnp.broadcast_to(jnp.array([[unknown], [0]], table.dtype), (2, len(table)))
+        return jnp.concatenate([table.T, ends])[x].sum(axis=1)
 
     def statistics(self, x: Cells, weights: Weights) -> Float[Array, "state symbol"]:
         return count_symbols(x.ravel(), jnp.repeat(weights, self.width, axis=0), self._layout.total)
@@ -137,11 +111,9 @@ class Categoricals(Tabular):
         return self
 
     def column(self, position: int) -> Emission:
-        return Categorical.from_fields(
-            log_probs=self.log_probs[:, self._layout.starts[position] : self._layout.ends[position]],
-            vocabulary=Vocabulary(self.symbols[position]),
-            unseen_is_missing=True,
-        )
+        logs = self.log_probs[:, self._layout.starts[position] : self._layout.ends[position]]
+        vocabulary = Vocabulary(self.symbols[position])
+        return Categorical.from_fields(log_probs=logs, vocabulary=vocabulary, unseen_is_missing=True)
 
     def __repr__(self) -> str:
         return f"Categorical({self._layout.total:,} symbols)"
@@ -154,7 +126,7 @@ class Categoricals(Tabular):
     def _owner(self) -> Int[np.ndarray, " symbol"]:
         return np.repeat(np.arange(self.width), self._layout.lengths)
 
-    def _over_column(self, reduce: Any, table: Float[Array, "... symbol"]) -> Float[Array, "... symbol"]:
+    def _over_column(self, reduce: Callable[..., Array], table: Float[Array, "... symbol"]) -> Array:
         return reduce(table.T, self._owner, self.width, indices_are_sorted=True)[self._owner].T
 
     def _best(self, scores: Float[Array, " symbol"]) -> Int[Array, " column"]:
@@ -162,26 +134,21 @@ class Categoricals(Tabular):
         ids = jnp.where(is_best, jnp.arange(len(scores), dtype=jnp.int32), len(scores) - 1)
         return jax.ops.segment_min(ids, self._owner, self.width)
 
-    def _look_up_numbers(self, values: Array) -> Cells:
-        if not all(is_number(symbols[0]) for symbols in self.symbols):
-            raise JpgmError("x: names cannot pass through jit or vmap; pass model.encode(x) in their place.")
-        longest = self._layout.lengths.max()
-        table = (
-            np.array([[*symbols, *symbols[-1:] * (longest - len(symbols))] for symbols in self.symbols]) + 0
-        )
-        order = jnp.asarray(np.argsort(table, kind="stable"))
-        rising = jnp.take_along_axis(jnp.asarray(table), order, axis=1)
-        at = jnp.minimum(jax.vmap(jnp.searchsorted)(rising, values.T), longest - 1)
-        ids = jnp.take_along_axis(order, at, axis=1) + self._layout.starts[:, None]
-        other = jnp.where(is_missing(values.T), MISSING, UNSEEN)
-        return jnp.where(jnp.take_along_axis(rising, at, axis=1) == values.T, ids, other).T.astype(jnp.int32)
+    def _look_up_names(self, x: Ragged) -> Int[np.ndarray, "step column"]:
+        found = []
+        for (name, values), symbols in zip(_columns(x), self.symbols, strict=True):
+            ids = look_up_labels(f"x, column {name!r}", values, Vocabulary(symbols), True, x.layout.describe)
+            if (ids == UNSEEN).any():
+                _check_unseen(name, values[ids == UNSEEN], symbols, bool((ids >= 0).any()))
+            found.append(ids)
+        return np.stack(found, axis=1)
 
 
-def _columns(table: Any) -> list[tuple[Any, Any]]:
-    return list(table.items() if is_frame(table) else enumerate(np.asarray(table).T))
+def _columns(x: Ragged) -> Iterable[tuple[Hashable, Any]]:
+    return x.values.items() if is_frame(x.values) else enumerate(np.asarray(x.values).T)
 
 
-def _categories(name: Any, values: Any, declared: Any, x: Ragged) -> Symbols:
+def _categories(name: Hashable, values: Column, declared: object, x: Ragged) -> tuple[Label, ...]:
     where = f"x, column {name!r}"
     if vocabulary := optional_vocabulary(f"symbols of {name}", declared):
         look_up_labels(where, values, vocabulary, False, x.layout.describe)
@@ -196,8 +163,8 @@ def _categories(name: Any, values: Any, declared: Any, x: Ragged) -> Symbols:
     return vocabulary.names
 
 
-def _check_unseen(name: Any, values: Any, symbols: Symbols, some_are_known: bool) -> None:
-    """A category that is only written another way must not be passed over as a new one."""
+def _check_unseen(name: Hashable, values: Column, symbols: tuple, some_are_known: bool) -> None:
+    """A category that is only written another way must not be taken for a new one."""
     unseen = distinct_values(values)[1][:-1]
     folded = {str(symbol).strip().casefold(): symbol for symbol in symbols}
     for value in unseen:

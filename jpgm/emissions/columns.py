@@ -1,66 +1,70 @@
 """A different family for each group of a table's columns."""
 
 import functools
-import itertools
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.errors import JpgmError, UnknownNameError, listing, suggestion
 from jpgm.core.layout import RowLayout
 from jpgm.core.pytree import static
-from jpgm.core.tracing import has_tracers
 from jpgm.core.zeros import Factored
 from jpgm.data.arrays import as_array, as_measurements, is_frame
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import FEW, Emission, Weights, factor_observed, score_observed, tally_observed
+from jpgm.emissions.encoding import as_frame
 
-Parts = tuple[Any, ...]
+# Observations or statistics, with an item for each part.
+Parts = tuple[PyTree[Array], ...]
 
 
 class Columns(Emission):
-    """Groups of columns that are independent given the state. A key is a column, or a tuple of them.
+    """A family for each group of a table's columns. The groups are independent given the state.
 
-    `groups` holds each part's positions among `names`.
+    Args:
+        parts: The emission of each column, or tuple of columns, by name or by position.
+
+    Example:
+        >>> import jpgm, pandas as pd
+        >>> columns = jpgm.Columns({"age": jpgm.Gaussian([20, 60], [25, 25]), "calls": jpgm.Poisson([9, 1])})
+        >>> jpgm.Mixture([0.5, 0.5], columns).mode(pd.DataFrame({"age": [58, 40], "calls": [2, 8]})).tolist()
+        [1, 0]
     """
 
     parts: tuple[Emission, ...]
+    # Each part's positions among `names`.
     groups: tuple[tuple[int, ...], ...] = static()
     names: tuple[Any, ...] = static()
 
-    takes_frames: ClassVar[bool] = True
+    takes_frames = True
 
     def __init__(self, parts: Mapping[Any, Emission]) -> None:
-        if (
-            not isinstance(parts, Mapping)
-            or not parts
-            or not all(isinstance(p, Emission) for p in parts.values())
-        ):
+        emissions = parts.values() if isinstance(parts, Mapping) else ()
+        if not emissions or not all(isinstance(part, Emission) for part in emissions):
             raise JpgmError("parts: expected a dict from column, or tuple of columns, to emission.")
         keys = [key if isinstance(key, tuple) else (key,) for key in parts]
         names = [name for key in keys for name in key]
         by_position = set(names) == set(range(len(names)))
-        if not by_position and not (
-            all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-        ):
-            raise JpgmError(
-                f"parts: expected each column once, by name or by position; got {listing(names)}."
-            )
-        for key, part in zip(keys, parts.values(), strict=True):
+        by_name = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+        if not (by_position or by_name):
+            found = listing(names)
+            raise JpgmError(f"parts: expected each column once, by name or by position; got {found}.")
+        for key, part in zip(keys, emissions, strict=True):
             if len(key) != (part.width or 1):
                 raise JpgmError(f"parts: {part!r} does not fit the {len(key)} columns {listing(key)}.")
-        if len(sizes := {part.num_states for part in parts.values()}) > 1:
+        if len(sizes := {part.num_states for part in emissions}) > 1:
             raise JpgmError(f"parts: they have different numbers of states, {sorted(sizes)}.")
         names = list(range(len(names))) if by_position else names
         groups = tuple(tuple(map(names.index, key)) for key in keys)
-        vars(self).update(parts=tuple(parts.values()), groups=groups, names=tuple(names))
+        vars(self).update(parts=tuple(emissions), groups=groups, names=tuple(names))
 
-    def __getitem__(self, name: Any) -> Emission:
+    def __getitem__(self, name: str | int) -> Emission:
         """The emission of one column, or that of its group if it cannot be taken apart."""
         name = str(name) if isinstance(self.names[0], str) else name
         if name not in self.names:
@@ -94,34 +98,25 @@ class Columns(Emission):
         encoded = []
         for part, group in self._grouped():
             try:
-                encoded.append(part.encode(self._cut(x, part, group)))
+                encoded.append(part.encode(_columns_of(x, part, group)))
             except JpgmError as error:
                 raise in_columns(error, (self.names[at] for at in group)) from None
         return tuple(encoded)
 
     def decode(self, x: Parts) -> Any:
         """A DataFrame; under a trace, a dict of columns."""
-        import pandas as pd
-
         found: dict[int, Any] = {}
         for (part, group), own in zip(self._grouped(), x, strict=True):
             vocabulary = getattr(part, "vocabulary", None)
             values = vocabulary.decode(own) if vocabulary else part.decode(own)
             found |= dict(zip(group, values.reshape(len(values), len(group)).T, strict=True))
-        table = {name: found[position] for position, name in enumerate(self.names)}
-        return (
-            table
-            if has_tracers(x)
-            else pd.DataFrame(jax.tree.map(np.asarray, table), columns=self.names).infer_objects()
-        )
+        return as_frame({name: found[position] for position, name in enumerate(self.names)})
 
-    def log_prob(self, x: Parts) -> Float[Array, "step state"]:
-        return sum(score_observed(part.log_prob, own) for part, own in zip(self.parts, x, strict=True))  # type: ignore[return-value]
+    def log_prob(self, x: Parts) -> Any:
+        return sum(map(score_observed, (part.log_prob for part in self.parts), x))
 
-    def relative_log_prob(self, x: Parts) -> Float[Array, "step state"]:
-        return sum(
-            score_observed(part.relative_log_prob, own) for part, own in zip(self.parts, x, strict=True)
-        )  # type: ignore[return-value]
+    def relative_log_prob(self, x: Parts) -> Any:
+        return sum(map(score_observed, (part.relative_log_prob for part in self.parts), x))
 
     def with_traced_zeros(self) -> Self:
         return self.replace(parts=tuple(part.with_traced_zeros() for part in self.parts))
@@ -148,22 +143,20 @@ class Columns(Emission):
     def moved(self, step: Self) -> Self:
         return self.replace(parts=self._each("moved", step.parts))
 
-    def with_pseudocounts(self, statistics: Parts, pseudocount: Any) -> Parts:
+    def with_pseudocounts(self, statistics: Parts, pseudocount: ArrayLike) -> Parts:
         return self._each("with_pseudocounts", statistics, pseudocount)
 
-    def log_prior(self, pseudocount: Any) -> Any:
+    def log_prior(self, pseudocount: ArrayLike) -> Any:
         return sum(part.log_prior(pseudocount) for part in self.parts)
 
-    def has_collapsed(self, x: Any, few: float = FEW) -> bool:
+    def has_collapsed(self, x: Parts, few: float = FEW) -> bool:
         return any(self._each("has_collapsed", x, few))
 
     def settles_at_once(self, x: Ragged) -> bool:
-        return all(part.settles_at_once(self._cut(x, part, group)) for part, group in self._grouped())
+        return all(self._each("settles_at_once", self._split(x)))
 
     def for_data(self, x: Ragged) -> Self:
-        return self.replace(
-            parts=tuple(part.for_data(self._cut(x, part, group)) for part, group in self._grouped())
-        )
+        return self.replace(parts=self._each("for_data", self._split(x)))
 
     def for_step(self, x: Parts) -> Self:
         return self.replace(parts=self._each("for_step", x))
@@ -179,32 +172,33 @@ class Columns(Emission):
         return self.replace(parts=tuple(part.strict() for part in self.parts))
 
     def __repr__(self) -> str:
-        parts = (
-            f"{listing((self.names[at] for at in group), 4)}: {type(part).__name__}"
-            for part, group in self._grouped()
-        )
-        return f"Columns({'; '.join(itertools.islice(parts, 4))}{'; ...' * (len(self.parts) > 4)})"
+        names = (listing((self.names[at] for at in group), 4) for group in self.groups)
+        parts = [f"{own}: {type(part).__name__}" for own, part in zip(names, self.parts[:4], strict=False)]
+        return f"Columns({'; '.join(parts)}{'; ...' * (len(self.parts) > 4)})"
 
     def _grouped(self) -> list[tuple[Emission, tuple[int, ...]]]:
         return list(zip(self.parts, self.groups, strict=True))
 
-    def _each(self, method: str, own: Any, *shared: Any) -> Parts:
+    def _each(self, method: str, own: Iterable[object], *shared: object) -> Parts:
         return tuple(getattr(part, method)(its, *shared) for part, its in zip(self.parts, own, strict=True))
 
-    @staticmethod
-    def _cut(x: Ragged, part: Emission, group: tuple[int, ...]) -> Ragged:
-        return take_columns(x, group[0] if part.width is None else list(group), part.takes_frames)
+    def _split(self, x: Ragged) -> Iterable[Ragged]:
+        return (_columns_of(x, part, group) for part, group in self._grouped())
 
 
-def in_columns(error: JpgmError, names: Iterable[Any]) -> JpgmError:
+def _columns_of(x: Ragged, part: Emission, group: tuple[int, ...]) -> Ragged:
+    return take_columns(x, group[0] if part.width is None else list(group), part.takes_frames)
+
+
+def in_columns(error: JpgmError, names: Iterable[Hashable]) -> JpgmError:
     is_named = re.match(r"x[:,] column", str(error))
     return error if is_named else type(error)(f"{error} That is in column {listing(names)}.")
 
 
-def take_columns(x: Ragged, positions: int | list[int], as_frame: bool) -> Ragged:
+def take_columns(x: Ragged, positions: int | list[int], keep_frame: bool) -> Ragged:
     if not is_frame(x.values):
         return x.replace(values=x.values[:, positions])
-    values = x.values.iloc[:, positions]
-    if as_frame:
+    values = x.values.iloc[:, positions] if isinstance(positions, int) else x.values.take(positions, axis=1)
+    if keep_frame:
         return x.replace(values=values)
     return x.replace(values=as_measurements("x", values) if is_frame(values) else as_array("x", values))

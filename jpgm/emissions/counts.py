@@ -1,6 +1,6 @@
 """Rows of counts, dense or sparse, and their products with a table."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +8,12 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.indexing import CLIP
+from jpgm.core.indexing import CLIP, take
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import AnyArray, float_dtype, has_tracers
+from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.data.ragged import Ragged
-from jpgm.emissions.base import Weights, check_table_size, numeric_values, wrong_shape
+from jpgm.emissions.base import Scores, Weights, check_table_size, wrong_shape
+from jpgm.emissions.encoding import dense_counts
 from jpgm.runtime.batching import round_up_to_power_of_two
 
 _EMBEDDING = 64
@@ -42,40 +43,17 @@ def count_words(x: Ragged, num_states: int) -> int:
     return int(x.values.shape[1])
 
 
-def encode_counts(x: Ragged, words: int) -> Any:
+def encode_counts(x: Ragged, words: int) -> Entries | AnyArray:
     if x.values.shape[1:] != (words,):
         raise wrong_shape(x, words)
-    if hasattr(x.values, "indptr"):
-        return _entries(x)
-    values = numeric_values(x)
-    if has_tracers(values):
-        # Infinity stands for a bad count, which `spoilt` turns into NaN.
-        counts = values.astype(float_dtype())
-        return jnp.where(
-            counts == -1 if values.dtype.kind == "i" else False,
-            jnp.nan,
-            jnp.where(counts < 0, jnp.inf, counts),
-        )
-    counts = values.astype(float_dtype())
-    if values.dtype.kind == "i":
-        counts[values == -1] = np.nan
-    if (bad := counts < 0).any():
-        raise JpgmError(
-            f"x: {x.layout.describe(int(np.argwhere(bad)[0, 0]))} holds {values[bad][0]}, "
-            "which is not a count; NaN, or -1 among whole numbers, marks a missing one."
-        )
-    return counts
+    return _entries(x) if hasattr(x.values, "indptr") else dense_counts(x)
 
 
-def spoilt(x: Counts, scores: Float[Array, "step state"]) -> Float[Array, "step state"]:
-    return (
-        scores
-        if isinstance(x, Entries)
-        else jnp.where(jnp.isinf(x).any(axis=1, keepdims=True), jnp.nan, scores)
-    )
+def nan_where_invalid(x: Float[Array, "step word"], scores: Scores) -> Scores:
+    return jnp.where(jnp.isinf(x).any(axis=1, keepdims=True), jnp.nan, scores)
 
 
-def log_product(x: Counts, logs: Float[Array, "state word"]) -> Float[Array, "step state"]:
+def log_product(x: Counts, logs: Float[Array, "state word"]) -> Scores:
     """The sum over words of count * log, where 0 * -inf is 0. Dense counts have no NaN here."""
     if isinstance(x, Entries):
         return _slot_by_slot(x, logs.T, lambda count, own: count * jnp.where(count == 0, 0, own))
@@ -84,13 +62,13 @@ def log_product(x: Counts, logs: Float[Array, "state word"]) -> Float[Array, "st
     return jnp.where(ruled_out, -jnp.inf, product(x, jnp.where(zero, 0, logs)))
 
 
-def product(x: Counts, table: Float[Array, "state word"]) -> Float[Array, "step state"]:
+def product(x: Counts, table: Float[Array, "state word"]) -> Scores:
     if isinstance(x, Entries):
         return _slot_by_slot(x, table.T, jnp.multiply)
     return jnp.matmul(x, table.T, precision="highest")
 
 
-def by_row(x: Entries, terms: Float[Any, "piece ..."]) -> Float[Array, "step ..."]:
+def by_row(x: Entries, terms: Float[Array, "piece ..."]) -> Float[Array, "step ..."]:
     zeros = jnp.zeros((x.num_rows, *terms.shape[1:]), terms.dtype)
     return zeros.at[x.row].add(terms, indices_are_sorted=True, **CLIP)
 
@@ -98,9 +76,9 @@ def by_row(x: Entries, terms: Float[Any, "piece ..."]) -> Float[Array, "step ...
 def by_word(x: Counts, weights: Weights, words: int) -> Float[Array, "state word"]:
     if not isinstance(x, Entries):
         return jnp.matmul(weights.T, x, precision="highest")
-    own = weights.at[x.row].get(**CLIP)
+    own = take(weights, x.row)
 
-    def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
+    def add_slot(total: Array, slot: tuple[AnyArray, AnyArray]) -> tuple[Array, None]:
         return total.at[slot[0]].add(own * slot[1][:, None], **CLIP), None
 
     return lax.scan(add_slot, jnp.zeros((words, own.shape[1]), own.dtype), (x.word.T, x.count.T))[0].T
@@ -108,21 +86,19 @@ def by_word(x: Counts, weights: Weights, words: int) -> Float[Array, "state word
 
 def by_label(x: Entries, labels: Array, shares: Array, shape: tuple[int, ...]) -> Float[Array, "state word"]:
     """`by_word` for rows that each belong to one state, at a cost that does not grow with the states."""
-    cells = labels.at[x.row].get(**CLIP)[:, None] * shape[1] + x.word
-    terms = shares.at[x.row].get(**CLIP)[:, None] * x.count
+    cells = take(labels, x.row)[:, None] * shape[1] + x.word
+    terms = take(shares, x.row)[:, None] * x.count
     return jnp.zeros(shape[0] * shape[1], terms.dtype).at[cells].add(terms, **CLIP).reshape(shape)
 
 
-def embedded(x: Any, words: int, proportions: bool) -> Float[np.ndarray, "step feature"]:
+def embedded(x: Counts, words: int, proportions: bool) -> Float[np.ndarray, "step feature"]:
     """Square roots even out the noise of counts, and a fixed random projection keeps their distances."""
     from scipy import sparse
 
-    cells = (
-        (x.count.ravel(), (np.repeat(x.row, SLOTS), x.word.ravel()))
-        if isinstance(x, Entries)
-        else np.nan_to_num(x)
-    )
-    matrix = sparse.csr_array(cells, shape=(len(x), words))
+    if isinstance(x, Entries):
+        matrix = sparse.csr_array((x.count.ravel(), (x.row.repeat(SLOTS), x.word.ravel())), (len(x), words))
+    else:
+        matrix = sparse.csr_array(np.nan_to_num(x))
     roots = matrix.sqrt()
     if words > _EMBEDDING:
         points = roots @ np.random.default_rng(0).standard_normal((words, _EMBEDDING), np.float32)
@@ -131,9 +107,10 @@ def embedded(x: Any, words: int, proportions: bool) -> Float[np.ndarray, "step f
     return points / np.sqrt(np.maximum(matrix.sum(axis=1), 1e-30))[:, None] if proportions else points
 
 
-def _slot_by_slot(x: Entries, table: Float[Array, "word state"], term: Any) -> Float[Array, "step state"]:
+def _slot_by_slot(x: Entries, table: Float[Array, "word state"], term: Callable[..., Array]) -> Scores:
     # One gather a slot fuses with the sum, so nothing as large as entries x states is stored.
-    return by_row(x, sum(term(x.count[:, s, None], table.at[x.word[:, s]].get(**CLIP)) for s in range(SLOTS)))
+    first, *rest = (term(x.count[:, s, None], take(table, x.word[:, s])) for s in range(SLOTS))
+    return by_row(x, sum(rest, first))
 
 
 def count_pieces(row_starts: Int[np.ndarray, " bound"]) -> Int[np.ndarray, " row"]:
@@ -158,11 +135,8 @@ def _entries(x: Ragged) -> Entries:
     pieces = count_pieces(bounds)
     ends, row = np.cumsum(pieces), np.repeat(np.arange(len(pieces), dtype=np.int32), pieces)
     more = 0, max(round_up_to_power_of_two(len(row)), _FEWEST_PIECES) - len(row)
-    starts = np.pad(
-        np.repeat(bounds[:-1] - SLOTS * (ends - pieces), pieces) + SLOTS * np.arange(len(row)),
-        more,
-        constant_values=bounds[-1],
-    )
+    starts = np.repeat(bounds[:-1] - SLOTS * (ends - pieces), pieces) + SLOTS * np.arange(len(row))
+    starts = np.pad(starts, more, constant_values=bounds[-1])
     counts, words = (_windows(cells, starts) for cells in (counts, words))
     # A row's last piece runs on into the next row.
     filled = pieces > 0
@@ -172,7 +146,6 @@ def _entries(x: Ragged) -> Entries:
 
 def _windows(cells: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """As opaque items, windows are copied twice as fast."""
-    items: np.ndarray = np.ndarray(
-        len(cells) - SLOTS + 1, f"V{SLOTS * cells.itemsize}", cells.data, strides=cells.strides
-    )
+    size, dtype = len(cells) - SLOTS + 1, f"V{SLOTS * cells.itemsize}"
+    items: np.ndarray = np.ndarray(size, dtype, cells.data, strides=cells.strides)
     return items[starts].view(cells.dtype).reshape(-1, SLOTS)

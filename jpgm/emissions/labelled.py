@@ -1,28 +1,29 @@
 """Fitting an emission to steps whose states are known."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jpgm.core.errors import JpgmError
-from jpgm.emissions.base import Emission, Weights, score_observed, tally_observed
+from jpgm.emissions.base import Emission, Observations, Weights, score_observed, tally_observed
 
 MOST_ROUNDS = 20_000
 
-Gather = Callable[[Emission], tuple[Any, Any]]
+EStep = Callable[[Emission], tuple[Array, PyTree[Array]]]
 
 
 def settle(
-    emission: Emission, gather: Gather, pseudocount: float, size: float, rounds: int | None = None
+    emission: Emission, e_step: EStep, pseudocount: float, size: float, rounds: int | None = None
 ) -> Emission:
-    """Update from `gather`'s score and statistics until that gains nothing, or for at most `rounds`."""
+    """Run EM until the log-likelihood that `e_step` gives stops rising, or for `rounds` iterations."""
     scores = []
-    # Statistics are exact only near the parameters they are taken at, and gaps in vectors need many rounds.
+    # Statistics are exact only near the parameters that made them, and missing components take long.
     for done in range(rounds or MOST_ROUNDS):
-        score, statistics = gather(emission)
+        score, statistics = e_step(emission)
         emission = updated(emission, statistics, pseudocount)
         scores.append(float(score))
         # Float32 hides the last gains, so the whole second half of the rounds must show none.
@@ -33,11 +34,11 @@ def settle(
     )
 
 
-def score_and_tally(emission: Emission, x: Any, weights: Weights) -> tuple[Array, Any]:
+def score_and_tally(emission: Emission, x: Observations, weights: Weights) -> tuple[Array, PyTree[Array]]:
     scores = score_observed(emission.log_prob, x)
     return (weights * jnp.where(scores > -jnp.inf, scores, 0)).sum(), tally_observed(emission, x, weights)
 
 
 @jax.jit
-def updated(emission: Emission, statistics: Any, pseudocount: Any) -> Emission:
+def updated(emission: Emission, statistics: PyTree[Array], pseudocount: ArrayLike) -> Emission:
     return emission.update(emission.with_pseudocounts(statistics, pseudocount))

@@ -1,6 +1,6 @@
 """Bags of words."""
 
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,13 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.display import likeliest
-from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import has_tracers, to_device
-from jpgm.core.zeros import Factored, Zeros, named_zeros
-from jpgm.data.arrays import is_frame
+from jpgm.core.pytree import Pytree
+from jpgm.core.tracing import numpy_for
+from jpgm.core.types import Numbers
+from jpgm.core.zeros import Factored
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
-from jpgm.emissions.base import Weights
+from jpgm.emissions.base import Observations, Scores, Weights
 from jpgm.emissions.counts import Counts, Entries
 from jpgm.emissions.poisson import log_pmf
 from jpgm.emissions.tabular import Tabular
@@ -28,52 +28,55 @@ _LARGE_COUNT = 64
 
 
 class Multinomial(Tabular):
-    """P(counts | their total, state) = total! * product of probs[state, word]^count / count!
+    """Word counts, dense or sparse: P(counts | total, state) = total! * product of probs^count / count!
 
     Where some counts are missing, it is the probability of the others given their own total.
-    A draw has `length` words. After learning, a posterior passes over a word that no state emits.
+    After learning, a posterior treats as missing a word that no state emits.
+
+    Args:
+        probs: P(word | state), [states, words].
+        length: The number of words in a sample.
+
+    Example:
+        >>> import jpgm
+        >>> words = jpgm.Multinomial([[0.8, 0.2], [0.3, 0.7]])
+        >>> jpgm.Mixture([0.5, 0.5], words).mode([[5, 1], [0, 3]]).tolist()
+        [0, 1]
     """
 
     log_probs: Float[Array, "state word"]
     length: Float[Array, ""]
-    unseen_is_missing: bool = static()
 
-    takes_sparse: ClassVar[bool] = True
+    takes_sparse = True
 
-    def __init__(self, probs: Any, length: int = 1) -> None:
-        vars(self).update(
-            log_probs=probabilities.to_log_table("probs", probs, ("states", "words")),
-            length=probabilities.as_leaf(check_count("length", np.asarray(length).item())),
-            unseen_is_missing=False,
-            pandas_table=probs if is_frame(probs) else None,
-            zeros=named_zeros(log_probs=Zeros.of_rows(probs)),
-        )
+    def __init__(self, probs: Numbers, length: int = 1) -> None:
+        self._store(probs, probs, ("states", "words"))
+        vars(self).update(length=probabilities.as_leaf(check_count("length", np.asarray(length).item())))
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
         words = counts.count_words(x, num_states)
         found = counts.encode_counts(x.replace(values=x.values[:_ROWS_FOR_LENGTH]), words)
         total = np.nansum(found.count if isinstance(found, Entries) else found, dtype=float)
-        return cls([[1]], max(round(total / len(found)), 1)).replace(
-            log_probs=probabilities.as_leaf(np.full((num_states, words), -np.log(words)))
-        )
+        logs = probabilities.as_leaf(np.full((num_states, words), -np.log(words)))
+        return cls([[1]], max(round(total / len(found)), 1)).replace(log_probs=logs)
 
     @property
     def width(self) -> int:
         return self.log_probs.shape[-1]
 
-    def encode(self, x: Ragged) -> Any:
+    def encode(self, x: Ragged) -> Observations:
         return counts.encode_counts(x, self.width)
 
-    def log_prob(self, x: Counts) -> Float[Array, "step state"]:
+    def log_prob(self, x: Counts) -> Scores:
         return self._log_prob(x, self._table())
 
-    def relative_log_prob(self, x: Counts) -> Float[Array, "step state"]:
+    def relative_log_prob(self, x: Counts) -> Scores:
         return self._relative_log_prob(x, self._table())
 
-    def _log_prob(self, x: Counts, table: Array) -> Float[Array, "step state"]:
+    def _log_prob(self, x: Counts, table: Array) -> Scores:
         if isinstance(x, Entries):
-            own = jnp.where(self._ignored()[x.word], 0, x.count)
+            own = jnp.where(self._ignored()[0, x.word], 0, x.count)
             total, repeats = counts.by_row(x, jnp.stack([own, _log_factorial(own)], axis=2).sum(axis=1)).T
         else:
             own = self._counted(x)
@@ -86,14 +89,16 @@ class Multinomial(Tabular):
 
         return lax.cond(own.max(initial=0) > _LARGE_COUNT, careful, lambda: plain)
 
-    def _relative_log_prob(self, x: Counts, table: Array) -> Float[Array, "step state"]:
+    def _relative_log_prob(self, x: Counts, table: Array) -> Scores:
         top = lax.stop_gradient(table.max(axis=0, keepdims=True))
         return self._scores(x, table - jnp.where(top == -jnp.inf, 0, top))
 
-    def for_ranking_sparse_rows(self) -> Any:
-        if has_tracers(self) or not np.isfinite(logs := np.asarray(self.log_probs)).all():
-            return self
-        return _Ranking(to_device(np.ascontiguousarray((logs - logs.max(axis=0)).T)))
+    def for_ranking_sparse_rows(self) -> "_Ranking":
+        xp = numpy_for(self)
+        logs = xp.asarray(self.log_probs)
+        emitted = (top := logs.max(axis=0, keepdims=True)) > -np.inf
+        table = xp.where(emitted | (not self.unseen_is_missing), logs - xp.where(emitted, top, 0), 0)
+        return _Ranking(probabilities.as_leaf(table.T))
 
     def statistics(self, x: Counts, weights: Weights) -> Float[Array, "state word"]:
         if isinstance(x, Entries):
@@ -115,7 +120,7 @@ class Multinomial(Tabular):
     def sample(self, key: PRNGKeyArray, states: Int[Array, " step"]) -> Int[Array, "step word"]:
         return jax.random.multinomial(key, self.length, jnp.exp(self.log_probs)[states]).astype(jnp.int32)
 
-    def features(self, x: Any) -> Float[np.ndarray, "step feature"]:
+    def features(self, x: Counts) -> Float[np.ndarray, "step feature"]:
         return counts.embedded(x, self.width, proportions=True)
 
     def describe(self, state: int) -> str:
@@ -124,7 +129,7 @@ class Multinomial(Tabular):
     def __repr__(self) -> str:
         return f"Multinomial({self.width:,} words)"
 
-    def _by_poisson(self, x: Counts, own: Array, total: Float[Array, " step"]) -> Float[Array, "step state"]:
+    def _by_poisson(self, x: Counts, own: Array, total: Float[Array, " step"]) -> Scores:
         """Counts are Poisson, given their total. In that form no large terms cancel."""
         probs, listed = self._probs(), (own > 0).astype(own.dtype)
         if isinstance(x, Entries):
@@ -139,18 +144,16 @@ class Multinomial(Tabular):
         def one_state(state: tuple[Array, Array]) -> Array:
             if not isinstance(x, Entries):
                 return log_pmf(own, listed * state[0][None] * state[1][:, None]).sum(axis=1)
-            return counts.by_row(
-                x, log_pmf(own, listed * state[0][x.word] * state[1][x.row, None]).sum(axis=1)
-            )
+            terms = log_pmf(own, listed * state[0][x.word] * state[1][x.row, None])
+            return counts.by_row(x, terms.sum(axis=1))
 
         return lax.map(one_state, (probs, scale)).T - scale.T * absent - log_pmf(total, total)[:, None]
 
     def _factored(self, x: Counts, logs: Array, tables: tuple[Array, ...], relative: bool) -> Factored:
         seen = x if isinstance(x, Entries) else self._counted(x)
         count, *sums = (counts.product(seen, table) for table in tables)
-        log = (self._relative_log_prob if relative else self._log_prob)(
-            x, jnp.where(self._ignored()[None], 0, logs)
-        )
+        score = self._relative_log_prob if relative else self._log_prob
+        log = score(x, jnp.where(self._ignored(), 0, logs))
         # A fractional power of zero has a derivative that is infinite.
         parts = seen.replace(count=seen.count % 1) if isinstance(seen, Entries) else seen % 1
         steep = (counts.product(parts, tables[0]) > 0) & (count <= 2)
@@ -159,25 +162,17 @@ class Multinomial(Tabular):
     def _probs(self) -> Float[Array, "state word"]:
         return self.probs if self.zeros else jnp.exp(self.log_probs)
 
-    def _ignored(self) -> Array:
-        return self.unseen_is_missing & (self.log_probs == -jnp.inf).all(axis=0)
-
     def _counted(self, x: Array) -> Float[Array, "step word"]:
-        return jnp.where(self._ignored()[None] | jnp.isnan(x), 0, x)
+        return jnp.where(self._ignored() | jnp.isnan(x), 0, x)
 
-    def _table(self) -> Float[Array, "state word"]:
-        return jnp.where(self._ignored()[None], 0, self.log_probs)
-
-    def _scores(self, x: Counts, table: Array) -> Float[Array, "step state"]:
+    def _scores(self, x: Counts, table: Array) -> Scores:
         if isinstance(x, Entries):
             return counts.log_product(x, table)
         seen = self._counted(x)
-        scores = counts.log_product(seen, table) - seen.sum(axis=1, keepdims=True) * jnp.log(
-            self._seen_mass(x)
-        )
-        return counts.spoilt(x, scores)
+        normaliser = seen.sum(axis=1, keepdims=True) * jnp.log(self._seen_mass(x))
+        return counts.nan_where_invalid(x, counts.log_product(seen, table) - normaliser)
 
-    def _seen_mass(self, x: Array) -> Float[Array, "step state"]:
+    def _seen_mass(self, x: Array) -> Scores:
         mass = counts.product((~jnp.isnan(x)).astype(x.dtype), self._probs())
         return jnp.where(jnp.isnan(x).any(axis=1, keepdims=True) & (mass > 0), mass, 1)
 
@@ -187,8 +182,8 @@ class _Ranking(Pytree):
 
     table: Float[Array, "word state"]
 
-    def relative_log_prob(self, x: Entries) -> Float[Array, "step state"]:
-        return counts.product(x, self.table.T)
+    def relative_log_prob(self, x: Entries) -> Scores:
+        return counts.log_product(x, self.table.T)
 
 
 def _log_factorial(count: Array) -> Array:

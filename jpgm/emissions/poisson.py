@@ -1,7 +1,7 @@
 """Counts."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,29 +12,37 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
-from jpgm.core.tracing import float_dtype, has_tracers
-from jpgm.core.zeros import UNIT, Factored, KeepsZeros, Zeros
+from jpgm.core.tracing import AnyArray, float_dtype, numpy_for, value_check
+from jpgm.core.types import Numbers
+from jpgm.core.zeros import UNIT, Factored, KeepsZeros
 from jpgm.data.arrays import is_series
 from jpgm.data.ragged import Ragged
-from jpgm.emissions.base import Emission, Weights, numeric_values, wrong_shape
-from jpgm.emissions.gaussian.moments import Moments, mix
+from jpgm.emissions.base import Emission, Moments, Scores, Weights, mix, require, wrong_shape
+from jpgm.emissions.encoding import numeric_values, traced_zeros
 
 
 class Poisson(KeepsZeros, Emission):
-    """P(k | state) = rate^k exp(-rate) / k!, with one rate for each state."""
+    """One count: P(k | state) = rate^k exp(-rate) / k!
+
+    Args:
+        rate: The mean count of each state, [states].
+
+    Example:
+        >>> import jpgm
+        >>> jpgm.Mixture([0.5, 0.5], jpgm.Poisson([1, 10])).mode([0, 12, 2]).tolist()
+        [0, 1, 0]
+    """
 
     rate: Float[Array, " state"]
 
-    is_discrete: ClassVar[bool] = True
+    is_discrete = True
 
-    def __init__(self, rate: Any) -> None:
-        vars(self).update(pandas_table=rate if is_series(rate) else None)
-        rate = as_numbers("rate", rate)
-        if rate.ndim != 1 or not rate.size:
-            raise JpgmError(f"rate: expected the shape [states], got {list(rate.shape)}.")
-        if not has_tracers(rate) and not (np.isfinite(rate) & (rate >= 0)).all():
-            raise JpgmError("rate: every rate must be finite and not negative.")
-        vars(self).update(rate=as_leaf(rate))
+    def __init__(self, rate: Numbers) -> None:
+        rates = as_numbers("rate", rate)
+        if rates.ndim != 1 or not rates.size:
+            raise JpgmError(f"rate: expected the shape [states], got {list(rates.shape)}.")
+        require(lambda r: (r >= 0) & (r < np.inf), rates, "rate: every rate must be finite and not negative.")
+        vars(self).update(rate=as_leaf(rates), pandas_table=rate if is_series(rate) else None)
 
     @classmethod
     def blank(cls, x: Ragged, num_states: int) -> Self:
@@ -42,28 +50,20 @@ class Poisson(KeepsZeros, Emission):
         counts = counts[counts >= 0]
         return cls(np.full(num_states, np.mean(counts) if counts.any() else 1))
 
-    def encode(self, x: Ragged) -> Any:
+    def encode(self, x: Ragged) -> AnyArray:
         values = numeric_values(x)
         if values.shape[1:] not in ((), (1,)):
             raise wrong_shape(x, None)
-        values = values.reshape(len(values))
-        if has_tracers(values):
-            return jnp.where(values == -1, jnp.nan, values.astype(float_dtype()))
-        counts = np.where(values == -1, np.nan, values)
-        if (bad := (counts < 0) | (counts % 1 > 0)).any():
-            step = int(bad.argmax())
-            raise JpgmError(
-                f"x: {x.layout.describe(step)} is {values[step]}, which is not a count; "
-                "-1 or NaN marks a missing step."
-            )
+        counts = numpy_for(values).where(values == -1, np.nan, values).reshape(len(values))
+        _check_counts(counts, x)
         return counts.astype(float_dtype())
 
-    def log_prob(self, x: Float[Array, " step"]) -> Float[Array, "step state"]:
+    def log_prob(self, x: Float[Array, " step"]) -> Scores:
         log_prob = log_pmf(x[:, None], self.rate[None])
         return jnp.where(((x >= 0) & (x % 1 == 0))[:, None], log_prob, jnp.nan)
 
     def with_traced_zeros(self) -> Self:
-        return self.keeping_zeros(rate=Zeros.find(self.rate)) if has_tracers(self.rate) else self
+        return self.keeping_zeros(rate=traced_zeros(self.rate))
 
     def factored_log_prob(self, x: Float[Array, " step"], relative: bool) -> Factored:
         log_prob, rate = self.log_prob(x), self.rate[None]
@@ -104,6 +104,14 @@ class Poisson(KeepsZeros, Emission):
         return f"Poisson({np.size(self.rate):,} rates)" if np.size(self.rate) > 8 else f"Poisson({self.rate})"
 
 
+@value_check
+def _check_counts(counts: np.ndarray, x: Ragged) -> None:
+    if (bad := (counts < 0) | (counts % 1 > 0)).any():
+        step = int(bad.argmax())
+        place = f"{x.layout.describe(step)} is {np.ravel(x.values)[step]}"
+        raise JpgmError(f"x: {place}, which is not a count; -1 or NaN marks a missing step.")
+
+
 def log_pmf(x: Array, rate: Array) -> Array:
     """log P(k | rate) = log P(k | k) - k (u - log(1 + u)), with u = rate / k - 1.
 
@@ -119,9 +127,7 @@ def log_pmf(x: Array, rate: Array) -> Array:
 
 
 def _log_prob_at_own_rate(k: Array) -> Array:
-    stirling = (
-        -0.5 * jnp.log(2 * math.pi * k)
-        - (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / k**2) / k**2) / k**2) / k
-    )
+    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / k**2) / k**2) / k**2) / k
+    stirling = -0.5 * jnp.log(2 * math.pi * k) - series
     few = jnp.minimum(k, 16)
     return jnp.where(k < 16, few * jnp.log(few) - few - gammaln(few + 1), stirling)

@@ -1,4 +1,4 @@
-"""Symbols that training never saw: a posterior passes over them, and `log_prob` gives them no probability."""
+"""Symbols that training never saw: missing to a posterior, and impossible to `log_prob`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,20 +7,22 @@ import jax
 import numpy as np
 
 from jpgm.core.errors import listing, warn
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import AnyArray, value_check
 from jpgm.emissions.base import Emission
 
 
-def strict_log_prob(emission: Emission, log_prob: Callable[[Emission], Any], unit: str) -> Any:
+def strict_log_prob(emission: Emission, log_prob: Callable[[Emission], AnyArray], unit: str) -> Any:
     """`log_prob(emission.strict())`, with a warning where only an unseen symbol makes that -inf."""
-    strict = emission.strict()
-    logs = log_prob(strict)
-    if has_tracers(logs) or not (impossible := np.isneginf(np.asarray(logs))).any():
-        return logs
-    passes_over = len({jax.tree.structure(own) for own in (strict, emission)}) > 1
-    if passes_over and (unseen := impossible & np.isfinite(np.asarray(log_prob(emission)))).any():
-        rows = np.flatnonzero(unseen)
-        warn_unseen(f"{unit}{'s' * (len(rows) > 1)} {listing(rows)}" if unseen.size > 1 else "x")
+
+    @value_check
+    def explain(logs: AnyArray) -> None:
+        unseen = np.isneginf(np.asarray(logs))
+        if unseen.any() and len(rows := np.flatnonzero(unseen & np.isfinite(np.asarray(log_prob(emission))))):
+            warn_unseen(f"{unit}{'s' * (len(rows) > 1)} {listing(rows)}" if unseen.size > 1 else "x")
+
+    logs = log_prob(strict := emission.strict())
+    if len({jax.tree.structure(own) for own in (strict, emission)}) > 1:
+        explain(logs)
     return logs
 
 
@@ -31,7 +33,7 @@ def warn_unseen(place: str) -> None:
     )
 
 
-def warn_if_passed_over(count: Any, unit: str) -> None:
+def warn_if_passed_over(count: int | np.integer, unit: str) -> None:
     """For fitting, which cannot add to a model's symbols."""
     if count:
         warn(f"x: {count:,} {unit} hold symbols that the model never emits, so they count as missing.")

@@ -2,9 +2,11 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import jpgm
+from jpgm.emissions.encoding import split
+from jpgm.emissions.gaussian import linalg
 from tests.builders import random_gaussian
 
 KINDS = ["full", "diagonal", "spherical", "tied"]
@@ -32,11 +34,11 @@ def test_a_missing_component():
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.optimised
-def test_gaussians_match_scipy_far_from_the_origin_and_with_gaps(kind):
+def test_gaussians_match_scipy_far_from_the_origin_and_with_missing_components(kind):
     emission, mean, covariance = random_gaussian(kind, shift=1e9)
     complete = 1e9 + np.random.default_rng(1).normal(size=(12, 3))
-    gappy = np.where(np.arange(12)[:, None] % 7 >> np.arange(3) & 1, np.nan, complete)
-    for x in (complete, gappy):
+    incomplete = np.where(np.arange(12)[:, None] % 7 >> np.arange(3) & 1, np.nan, complete)
+    for x in (complete, incomplete):
         expected = [
             [
                 stats.multivariate_normal(m[seen], c[np.ix_(seen, seen)]).logpdf(point[seen])
@@ -85,3 +87,57 @@ def test_a_diagonal_gaussian_matches_scipy_across_blocks():
     emission = jpgm.Gaussian(mean, deviation**2)
     found = jax.jit(jpgm.Gaussian.log_prob)(emission, emission.encode(jpgm.Ragged.from_list([x])))
     assert_allclose(found, np.nansum(stats.norm.logpdf(x[:, None], mean, deviation), axis=2), rtol=1e-5)
+
+
+def many_rows(kind, rows, dims):
+    rng = np.random.default_rng(0)
+    mean, roots = rng.normal(size=(4, dims)), rng.normal(size=(4, dims, 2 * dims))
+    covariance = roots @ roots.mT / dims * (1 if kind == "full" else np.eye(dims))
+    given = covariance if kind == "full" else np.diagonal(covariance, axis1=1, axis2=2)
+    return jpgm.Gaussian(mean, given, kind), mean, covariance, rng.normal(size=(rows, dims))
+
+
+@pytest.mark.optimised(only=True)
+@pytest.mark.parametrize(("kind", "dims"), [("full", 3), ("full", 32), ("diagonal", 32)])
+def test_gaussians_match_scipy_on_many_rows(kind, dims):
+    """jaxlib 0.10.2 miscompiles some large products that are squared and then summed (jax 39103)."""
+    emission, mean, covariance, x = many_rows(kind, 70_000, dims)
+    expected = np.transpose(
+        [stats.multivariate_normal(*own).logpdf(x) for own in zip(mean, covariance, strict=True)]
+    )
+    mixture = jpgm.Mixture(np.full(4, 0.25), emission)
+    assert_allclose(jax.jit(jpgm.Gaussian.log_prob)(emission, split(x)), expected, rtol=2e-5)
+    assert_allclose(mixture.log_prob(x), special.logsumexp(expected, axis=1, b=0.25), rtol=2e-5)
+
+
+@pytest.mark.parametrize(("incomplete", "batches"), [([], 0), ([700], 1), (range(3, 1000, 7), 3)])
+def test_only_incomplete_rows_are_factorised(incomplete, batches, monkeypatch):
+    emission, mean, covariance, x = many_rows("full", 1000, 32)
+    x[incomplete, 0] = np.nan
+    calls, triangular = [], linalg.triangular
+
+    def counted(root):
+        jax.debug.callback(lambda: calls.append(1))
+        return triangular(root)
+
+    monkeypatch.setattr(linalg, "triangular", counted)
+    found = np.asarray(jax.jit(lambda x: emission.log_prob(x))(split(x)))
+    jax.effects_barrier()
+    assert len(calls) == batches
+    for state in range(4):
+        whole = stats.multivariate_normal(mean[state], covariance[state]).logpdf(np.nan_to_num(x))
+        rest = stats.multivariate_normal(mean[state, 1:], covariance[state, 1:, 1:]).logpdf(x[:, 1:])
+        assert_allclose(found[:, state], np.where(np.isnan(x[:, 0]), rest, whole), rtol=2e-5)
+
+
+def test_an_m_step_over_several_batches_of_incomplete_rows():
+    emission, mean, covariance, x = many_rows("full", 1000, 32)
+    x[3::7, 0], weights = np.nan, np.random.default_rng(1).dirichlet(np.ones(4), len(x))
+    fitted = jax.jit(lambda x: emission.update(emission.statistics(x, weights)))(split(x))
+    for state, (own, weight) in enumerate(zip(covariance, weights.T, strict=True)):
+        regression, missing = np.linalg.solve(own[1:, 1:], own[0, 1:]), np.isnan(x[:, 0])
+        filled = np.where(np.isnan(x), (mean[state, 0] + (x - mean[state])[:, 1:] @ regression)[:, None], x)
+        expected = np.cov(filled.T, aweights=weight, bias=True)
+        expected[0, 0] += np.average(missing, weights=weight) * (own[0, 0] - own[0, 1:] @ regression)
+        assert_allclose(fitted.mean[state], np.average(filled, 0, weight), atol=1e-4)
+        assert_allclose(fitted.covariance[state], expected, atol=1e-4)

@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import jpgm
 from jpgm import HMM, Gaussian, GaussianDensity, Mixture, NaiveBayes
-from jpgm.emissions.gaussian.densities import split
+from jpgm.emissions.encoding import split
 from jpgm.emissions.gaussian.floor import floor_of_points, floor_of_rows
 
 RNG = np.random.default_rng(0)
@@ -108,8 +108,8 @@ def test_bic_is_not_fooled_by_a_component_for_each_value(key):
 def test_one_gaussian_has_the_sample_variance_unless_that_is_singular():
     x = np.c_[RATINGS, np.arange(400) == 0]
     assert_allclose(np.diag(GaussianDensity.estimate(x, kind="diagonal").covariance), x.var(axis=0), 1e-4)
-    blank = GaussianDensity.estimate(x * [1, 0], kind="diagonal")
-    assert_allclose(np.diag(blank.covariance), [RATINGS.var(), 1 / 12], rtol=1e-4)
+    constant = GaussianDensity.estimate(x * [1, 0], kind="diagonal")
+    assert_allclose(np.diag(constant.covariance), [RATINGS.var(), 1 / 12], rtol=1e-4)
 
 
 def test_four_rows_keep_their_states_apart():

@@ -6,7 +6,7 @@ from jaxtyping import Float
 from jpgm.emissions.gaussian.densities import AT_FLOOR
 from jpgm.emissions.gaussian.floor import SHARE_OF_SPREAD, floor_of_rows
 
-# So many rows at either end of a rounded column are a real pile, as of blank pixels or top ratings.
+# So many rows at either end of a rounded column are a real pile, as of unlit pixels or top ratings.
 _PILE = 10
 # Rounding below this share of the spread is too fine to hold up a state that lies on a line.
 _FINE = 0.01

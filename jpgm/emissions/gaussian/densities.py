@@ -4,26 +4,21 @@ Statistics are taken in each state's own standard units, so that second moments 
 float32 and nothing depends on the units of the data.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float, PyTree
 
-from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
-from jpgm.emissions.base import Weights
-from jpgm.emissions.gaussian.linear_algebra import (
-    Factors,
-    invert_lower,
-    one_at_a_time,
-    solve_lower,
-    triangular,
-)
+from jpgm.core.indexing import take
+from jpgm.core.tracing import AnyArray, numpy_for
+from jpgm.emissions.base import Scores, Weights
+from jpgm.emissions.encoding import split as split
+from jpgm.emissions.gaussian import linalg
+from jpgm.emissions.gaussian.linalg import Factors, matmul
 from jpgm.runtime.batching import round_down_to_power_of_two
 from jpgm.runtime.devices import at_once, on_cpu
 
@@ -32,6 +27,7 @@ Points = Float[Array, "step 2 dim"]
 Means = Float[Array, "state 2 dim"]
 Scales = Float[Array, "state dim"]
 Deviations = Float[Array, " dim"]
+Parameters = tuple[Means, Scales | Factors]
 
 # One update shrinks no variance by more than float32 can resolve; the next goes on from there.
 _MOST_SHRINKING = 1e-5
@@ -50,17 +46,6 @@ class Sums(NamedTuple):
     second: Array
 
 
-def split(values: Any) -> Any:
-    """Round to the working precision, and keep what that loses beside it."""
-    if has_tracers(values):
-        high = values.astype(float_dtype())
-        return jnp.stack([high, lax.stop_gradient(high - high)], axis=1)
-    parts = np.empty((len(values), 2, values.shape[1]), float_dtype())
-    parts[:, 0] = values
-    parts[:, 1] = values - parts[:, 0]
-    return parts
-
-
 def shifted(mean: Means, shift: Scales) -> Means:
     """Add to a mean, and keep in its low part what rounding takes from the high one."""
     high, low = mean[:, 0], mean[:, 1] + shift
@@ -68,7 +53,7 @@ def shifted(mean: Means, shift: Scales) -> Means:
     return jnp.stack([total, low - (total - high)], axis=1)
 
 
-def aligned_log_prob(x: Points, mean: Means, scale: Scales) -> Float[Array, "step state"]:
+def aligned_log_prob(x: Points, mean: Means, scale: Scales) -> Scores:
     def score(x: Float[Array, "dim 2 step"]) -> Float[Array, "state step"]:
         return _sum_over_dims(_aligned_term, x, mean.T, scale.T)
 
@@ -78,8 +63,8 @@ def aligned_log_prob(x: Points, mean: Means, scale: Scales) -> Float[Array, "ste
     return lax.collapse(_by_block(score, _STEPS_IN_CACHE, x).mT, 0, 2)[: len(x)]
 
 
-def aligned_log_odds(x: Points, mean: Means, scale: Scales) -> Float[Array, "step state"]:
-    """Against the best state, dimension by dimension, so that a huge term that states share cancels."""
+def aligned_log_odds(x: Points, mean: Means, scale: Scales) -> Scores:
+    """Log densities less the best state's, dimension by dimension, so that a huge shared term cancels."""
     best = aligned_log_prob(x, mean, scale).argmax(axis=1)[None]
 
     def term(x: Array, mean: Array, scale: Array) -> Array:
@@ -94,18 +79,16 @@ def aligned_sums(x: Points, weights: Weights, mean: Means, scale: Scales) -> Sum
 
     def add_up(x: Float[Array, "dim 2 step"], weights: Float[Array, "state step"]) -> Sums:
         seen = ~jnp.isnan(x[:, 0])
-        z = jnp.where(seen[None], gap(x.swapaxes(0, 1)[:, None], centre) * inverse, 0)
+        z = jnp.where(seen[None], minus(x.swapaxes(0, 1)[:, None], centre) * inverse, 0)
         moments = (jnp.einsum("sdn,sn->sd", power, weights, precision="highest") for power in (z, z * z))
-        return Sums(jnp.matmul(weights, seen.T.astype(z.dtype), precision="highest"), *moments)
+        return Sums(matmul(weights, seen.T.astype(z.dtype)), *moments)
 
     # A block's [state, dim, step] arrays stay in the cache.
     size = min(round_down_to_power_of_two(max(at_once(2**15) // scale.size, 64)), len(x))
     return jax.tree.map(lambda sums: sums.sum(axis=0), _by_block(add_up, size, x, weights))
 
 
-def aligned_update(
-    sums: Sums, mean: Means, scale: Scales, floor: Scales, spherical: bool
-) -> tuple[Means, Scales]:
+def aligned_update(sums: Sums, mean: Means, scale: Scales, floor: Scales, spherical: bool) -> Parameters:
     has_data = sums.weight > 0
     weight = jnp.where(has_data, sums.weight, 1)
     shift, second = sums.first / weight, sums.second / weight
@@ -117,44 +100,40 @@ def aligned_update(
     return shifted(mean, scale * shift), jnp.where(has_data, new_scale, scale)
 
 
-def full_log_prob(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state"]:
-    def complete() -> Array:
-        z = _standardise(jnp.nan_to_num(x), mean, factor)
-        return -0.5 * (z**2).sum(axis=1).T - (_log_determinant(factor) + x.shape[2] * _HALF_LOG_TWO_PI)[None]
-
+def full_log_prob(x: Points, mean: Means, factor: Factors) -> Scores:
     def one_step(point: Array) -> Array:
-        seen = ~jnp.isnan(point[0])
-        own, z = _given_seen(point, mean, factor)
-        return -0.5 * (z**2).sum(axis=1) - _log_determinant(own) - seen.sum() * _HALF_LOG_TWO_PI
+        (own, z), seen = _given_seen(point, mean, factor), (~jnp.isnan(point[0])).sum()
+        return -0.5 * (z**2).sum(axis=1) - _log_determinant(own) - seen * _HALF_LOG_TWO_PI
 
-    return lax.cond(jnp.isnan(x).any(), lambda: lax.map(one_step, x, batch_size=_batch(factor)), complete)
+    def corrected() -> Array:
+        found = _on_incomplete(lambda rows: (jax.vmap(one_step)(take(x, rows)), None), incomplete, factor)[0]
+        return jnp.where(incomplete[:, None], found, logs)
+
+    incomplete, z = _standardise(x, mean, factor)
+    logs = -0.5 * (z**2).sum(axis=1).T - (_log_determinant(factor) + x.shape[2] * _HALF_LOG_TWO_PI)[None]
+    return lax.cond(incomplete.any(), corrected, lambda: logs)
 
 
 def full_sums(x: Points, weights: Weights, mean: Means, factor: Factors) -> Sums:
-    def sums(z: Float[Array, "state dim step"], unexplained: Any) -> Sums:
+    def sums(z: Float[Array, "state dim step"], weights: Weights, unexplained: Array | int = 0) -> Sums:
         weighted = z * weights.T[:, None]
-        return Sums(
-            weights.sum(axis=0),
-            weighted.sum(axis=2),
-            jnp.matmul(weighted, z.mT, precision="highest") + unexplained,
-        )
+        second = matmul(weighted, z.mT) + unexplained
+        return Sums(weights.sum(axis=0), weighted.sum(axis=2), second)
 
-    def one_step(step: tuple[Array, Array]) -> tuple[Array, Array]:
-        point, weight = step
-        z, b = _standard_given_seen(point, mean, factor)
-        left = jnp.eye(point.shape[1])[None] - jnp.matmul(b.mT, b, precision="highest")
-        return z, weight[:, None, None] * left
+    def of_batch(rows: Array) -> tuple[None, Sums]:
+        z, b = jax.vmap(_standard_given_seen, (0, None, None))(take(x, rows), mean, factor)
+        own = jnp.where(rows[:, None] < len(x), take(weights, rows), 0)
+        left = jnp.eye(x.shape[2])[None, None] - matmul(b.mT, b)
+        return None, sums(z.transpose(1, 2, 0), own, (own[..., None, None] * left).sum(axis=0))
 
-    def partial() -> Sums:
-        z, left = lax.map(one_step, (x, weights), batch_size=_batch(factor))
-        return sums(z.transpose(1, 2, 0), left.sum(axis=0))
-
-    return lax.cond(jnp.isnan(x).any(), partial, lambda: sums(_standardise(x, mean, factor), 0))
+    incomplete, z = _standardise(x, mean, factor)
+    complete = sums(z, jnp.where(incomplete[:, None], 0, weights))
+    return lax.cond(
+        incomplete.any(), lambda: _on_incomplete(of_batch, incomplete, factor, complete)[1], lambda: complete
+    )
 
 
-def full_update(
-    sums: Sums, mean: Means, factor: Factors, floor: Deviations, tied: bool
-) -> tuple[Means, Factors]:
+def full_update(sums: Sums, mean: Means, factor: Factors, floor: Deviations, tied: bool) -> Parameters:
     has_data = sums.weight > 0
     weight = jnp.where(has_data, sums.weight, 1)
     shift, second = sums.first / weight[:, None], sums.second / weight[:, None, None]
@@ -162,19 +141,14 @@ def full_update(
     covariance = second - shift[:, :, None] * shift[:, None]
     if tied:
         shares = (weight * has_data / (weight * has_data).sum())[:, None, None]
-        covariance, second = (
-            jnp.broadcast_to((shares * m).sum(axis=0, keepdims=True), m.shape) for m in (covariance, second)
-        )
+        covariance = jnp.broadcast_to((shares * covariance).sum(axis=0, keepdims=True), second.shape)
+        second = jnp.broadcast_to((shares * second).sum(axis=0, keepdims=True), second.shape)
         has_data = jnp.broadcast_to(has_data.any(), has_data.shape)
-    values, vectors = one_at_a_time(
-        jnp.linalg.eigh, jnp.where(has_data[:, None, None], covariance, jnp.eye(len(floor))[None])
-    )
-    least = _MOST_SHRINKING * jnp.clip(
-        jnp.trace(second, axis1=1, axis2=2), _MOST_SHRINKING, 1 / _MOST_SHRINKING
-    )
-    root = jnp.matmul(
-        factor, vectors * jnp.sqrt(jnp.maximum(values, least[:, None]))[:, None], precision="highest"
-    )
+    covariance = jnp.where(has_data[:, None, None], covariance, jnp.eye(len(floor))[None])
+    values, vectors = linalg.one_at_a_time(jnp.linalg.eigh, covariance)
+    trace = jnp.clip(jnp.trace(second, axis1=1, axis2=2), _MOST_SHRINKING, 1 / _MOST_SHRINKING)
+    lengths = jnp.sqrt(jnp.maximum(values, _MOST_SHRINKING * trace[:, None]))
+    root = matmul(factor, vectors * lengths[:, None])
     return new_mean, jnp.where(has_data[:, None, None], at_least(root, floor), factor)
 
 
@@ -182,11 +156,11 @@ def at_least(root: Factors, floor: Deviations) -> Factors:
     """The Cholesky factor of root root', widened to the floor in each direction where it is narrower."""
     unit = floor[None, :, None]
     scaled = root / unit
-    axes, lengths, _ = one_at_a_time(jnp.linalg.svd, scaled)
+    axes, lengths, _ = linalg.one_at_a_time(jnp.linalg.svd, scaled)
     # The wide directions are kept from the root itself, as putting them together again costs two digits.
-    narrow, times = axes * (lengths < 1)[:, None], functools.partial(jnp.matmul, precision="highest")
-    wide = scaled - times(narrow, times(narrow.mT, scaled))
-    return unit * triangular(jnp.concatenate([wide, narrow], axis=2))
+    narrow = axes * (lengths < 1)[:, None]
+    wide = scaled - matmul(narrow, matmul(narrow.mT, scaled))
+    return unit * linalg.triangular(jnp.concatenate([wide, narrow], axis=2))
 
 
 def full_shifts(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state dim"]:
@@ -195,11 +169,11 @@ def full_shifts(x: Points, mean: Means, factor: Factors) -> Float[Array, "step s
     def one_step(point: Array) -> Array:
         return (factor * _standard_given_seen(point, mean, factor)[0][:, None]).sum(axis=2)
 
-    return lax.map(one_step, x, batch_size=_batch(factor))
+    return lax.map(one_step, x, batch_size=_batch_size(factor))
 
 
 @jax.custom_jvp
-def full_log_odds(x: Points, mean: Means, factor: Factors) -> Float[Array, "step state"]:
+def full_log_odds(x: Points, mean: Means, factor: Factors) -> Scores:
     return full_log_prob(without_shared_outliers(x, mean, factor), mean, factor)
 
 
@@ -209,9 +183,7 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
     return full_log_odds(*primals), jax.jvp(full_log_prob, primals, tangents)[1]
 
 
-def without_shared_outliers(
-    x: Points, mean: Float[Any, "state 2 dim"], factor: Float[Any, "state dim dim"]
-) -> Points:
+def without_shared_outliers(x: Points, mean: AnyArray, factor: AnyArray) -> Points:
     """Move to the mean any far value in a dimension that is independent and the same in all states.
 
     That changes no posterior, and its huge term would drown the others.
@@ -220,32 +192,29 @@ def without_shared_outliers(
     own, diagonal = xp.eye(x.shape[2], dtype=bool)[None], xp.diagonal(factor, axis1=1, axis2=2)
     alone = (own | ((factor == 0) & (factor.mT == 0))).all(axis=(0, 1))
     same = (mean == mean[:1]).all(axis=(0, 1)) & (diagonal == diagonal[:1]).all(axis=0)
-    far = xp.abs(gap(x.swapaxes(0, 1), mean[0, :, None])) > _FAR * diagonal[:1]
+    far = xp.abs(minus(x.swapaxes(0, 1), mean[0, :, None])) > _FAR * diagonal[:1]
     return xp.where((far & (alone & same)[None])[:, None], mean[:1], x)
 
 
 def detach_constants(
-    mean: Means, factor: Factors, floor: Deviations, candidates: Array, has_data: Array
-) -> tuple[Means, Factors]:
+    mean: Means, factor: Factors, floor: Array, candidates: Array, has_data: Array
+) -> Parameters:
     """Rid a dimension that never varies of the rounding that would tie it to the others."""
     first, unit = mean[has_data.argmax()], floor[None]
-    reach = jnp.abs(gap(mean.swapaxes(0, 1), first[:, None])) / unit + jnp.linalg.norm(
-        factor / unit[..., None], axis=2
-    )
+    offset = jnp.abs(minus(mean.swapaxes(0, 1), first[:, None])) / unit
+    reach = offset + jnp.linalg.norm(factor / unit[..., None], axis=2)
     constant = ((reach < AT_FLOOR) | ~has_data[:, None]).all(axis=0) & has_data.any() & candidates
-    either = (constant[:, None] | constant[None])[None]
-    return jnp.where(constant[None, None], first[None], mean), jnp.where(
-        either, jnp.diag(floor)[None], factor
-    )
+    factor = jnp.where((constant[:, None] | constant[None])[None], jnp.diag(floor)[None], factor)
+    return jnp.where(constant[None, None], first[None], mean), factor
 
 
 def _aligned_term(x: Float[Array, "2 step"], mean: Float[Array, "2 state"], scale: Array) -> Array:
     seen, scale = ~jnp.isnan(x[0])[None], scale[:, None]
-    z = gap(jnp.where(seen, x, 0)[:, None], mean[..., None]) * (1 / scale)
+    z = minus(jnp.where(seen, x, 0)[:, None], mean[..., None]) * (1 / scale)
     return jnp.where(seen, -0.5 * z**2 - (jnp.log(scale) + _HALF_LOG_TWO_PI), 0)
 
 
-def _by_block(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
+def _by_block(function: Callable[..., PyTree[Array]], size: int, *arrays: Array) -> Any:
     """Stack its results on each `size` steps, padded with zeros and transposed, so that steps come last."""
 
     def cut(steps: Array) -> Array:
@@ -258,32 +227,55 @@ def _by_block(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
     return lax.scan(lambda now, after: (after, function(*now)), [own[0] for own in blocks], following)[1]
 
 
-def gap(x: Float[Array, "2 ..."], mean: Float[Array, "2 ..."]) -> Array:
+def minus(x: Float[AnyArray, "2 ..."], mean: Float[AnyArray, "2 ..."]) -> Any:
+    """x - mean, for values in two parts."""
     return (x[0] - mean[0]) + (x[1] - mean[1])
 
 
-def _standardise(x: Points, mean: Means, factor: Factors) -> Float[Array, "state dim step"]:
-    inverse = invert_lower(factor)
-    return jnp.matmul(
-        inverse, gap(x.transpose(1, 2, 0)[:, None], mean.swapaxes(0, 1)[..., None]), precision="highest"
-    )
+gap = minus
+
+
+def _standardise(x: Points, mean: Means, factor: Factors) -> tuple[Bool[Array, " step"], Array]:
+    """Which steps lack a component; and z, [state, dim, step], which means nothing for those."""
+    filled = jnp.where(jnp.isnan(x), lax.stop_gradient(mean[:1]), x)
+    apart = minus(filled.transpose(1, 2, 0)[:, None], mean.swapaxes(0, 1)[..., None])
+    return jnp.isnan(x).any(axis=(1, 2)), matmul(linalg.invert_lower(factor), apart)
+
+
+def _on_incomplete(
+    function: Callable[[Array], tuple], incomplete: Array, factor: Factors, total: Sums | None = None
+) -> tuple[Any, Any]:
+    """Run `function` on batches of the incomplete steps' indices, as each costs a factorisation a state.
+
+    It gives values by step, which are put in the steps' places, and sums, which are added to `total`.
+    """
+    steps, size = len(incomplete), max(min(_batch_size(factor), len(incomplete)), 1)
+    (order,) = jnp.nonzero(incomplete, size=steps + -steps % size, fill_value=steps)
+    # Kept for the gradient, the factorisations of all batches would not fit in memory.
+    function = jax.checkpoint(function, prevent_cse=False)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, order[:size]))
+
+    def step(total: Sums | None, rows: Array) -> tuple[Any, Any]:
+        values, sums = lax.cond(rows[0] < steps, function, lambda _: zeros, rows)
+        return jax.tree.map(jnp.add, total, sums), values
+
+    total, values = lax.scan(step, total, order.reshape(-1, size))
+    return None if values is None else take(lax.collapse(values, 0, 2), incomplete.cumsum() - 1), total
 
 
 def _given_seen(point: Float[Array, "2 dim"], mean: Means, factor: Factors) -> tuple[Factors, Scales]:
     """The factor for the components seen, with the identity for the rest; and the point in its units."""
     seen = ~jnp.isnan(point[0])
     alone = jnp.broadcast_to(jnp.diag(~seen).astype(factor.dtype), factor.shape)
-    own = triangular(jnp.concatenate([jnp.where(seen[None, :, None], factor, 0), alone], axis=2))
-    apart = jnp.where(seen[None], gap(jnp.where(seen[None], point, 0)[:, None], mean.swapaxes(0, 1)), 0)
-    return own, solve_lower(own, apart[:, :, None])[:, :, 0]
+    own = linalg.triangular(jnp.concatenate([jnp.where(seen[None, :, None], factor, 0), alone], axis=2))
+    apart = jnp.where(seen[None], minus(jnp.where(seen[None], point, 0)[:, None], mean.swapaxes(0, 1)), 0)
+    return own, linalg.solve_lower(own, apart[:, :, None])[:, :, 0]
 
 
-def _standard_given_seen(
-    point: Float[Array, "2 dim"], mean: Means, factor: Factors
-) -> tuple[Scales, Factors]:
+def _standard_given_seen(point: Array, mean: Means, factor: Factors) -> tuple[Scales, Factors]:
     """The mean of z given the components seen, and the B for which its covariance is I - B' B."""
     own, w = _given_seen(point, mean, factor)
-    b = solve_lower(own, jnp.where(jnp.isnan(point[0])[None, :, None], 0, factor))
+    b = linalg.solve_lower(own, jnp.where(jnp.isnan(point[0])[None, :, None], 0, factor))
     return (b * w[:, :, None]).sum(axis=1), b
 
 
@@ -291,15 +283,13 @@ def _log_determinant(factor: Factors) -> Float[Array, " state"]:
     return jnp.log(jnp.abs(jnp.diagonal(factor, axis1=1, axis2=2))).sum(axis=1)
 
 
-def _sum_over_dims(term: Any, *columns: Array) -> Array:
+def _sum_over_dims(term: Callable, *columns: Array) -> Array:
     """Add a [state, step] term for each dimension, without an array that has all three axes."""
     if len(columns[0]) <= 16:
         return sum(map(term, *columns))
-    first = term(*(column[0] for column in columns))
-    return lax.scan(
-        lambda total, now: (total + term(*now), None), first, [column[1:] for column in columns], unroll=8
-    )[0]
+    first, rest = term(*(column[0] for column in columns)), [column[1:] for column in columns]
+    return lax.scan(lambda total, now: (total + term(*now), None), first, rest, unroll=8)[0]
 
 
-def _batch(factor: Factors) -> int:
-    return max(2**18 // factor.size, 1)
+def _batch_size(factor: Factors) -> int:
+    return max(at_once(2**18) // factor.size, 1)

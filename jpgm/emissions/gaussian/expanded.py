@@ -13,8 +13,9 @@ from jaxtyping import Float
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import float_dtype
-from jpgm.emissions.base import Weights
-from jpgm.emissions.gaussian.densities import Points, Sums, gap, split
+from jpgm.emissions.base import Scores, Weights
+from jpgm.emissions.encoding import split
+from jpgm.emissions.gaussian.densities import Points, Sums, minus
 from jpgm.emissions.gaussian.family import Gaussian
 
 # The most that the terms may add up to for each dimension, where the density itself has about 1.
@@ -37,14 +38,14 @@ class Expanded(Pytree):
         # Chunks of more than about 2,000 rows were slower.
         return max(sum(self.table.shape[-2:]), 512)
 
-    def log_prob(self, x: Points) -> Float[Array, "step state"]:
+    def log_prob(self, x: Points) -> Scores:
         return (jnp.matmul(self.table, self._powers(x), precision="highest") + self.constant[:, None]).T
 
     def statistics(self, x: Points, weights: Weights) -> tuple[Array, Float[Array, "state power"]]:
         return weights.T.sum(axis=1), jnp.matmul(weights.T, self._powers(x).T, precision="highest")
 
     def _powers(self, x: Points) -> Float[Array, "power step"]:
-        y = (gap(x.swapaxes(0, 1), self.origin[:, None]) * self.inverse_unit[None]).T
+        y = (minus(x.swapaxes(0, 1), self.origin[:, None]) * self.inverse_unit[None]).T
         if self.aligned:
             return jnp.concatenate([y, y * y])
         first, second = _pairs(len(y))

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jpgm.core.tracing import numpy_for
-from jpgm.emissions.gaussian.densities import AT_FLOOR, Means, Points, Scales, gap
+from jpgm.core.tracing import AnyArray, numpy_for
+from jpgm.emissions.gaussian.densities import AT_FLOOR, Means, Points, Scales, minus
 
 # No standard deviation is fitted below this share of the data's spread.
 SHARE_OF_SPREAD = 1e-5
@@ -35,14 +35,14 @@ _PILED = 0.2
 class Floor(NamedTuple):
     """For data in several parts, each field is the least of the parts' own."""
 
-    numerical: Float[Any, "*state dim"]
+    numerical: Float[AnyArray, "*state dim"]
     # The least distance between two values, which is infinite for a constant column.
-    spacing: Float[Any, " dim"]
+    spacing: Float[AnyArray, " dim"]
     # 0 where the values are seen to be rounded, and otherwise 1.
-    continuous: Float[Any, " dim"]
+    continuous: Float[AnyArray, " dim"]
 
     @property
-    def varies(self) -> Bool[Array, " dim"]:
+    def varies(self) -> Bool[Any, " dim"]:
         return self.spacing < np.inf
 
     @property
@@ -91,16 +91,13 @@ def floor_of_rows(rows: Float[np.ndarray, "step dim"], of_zeros: Float[np.ndarra
 def floor_of_points(x: Points) -> Floor:
     """The same for values that may be traced."""
     first = x[jnp.argmin(jnp.isnan(x[:, 0]), axis=0), :, jnp.arange(x.shape[2])].T
-    rows = gap(x.swapaxes(0, 1), first[:, None])
+    rows = minus(x.swapaxes(0, 1), first[:, None])
     spreads, sizes = jnp.nanstd(rows, axis=0), jnp.nanmax(jnp.abs(x[:, 0]), axis=0)
     varies, sample = spreads > 0, _sample(rows)
     spreads = jnp.where(varies, spreads, jnp.where(sizes > 0, sizes, 1))
-    continuous = Floor.unrounded(SHARE_OF_SPREAD * spreads)._replace(
-        spacing=jnp.where(varies, spreads, np.inf)
-    )
-    return lax.cond(
-        (varies & _may_be_rounded(sample)).any(), lambda: _floor(rows, sample, spreads), lambda: continuous
-    )
+    continuous = Floor(SHARE_OF_SPREAD * spreads, jnp.where(varies, spreads, np.inf), jnp.ones_like(spreads))
+    may_be_rounded = (varies & _may_be_rounded(sample)).any()
+    return lax.cond(may_be_rounded, lambda: _floor(rows, sample, spreads), lambda: continuous)
 
 
 def spread(column: np.ndarray, of_zeros: float = 1.0) -> float:
@@ -117,9 +114,7 @@ def spread(column: np.ndarray, of_zeros: float = 1.0) -> float:
     return min(values.std(), 30 * np.quantile(changes[:: len(changes) // 4096 + 1], 0.25))
 
 
-def weights_by_steps(
-    rows: Float[np.ndarray, "row dim"], step: Float[Array, " dim"]
-) -> Float[np.ndarray, " dim"]:
+def weights_by_steps(rows: Float[np.ndarray, "row dim"], step: Float[Array, " dim"]) -> np.ndarray:
     """Standardising would make a pixel that is hardly ever lit as loud as any other. These weights undo that.
 
     A rounded column counts by its spread in steps, up to that of the wide ones that pile up at their ends.
@@ -129,9 +124,8 @@ def weights_by_steps(
         return weights
     values = np.ma.masked_invalid(rows[:: len(rows) // (16 * _ROWS) + 1, rounded])
     steps = values.std(axis=0).filled(0) / np.asarray(step)[rounded]
-    is_piled = (
-        ((values == values.min(axis=0)) | (values == values.max(axis=0))).mean(axis=0).filled(0) > _PILED
-    ) & (steps > 0)
+    at_ends = (values == values.min(axis=0)) | (values == values.max(axis=0))
+    is_piled = (at_ends.mean(axis=0).filled(0) > _PILED) & (steps > 0)
     if is_piled.any():
         wide = np.quantile(steps[is_piled], 0.9, method="lower")
         weights[rounded] = np.where(steps > 0, np.minimum(steps / wide, 1), 1)
@@ -143,29 +137,29 @@ def floor_for_constants(totals: Float[Array, " state"], mean: Means, scale: Scal
     """Where a state rests on the floor, the standard deviation that one more row would give it, or 0."""
     unit, shares = jnp.atleast_2d(floor.deviation), (totals / totals.sum())[:, None]
     rests = scale < AT_FLOOR * unit
-    places = gap(mean.swapaxes(0, 1), mean[0, :, None]) / unit
+    places = minus(mean.swapaxes(0, 1), mean[0, :, None]) / unit
     places -= (shares * places).sum(axis=0, keepdims=True)
     overall = (shares * (places**2 + jnp.where(rests, 0, scale / unit) ** 2)).sum(axis=0, keepdims=True)
     # Weights may be in any unit, but a state has at least one row.
     return jnp.where(rests, unit * jnp.sqrt(overall / (jnp.maximum(totals, 1)[:, None] + 1)), 0)
 
 
-def _sample(rows: Any) -> Any:
+def _sample(rows: AnyArray) -> Any:
     """The same rows every time, at uneven intervals, as even ones could fall in with a period."""
     if len(rows) <= _ROWS:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), _ROWS, replace=False))]
 
 
-def _floor(rows: Any, sample: Float[Any, "row dim"], spreads: Float[Any, " dim"]) -> Floor:
+def _floor(rows: AnyArray, sample: Float[AnyArray, "row dim"], spreads: Float[AnyArray, " dim"]) -> Floor:
     """A column is rounded if its values lie on a grid, or if nearly all repeat, as logs of counts do."""
     xp = numpy_for(rows)
     ordered, seen = xp.sort(sample, axis=0), (~xp.isnan(sample)).sum(axis=0)
     blur = 10 * _RESOLUTION * spreads
-    gaps = xp.diff(ordered, axis=0)
-    apart = gaps > blur[None]
-    spacing = xp.min(xp.where(apart, gaps, np.inf), axis=0, initial=np.inf)
-    on_grid = _are_multiples(xp.where(apart, gaps, 0), spacing)
+    distances = xp.diff(ordered, axis=0)
+    apart = distances > blur[None]
+    spacing = xp.min(xp.where(apart, distances, np.inf), axis=0, initial=np.inf)
+    on_grid = _are_multiples(xp.where(apart, distances, 0), spacing)
     distinct, unrepeated = apart.sum(axis=0) + 1, (apart[1:] & apart[:-1]).sum(axis=0)
     repeats = (3 * distinct <= seen) & (unrepeated <= 8 + distinct // 2)
     if len(sample) < len(rows):
@@ -186,16 +180,16 @@ def _may_be_rounded(sample: Float[Array, "row dim"]) -> Bool[Array, " dim"]:
     return (spacing == 0) | _are_multiples(jnp.where(nearest < np.inf, nearest, 0), spacing)
 
 
-def _are_multiples(distances: Float[Any, "distance dim"], unit: Float[Any, " dim"]) -> Bool[Any, " dim"]:
-    multiples = distances / unit[None]
+def _are_multiples(distances: Float[AnyArray, "distance dim"], unit: AnyArray) -> Bool[Any, " dim"]:
+    multiples: Any = distances / unit[None]
     return (abs(multiples - multiples.round()) <= 1e-3 * multiples).all(axis=0)
 
 
-def _nearest(rows: Any, value: Array, blur: Array, wanted: Array) -> Float[Any, " dim"]:
+def _nearest(rows: AnyArray, value: AnyArray, blur: AnyArray, wanted: AnyArray) -> Float[Any, " dim"]:
     """In the columns wanted, how far `value` is from the nearest other one."""
     xp = numpy_for(rows)
 
-    def nearest(rows: Any, value: Any, blur: Any) -> Any:
+    def nearest(rows: AnyArray, value: AnyArray, blur: AnyArray) -> Any:
         distances = xp.abs(rows - value[None])
         return xp.where(distances > blur[None], distances, np.inf).min(axis=0)
 
@@ -205,7 +199,6 @@ def _nearest(rows: Any, value: Array, blur: Array, wanted: Array) -> Float[Any, 
     if len(columns):
         # In blocks, so that no float64 copy of the whole is made.
         blocks = np.array_split(rows, len(rows) * len(columns) // 2**16 + 1)
-        found[columns] = np.min(
-            [nearest(block[:, columns], value[columns], blur[columns]) for block in blocks], axis=0
-        )
+        by_block = [nearest(block[:, columns], value[columns], blur[columns]) for block in blocks]
+        found[columns] = np.min(by_block, axis=0)
     return found

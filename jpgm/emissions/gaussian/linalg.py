@@ -19,6 +19,8 @@ from jpgm.core.errors import JpgmError
 from jpgm.runtime.devices import on_cpu
 
 Factors = Float[Array, "state dim dim"]
+# Accelerators would otherwise multiply in TF32 or bfloat16.
+matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 def solve_lower(factor: Factors, right: Float[Array, "state dim column"]) -> Float[Array, "state dim column"]:
@@ -41,8 +43,8 @@ def invert_lower(factor: Factors) -> Factors:
 
 @invert_lower.defjvp
 def _(primals: tuple[Factors], tangents: tuple[Factors]) -> tuple[Factors, Factors]:
-    inverse, times = invert_lower(*primals), functools.partial(jnp.matmul, precision="highest")
-    return inverse, -times(times(inverse, jnp.tril(tangents[0])), inverse)
+    inverse = invert_lower(*primals)
+    return inverse, -matmul(matmul(inverse, jnp.tril(tangents[0])), inverse)
 
 
 def triangular(root: Float[Array, "state dim column"]) -> Factors:
@@ -58,13 +60,13 @@ def triangular(root: Float[Array, "state dim column"]) -> Factors:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def one_at_a_time(decompose: Callable[[Array], Any], matrices: Factors) -> Any:
+def one_at_a_time(decompose: Callable[[Array], Array | tuple], matrices: Factors) -> Any:
     # The lambda hides default arguments, which `sequential_vmap` would trace.
     return jax.vmap(sequential_vmap(lambda one: decompose(one)) if on_cpu() else decompose)(matrices)
 
 
 @one_at_a_time.defjvp
-def _(decompose: Any, primals: Any, tangents: Any) -> Any:
+def _(decompose: Callable, primals: tuple, tangents: tuple) -> Any:
     # Eigenvectors have no derivative where eigenvalues meet, as all of them do once EM has converged.
     raise JpgmError(
         "kind: an update of a full or tied covariance cannot be differentiated; "
