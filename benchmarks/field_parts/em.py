@@ -1,4 +1,4 @@
-"""EM on 5,000 rows of alarm with a fifth of the cells blank, against pyAgrum's BNLearner."""
+"""EM on 5,000 rows of alarm with a fifth of the cells missing, against pyAgrum's BNLearner."""
 
 import os
 from collections.abc import Iterator

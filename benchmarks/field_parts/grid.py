@@ -31,9 +31,11 @@ def measure(data: Path) -> Iterator[list[str]]:
         ],
         rounds=3,
     )
-    gap = np.asarray(drawn.to_array())[..., 1] - up
-    if not (abs(gap.mean()) < 2e-4 and gap.std() < 0.03):
-        raise AssertionError(f"the marginals differ by {gap.mean()} on average, with a spread of {gap.std()}")
+    error = np.asarray(drawn.to_array())[..., 1] - up
+    if not (abs(error.mean()) < 2e-4 and error.std() < 0.03):
+        raise AssertionError(
+            f"the marginals differ by {error.mean()} on average, with a spread of {error.std()}"
+        )
     each = [f"{seconds / (_CHAINS * (_WARMUP + _SWEEPS)) * 1e3:.1f} ms" for seconds in (ours, theirs)]
     yield [
         "a Gibbs sweep, with its counts",

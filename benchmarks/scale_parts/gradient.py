@@ -51,7 +51,7 @@ def _repeated(energy: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """In one compiled loop, where each point depends a little on the last gradient."""
 
     def step(_: Any, carry: Any) -> Any:
-        point = jax.tree.map(lambda at, slope: at - 1e-9 * slope, *carry)
+        point = jax.tree.map(lambda at, gradient: at - 1e-9 * gradient, *carry)
         return point, jax.grad(energy)(point)
 
     return jax.jit(lambda point: jax.lax.fori_loop(0, _CALLS, step, (point, point))[1])
