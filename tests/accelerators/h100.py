@@ -1,6 +1,6 @@
 """XLA's GPU compiler, aimed at an H100 that is not there. Nothing runs, so nothing is timed.
 
-It needs JAX's CUDA plugin on the path, and JAX_PLATFORMS=cpu; `.ci/accelerators` sees to both.
+It needs JAX's CUDA plugin on the path, and JAX_PLATFORMS=cpu; `.ci/h100` sees to both.
 """
 
 import functools
@@ -60,7 +60,7 @@ class Compiled:
         traced = program.jitted().trace(*program.arguments(sharding=_on_card()))
         toolkit = importlib.util.find_spec("nvidia.cuda_nvcc").submodule_search_locations[0]
         options |= {"xla_gpu_cuda_data_dir": toolkit, "xla_gpu_disable_gpuasm_optimizations": True}
-        compiled = traced.lower(lowering_platforms=("cuda",)).compile(program.options | options)
+        compiled = traced.lower(lowering_platforms=("cuda",)).compile(dict(program.options) | options)
         memory = compiled.memory_analysis()
         self.name, self.text = program.name, compiled.as_text()
         self.working_bytes = memory.temp_size_in_bytes

@@ -1,6 +1,7 @@
 """The programs that a public call runs, caught on their way to the compiler."""
 
 import contextlib
+import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,7 +22,11 @@ _MOST_ELEMENTS_TO_RUN = 2**25
 class Program(NamedTuple):
     name: str
     jaxpr: core.ClosedJaxpr
-    options: dict
+    options: tuple[tuple[str, object], ...] = ()
+
+    @classmethod
+    def of(cls, function, *arguments, **options):
+        return cls(function.__name__, jax.make_jaxpr(function)(*arguments), tuple(options.items()))
 
     def __repr__(self):
         return self.name
@@ -36,35 +41,44 @@ class Program(NamedTuple):
         return list(_equations(self.jaxpr.jaxpr))
 
     def largest_array(self) -> int:
-        arrays = (out.aval for equation in self.equations() for out in equation.outvars)
-        return max((math.prod(getattr(array, "shape", ())) for array in arrays), default=0)
+        return _largest_array(self.jaxpr)
 
 
 class _TooLargeToRun(BaseException):
     pass
 
 
-def programs_of(call: Callable[[], object]) -> list[Program]:
-    """Every program that `call` runs, once each. One that is too large for a test to run ends the call."""
-    found, run = {}, pjit._pjit_call_impl_python
+def calls_of(call: Callable[[], object]) -> list[Program]:
+    """Each run of a program by `call`, in order. One that is too large for a test to run ends the call."""
+    found, run = [], pjit._pjit_call_impl_python
 
     def catch(*arguments, **parameters):
-        program = Program(parameters["name"], parameters["jaxpr"], dict(parameters["compiler_options_kvs"]))
-        found[program.jaxpr] = program
-        if program.largest_array() > _MOST_ELEMENTS_TO_RUN:
+        found.append(Program(parameters["name"], parameters["jaxpr"], parameters["compiler_options_kvs"]))
+        if _largest_array(found[-1].jaxpr) > _MOST_ELEMENTS_TO_RUN:
             raise _TooLargeToRun
         return run(*arguments, **parameters)
 
-    # Only a program's first call passes through Python.
+    # Without JAX's fast path, every run passes through Python.
     jax.clear_caches()
     with (
+        mock.patch.object(pjit, "_get_fastpath_data", return_value=None),
         mock.patch.object(pjit, "_pjit_call_impl_python", catch),
         warnings.catch_warnings(action="ignore", category=jpgm.JpgmWarning),
         contextlib.suppress(_TooLargeToRun),
     ):
         call()
     assert found, "the call ran no program"
-    return list(found.values())
+    return found
+
+
+def programs_of(call: Callable[[], object]) -> list[Program]:
+    return list(dict.fromkeys(calls_of(call)))
+
+
+@functools.cache
+def _largest_array(jaxpr: core.ClosedJaxpr) -> int:
+    arrays = (out.aval for equation in _equations(jaxpr.jaxpr) for out in equation.outvars)
+    return max((math.prod(getattr(array, "shape", ())) for array in arrays), default=0)
 
 
 def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:

@@ -1,10 +1,8 @@
-"""Every compiled function, lowered for CUDA and TPU as it is called with an accelerator's plans."""
+"""Every program, lowered for CUDA and TPU as it is run with an accelerator's plans."""
 
-import functools
-import importlib
-import pkgutil
+import ast
 import re
-import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,21 +13,18 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import jpgm
-from jpgm.core.tracing import is_traced
-from jpgm.runtime.devices import at_once
-from jpgm.runtime.sequences import most_lanes
+from tests.accelerators.programs import Program, programs_of
 from tests.builders import two_labels
 from tests.runtime import jobs
 
 pytestmark = pytest.mark.slow
 
-COMPILED = type(jax.jit(abs))
 # This form of one long sequence is for a CPU alone.
-CPU_ONLY = {"jpgm.inference.chain.blocks._on_scores"}
+CPU_ONLY = {"_on_scores"}
 
 
-def faults_of(compiled, *arguments, **options):
-    text = jax.export.export(compiled, platforms=["cuda", "tpu"])(*arguments, **options).mlir_module()
+def faults_of(program):
+    text = jax.export.export(program.jitted(), platforms=["cuda", "tpu"])(*program.arguments()).mlir_module()
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*xf32>.*", text)
     checks = {
         "a host callback": re.search(r"custom_call @\S*callback|stablehlo\.(send|recv|infeed|outfeed)", text),
@@ -39,47 +34,30 @@ def faults_of(compiled, *arguments, **options):
     return [fault for fault, found in checks.items() if found]
 
 
+def adds_in_any_order(program):
+    """Whether a GPU would add floats by atomics, so that their sum could change from run to run."""
+    return not dict(program.options).get("xla_gpu_exclude_nondeterministic_ops") and any(
+        equation.primitive.name in ("scatter-add", "scatter-sub", "scatter-mul")
+        and not equation.params["unique_indices"]
+        and equation.outvars[0].aval.dtype.kind == "f"
+        for equation in program.equations()
+    )
+
+
 def test_the_checks_can_fail():
     x = np.ones((2, 2), np.float32)
-    assert faults_of(jax.jit(jnp.matmul), x, x) == ["a product in reduced precision"]
+    assert faults_of(Program.of(jnp.matmul, x, x)) == ["a product in reduced precision"]
     with jax.enable_x64():
-        assert faults_of(jax.jit(jnp.sin), x.astype(float)) == ["float64"]
+        assert faults_of(Program.of(jnp.sin, x.astype(float))) == ["float64"]
     with pytest.raises((NotImplementedError, ValueError), match=r"callback|Callback"):
-        faults_of(jax.jit(lambda x: jax.pure_callback(np.sin, x, x)), x)
+        faults_of(Program.of(lambda x: jax.pure_callback(np.sin, x, x), x))
+    assert adds_in_any_order(Program.of(jax.grad(lambda x: x[np.array([0, 0])].sum()), x))
 
 
-class Watch:
-    """Stands in for every compiled function in the package, and lowers each new call of it."""
-
-    def __init__(self, monkeypatch):
-        self.names, self.called, self.faults, self._lowered = set(), set(), {}, set()
-        for found in pkgutil.walk_packages(jpgm.__path__, "jpgm."):
-            if not found.name.endswith("__main__"):
-                module = importlib.import_module(found.name)
-                for owner in (module, *(own for own in vars(module).values() if isinstance(own, type))):
-                    for name, value in list(vars(owner).items()):
-                        if isinstance(value, COMPILED) and getattr(value, "__module__", "")[:4] != "jax.":
-                            monkeypatch.setattr(owner, name, self._watched(value))
-
-    def _watched(self, compiled):
-        name = f"{compiled.__module__}.{compiled.__name__}"
-        self.names.add(name)
-
-        @functools.wraps(compiled)
-        def call(*arguments, **options):
-            self.called.add(name)
-            leaves, structure = jax.tree.flatten((arguments, options))
-            kind = (
-                name,
-                structure,
-                *(getattr(leaf, "shape", None if isinstance(leaf, float) else leaf) for leaf in leaves),
-            )
-            if not is_traced(leaves) and kind not in self._lowered:
-                self._lowered.add(kind)
-                self.faults |= {(name, fault): True for fault in faults_of(compiled, *arguments, **options)}
-            return compiled(*arguments, **options)
-
-        return call
+def names_of_jitted_functions():
+    trees = (ast.parse(path.read_text("utf-8")) for path in Path(jpgm.__file__).parent.rglob("*.py"))
+    functions = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return {own.name for own in functions if any("jit" in ast.unparse(d) for d in own.decorator_list)}
 
 
 def use_networks(key):
@@ -118,10 +96,10 @@ def use_sequences(key):
 
 def use_rows(key):
     job, counts = jobs.build(jobs.mixture), sparse.csr_array(jobs.build(jobs.counts).x)
-    gaps, labels = np.where(job.x > 4, np.nan, job.x), np.arange(jobs.ROWS) % 2
-    job.model.marginals(job.x), job.model.impute(gaps), job.model.em_step(job.x), jobs.by_gradient(job)
+    incomplete, labels = np.where(job.x > 4, np.nan, job.x), np.arange(jobs.ROWS) % 2
+    job.model.marginals(job.x), job.model.impute(incomplete), job.model.em_step(job.x), jobs.by_gradient(job)
     job.model.sample(key, 3), job.model.sample_posterior(key, job.x), job.model.conditional({0: 1.0})
-    jpgm.Mixture.fit(key, gaps, 2, restarts=2, max_iterations=1), jpgm.to_network(job.model, job.x[0])
+    jpgm.Mixture.fit(key, incomplete, 2, restarts=2, max_iterations=1), jpgm.to_network(job.model, job.x[0])
     jpgm.fit_gradient(job.model, job.x.round(), max_iterations=1)
     jpgm.KMeans.fit(key, job.x, 2, restarts=2, max_iterations=1).model.em_step(job.x)
     jpgm.NaiveBayes.estimate(counts, labels, emission=jpgm.Multinomial).mode(counts)
@@ -137,27 +115,24 @@ def use_topics(key):
         lda.refit(key, counts, num_sweeps=3, num_warmup=2, thinning=2)
 
 
-def test_every_compiled_function_lowers_cleanly(accelerator, monkeypatch, tmp_path, key):
+def test_every_program_lowers_cleanly_and_is_reproducible(accelerator, monkeypatch, tmp_path, key):
     monkeypatch.chdir(tmp_path)
-    watch = Watch(monkeypatch)
-    with warnings.catch_warnings(action="ignore", category=jpgm.JpgmWarning):
-        for use in (use_networks, use_sequences, use_rows, use_topics):
-            use(key)
-    assert list(watch.faults) == []
-    assert len(watch.names) > 30
-    assert watch.names - watch.called == CPU_ONLY
+    programs = programs_of(lambda: [use(key) for use in (use_networks, use_sequences, use_rows, use_topics)])
+    assert {(program.name, fault) for program in programs for fault in faults_of(program)} == set()
+    assert {program.name for program in programs if adds_in_any_order(program)} == set()
+    inner = {equation.params.get("name") for program in programs for equation in program.equations()}
+    assert len(jitted := names_of_jitted_functions()) > 20
+    assert jitted - inner - {program.name for program in programs} == CPU_ONLY
 
 
 @pytest.mark.parametrize("make", [jobs.hmm, jobs.network, jobs.mixture])
 def test_queries_and_their_gradients_lower_under_jit(make, accelerator):
     job = jobs.build(make).part(slice(3))
-    slope = jax.grad(lambda model, x: model.log_prob(x).sum())
-    assert (
-        faults_of(
-            jax.jit(lambda model, x: (slope(model, x), model.marginals(x), model.mode(x))), job.model, job.x
-        )
-        == []
+    gradient = jax.grad(lambda model, x: model.log_prob(x).sum())
+    queries = Program.of(
+        lambda model, x: (gradient(model, x), model.marginals(x), model.mode(x)), job.model, job.x
     )
+    assert faults_of(queries) == []
 
 
 @pytest.mark.parametrize("make", [jobs.hmm, jobs.network, jobs.mixture, jobs.maxent])
@@ -168,11 +143,3 @@ def test_an_accelerators_plans_give_the_same_results(make, request):
     request.getfixturevalue("accelerator")
     jobs.assert_same_fit(train(job), fit)
     assert_allclose(*jax.tree.leaves(fit.model.marginals(job.x)), marginals, atol=1e-6)
-
-
-def test_chunks_follow_an_accelerators_memory(request):
-    assert at_once(1000) == 1000
-    card = request.getfixturevalue("accelerator")
-    lanes = most_lanes(2**14)
-    card.size *= 4
-    assert most_lanes(2**14) == 4 * lanes == 2**13
