@@ -14,10 +14,11 @@ from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.data.ragged import Ragged
 from jpgm.emissions.base import Scores, Weights, check_table_size, wrong_shape
 from jpgm.emissions.encoding import dense_counts
-from jpgm.runtime.batching import round_up_to_power_of_two
+from jpgm.runtime.padding import round_up_to_power_of_two
+from jpgm.runtime.rows import PIECE_WIDTH, count_pieces
 
 _EMBEDDING = 64
-SLOTS, _FEWEST_PIECES = 16, 64
+_FEWEST_PIECES = 64
 
 
 class Entries(Pytree):
@@ -96,7 +97,8 @@ def embedded(x: Counts, words: int, proportions: bool) -> Float[np.ndarray, "ste
     from scipy import sparse
 
     if isinstance(x, Entries):
-        matrix = sparse.csr_array((x.count.ravel(), (x.row.repeat(SLOTS), x.word.ravel())), (len(x), words))
+        cells = x.row.repeat(PIECE_WIDTH), x.word.ravel()
+        matrix = sparse.csr_array((x.count.ravel(), cells), (len(x), words))
     else:
         matrix = sparse.csr_array(np.nan_to_num(x))
     roots = matrix.sqrt()
@@ -109,12 +111,8 @@ def embedded(x: Counts, words: int, proportions: bool) -> Float[np.ndarray, "ste
 
 def _slot_by_slot(x: Entries, table: Float[Array, "word state"], term: Callable[..., Array]) -> Scores:
     # One gather a slot fuses with the sum, so nothing as large as entries x states is stored.
-    first, *rest = (term(x.count[:, s, None], take(table, x.word[:, s])) for s in range(SLOTS))
+    first, *rest = (term(x.count[:, s, None], take(table, x.word[:, s])) for s in range(PIECE_WIDTH))
     return by_row(x, sum(rest, first))
-
-
-def count_pieces(row_starts: Int[np.ndarray, " bound"]) -> Int[np.ndarray, " row"]:
-    return -(-np.diff(row_starts) // SLOTS)
 
 
 def _entries(x: Ragged) -> Entries:
@@ -123,7 +121,7 @@ def _entries(x: Ragged) -> Entries:
     if matrix.dtype.kind not in "biuf":
         raise JpgmError(f"x: expected counts, got {matrix.dtype} values.")
     counts, words = (
-        np.concatenate([cells[: bounds[-1]], np.zeros(SLOTS)], dtype=dtype, casting="unsafe")
+        np.concatenate([cells[: bounds[-1]], np.zeros(PIECE_WIDTH)], dtype=dtype, casting="unsafe")
         for cells, dtype in ((matrix.data, float_dtype()), (matrix.indices, np.int32))
     )
     if not 0 <= counts.min() <= counts.max() < np.inf:
@@ -135,17 +133,19 @@ def _entries(x: Ragged) -> Entries:
     pieces = count_pieces(bounds)
     ends, row = np.cumsum(pieces), np.repeat(np.arange(len(pieces), dtype=np.int32), pieces)
     more = 0, max(round_up_to_power_of_two(len(row)), _FEWEST_PIECES) - len(row)
-    starts = np.repeat(bounds[:-1] - SLOTS * (ends - pieces), pieces) + SLOTS * np.arange(len(row))
+    starts = np.repeat(bounds[:-1] - PIECE_WIDTH * (ends - pieces), pieces) + PIECE_WIDTH * np.arange(
+        len(row)
+    )
     starts = np.pad(starts, more, constant_values=bounds[-1])
     counts, words = (_windows(cells, starts) for cells in (counts, words))
     # A row's last piece runs on into the next row.
-    filled = pieces > 0
-    counts[ends[filled] - 1] *= np.tri(SLOTS, dtype=counts.dtype)[(np.diff(bounds)[filled] - 1) % SLOTS]
+    filled, keep = pieces > 0, np.tri(PIECE_WIDTH, dtype=counts.dtype)
+    counts[ends[filled] - 1] *= keep[(np.diff(bounds)[filled] - 1) % PIECE_WIDTH]
     return Entries(np.pad(row, more, constant_values=max(len(pieces) - 1, 0)), words, counts, len(pieces))
 
 
 def _windows(cells: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """As opaque items, windows are copied twice as fast."""
-    size, dtype = len(cells) - SLOTS + 1, f"V{SLOTS * cells.itemsize}"
+    size, dtype = len(cells) - PIECE_WIDTH + 1, f"V{PIECE_WIDTH * cells.itemsize}"
     items: np.ndarray = np.ndarray(size, dtype, cells.data, strides=cells.strides)
-    return items[starts].view(cells.dtype).reshape(-1, SLOTS)
+    return items[starts].view(cells.dtype).reshape(-1, PIECE_WIDTH)

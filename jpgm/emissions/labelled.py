@@ -1,8 +1,8 @@
 """Fitting an emission to steps whose states are known."""
 
+import functools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,10 +10,11 @@ from jaxtyping import PyTree
 
 from jpgm.core.errors import JpgmError
 from jpgm.emissions.base import Emission, Observations, Weights, score_observed, tally_observed
+from jpgm.runtime.executor import compiled
 
 MOST_ROUNDS = 20_000
 
-EStep = Callable[[Emission], tuple[Array, PyTree[Array]]]
+EStep = Callable[[Emission], tuple[Array | float, PyTree[Array]]]
 
 
 def settle(
@@ -39,6 +40,6 @@ def score_and_tally(emission: Emission, x: Observations, weights: Weights) -> tu
     return (weights * jnp.where(scores > -jnp.inf, scores, 0)).sum(), tally_observed(emission, x, weights)
 
 
-@jax.jit
+@functools.partial(compiled, one_core=False)
 def updated(emission: Emission, statistics: PyTree[Array], pseudocount: ArrayLike) -> Emission:
     return emission.update(emission.with_pseudocounts(statistics, pseudocount))

@@ -57,7 +57,11 @@ def test_the_checks_can_fail():
 def names_of_jitted_functions():
     trees = (ast.parse(path.read_text("utf-8")) for path in Path(jpgm.__file__).parent.rglob("*.py"))
     functions = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    return {own.name for own in functions if any("jit" in ast.unparse(d) for d in own.decorator_list)}
+    return {
+        own.name
+        for own in functions
+        if any(re.search("jit|compiled", ast.unparse(d)) for d in own.decorator_list)
+    }
 
 
 def use_networks(key):

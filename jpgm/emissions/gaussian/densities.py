@@ -16,11 +16,10 @@ from jaxtyping import Bool, Float, PyTree
 from jpgm.core.indexing import take
 from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.emissions.base import Scores, Weights
-from jpgm.emissions.encoding import split as split
 from jpgm.emissions.gaussian import linalg
 from jpgm.emissions.gaussian.linalg import Factors, matmul
-from jpgm.runtime.batching import round_down_to_power_of_two
 from jpgm.runtime.devices import at_once, on_cpu
+from jpgm.runtime.padding import round_down_to_power_of_two
 
 # Steps and means have two parts, [high, low], whose sum keeps the digits of data far from zero.
 Points = Float[Array, "step 2 dim"]
@@ -230,9 +229,6 @@ def _by_block(function: Callable[..., PyTree[Array]], size: int, *arrays: Array)
 def minus(x: Float[AnyArray, "2 ..."], mean: Float[AnyArray, "2 ..."]) -> Any:
     """x - mean, for values in two parts."""
     return (x[0] - mean[0]) + (x[1] - mean[1])
-
-
-gap = minus
 
 
 def _standardise(x: Points, mean: Means, factor: Factors) -> tuple[Bool[Array, " step"], Array]:

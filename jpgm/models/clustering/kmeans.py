@@ -25,7 +25,7 @@ from jpgm.data.schema import Schema
 from jpgm.data.table import Table, as_result
 from jpgm.data.types import Rows
 from jpgm.emissions.base import numeric_values, wrong_shape
-from jpgm.emissions.gaussian.densities import split
+from jpgm.emissions.encoding import split
 from jpgm.learning.contract import LearnsByEM
 from jpgm.learning.em import MAX_ITERATIONS, fit_from_starts
 from jpgm.learning.fit import Fit

@@ -11,7 +11,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.types import Numbers
 from jpgm.data.table import Table
 from jpgm.data.types import Rows
-from jpgm.emissions.gaussian.densities import split
+from jpgm.emissions.encoding import split
 from jpgm.learning.contract import Learner
 from jpgm.models.clustering import lloyd
 from jpgm.runtime.datasets import Dataset

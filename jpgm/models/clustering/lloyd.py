@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Int
 from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
-from jpgm.emissions.gaussian.densities import Means, gap, shifted
+from jpgm.emissions.gaussian.densities import Means, shifted
+from jpgm.emissions.gaussian.densities import minus as gap
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.kmeans import cluster_sums, nearest
 from jpgm.runtime.rows import RowBatch

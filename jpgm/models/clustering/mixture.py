@@ -21,7 +21,7 @@ from jpgm.data.schema import Schema
 from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.data.types import Rows
 from jpgm.emissions.base import Emission
-from jpgm.emissions.gaussian.densities import split
+from jpgm.emissions.encoding import split
 from jpgm.emissions.gaussian.family import Gaussian
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
