@@ -94,9 +94,7 @@ class Query:
         else:
             extra = [result.converged if isinstance(result, Beliefs) else self._net.log_prob(x)]
         rows = len(np.atleast_2d(result.array))
-        return np.hstack(
-            [np.reshape(np.asarray(part, np.float64), (rows, -1)) for part in (result.array, *extra)]
-        )
+        return np.hstack([np.asarray(part, np.float64).reshape(rows, -1) for part in (result.array, *extra)])
 
     def _write(self, chunks: Iterable[Results], labels: list[str], output: Path | None) -> None:
         known = self._net.structure.variables.states

@@ -9,7 +9,7 @@ from jpgm.cli.arguments import open_network, parse_observations, parse_targets
 from jpgm.core.display import text_table
 from jpgm.core.errors import format_bytes, listing
 from jpgm.data.results import Marginals, SampledMarginals
-from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError, Query, affordable_recipe
+from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError, Request, affordable_plan
 from jpgm.interop.compare import compare, default_methods
 from jpgm.models.networks.bayes_net import BayesNet
 
@@ -20,7 +20,7 @@ def marginals_table(result: Marginals) -> str:
     columns = {"probability": result.array}
     if isinstance(result, SampledMarginals):
         columns["stderr"] = result.stderr.array
-    return _by_state(result, {name: np.asarray(values) for name, values in columns.items()})
+    return _by_state(result, columns)
 
 
 def comparison(
@@ -33,25 +33,21 @@ def comparison(
 ) -> str:
     net = open_network(network, encoding)
     evidence, methods = parse_observations(net, observations), default_methods(net, num_samples)
-    found = compare(
-        net, evidence, key=jax.random.key(seed), methods=methods, variables=parse_targets(net, targets)
-    )
+    names = parse_targets(net, targets)
+    found = compare(net, evidence, key=jax.random.key(seed), methods=methods, variables=names)
     if len(found.exact.array) > _STATES_SHOWN and not targets:
         return repr(found)
-    columns = {
-        label: np.asarray(result.array) for label, result in {"exact": found.exact, **found.results}.items()
-    }
+    columns = {label: result.array for label, result in {"exact": found.exact, **found.results}.items()}
     return f"{_by_state(found.exact, columns)}\n\n{found!r}"
 
 
 def description(network: str, encoding: str | None) -> str:
     net = open_network(network, encoding)
     part, row_bytes = net.structure.graph.whole(), 2 * net.parameters.dtype.itemsize
+    request = Request(part, tuple(zip(part.variables)), two_pass=True)
     try:
-        recipe = affordable_recipe(
-            Query(part, tuple(zip(part.variables)), two_pass=True), row_bytes, DEFAULT_MAX_BYTES
-        )
-        memory = f"needs about {format_bytes(recipe.rows * row_bytes)} of memory for each case"
+        plan = affordable_plan(request, row_bytes, DEFAULT_MAX_BYTES)
+        memory = f"needs about {format_bytes(plan.rows * row_bytes)} of memory for each case"
     except OverBudgetError as error:
         memory = str(error)
     graph, entries = net.to_networkx(), np.asarray(net.structure.log_entries(net.parameters))
@@ -66,20 +62,11 @@ def description(network: str, encoding: str | None) -> str:
     )
 
 
-def _by_state(result: Marginals, columns: dict[str, np.ndarray]) -> str:
-    labels = [
-        [name if i == 0 else "", state]
-        for name, states in result.variables.states.items()
-        for i, state in enumerate(states)
+def _by_state(result: Marginals, columns: dict[str, jax.Array]) -> str:
+    known = result.variables.states
+    labels = [["" if i else name, state] for name in known for i, state in enumerate(known[name])]
+    rows = [
+        [*label, *(f"{p:.6f}" if p == 0 or p >= 1e-4 else f"{p:.2e}" for p in numbers)]
+        for label, *numbers in zip(labels, *map(np.asarray, columns.values()), strict=True)
     ]
-    numbers = zip(
-        *([f"{p:.6f}" if p == 0 or p >= 1e-4 else f"{p:.2e}" for p in values] for values in columns.values()),
-        strict=True,
-    )
-    return text_table(
-        [
-            ["variable", "state", *columns],
-            *([*label, *row] for label, row in zip(labels, numbers, strict=True)),
-        ],
-        left=2,
-    )
+    return text_table([["variable", "state", *columns], *rows], left=2)

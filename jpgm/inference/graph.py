@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jpgm.core.pytree import Digested
+from jpgm.core.tracing import AnyArray
 
 Scope = tuple[int, ...]
 
@@ -37,13 +38,10 @@ class FactorGraph(Digested):
     def entries(self, factor: int) -> slice:
         return slice(self.entry_starts[factor], self.entry_starts[factor + 1])
 
-    def cut(self, factor: int, entries: Any) -> Any:
+    def cut(self, factor: int, entries: AnyArray | None) -> Any:
         """A factor's table, out of values laid out as the entries are; None for None."""
-        return (
-            None
-            if entries is None
-            else entries[self.entries(factor)].reshape(self.shape(self.scopes[factor]))
-        )
+        shape = self.shape(self.scopes[factor])
+        return None if entries is None else entries[self.entries(factor)].reshape(shape)
 
     def states(self, variable: int) -> slice:
         return slice(self.state_starts[variable], self.state_starts[variable + 1])

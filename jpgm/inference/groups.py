@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -29,7 +29,7 @@ class Group(NamedTuple):
     tables: Float[AnyArray, "*state #factor"]
     weights: Float[AnyArray, " #factor"]
 
-    def entries(self, states: Sequence[Any], factors: Int[AnyArray, "..."]) -> Float[Array, "..."]:
+    def entries(self, states: Sequence[AnyArray], factors: Int[AnyArray, "..."]) -> Float[Array, "..."]:
         """Look up one entry for each factor, from a state for each slot. The arguments broadcast."""
         entries = jnp.asarray(self.tables).at[(*states, factors)].get(mode="clip")
         return entries * take(self.weights, factors)

@@ -97,9 +97,8 @@ def _compare_networks(
     unobserved = np.repeat(states == UNOBSERVED, exact.variables.sizes, axis=1).reshape(exact.array.shape)
     if not (possible := ~np.isnan(np.asarray(exact.array))).any():
         raise ImpossibleEvidenceError("evidence: no row of it is possible, so there is nothing to compare.")
-    score = functools.partial(
-        _score, exact, unobserved & possible if (unobserved & possible).any() else possible
-    )
+    scored = unobserved & possible
+    score = functools.partial(_score, exact, scored if scored.any() else possible)
     outcome = run(JunctionTree())
     comparison = Comparison(exact, {}, [score("exact", JunctionTree(), outcome, cold - outcome[1])], [], {})
     return _add_methods(comparison, labelled, run, score)

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jpgm.core.display import html_paragraph, html_table, text_table
-from jpgm.data.results import Marginals
+from jpgm.data.results import Marginals, SampledMarginals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +28,13 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`results` holds each method's marginals, and `notes` its block sizes, kept draws or failure."""
+    """What `compare` returns.
+
+    Attributes:
+        exact: The exact marginals.
+        results: Each method's marginals, by its label.
+        notes: Each method's block sizes, kept draws or reason for failing.
+    """
 
     exact: Marginals
     results: dict[str, Marginals]
@@ -37,7 +43,7 @@ class Comparison:
     notes: dict[str, str]
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row a method."""
+        """A row for each method: its errors, coverage of 95% intervals, convergence and times."""
         import pandas as pd
 
         return pd.DataFrame(self.scores, columns=list(Score._fields)).set_index("method")
@@ -62,17 +68,8 @@ class Comparison:
         return html_table(self._cells()) + "".join(map(html_paragraph, self._note_lines()))
 
     def _cells(self) -> list[list[str]]:
-        header = [
-            "method",
-            "samples",
-            "max error",
-            "mean error",
-            "in 95%",
-            "converged",
-            "seconds",
-            "compile s",
-        ]
-        return [header] + [
+        header = ["method", "samples", "max error", "mean error", "in 95%", "converged"]
+        return [[*header, "seconds", "compile s"]] + [
             [
                 score.method,
                 f"{score.samples:,}" if score.samples else "-",
@@ -89,13 +86,11 @@ class Comparison:
     def _curve_lines(self) -> list[str]:
         points: dict[str, list[str]] = {}
         for score in self.curve:
-            points.setdefault(score.method, []).append(
-                f"{score.samples:,}: {_number(score.max_error, '.4f')}"
-            )
+            error = _number(score.max_error, ".4f")
+            points.setdefault(score.method, []).append(f"{score.samples:,}: {error}")
         longest = max(map(len, points.values()), default=0)
-        return text_table(
-            [[label, *[""] * (longest - len(row)), *row] for label, row in points.items()]
-        ).splitlines()
+        rows = [[label, *[""] * (longest - len(row)), *row] for label, row in points.items()]
+        return text_table(rows).splitlines()
 
     def _note_lines(self) -> list[str]:
         return [f"{label}: {note}" for label, note in self.notes.items()]
@@ -112,9 +107,10 @@ class TopicComparison(Comparison):
         """The probability that each pair shares a topic: exact, and from each method with its error."""
         import pandas as pd
 
-        columns: dict[str, Any] = {"exact": self.exact.to_array()}
+        columns = {"exact": self.exact.to_array()}
         for label, result in self.results.items():
-            columns |= {label: result.to_array(), f"{label} stderr": vars(result)["stderr"].to_array()}
+            assert isinstance(result, SampledMarginals)
+            columns |= {label: result.to_array(), f"{label} stderr": result.stderr.to_array()}
         same = {label: np.asarray(values)[:, 1] for label, values in columns.items()}
         return pd.DataFrame(same, pd.Index(list(self.exact), name="share a topic"))
 

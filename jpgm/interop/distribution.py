@@ -14,43 +14,53 @@ from numpyro.distributions import Distribution, biject_to, constraints
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import has_tracers, numpy_for
+from jpgm.core.tracing import AnyArray, numpy_for, on_host
+from jpgm.core.types import Numbers
 from jpgm.data.cases import marked
 from jpgm.data.ragged import Ragged
+from jpgm.emissions.base import Emission
 from jpgm.emissions.columns import Columns
 from jpgm.models.clustering.mixture import Mixture
 from jpgm.models.hmm.base import ChainModel
+from jpgm.models.hmm.emitting import EmittingModel
 from jpgm.models.networks.bayes_net import BayesNet
 
+Generative = ChainModel | Mixture | BayesNet
 
-def to_distribution(model: Any, length: int | None = None) -> Distribution:
-    """One event is a sequence of `length` observations, a Mixture's row, or a BayesNet's state ids.
 
-    Models stacked by `jax.vmap` give a batch of distributions.
+def to_distribution(model: Generative, length: int | None = None) -> Distribution:
+    """Wrap a model as a NumPyro distribution, with its hidden variables summed out.
+
+    Args:
+        model: An HMM, ArcHMM, MarkovChain, Mixture or BayesNet. Models stacked by `jax.vmap` give a batch.
+        length: The number of observations in a sequence.
+
+    Returns:
+        A distribution whose event is a sequence, a Mixture's row, or a BayesNet's state ids.
     """
-    if not isinstance(model, ChainModel | Mixture | BayesNet):
+    if not isinstance(model, Generative):
         raise JpgmError(
             f"model: expected an HMM, ArcHMM, MarkovChain, Mixture or BayesNet, got a {type(model).__name__}."
         )
     if isinstance(model, ChainModel) == (length is None):
         raise JpgmError("length: give the number of observations for a model of sequences, and for no other.")
-    if isinstance(getattr(model, "emission", None), Columns):
+    if isinstance(_emission_of(model), Columns):
         raise JpgmError("model: its columns are of several kinds, and a NumPyro site is one array.")
     return ModelDistribution(model, None if length is None else check_count("length", length))
 
 
 class _OrMissing(constraints.Constraint):
-    def __init__(self, observed: Any) -> None:
+    def __init__(self, observed: constraints.Constraint) -> None:
         self.observed = observed
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: AnyArray) -> AnyArray:
         return self.observed(x) | (x != x)
 
     @property
     def is_discrete(self) -> bool:
         return self.observed.is_discrete
 
-    def feasible_like(self, prototype: Any) -> Any:
+    def feasible_like(self, prototype: AnyArray) -> AnyArray:
         return self.observed.feasible_like(prototype)
 
     def tree_flatten(self) -> Any:
@@ -65,48 +75,44 @@ class ModelDistribution(Distribution):
     pytree_data_fields = ("model",)
     pytree_aux_fields = ("length",)
 
-    def __init__(self, model: Any, length: int | None) -> None:
-        self.model, self.length = model, length
+    def __init__(self, model: Generative, length: int | None) -> None:
+        self.model: Any = model
+        self.length = length
         one = self._one_model()
         if isinstance(one, BayesNet):
             event_shape: tuple[int, ...] = (len(one.variables),)
         else:
-            width = one.emission.width if hasattr(one, "emission") else None
+            width = None if (emission := _emission_of(one)) is None else emission.width
             event_shape = tuple(size for size in (length, width) if size)
         super().__init__(self._stacked_shape, event_shape, validate_args=False)
 
     @property
     def support(self) -> Any:
         """It includes NaN and -1, which mark a missing value."""
-        is_discrete = not hasattr(self.model, "emission") or self.model.emission.is_discrete
+        is_discrete = (emission := _emission_of(self.model)) is None or emission.is_discrete
         each = constraints.integer_greater_than(-1) if is_discrete else constraints.real
         return constraints.independent(_OrMissing(each), len(self.event_shape))
 
-    def log_prob(self, value: Any) -> Array:
-        value, event = value if has_tracers(value) else _as_array(value), self.event_shape
+    def log_prob(self, value: AnyArray) -> Array:
+        value, event = _as_array(value), self.event_shape
         if value.shape[max(value.ndim - len(event), 0) :] != event:
             raise JpgmError(f"obs: expected events of the shape {list(event)}, got {list(value.shape)}.")
         shape = np.broadcast_shapes(self._stacked_shape, value.shape[: value.ndim - len(event)])
         values = numpy_for(value).broadcast_to(value, shape + event).reshape(-1, *event)
         if isinstance(self.model, BayesNet):
             values = marked(self.model.structure.variables, values)
-        if not self._stacked_shape:
-            batch = (
-                values
-                if self.length is None
-                else Ragged.from_lengths(values.reshape(-1, *event[1:]), [self.length] * len(values))
-            )
-            return self.model.log_prob(batch).reshape(shape)
-        return self._for_each(lambda model, own: model.log_prob(own), shape, values).reshape(shape)
+        if self._stacked_shape:
+            return self._for_each(lambda model, own: model.log_prob(own), shape, values).reshape(shape)
+        if self.length is not None:
+            values = Ragged.from_lengths(values.reshape(-1, *event[1:]), [self.length] * len(values))
+        return self.model.log_prob(values).reshape(shape)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
-        shape = sample_shape + self._stacked_shape
+        count = math.prod(shape := sample_shape + self._stacked_shape)
         if self._stacked_shape:
-            drawn = self._for_each(
-                functools.partial(self._draw, 1), shape, jax.random.split(key, math.prod(shape))
-            )
+            drawn = self._for_each(functools.partial(self._draw, 1), shape, jax.random.split(key, count))
         else:
-            drawn = self._draw(max(math.prod(shape), 1), self.model, key)[: math.prod(shape)]
+            drawn = self._draw(max(count, 1), self.model, key)[:count]
         return jnp.asarray(drawn).reshape(shape + self.event_shape)
 
     @property
@@ -118,7 +124,7 @@ class ModelDistribution(Distribution):
         axes = len(self._stacked_shape)
         return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[axes:], leaf.dtype), self.model)
 
-    def _for_each(self, function: Callable[[Any, Any], Any], shape: tuple[int, ...], items: Any) -> Array:
+    def _for_each(self, function: Callable[..., Array], shape: tuple[int, ...], items: AnyArray) -> Array:
         stacked = self._stacked_shape
         models = jax.tree.map(lambda leaf: jnp.reshape(leaf, (-1, *leaf.shape[len(stacked) :])), self.model)
         owners = np.broadcast_to(np.arange(math.prod(stacked)).reshape(stacked), shape).ravel()
@@ -129,10 +135,13 @@ class ModelDistribution(Distribution):
         return getattr(drawn, "observations", drawn)
 
 
-def _as_array(value: Any) -> np.ndarray:
+def _emission_of(model: Generative) -> Emission | None:
+    return model.emission if isinstance(model, EmittingModel | Mixture) else None
+
+
+def _as_array(value: Numbers) -> AnyArray:
     try:
-        return np.asarray(value)
+        return on_host(value)
     except ValueError:
-        raise JpgmError(
-            "obs: its rows have different lengths; pad ids with -1, and real numbers with NaN."
-        ) from None
+        advice = "pad ids with -1, and real numbers with NaN"
+        raise JpgmError(f"obs: its rows have different lengths; {advice}.") from None

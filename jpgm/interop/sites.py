@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,20 +10,22 @@ from jax import Array
 from numpyro.distributions import Categorical
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import has_tracers, on_host
+from jpgm.core.tracing import AnyArray, on_host, value_check
+from jpgm.core.types import Label
 from jpgm.models.networks.bayes_net import BayesNet
 
 
 def to_numpyro(net: BayesNet) -> Callable[..., dict[str, Array]]:
-    """A model with a categorical site for each variable, under its name, that returns all their state ids.
+    """Write a Bayesian network as a NumPyro model with a categorical site for each variable, by its name.
 
-    Its argument is evidence: a dict from variable to a state's name, or to ids. The rest are marked
-    for enumeration.
+    Returns:
+        A function from evidence to all state ids. The evidence is a dict from variable to a state's name
+        or to ids [rows], and the other variables are marked for enumeration.
     """
     if not isinstance(net, BayesNet):
         raise JpgmError(f"net: expected a BayesNet, got a {type(net).__name__}.")
 
-    def model(x: Mapping[str, Any] | None = None) -> dict[str, Array]:
+    def model(x: Mapping[str, Label | AnyArray] | None = None) -> dict[str, Array]:
         if not isinstance(x, Mapping | None):
             raise JpgmError(f"evidence: expected a dict from variable to state, got a {type(x).__name__}.")
         observed = {name: _as_ids(net, name, value) for name, value in (x or {}).items()}
@@ -47,15 +48,23 @@ def _sites(net: BayesNet, observed: Mapping[str, Array]) -> dict[str, Array]:
     return states
 
 
-def _as_ids(net: BayesNet, name: str, value: Any) -> Array:
+def _as_ids(net: BayesNet, name: str, value: Label | AnyArray) -> Array:
     variables = net.structure.variables
     size = variables.sizes[variables.position(name, "evidence")]
     if isinstance(value, str) or not (variables.vocabulary(name).takes_ids or np.ndim(value)):
         return jnp.asarray(variables.state_position(name, value, "evidence"))
     ids = on_host(value)
-    if ids.dtype.kind not in "iu" or not (has_tracers(ids) or ((ids >= 0) & (ids < size)).all()):
-        raise JpgmError(
-            f"evidence: {name} takes a state's name, or ids from 0 to {size - 1}. "
-            "For rows with blanks, use jpgm.to_distribution."
-        )
+    refusal = JpgmError(
+        f"evidence: {name} takes a state's name, or ids from 0 to {size - 1}. "
+        "For rows with missing values, use jpgm.to_distribution."
+    )
+    if ids.dtype.kind not in "iu":
+        raise refusal
+    _check_range(ids, size, refusal)
     return jnp.asarray(ids)
+
+
+@value_check
+def _check_range(ids: AnyArray, size: int, refusal: JpgmError) -> None:
+    if not ((ids >= 0) & (ids < size)).all():
+        raise refusal

@@ -14,13 +14,14 @@ from jpgm.core.zeros import Probe, Zeros, probe_of, unknown_marks
 from jpgm.data.types import Labels, Row, Sequences
 from jpgm.emissions.base import Emission, score_observed
 from jpgm.learning.fit import hint_at_model
+from jpgm.models.classifiers.naive_bayes import NaiveBayes
 from jpgm.models.clustering.base import Components
 from jpgm.models.crf.crf import CRF
 from jpgm.models.crf.tagger import Tagger
+from jpgm.models.hmm.base import ChainModel
 from jpgm.models.networks.markov_net import MarkovNet
-from jpgm.models.path_queries import PathQueries
 
-Unrollable = PathQueries | CRF | Tagger | Components
+Unrollable = ChainModel | CRF | Tagger | Components
 
 
 def to_network(model: Unrollable, x: Sequences | Row, *, hidden: Labels | None = None) -> MarkovNet:
@@ -42,7 +43,7 @@ def to_network(model: Unrollable, x: Sequences | Row, *, hidden: Labels | None =
         chains = model.chains(x, hidden, absolute=True)
     elif isinstance(model, CRF):
         chains = model.chains(x, hidden, absolute=True).single("to_network")
-    elif isinstance(model, PathQueries):
+    elif isinstance(model, ChainModel):
         chains = model.chains(x, hidden).single("to_network")
     else:
         raise not_unrollable(model)
@@ -54,13 +55,9 @@ def to_network(model: Unrollable, x: Sequences | Row, *, hidden: Labels | None =
     moves = [transition[step, 0] if scores.varies else transition for step in range(1, len(steps))]
     logs = [*evidence[:, 0], initial, *moves]
     _check_possible(logs)
-    names = (
-        getattr(model, "labels", None) or getattr(model, "states", None) or [*map(str, range(len(initial)))]
-    )
-    scopes = [*zip(steps), steps[:1], *itertools.pairwise(steps)]
-    net = MarkovNet.from_energies(
-        dict.fromkeys(steps, names), zip(scopes, (-table for table in logs), strict=True)
-    )
+    names = (model.states if isinstance(model, ChainModel) else model.labels) or _numbered(len(initial))
+    scopes, energies = [*zip(steps), steps[:1], *itertools.pairwise(steps)], [-table for table in logs]
+    net = MarkovNet.from_energies(dict.fromkeys(steps, names), zip(scopes, energies, strict=True))
     return _marked(net, probe_of(chains.scorer))
 
 
@@ -74,6 +71,10 @@ def _check_possible(logs: list[AnyArray]) -> None:
     report_impossible(np.array([np.isneginf(table).all() for table in logs]), batched=False)
 
 
+def _numbered(count: int) -> list[str]:
+    return list(map(str, range(count)))
+
+
 def _marked(net: MarkovNet, probe: Probe) -> MarkovNet:
     """Energies cannot carry the derivatives of zeros, so queries on the network must not give them as 0."""
     if probe is None:
@@ -84,16 +85,13 @@ def _marked(net: MarkovNet, probe: Probe) -> MarkovNet:
 def _one_label(model: Components, x: object, hidden: Labels | None) -> MarkovNet:
     if hidden is not None:
         raise JpgmError("hidden: the network's one variable is the label; give that as evidence.")
-    size = len(model.log_weights)
     emission = model.emission
     table = model.schema.rows(x, emission.width, emission.takes_frames, emission.takes_sparse)
     if not table.single:
         raise JpgmError("x: to_network takes one row.")
     likelihood = _log_likelihoods(emission, table.encoded(emission.encode))[0]
-    names = getattr(model, "labels", None) or map(str, range(size))
-    return MarkovNet.from_energies(
-        {"label": list(names)}, [("label", -likelihood), ("label", -model.log_weights)]
-    )
+    names = (isinstance(model, NaiveBayes) and model.labels) or _numbered(len(model.log_weights))
+    return MarkovNet.from_energies({"label": names}, [("label", -likelihood), ("label", -model.log_weights)])
 
 
 @jax.jit

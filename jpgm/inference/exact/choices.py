@@ -54,8 +54,8 @@ def arrange(
     groups = [level[start : start + slots] for level in levels for start in range(0, len(level), slots)]
     most_others = max(1, *(len(_others(choice)) for choice in choices))
     waves: Any = Wave(
-        # Empty slots choose for a variable past the end, and that write is dropped.
-        variable=np.full((len(groups), slots), len(graph.sizes), np.int32),
+        # Empty slots choose for variables past the end, and those writes are dropped.
+        variable=np.tile(len(graph.sizes) + np.arange(slots, dtype=np.int32), (len(groups), 1)),
         size=np.ones((len(groups), slots), np.int32),
         base=np.full((len(groups), 2, slots), ONE.id, np.int32),
         stride=np.zeros((len(groups), 2, slots), np.int32),
@@ -85,11 +85,11 @@ def choose(
 ) -> tuple[Int[Array, "variable draw"], Float[Array, "variable draw"]]:
     """Draw each variable's state in proportion to a * b; without `uniforms`, take the largest.
 
-    The draws are shared evenly among the workspace's lanes, in order. Beside the states comes the
+    The draws are shared evenly among the workspace's batch, in order. Beside the states comes the
     log of each variable's sum of a * b, which is what likelihood weighting weights by.
     """
-    lanes, draws = workspace.shape[-1], states.shape[-1]
-    lane = np.repeat(np.arange(lanes, dtype=np.int32), draws // lanes)[None, None, None]
+    batch_size, draws = workspace.shape[-1], states.shape[-1]
+    column = np.repeat(np.arange(batch_size, dtype=np.int32), draws // batch_size)[None, None, None]
     state = np.arange(plan.most_states, dtype=np.int32)[:, None, None]
 
     def run_wave(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -99,19 +99,15 @@ def choose(
         first = wave.base[:, :, None] + shifts.sum(axis=0, dtype=jnp.int32)
         rows = first[:, None] + state[None] * wave.stride[:, None, :, None]
         rows = jnp.where(state[None] < wave.size[None, None, :, None], rows, 0)
-        values = workspace.at[rows, :, lane].get(**CLIP)
+        values = workspace.at[rows, :, column].get(**CLIP)
         product = extended.multiply(*(extended.Extended(side[..., 0], side[..., 1]) for side in values))
         top = product.exponent.max(axis=0)
         weights = extended.in_units(product, top[None])
-        chosen = (
-            jnp.argmax(weights, axis=0)
-            if uniforms is None
-            else invert(weights, take(uniforms, wave.variable))
-        )
+        chosen = weights.argmax(0) if uniforms is None else invert(weights, take(uniforms, wave.variable))
         log_sum = extended.to_log(extended.Extended(weights.sum(axis=0), top))
         return (
-            states.at[wave.variable].set(chosen.astype(states.dtype), mode="drop"),
-            log_sums.at[wave.variable].set(log_sum, mode="drop"),
+            states.at[wave.variable].set(chosen.astype(states.dtype), mode="drop", unique_indices=True),
+            log_sums.at[wave.variable].set(log_sum, mode="drop", unique_indices=True),
         )
 
     count = len(plan.waves.variable) if num_waves is None else num_waves
@@ -125,10 +121,8 @@ def invert(weights: Float[Array, "state *draw"], uniforms: Float[Array, "*draw"]
     """
     threshold = uniforms * weights.sum(axis=0)
 
-    def step(
-        carry: tuple[Array, Array], state_and_weight: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], None]:
-        (start, chosen), (state, weight) = carry, state_and_weight
+    def step(carry: tuple[Array, Array], one: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        (start, chosen), (state, weight) = carry, one
         return (start + weight, jnp.where((start <= threshold) & (weight > 0), state, chosen)), None
 
     initial = (jnp.zeros_like(threshold), jnp.zeros(threshold.shape, jnp.int32))

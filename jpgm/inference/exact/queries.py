@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core import extended
 from jpgm.core.indexing import take
@@ -17,18 +17,18 @@ from jpgm.core.tracing import AnyArray, to_device
 from jpgm.core.zeros import Factored, Zeros, find_scales, steepened
 from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
 from jpgm.inference.exact import choices, query_plans, stages, tiling, workspace
-from jpgm.inference.exact.query_plans import Query
+from jpgm.inference.exact.query_plans import Request
 from jpgm.inference.graph import Part, Scope
-from jpgm.runtime.batching import ChunkFunction, map_chunks, round_up_to_power_of_two, sum_chunks
-from jpgm.runtime.devices import count_devices, lanes_for
-from jpgm.runtime.parallel import count_workers
+from jpgm.runtime.devices import lanes_for
+from jpgm.runtime.padding import round_up_to_power_of_two
+from jpgm.runtime.rows import RowFunction, chunk_weighted, map_rows
 
 LogMass = Float[AnyArray, " row"]
 
-# Bounds on what one compiled call draws and returns, in numbers.
+# Bounds on what one chunk draws and returns, in numbers.
 _DRAWN_AT_ONCE = 2**20
 _RETURNED_AT_ONCE = 2**20
-# A short batch is padded to a whole call, so a call also has few rows and little work.
+# A few rows are padded to a whole chunk, so a chunk also has few rows and little work.
 _ROWS_AT_ONCE = 1024
 _COMPUTED_AT_ONCE = 2**30
 _WORTH_A_THREAD = 2**22
@@ -43,7 +43,7 @@ class Problem(NamedTuple):
 
 
 class Program(Pytree):
-    """A recipe as index arrays. They are arguments, so compiling takes no longer for more cliques."""
+    """A plan as index arrays. They are arguments, so compiling takes no longer for more cliques."""
 
     slices: workspace.Slices
     states: StateList
@@ -53,6 +53,8 @@ class Program(Pytree):
     answer_totals: Int[AnyArray, " answer"]
     waves: choices.Waves | None
     num_rows: int = static()
+    # How many models fit side by side, where the cases do not fill the device.
+    models_at_once: int = static()
 
 
 # The program, the log entries, their zeros, and whatever else a query needs.
@@ -69,45 +71,47 @@ def tables(
 ) -> tuple[Float[Array, "row entry"], LogMass]:
     """The posterior table over each target, flattened and side by side; or its max-marginal, at most 1."""
     outputs = sum(map(problem.part.graph.count, targets))
-    query = Query(problem.part, targets, two_pass)
+    request = Request(problem.part, targets, two_pass)
     if not maximise or problem.zeros is None:
-        return _run(_TABLES[maximise], problem, query, outputs)
+        return _run(_TABLES[maximise], problem, request, outputs)
     # Zeros take no part in a positive maximum. Among themselves they tie, so there is no derivative.
-    best, log_mass = _run(_TABLES[maximise], problem._replace(zeros=None), query, outputs)
+    best, log_mass = _run(_TABLES[maximise], problem._replace(zeros=None), request, outputs)
     return steepened(best, problem.zeros.probe, best == 0), log_mass
 
 
 def log_share(problem: Problem, whole: extended.Extended) -> tuple[Float[Array, " row"], LogMass]:
     """The log of each row's mass as a share of `whole`."""
-    return _run(_log_share, problem, Query(problem.part), 1, whole)
+    return _run(_log_share, problem, Request(problem.part), 1, whole)
 
 
 def mass(problem: Problem) -> tuple[extended.Extended, LogMass]:
-    return _run(_mass, problem, Query(problem.part), 2)
+    return _run(_mass, problem, Request(problem.part), 2)
 
 
 def messages(problem: Problem, maximise: bool) -> tuple[Float[Array, "row entry"], LogMass]:
     """On a whole forest: the log of every variable's belief, then of every factor's messages."""
     part = problem.part
     outputs = part.graph.state_starts[-1] + sum(sum(part.graph.shape(scope)) for scope in part.graph.scopes)
-    query = Query(part, tuple(zip(part.variables)), two_pass=True, also="messages")
-    return _run(_LOG_TABLES[maximise], problem, query, outputs)
+    request = Request(part, tuple(zip(part.variables)), two_pass=True, also="messages")
+    return _run(_LOG_TABLES[maximise], problem, request, outputs)
 
 
 def expected_counts(
     problem: Problem, weights: Float[np.ndarray, " row"]
-) -> tuple[Float[AnyArray, " entry"], LogMass]:
-    """For each entry, the weighted sum of its posterior probability over the rows that are possible."""
-    query, count = Query(problem.part, two_pass=True, also="factors"), len(weights)
-    program, lanes, chunks_per_call, workers = _plan(problem, query, count, 0)
-    return sum_chunks(
-        _counts, (program, problem.log_entries), problem.evidence, weights, lanes, chunks_per_call, workers
-    )
+) -> Callable[[Float[AnyArray, "*model entry"]], tuple[AnyArray, Float[AnyArray, "row *model"]]]:
+    """Plan an E-step whose rows stay on the device. It takes the log entries of one model or of a stack.
+
+    For each entry, it gives the weighted sum of its posterior probability over the rows that are possible.
+    """
+    request = Request(problem.part, two_pass=True, also="factors")
+    program, *batching = _prepare(problem, request, len(weights), 0)
+    chunks = chunk_weighted(problem.evidence, weights, *batching, keep=True)
+    return lambda log_entries: chunks.sum_and_map(_counts, (program, log_entries))
 
 
 def mode(problem: Problem) -> tuple[Int[Array, "row variable"], LogMass]:
     """The best joint state; the mass returned is that of this state alone."""
-    return _run(_mode, problem, Query(problem.part, choices=True), len(problem.part.graph.sizes))
+    return _run(_mode, problem, Request(problem.part, choices=True), len(problem.part.graph.sizes))
 
 
 def sample(
@@ -119,72 +123,63 @@ def sample(
     # A row that wants more draws is listed several times.
     repeats = -(-num_samples // at_once)
     evidence = jax.tree.map(lambda x: x.repeat(repeats, axis=0), problem.evidence)
-    rows = (evidence, np.arange(num_rows * repeats, dtype=np.int32))
-    query = Query(problem.part, choices=True)
-    drawn, log_mass = _run(_sample, problem, query, at_once * num_variables, _Draws(key, at_once), rows)
+    numbers, request = np.arange(num_rows * repeats, dtype=np.int32), Request(problem.part, choices=True)
+    program, *batching = _prepare(problem, request, len(numbers), at_once * num_variables, drawing=True)
+    shared = program, problem.log_entries, _Draws(key, at_once)
+    drawn, log_mass = map_rows(_sample, shared, (evidence, numbers), *batching)
     return drawn.reshape(num_rows, repeats * at_once, num_variables), log_mass[::repeats]
 
 
 def _run(
-    function: ChunkFunction,
-    problem: Problem,
-    query: Query,
-    outputs: int,
-    extra: Any = None,
-    rows: Any = None,
+    function: RowFunction, problem: Problem, request: Request, outputs: int, extra: PyTree = None
 ) -> Any:
-    rows = problem.evidence if rows is None else rows
-    count = len(jax.tree.leaves(rows)[0])
-    program, *batching = _plan(problem, query, count, outputs, isinstance(extra, _Draws))
-    return map_chunks(function, (program, problem.log_entries, problem.zeros, extra), rows, *batching)
-
-
-def _plan(
-    problem: Problem, query: Query, count: int, outputs: int, drawing: bool = False
-) -> tuple[Program, int, int, int]:
-    """The program, its lanes, the chunks in one call, and the calls that may run at once."""
-    row_bytes = 2 * problem.log_entries.dtype.itemsize
-    recipe = query_plans.affordable_recipe(query, row_bytes, problem.max_bytes)
-    lanes = lanes_for(count, query_plans.choose_lanes(recipe.rows, row_bytes, problem.max_bytes))
-    while drawing and lanes > 1 and lanes * outputs > _DRAWN_AT_ONCE:
-        lanes //= 2
-    # A few lanes cost nearly as much as sixteen.
-    lanes = 1 if count == 1 or lanes < 8 else lanes
-    chunks_per_call = min(
-        max(_RETURNED_AT_ONCE // (lanes * (outputs + 1)), 1),
-        max(_ROWS_AT_ONCE // lanes, 1),
-        max(_COMPUTED_AT_ONCE // (lanes * recipe.rows), 1),
+    program, *batching = _prepare(problem, request, len(problem.evidence.states), outputs)
+    return map_rows(
+        function, (program, problem.log_entries, problem.zeros, extra), problem.evidence, *batching
     )
-    program = _program(query, lanes, row_bytes, problem.max_bytes)
-    affordable = problem.max_bytes // (2 * lanes * recipe.rows * row_bytes)
-    workers = max(min(count_workers(), affordable, count * recipe.rows // _WORTH_A_THREAD), count_devices())
-    return program, lanes, 1 if count == 1 else chunks_per_call, workers
+
+
+def _prepare(
+    problem: Problem, request: Request, count: int, outputs: int, drawing: bool = False
+) -> tuple[Program, int, int, int]:
+    """The program, its batch size, the batches in a chunk, and the most chunks to run at once."""
+    row_bytes = 2 * problem.log_entries.dtype.itemsize
+    plan = query_plans.affordable_plan(request, row_bytes, problem.max_bytes)
+    batch_size = lanes_for(count, query_plans.choose_batch_size(plan.rows, row_bytes, problem.max_bytes))
+    while drawing and batch_size > 1 and batch_size * outputs > _DRAWN_AT_ONCE:
+        batch_size //= 2
+    # A few cases cost nearly as much as sixteen.
+    batch_size = 1 if count == 1 or batch_size < 8 else batch_size
+    batches = min(
+        max(_RETURNED_AT_ONCE // (batch_size * (outputs + 1)), 1),
+        max(_ROWS_AT_ONCE // batch_size, 1),
+        max(_COMPUTED_AT_ONCE // (batch_size * plan.rows), 1),
+    )
+    program = _program(request, batch_size, row_bytes, problem.max_bytes)
+    affordable = problem.max_bytes // (2 * batch_size * plan.rows * row_bytes)
+    workers = min(affordable, count * plan.rows // _WORTH_A_THREAD)
+    return program, batch_size, 1 if count == 1 else batches, workers
 
 
 @functools.lru_cache(maxsize=32)
-def _program(query: Query, lanes: int, row_bytes: int, max_bytes: int) -> Program:
-    graph = query.part.graph
-    recipe = query_plans.affordable_recipe(query, row_bytes, max_bytes)
-    work = stages.split_into_stages(recipe.circuit, recipe.needed, recipe.width)
-    height = query_plans.choose_height(work, recipe.rows, lanes)
-    tiles, address, num_rows = tiling.pack(
-        work, query_plans.input_sizes(recipe.circuit), recipe.width, height
-    )
-    counts = [graph.count(answer.scope) for answer in recipe.answers]
-    answers = [
-        address[answer.id] + np.arange(count) for answer, count in zip(recipe.answers, counts, strict=True)
-    ]
+def _program(request: Request, batch_size: int, row_bytes: int, max_bytes: int) -> Program:
+    graph = request.part.graph
+    plan = query_plans.affordable_plan(request, row_bytes, max_bytes)
+    work = stages.split_into_stages(plan.circuit, plan.needed, plan.width)
+    height = query_plans.choose_height(work, plan.rows, batch_size)
+    tiles, address, num_rows = tiling.pack(work, query_plans.input_sizes(plan.circuit), plan.width, height)
+    counts = [graph.count(answer.scope) for answer in plan.answers]
+    answers = [address[own.id] + np.arange(count) for own, count in zip(plan.answers, counts, strict=True)]
     program = Program(
-        slices=workspace.locate_slices(query.part),
-        states=list_states(graph.sizes, query.part.variables),
+        slices=workspace.locate_slices(request.part),
+        states=list_states(graph.sizes, request.part.variables),
         tiles=tiles,
-        total=np.array([address[recipe.total.id]], np.int32),
+        total=np.array([address[plan.total.id]], np.int32),
         answers=np.concatenate([np.zeros(0, int), *answers]).astype(np.int32),
-        answer_totals=np.repeat([address[total.id] for total in recipe.answer_totals], counts).astype(
-            np.int32
-        ),
-        waves=choices.arrange(graph, recipe.choices, address) if recipe.choices else None,
+        answer_totals=np.repeat(np.array([address[own.id] for own in plan.answer_totals], np.int32), counts),
+        waves=choices.arrange(graph, plan.choices, address) if plan.choices else None,
         num_rows=num_rows,
+        models_at_once=query_plans.choose_batch_size(plan.rows, row_bytes, max_bytes) // batch_size,
     )
     return to_device(program)
 
@@ -206,9 +201,9 @@ def _fill_from(
 
 
 def _read(
-    shared: Shared, evidence: Evidence, operation: Callable[[Array, Array], Array], *rows: Any
+    shared: Shared, evidence: Evidence, operation: Callable[[Array, Array], Array], *rows: AnyArray
 ) -> tuple[list[extended.Extended], LogMass, Callable[[Any], Any]]:
-    """Fill the workspace and read rows of it. Also return what marks the slopes at zero that were lost."""
+    """Fill the workspace and read rows of it. Also return what marks the gradients at zero that were lost."""
     program, log_entries, zeros, _ = shared
     if zeros is None:
         filled, log_mass = _fill(program, log_entries, evidence, operation)
@@ -258,38 +253,44 @@ def _log_share(shared: Shared, evidence: Evidence) -> tuple[Array, LogMass]:
     return extended.log_ratio(part, shared[-1]), log_mass
 
 
-def _counts(shared: tuple[Program, Array], evidence: Evidence, weights: Array) -> tuple[Array, LogMass]:
-    program, log_entries = shared
-    tables, log_mass = _tables(extended.ratio, jnp.add, (program, log_entries, None, None), evidence)
-    weighted = jnp.where(log_mass[None] > -jnp.inf, tables.T, 0) * weights[None]
+def _counts(shared: tuple[Program, Array], batch: tuple[Evidence, Array]) -> tuple[Array, LogMass]:
+    (program, stacked), (evidence, weights) = shared, batch
     index = workspace.locate_entries(program.slices, evidence.states.T)
-    if index.shape[1] == 1:
-        weighted = weighted.sum(axis=1, keepdims=True)
-    return jnp.zeros_like(log_entries).at[index].add(weighted), log_mass
+
+    def count(log_entries: Array) -> tuple[Array, LogMass]:
+        tables, log_mass = _tables(extended.ratio, jnp.add, (program, log_entries, None, None), evidence)
+        weighted = jnp.where(log_mass[None] > -jnp.inf, tables.T, 0) * weights[None]
+        # Unless the tables are sliced at observed states, all cases share their entries.
+        if shared_entries := index.shape[1] == 1:
+            weighted = weighted.sum(axis=1, keepdims=True)
+        return jnp.zeros_like(log_entries).at[index].add(weighted, unique_indices=shared_entries), log_mass
+
+    if stacked.ndim == 1:
+        return count(stacked)
+    side_by_side = min(program.models_at_once, len(stacked))
+    counts, log_masses = lax.map(count, stacked, batch_size=side_by_side if side_by_side > 1 else None)
+    return counts, log_masses.T
 
 
 def _mode(shared: Shared, evidence: Evidence) -> tuple[Array, LogMass]:
     program, log_entries, *_ = shared
-    filled, log_mass = _fill(
-        program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.maximum
-    )
+    filled, log_mass = _fill(program, *lax.stop_gradient((log_entries, evidence)), jnp.maximum)
     assert program.waves is not None
     best, _ = choices.choose(program.waves, filled, evidence.states.T, None)
     return jnp.where(log_mass[:, None] > -jnp.inf, best.T, UNOBSERVED), log_mass
 
 
-def _sample(shared: Shared, rows: tuple[Evidence, Array]) -> tuple[Array, LogMass]:
-    (program, log_entries, _, draws), (evidence, row_numbers) = shared, rows
-    filled, log_mass = _fill(program, lax.stop_gradient(log_entries), lax.stop_gradient(evidence), jnp.add)
-    lanes, num_variables = evidence.states.shape
+def _sample(shared: tuple[Program, Array, _Draws], rows: tuple[Evidence, Array]) -> tuple[Array, LogMass]:
+    (program, log_entries, draws), (evidence, row_numbers) = shared, rows
+    filled, log_mass = _fill(program, *lax.stop_gradient((log_entries, evidence)), jnp.add)
+    batch_size, num_variables = evidence.states.shape
 
     def uniforms_for(row_number: Array) -> Array:
-        return jax.random.uniform(
-            jax.random.fold_in(draws.key, row_number), (num_variables, draws.count), filled.dtype
-        )
+        key = jax.random.fold_in(draws.key, row_number)
+        return jax.random.uniform(key, (num_variables, draws.count), filled.dtype)
 
     uniforms = jax.vmap(uniforms_for, out_axes=1)(row_numbers).reshape(num_variables, -1)
     assert program.waves is not None
     drawn, _ = choices.choose(program.waves, filled, jnp.zeros(uniforms.shape, jnp.int32), uniforms)
-    drawn = drawn.T.reshape(lanes, draws.count, num_variables)
+    drawn = drawn.T.reshape(batch_size, draws.count, num_variables)
     return jnp.where(log_mass[:, None, None] > -jnp.inf, drawn, UNOBSERVED), log_mass

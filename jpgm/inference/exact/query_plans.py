@@ -11,8 +11,8 @@ from jpgm.inference.exact.elimination import Choice, Eliminator, beliefs
 from jpgm.inference.exact.ordering import Ordering, choose_order
 from jpgm.inference.graph import Part, Scope
 from jpgm.inference.propagation.trees import pass_messages
-from jpgm.runtime.batching import round_down_to_power_of_two, round_up_to_power_of_two
 from jpgm.runtime.devices import at_once, on_cpu
+from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 
 DEFAULT_MAX_BYTES = 4 * 2**30
 
@@ -25,7 +25,7 @@ class OverBudgetError(TooLargeError):
         super().__init__(f"needs {amount} of memory, and the limit is {format_bytes(allowed)}")
 
 
-class Query(NamedTuple):
+class Request(NamedTuple):
     """Normalised tables over `targets`, or with `choices` what it takes to pick a joint state.
 
     With `two_pass`, each target is one variable and a single downward pass serves them all.
@@ -39,7 +39,7 @@ class Query(NamedTuple):
     also: Literal["factors", "messages"] | None = None
 
 
-class Recipe(NamedTuple):
+class Plan(NamedTuple):
     """`needed` lists the contractions to run. They add `width` terms a row and fill `rows` rows."""
 
     circuit: Circuit
@@ -52,16 +52,16 @@ class Recipe(NamedTuple):
     rows: int
 
 
-def affordable_recipe(query: Query, row_bytes: int, max_bytes: int) -> Recipe:
-    """Write the query's recipe, or refuse it if its rows would not fit."""
-    ordering = Ordering((), 0) if query.also == "messages" else choose_order(query.part, _kept(query))
+def affordable_plan(request: Request, row_bytes: int, max_bytes: int) -> Plan:
+    """Write the request's plan, or refuse it if its rows would not fit."""
+    ordering = Ordering((), 0) if request.also == "messages" else choose_order(request.part, _kept(request))
     if ordering.order is None:
         raise OverBudgetError(ordering.entries * row_bytes, max_bytes, at_least=True)
-    recipe = _write_recipe(query, ordering.order)
+    plan = _write_plan(request, ordering.order)
     allowed = min(max_bytes, tiling.MOST_ROWS * row_bytes)
-    if recipe.rows * row_bytes > allowed:
-        raise OverBudgetError(recipe.rows * row_bytes, allowed)
-    return recipe
+    if plan.rows * row_bytes > allowed:
+        raise OverBudgetError(plan.rows * row_bytes, allowed)
+    return plan
 
 
 def input_sizes(circuit: Circuit) -> list[int]:
@@ -69,47 +69,46 @@ def input_sizes(circuit: Circuit) -> list[int]:
     return [1, 1, *(circuit.graph.count(table.scope) for table in circuit.inputs)]
 
 
-def choose_lanes(rows: int, row_bytes: int, max_bytes: int) -> int:
+def choose_batch_size(rows: int, row_bytes: int, max_bytes: int) -> int:
     """How many cases to run side by side: on a CPU, enough to fill its vectors while staying in cache."""
     wanted = min(max(at_once(2**22) // (rows * row_bytes), 16), at_once(128))
     return round_down_to_power_of_two(min(wanted, min(max_bytes, 2**31) // (rows * row_bytes)))
 
 
-def choose_height(work: Sequence[stages.Stage], rows: int, lanes: int) -> int:
+def choose_height(work: Sequence[stages.Stage], rows: int, batch_size: int) -> int:
     """Rows a tile: few enough that the tiles are mostly full and a tile's operands stay in cache."""
     # On a CPU, XLA spreads a tile of over 4,096 values across threads, which only pays from main memory.
-    largest = (2**12 if rows * lanes < 2**22 else 2**15) if on_cpu() else 2**22
-    return min(round_up_to_power_of_two(rows // (2 * tiling.depth(work))), max(largest // lanes, 1), 2**15)
+    largest = (2**12 if rows * batch_size < 2**22 else 2**15) if on_cpu() else 2**22
+    mostly_full = round_up_to_power_of_two(rows // (2 * tiling.depth(work)))
+    return min(mostly_full, max(largest // batch_size, 1), 2**15)
 
 
-def _kept(query: Query) -> Scope:
-    return query.targets[0] if len(query.targets) == 1 and not query.two_pass else ()
+def _kept(request: Request) -> Scope:
+    return request.targets[0] if len(request.targets) == 1 and not request.two_pass else ()
 
 
 @functools.lru_cache(maxsize=64)
-def _write_recipe(query: Query, order: Scope) -> Recipe:
-    part = query.part
+def _write_plan(request: Request, order: Scope) -> Plan:
+    part = request.part
     # Evidence enters as one more factor on every variable, so it is data and not structure.
     circuit = Circuit(part.graph, [*part.scopes(), *((variable,) for variable in part.variables)])
     eliminator = Eliminator(circuit, order)
     choices: list[Choice] = []
-    if query.targets and not query.two_pass:
-        answers = [eliminator.eliminate(target)[0] for target in query.targets]
+    if request.targets and not request.two_pass:
+        answers = [eliminator.eliminate(target)[0] for target in request.targets]
         total = circuit.contract(answers[0], ONE, ())
     else:
-        if query.also == "messages":
+        if request.also == "messages":
             total, others = pass_messages(circuit)
         else:
             total, choices = eliminator.eliminate()
-            others = beliefs(circuit, total, circuit.inputs[: len(part.factors)]) if query.also else []
+            others = beliefs(circuit, total, circuit.inputs[: len(part.factors)]) if request.also else []
         evidence = dict(zip(part.variables, circuit.inputs[len(part.factors) :], strict=True))
-        answers = beliefs(circuit, total, [evidence[v] for (v,) in query.targets]) if query.targets else []
-        answers += others
+        wanted = [evidence[v] for (v,) in request.targets]
+        answers = beliefs(circuit, total, wanted) + others if wanted else others
     # The factors' tables all add up to the total, and they are too many to add up again.
-    answer_totals = [total if query.also == "factors" else circuit.contract(a, ONE, ()) for a in answers]
+    answer_totals = [total if request.also == "factors" else circuit.contract(a, ONE, ()) for a in answers]
     needed = circuit.needed_for([total, *answers, *answer_totals])
     width, rows = stages.choose_width([(circuit, needed)])
-    choices = choices if query.choices else []
-    return Recipe(
-        circuit, total, answers, answer_totals, choices, needed, width, rows + sum(input_sizes(circuit))
-    )
+    choices, rows = choices if request.choices else [], rows + sum(input_sizes(circuit))
+    return Plan(circuit, total, answers, answer_totals, choices, needed, width, rows)

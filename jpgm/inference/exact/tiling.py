@@ -21,7 +21,7 @@ _TILES_PER_REPEAT = 8
 class Tiles(NamedTuple):
     """A step (pattern, a, b, out) fills the rows from `out` on, reading at patterns[pattern] + (a, b).
 
-    Rows past the useful ones hold nonsense until the next step overwrites them.
+    Rows past the useful ones hold garbage until the next step overwrites them.
     """
 
     patterns: Int[np.ndarray, "pattern 2 term row"]
@@ -95,13 +95,13 @@ class _Packer:
 
     def __init__(self, start: int, width: int, height: int) -> None:
         self.finished = self.end = start
-        self._blank = np.full((2, width, height), _NO_TERM, np.int32)
-        self._open = self._blank.copy()
-        self._patterns = [self._blank]
+        self._empty = np.full((2, width, height), _NO_TERM, np.int32)
+        self._open = self._empty.copy()
+        self._patterns = [self._empty]
         self._steps = [np.zeros((0, 4), np.int32)]
 
     def add(self, slab: Slab, base: Int[np.ndarray, " 2"]) -> None:
-        height = self._blank.shape[-1]
+        height = self._empty.shape[-1]
         split = 0
         while length(slab.rows[split + 1 :]) >= _TILES_PER_REPEAT * height:
             split += 1
@@ -124,14 +124,14 @@ class _Packer:
         if self.end > self.finished:
             self._steps.append(np.array([[len(self._patterns), 0, 0, self.finished]]))
             self._patterns.append(self._open)
-            self._open = self._blank.copy()
+            self._open = self._empty.copy()
             self.finished = self.end
 
     def tiles(self) -> Tiles:
         return Tiles(np.stack(self._patterns), np.concatenate(self._steps).astype(np.int32))
 
     def _append(self, reads: Int[np.ndarray, "2 term row"]) -> None:
-        height = self._blank.shape[-1]
+        height = self._empty.shape[-1]
         while reads.size:
             used = self.end - self.finished
             now, reads = reads[..., : height - used], reads[..., height - used :]

@@ -1,4 +1,4 @@
-"""Running tiles on the device. All tables share one array, with a lane for each case or chain."""
+"""Running tiles on the device. All tables share one array, whose last axis is a batch of cases or chains."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from jpgm.inference.exact.tiling import Tiles, offsets
 from jpgm.inference.graph import Part
 
 # The middle axis holds the mantissa and the exponent, so that one gather fetches both.
-Workspace = Float[Array, "row 2 lane"]
+Workspace = Float[Array, "row 2 batch"]
 
 
 class Slices(NamedTuple):
@@ -45,12 +45,12 @@ def locate_slices(part: Part) -> Slices:
 
 
 def slice_factors(
-    slices: Slices, log_entries: Float[AnyArray, " entry"], states: Int[AnyArray, "variable lane"]
-) -> Float[Array, "row #lane"]:
+    slices: Slices, log_entries: Float[AnyArray, " entry"], states: Int[AnyArray, "variable batch"]
+) -> Float[Array, "row #batch"]:
     return take(log_entries, locate_entries(slices, states))
 
 
-def locate_entries(slices: Slices, states: Int[AnyArray, "variable lane"]) -> Int[Array, "row #lane"]:
+def locate_entries(slices: Slices, states: Int[AnyArray, "variable batch"]) -> Int[Array, "row #batch"]:
     index = jnp.asarray(slices.entry)[:, None]
     if slices.given.shape[1]:
         shifts = (take(states, slices.given) * slices.strides[:, :, None]).sum(axis=1, dtype=jnp.int32)
@@ -58,16 +58,16 @@ def locate_entries(slices: Slices, states: Int[AnyArray, "variable lane"]) -> In
     return index
 
 
-def load(inputs: list[extended.Extended], num_rows: int, lanes: int) -> Workspace:
+def load(inputs: list[extended.Extended], num_rows: int, batch_size: int) -> Workspace:
     """Start a workspace: zero, one, the inputs, then room for the rest."""
     dtype = inputs[0].mantissa.dtype
     constants = jnp.array([[[0], [-jnp.inf]], [[1], [0]]], dtype)
     # A constant zero would be hoisted out of the loop over chunks and copied in it, doubling the memory.
     zero = (inputs[-1].mantissa[0, 0] < 0).astype(dtype)
-    workspace, start = jnp.full((num_rows, 2, lanes), zero), 0
+    workspace, start = jnp.full((num_rows, 2, batch_size), zero), 0
     for block in (constants, *map(interleave, inputs)):
         workspace = lax.dynamic_update_slice_in_dim(
-            workspace, jnp.broadcast_to(block, (len(block), 2, lanes)), start, 0
+            workspace, jnp.broadcast_to(block, (len(block), 2, batch_size)), start, 0
         )
         start += len(block)
     return workspace
@@ -101,7 +101,7 @@ def run_tiles(
 
 
 def run_at_scales(
-    tiles: Tiles, inputs: list[extended.Extended], exponents: Float[Array, "row lane"]
+    tiles: Tiles, inputs: list[extended.Extended], exponents: Float[Array, "row batch"]
 ) -> Callable[[Int[AnyArray, " index"]], extended.Extended]:
     """Add up in the units of an earlier run, whose numbers bound these. Return a function that reads rows."""
     _, _, width, height = tiles.patterns.shape
@@ -115,7 +115,7 @@ def run_at_scales(
         left, right = take(mantissas, reads.reshape(-1)).reshape(2, width, height, -1)
         scales = take(exponents, reads.reshape(-1)).reshape(2, width, height, -1)
         unit = lax.dynamic_slice_in_dim(exponents, out, height, allow_negative_indices=False)
-        # The nonsense past a tile's useful rows must not overflow.
+        # The garbage past a tile's useful rows must not overflow.
         terms = extended.Extended(left * right, jnp.minimum(scales[0] + scales[1], unit[None]))
         tile = extended.in_units(terms, unit[None]).sum(axis=0)
         return lax.dynamic_update_slice_in_dim(mantissas, tile, out, 0, allow_negative_indices=False)

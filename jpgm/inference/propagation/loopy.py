@@ -7,7 +7,7 @@ slot, each [state, factor]. Cases lie along the last axis.
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,11 +23,11 @@ from jpgm.core.tracing import AnyArray
 from jpgm.inference.evidence import Evidence, StateList, log_factors
 from jpgm.inference.exact.query_plans import OverBudgetError
 from jpgm.inference.groups import Group, Wiring
-from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
-from jpgm.runtime.devices import at_once, count_devices, lanes_for
-from jpgm.runtime.parallel import count_workers
+from jpgm.runtime.devices import at_once, lanes_for
+from jpgm.runtime.padding import round_down_to_power_of_two
+from jpgm.runtime.rows import map_rows
 
-Messages = Float[Array, "message lane"]
+Messages = Float[Array, "message batch"]
 
 # Loops can drive a message towards zero without end. It must not overflow into a true zero.
 _LOWEST = -1e30
@@ -87,14 +87,13 @@ def check_memory(wiring: Sequence[Wiring], number_bytes: int, max_bytes: int) ->
 def propagate(loopy: Loopy, evidence: Evidence, numbers: int, max_bytes: int) -> Propagated:
     count = len(evidence.states)
     affordable = max(max_bytes // (numbers * loopy.groups[0].tables.dtype.itemsize), 1)
-    # A chunk runs until its slowest case settles, so on a CPU it is no wider than the vectors need.
+    # A batch runs until its slowest case settles, so on a CPU it is no wider than the vectors need.
     wanted = lanes_for(count, min(max(at_once(_IN_CACHE) // numbers, 32), at_once(64)))
     # A large graph fills the vectors by itself.
     alone = count == 1 or numbers > 16 * at_once(_IN_CACHE)
-    lanes = 1 if alone else round_down_to_power_of_two(min(wanted, affordable))
-    chunks_per_call = 1 if alone else max(min(_ROWS_AT_ONCE, 64 * _IN_CACHE // numbers) // lanes, 1)
-    workers = max(min(count_workers(), affordable // lanes), count_devices())
-    return map_chunks(_propagate, loopy, evidence, lanes, chunks_per_call, workers)
+    batch_size = 1 if alone else round_down_to_power_of_two(min(wanted, affordable))
+    batches = 1 if alone else max(min(_ROWS_AT_ONCE, 64 * _IN_CACHE // numbers) // batch_size, 1)
+    return map_rows(_propagate, loopy, evidence, batch_size, batches, affordable // batch_size)
 
 
 def _propagate(loopy: Loopy, evidence: Evidence) -> Propagated:
@@ -115,10 +114,10 @@ def _propagate(loopy: Loopy, evidence: Evidence) -> Propagated:
 
 
 @jax.custom_jvp
-def _settle(loopy: Loopy, seen: Float[Array, "state lane"]) -> tuple[Messages, Array, Array]:
+def _settle(loopy: Loopy, seen: Float[Array, "state batch"]) -> tuple[Messages, Array, Array]:
     """Iterate until each case has settled. A case stops by itself, whatever its neighbours in the batch."""
 
-    def going(carry: tuple[Messages, Array, Array]) -> Bool[Array, " lane"]:
+    def going(carry: tuple[Messages, Array, Array]) -> Bool[Array, " batch"]:
         return (carry[1] > loopy.tolerance) & (carry[2] < loopy.max_iterations)
 
     def step(carry: tuple[Messages, Array, Array]) -> tuple[Messages, Array, Array]:
@@ -147,15 +146,19 @@ def _(primals: tuple[Loopy, Array], tangents: tuple[Loopy, Array]) -> Any:
 
 def _start(loopy: Loopy, seen: Array) -> tuple[Messages, Array, Array]:
     """Whatever the others start from, a factor on one variable always sends its own table."""
-    lanes = seen.shape[1]
-    uniform, first = jnp.zeros((len(loopy.targets), lanes), seen.dtype), []
+    batch_size = seen.shape[1]
+    uniform, first = jnp.zeros((len(loopy.targets), batch_size), seen.dtype), []
     start = uniform if loopy.start is None else uniform + jnp.asarray(loopy.start)[loopy.targets, None]
     for table, incoming in _by_group(loopy, start):
         first += [_shifted(table) + jnp.zeros_like(incoming[0])] if len(incoming) == 1 else incoming
-    return _flatten(first, uniform), jnp.full(lanes, jnp.inf, seen.dtype), jnp.zeros(lanes, jnp.int32)
+    return (
+        _flatten(first, uniform),
+        jnp.full(batch_size, jnp.inf, seen.dtype),
+        jnp.zeros(batch_size, jnp.int32),
+    )
 
 
-def _iterate(loopy: Loopy, seen: Array, old: Messages) -> tuple[Messages, Float[Array, " lane"]]:
+def _iterate(loopy: Loopy, seen: Array, old: Messages) -> tuple[Messages, Float[Array, " batch"]]:
     """Return damped messages, and the largest relative change in a log message before damping.
 
     A fall counts in proportion to the belief in its state, so one on its way to zero can settle.
@@ -175,7 +178,7 @@ def _iterate(loopy: Loopy, seen: Array, old: Messages) -> tuple[Messages, Float[
     return jnp.where(zero, -jnp.inf, old + (1 - loopy.damping) * step), residual
 
 
-def _beliefs(loopy: Loopy, seen: Array, messages: Messages) -> tuple[Array, Float[Array, "variable lane"]]:
+def _beliefs(loopy: Loopy, seen: Array, messages: Messages) -> tuple[Array, Float[Array, "variable batch"]]:
     """Each state's evidence plus its messages, less the largest of its variable; and those largest."""
     totals = seen.at[loopy.targets].add(messages, **IN_BOUNDS)
     tops = jax.ops.segment_max(totals, loopy.states.variable, loopy.num_variables, True)
@@ -203,7 +206,7 @@ def _send(table: Array, incoming: list[Array], maximise: bool) -> list[Array]:
 
 
 def _by_group(loopy: Loopy, flat: Messages) -> list[tuple[Float[Array, "entry factor 1"], list[Array]]]:
-    """Each group's flattened tables, with a [state, factor, lane] array for each slot."""
+    """Each group's flattened tables, with a [state, factor, batch] array for each slot."""
     found, start = [], 0
     for group in loopy.groups:
         count, shape = group.scopes.shape[1], group.tables.shape[:-1]
@@ -239,9 +242,7 @@ def _finite_top(logs: Array) -> Array:
     return jnp.where(top == -jnp.inf, 0, top)
 
 
-def _reduce(terms: Array, pairwise: Any, whole: Any) -> Array:
+def _reduce(terms: Array, pairwise: Callable[..., Array], whole: Callable[..., Array]) -> Array:
     # Slices fuse into one vectorised loop, which a reduction does not, but they take longer to compile.
     unroll = len(terms) <= _UNROLLED_TERMS and terms.shape[-2] >= _WORTH_UNROLLING
-    return (
-        functools.reduce(pairwise, [terms[i] for i in range(len(terms))]) if unroll else whole(terms, axis=0)
-    )
+    return functools.reduce(pairwise, [terms[i] for i in range(len(terms))]) if unroll else whole(terms, 0)

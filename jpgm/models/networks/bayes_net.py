@@ -1,35 +1,51 @@
 """The Bayesian network."""
 
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.checks import check_count, check_key, key_first
-from jpgm.core.display import Rows, Tabulated
+from jpgm.core.checks import check_key, key_first
+from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import reshaped
+from jpgm.core.tracing import AnyArray, reshaped
+from jpgm.core.types import Numbers
+from jpgm.data.chunks import Chunks
+from jpgm.data.types import Evidence
 from jpgm.data.variables import Variables
-from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, run_em
+from jpgm.learning.contract import LearnsByEM
+from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
 from jpgm.models.networks.fields import FactorList
-from jpgm.models.networks.learning import tables as table_learning
-from jpgm.models.networks.learning.counts import training_rows
-from jpgm.models.networks.learning.priors import BDeu, Dirichlet
-from jpgm.models.networks.markov_net import MarkovNet, States
+from jpgm.models.networks.learning.counts import Counts, training_rows
+from jpgm.models.networks.learning.priors import TablePrior
+from jpgm.models.networks.learning.tables import Arcs, TableLearner, counted_tables, read_structure, starts
+from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.networks.network import Network, count_and_index
+from jpgm.models.networks.potentials import States
 from jpgm.models.networks.sampling import ancestral
 from jpgm.models.networks.structure import Structure
 from jpgm.models.networks.tables import TableView, flatten_tables
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.streams import is_cut
 
 
-class BayesNet(Network, Pytree, Tabulated):
-    """P(all variables) = product over variables of P(variable | its parents)."""
+class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
+    """A Bayesian network: P(all variables) = product over variables of P(variable | its parents).
+
+    Example:
+        >>> import jpgm
+        >>> states = {"rain": ["yes", "no"], "grass": ["wet", "dry"]}
+        >>> tables = {"rain": [0.2, 0.8], "grass": [[0.9, 0.1], [0.3, 0.7]]}
+        >>> net = jpgm.BayesNet.from_tables(states, {"grass": ["rain"]}, tables)
+        >>> round(float(net.marginals({"grass": "wet"})["rain", "yes"]), 3)
+        0.429
+    """
 
     log_entries: Float[Array, " entry"]
     structure: Structure = static()
@@ -38,59 +54,78 @@ class BayesNet(Network, Pytree, Tabulated):
 
     @classmethod
     def from_tables(
-        cls,
-        states: States,
-        parents: Mapping[str, Iterable[str]],
-        tables: Mapping[str, Any],
-    ) -> "BayesNet":
-        """Build a network. A table's axes are the variable's parents in order, then the variable."""
+        cls, states: States, parents: Mapping[str, Iterable[str]], tables: Mapping[str, Numbers]
+    ) -> Self:
+        """Build a network from three dicts, each keyed by the variables' names.
+
+        Args:
+            states: The names of each variable's states.
+            parents: Each variable's parents. A root may be left out.
+            tables: Each variable's probabilities, [*parents in order, the variable].
+        """
         for name, argument in (("states", states), ("parents", parents), ("tables", tables)):
             if not isinstance(argument, Mapping):
-                raise JpgmError(
-                    f"{name}: expected a dict keyed by variable name, got a {type(argument).__name__}."
-                )
+                found = type(argument).__name__
+                raise JpgmError(f"{name}: expected a dict keyed by variable name, got a {found}.")
         structure = Structure(Variables(states), parents)
         log_entries, zeros = flatten_tables(structure, tables)
         return cls(log_entries, structure).keeping_zeros(log_entries=zeros)
 
     @classmethod
     def estimate(
-        cls, x: Any, structure: Any, *, states: States | None = None, prior: Dirichlet | BDeu | None = None
-    ) -> "BayesNet":
-        """Count the tables from rows without blanks, adding 1 to each count unless `prior` says otherwise.
+        cls, x: Evidence | Chunks, structure: Arcs, *, states: States | None = None, prior: TablePrior = None
+    ) -> Self:
+        """Learn the tables by counting complete rows.
 
-        `structure` is a dict of parents, a list of (parent, child), a networkx DiGraph or a network.
-        Variables not in `states` have the states that their column of the DataFrame `x` shows.
+        Args:
+            x: A DataFrame of states, ids [rows, variables], or `Chunks` of either.
+            structure: A dict of parents, a list of (parent, child), a networkx DiGraph or a network.
+            states: The states of some variables. The others have those that their column shows.
+            prior: A `Dirichlet` or `BDeu`. By default, 1 is added to each count.
         """
-        found = table_learning.read_structure(structure, x, states)
-        return cls(table_learning.estimate(found, training_rows(found, x), prior), found)
+        data = Dataset.of(x, cut=is_cut(x, False))
+        found = read_structure(structure, data, states)
+        return cls(as_leaf(counted_tables(found, data, prior)), found)
 
     @classmethod
     @key_first
     def fit(
         cls,
         key: PRNGKeyArray,
-        x: Any,
-        structure: Any,
+        x: Evidence | Chunks,
+        structure: Arcs,
         *,
         states: States | None = None,
-        prior: Dirichlet | BDeu | None = None,
+        prior: TablePrior = None,
         restarts: int = 8,
         max_iterations: int = MAX_ITERATIONS,
         tolerance: float = TOLERANCE,
-    ) -> Fit["BayesNet"]:
-        """Like `estimate`, by EM, for rows with blanks. A variable in `states` without a column is hidden.
+    ) -> Fit[Self]:
+        """Like `estimate`, by EM, for rows with missing values. See `jpgm.fit_em` for when it stops.
 
-        Where a variable is mostly blank it tries `restarts` random starts; otherwise it starts uniform.
+        Args:
+            states: A variable that is named here and has no column is hidden.
+            restarts: The random starts to try if a variable is mostly missing. Otherwise it starts uniform.
         """
-        key, found = check_key(key), table_learning.read_structure(structure, x, states)
-        rows = training_rows(found, x)
-        starts = [
-            cls(start, found)
-            for start in table_learning.starts(found, rows, key, check_count("restarts", restarts))
-        ]
-        fits = run_em(starts[0].em_task(rows, None, prior, ()), starts, max_iterations, tolerance)
-        return max(fits, key=lambda fit: fit.history[-1])
+        key, data = check_key(key), Dataset.of(x, cut=is_cut(x, False))
+        found = read_structure(structure, data, states)
+        rows = data.read(functools.partial(training_rows, found))
+        nets = [cls(as_leaf(own), found) for own in starts(found, rows, key, restarts)]
+        counts = rows.map(functools.partial(Counts, nets[0]))
+        return fit_from_starts(nets[0]._learner(prior), counts, nets, max_iterations, tolerance)
+
+    def em_step(self, x: Evidence, *, prior: TablePrior = None, frozen: Collection[str] = ()) -> Self:
+        """Take one iteration of `jpgm.fit_em`, as a pure function that works under `jit`, `vmap` and `scan`.
+
+        Args:
+            x: A DataFrame of states, or ids [rows, variables] with -1 for missing, which may be traced.
+            prior: A `Dirichlet` or `BDeu`. By default, 1 is added to each count.
+            frozen: The variables whose tables stay as they are.
+
+        Returns:
+            The next network. An impossible row raises an error, or under a trace makes the tables NaN.
+        """
+        return self._learner(prior, frozen).em_step(self, x)
 
     @property
     def parents(self) -> Mapping[str, tuple[str, ...]]:
@@ -98,14 +133,14 @@ class BayesNet(Network, Pytree, Tabulated):
         return MappingProxyType(self.structure.parents)
 
     @property
-    def tables(self) -> Mapping[str, Any]:
-        """The probabilities; outside a trace as NumPy float64, which can hold 1e-60."""
-        return TableView(self.structure, self.log_entries, exponentiate=True, marks=self.marks("log_entries"))
+    def tables(self) -> Mapping[str, AnyArray]:
+        """Each variable's probabilities; eagerly as NumPy float64, which can hold 1e-60."""
+        return TableView(self.structure, self.log_entries, as_logs=False, marks=self.marks("log_entries"))
 
     @property
-    def log_tables(self) -> Mapping[str, Any]:
-        """The leaf cut into tables. On a gradient, this gives each table's part of it."""
-        return TableView(self.structure, self.log_entries, exponentiate=False)
+    def log_tables(self) -> Mapping[str, AnyArray]:
+        """The logarithms of `tables`. On a gradient, this gives each table's part of it."""
+        return TableView(self.structure, self.log_entries, as_logs=True)
 
     @property
     def parameters(self) -> Float[Array, " entry"]:  # type: ignore[override]
@@ -118,15 +153,12 @@ class BayesNet(Network, Pytree, Tabulated):
 
     def to_markov_net(self) -> MarkovNet:
         """The same distribution with each table as a factor, so on the moral graph and with Z = 1."""
-        scales = as_leaf(np.zeros(len(self.variables)))
-        return MarkovNet(
-            self.log_entries, scales, FactorList(self.structure.variables, self.structure.graph.scopes)
-        ).keeping_zeros(parameters=(self.zeros or {}).get("log_entries"))
+        factors = FactorList(self.structure.variables, self.structure.graph.scopes)
+        zeros = (self.zeros or {}).get("log_entries")
+        return MarkovNet(self.log_entries, as_leaf(self._scales), factors).keeping_zeros(parameters=zeros)
 
-    def em_task(self, x: Any, hidden: Any, prior: Any, frozen: Collection[str]) -> table_learning.TableTask:
-        return table_learning.TableTask(
-            self.structure, training_rows(self.structure, x, hidden), prior, frozen
-        )
+    def _learner(self, prior: TablePrior = None, frozen: Collection[str] = ()) -> TableLearner:
+        return TableLearner.of(self.structure, prior, frozen)
 
     def __repr__(self) -> str:
         arcs = sum(map(len, self.parents.values()))
@@ -135,16 +167,15 @@ class BayesNet(Network, Pytree, Tabulated):
     def _argument_names(self) -> list[str]:
         return ["states", "parents", "tables"]
 
-    def _rebuilt(self, arguments: dict[str, Any]) -> "BayesNet":
+    def _rebuilt(self, arguments: dict[str, object]) -> Self:
         """Each dict need only name the variables that change."""
-        return self.from_tables(
-            **{
-                name: {**getattr(self, name), **new} if isinstance(new, Mapping) else new
-                for name, new in arguments.items()
-            }
-        )
+        whole: dict[str, Any] = {
+            name: {**getattr(self, name), **new} if isinstance(new, Mapping) else new
+            for name, new in arguments.items()
+        }
+        return self.from_tables(**whole)
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> TextRows:
         yield ["variable", "states", "parents"]
         for name, states in self.states.items():
             yield [name, listing(states, 6), listing(self.parents[name], 6)]

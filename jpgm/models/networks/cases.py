@@ -1,7 +1,7 @@
 """Evidence as users give it, checked and turned into arrays."""
 
 from collections.abc import Mapping, Set
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jpgm.core.checks import as_real_array, log_on_host, report_impossible
+from jpgm.core.checks import report_impossible
 from jpgm.core.errors import JpgmError, listing, warn
-from jpgm.core.probabilities import safe_log
-from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, numpy_for, reshaped
+from jpgm.core.probabilities import as_numbers
+from jpgm.core.tracing import AnyArray, detached, float_dtype, has_tracers, numpy_for, reshaped
 from jpgm.core.types import Label, Numbers
 from jpgm.core.zeros import Zeros, probe_of
 from jpgm.data.alignment import in_row_order, index_of
@@ -20,12 +20,12 @@ from jpgm.data.arrays import is_frame, is_number, is_series
 from jpgm.data.cases import as_case_or_batch, index_of_cases, read_cases
 from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED, Evidence
+from jpgm.models.networks.tables import log_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Likelihoods = Mapping[str, Numbers | Mapping[Label, Numbers]] | None
-Tree = TypeVar("Tree")
 
 
 class Cases(NamedTuple):
@@ -37,9 +37,9 @@ class Cases(NamedTuple):
     """
 
     evidence: Evidence
-    batch_shape: tuple[int, ...]
-    soft: tuple[int, ...]
-    log_scale: Float[AnyArray, " row"] | float
+    batch_shape: tuple[int, ...] = ()
+    soft: tuple[int, ...] = ()
+    log_scale: Float[AnyArray, " row"] | float = 0.0
     zeros: Zeros | None = None
     index: "pd.Index | None" = None  # type: ignore[assignment]
 
@@ -48,11 +48,6 @@ class Cases(NamedTuple):
         """Which variables each row observes, or None under a trace."""
         states = self.evidence.states
         return None if has_tracers(states) else np.asarray(states) != UNOBSERVED
-
-    @property
-    def says_nothing(self) -> bool:
-        """Whether this is one case that is known to hold no evidence."""
-        return not (self.batch_shape or self.soft or self.observed is None or self.observed.any())
 
     def with_zeros(self, zeros: Mapping[str, Zeros] | None) -> Self:
         """Add the traced zeros of a network's one leaf."""
@@ -80,11 +75,6 @@ class Cases(NamedTuple):
             warn(f"{method} did not converge{rows}, so the result may be off; raise its {remedy}.")
 
 
-def detached(tree: Tree) -> Tree:
-    """`stop_gradient` that leaves known values known, even under `jit`."""
-    return jax.lax.stop_gradient(tree) if has_tracers(tree) else tree
-
-
 def parse_cases(variables: Variables, x: object, likelihoods: Likelihoods = None) -> Cases:
     if likelihoods is not None and not isinstance(likelihoods, Mapping):
         raise JpgmError(
@@ -109,10 +99,10 @@ def parse_cases(variables: Variables, x: object, likelihoods: Likelihoods = None
             rows = index = next((one.index for _, one in own.items() if is_series(one)), None)
         soft[name] = {state: in_row_order(f"likelihoods of {name}", one, rows) for state, one in own.items()}
     if not soft:
-        return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], (), 0.0, index=index)
+        return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], index=index)
 
     values = {variables.position(name, "evidence"): _likelihood(variables, name, soft[name]) for name in soft}
-    logs = {v: safe_log(own) if has_tracers(own) else log_on_host(own) for v, own in values.items()}
+    logs = {v: log_of(own) for v, own in values.items()}
     batch_shape = _common_batch_shape([states, *logs.values()], "the evidence and its likelihoods")
     xp = numpy_for(logs)
     scales = {v: detached(log).max(axis=-1, keepdims=True) for v, log in logs.items()}
@@ -125,13 +115,11 @@ def parse_cases(variables: Variables, x: object, likelihoods: Likelihoods = None
     found = {v: Zeros.find(own, own / jnp.exp(scales[v])) for v, own in values.items() if has_tracers(own)}
     probe = probe_of(found)
     marks = None if probe is None else side_by_side({v: own.marks for v, own in found.items() if own})
-    log_scale = sum(xp.broadcast_to(scale[..., 0], batch_shape) for scale in scales.values())
+    log_scale = xp.ravel(sum(xp.broadcast_to(scale[..., 0], batch_shape) for scale in scales.values()))
     states = numpy_for(states).broadcast_to(states, (*batch_shape, states.shape[-1]))
     evidence = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), Evidence(states, log_likelihoods, marks))
     zeros = None if probe is None else Zeros(None, probe)
-    return Cases(
-        evidence, batch_shape, tuple(logs), xp.reshape(log_scale, -1).astype(float_dtype()), zeros, index
-    )
+    return Cases(evidence, batch_shape, tuple(logs), log_scale.astype(float_dtype()), zeros, index)
 
 
 def merge_hidden(variables: Variables, cases: Cases, hidden: object, x: object) -> Cases:
@@ -142,9 +130,7 @@ def merge_hidden(variables: Variables, cases: Cases, hidden: object, x: object) 
     xp = numpy_for(cases.evidence, more)
     seen = cases.evidence.states.reshape(*cases.batch_shape, len(variables.sizes))
     batch_shape = _common_batch_shape([seen, more], "the evidence and hidden")
-    seen, more = (
-        xp.broadcast_to(ids, (*batch_shape, ids.shape[-1])).reshape(-1, ids.shape[-1]) for ids in (seen, more)
-    )
+    seen, more = (ids.reshape(-1, len(variables.sizes)) for ids in xp.broadcast_arrays(seen, more))
     clash = ((seen != UNOBSERVED) & (more != UNOBSERVED) & (seen != more)).any(axis=1)
     soft = jax.tree.map(lambda x: xp.broadcast_to(x, (len(seen), x.shape[1])), cases.evidence[1:])
     return cases._replace(
@@ -196,19 +182,12 @@ def _likelihood(variables: Variables, name: str, values: object) -> AnyArray:
         if missing := [state for at, state in enumerate(states) if at not in by_id]:
             raise JpgmError(f"{where}: there is none for {listing(missing)}.")
         ordered = [by_id[at] for at in range(len(states))]
-        values = (
-            jnp.stack(ordered, axis=-1)
-            if has_tracers(ordered)
-            else np.moveaxis(as_real_array(where, ordered), 0, -1)
-        )
-    traced = has_tracers(values)
-    values = jnp.asarray(values, float_dtype()) if traced else as_real_array(where, values)
+        values = numpy_for(ordered).moveaxis(as_numbers(where, ordered), 0, -1)
+    values = as_numbers(where, values)
     if values.shape[-1:] != (len(states),):
         raise JpgmError(
             f"{where}: expected a number for each of {listing(states)}, got the shape {values.shape}."
         )
-    if traced:
-        return values
-    if not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=-1).all():
+    if not (has_tracers(values) or ((np.isfinite(values) & (values >= 0)).all() and values.any(-1).all())):
         raise JpgmError(f"{where}: they must be finite, not negative, and not all zero.")
     return values

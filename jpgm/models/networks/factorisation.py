@@ -2,16 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from jpgm.core.errors import TooLargeError
 from jpgm.core.pytree import Digested
 from jpgm.core.tracing import AnyArray, on_host
 from jpgm.data.variables import Variables
 from jpgm.inference.evidence import StateList, list_states
-from jpgm.inference.graph import FactorGraph, Part
+from jpgm.inference.graph import FactorGraph, Part, Scope
 from jpgm.inference.groups import Group, Wiring, is_forest, wire
 from jpgm.inference.propagation import loopy
 from jpgm.inference.sampling import sites
@@ -70,6 +71,13 @@ class Factorisation(Digested):
     @functools.cached_property
     def schedule(self) -> sites.Schedule:
         return sites.plan(self.wiring, self._colours())
+
+    def _check_size(self, describe: Callable[[Scope], str]) -> None:
+        if (count := self.graph.entry_starts[-1]) > MOST_ENTRIES:
+            raise TooLargeError(
+                f"the tables would hold {count:,} numbers, most of all that of "
+                f"{describe(max(self.graph.scopes, key=self.graph.count))}; the limit is {MOST_ENTRIES:,}."
+            )
 
     def _colours(self) -> Int[np.ndarray, " variable"]:
         return sites.colour(self.wiring, len(self.variables.sizes))

@@ -4,17 +4,16 @@ import functools
 import hashlib
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.errors import TooLargeError, listing
-from jpgm.core.tracing import numpy_for, on_host
+from jpgm.core.tracing import AnyArray, numpy_for, on_host
 from jpgm.data.variables import Variables
 from jpgm.inference.graph import FactorGraph, Scope
 from jpgm.inference.groups import Group, Wiring
-from jpgm.models.networks.factorisation import MOST_ENTRIES, Factorisation, Parameters
+from jpgm.models.networks.factorisation import Factorisation, Parameters
 
 MOST_SCOPE = 60
 # Planning for more would take minutes.
@@ -27,12 +26,7 @@ class FactorList(Factorisation):
         super().__init__(variables.digest, self.graph.scopes)
         if (longest := max(map(len, self.graph.scopes))) > MOST_SCOPE:
             raise TooLargeError(f"factors: one has {longest} variables; the limit is {MOST_SCOPE}.")
-        if self.graph.entry_starts[-1] > MOST_ENTRIES:
-            largest = max(self.graph.scopes, key=self.graph.count)
-            raise TooLargeError(
-                f"the tables would hold {self.graph.entry_starts[-1]:,} numbers, most of all that of "
-                f"({listing(variables.names[v] for v in largest)}); the limit is {MOST_ENTRIES:,}."
-            )
+        self._check_size(lambda scope: f"({listing(variables.names[v] for v in scope)})")
 
 
 class Pairwise(Factorisation):
@@ -53,12 +47,9 @@ class Pairwise(Factorisation):
         self.variables, self.spins, self.num_biases = variables, spins, num_biases
         self.pattern = np.asarray(pattern, np.float64)
         self.given_edges = None if edges is None else np.array(edges, np.int32)
+        self.is_grid = edges is None
         links = None if self.given_edges is None else hashlib.sha256(self.given_edges.tobytes()).digest()
         super().__init__(variables.digest, links, self.pattern.tolist(), spins, num_biases)
-
-    @property
-    def is_grid(self) -> bool:
-        return self.given_edges is None
 
     @functools.cached_property
     def edges(self) -> Int[np.ndarray, "edge 2"]:
@@ -94,21 +85,20 @@ class Pairwise(Factorisation):
     def is_forest(self) -> bool:
         return len(self.variables.sizes) + len(self.edges) <= MOST_PLANNED_FACTORS and super().is_forest
 
-    def split(self, parameters: Parameters) -> tuple[Float[Any, "#variable #state"], Float[Any, " #edge"]]:
+    def split(
+        self, parameters: Parameters
+    ) -> tuple[Float[AnyArray, "#variable #state"], Float[AnyArray, " #edge"]]:
         values, width = on_host(parameters), 1 if self.spins else len(self.pattern)
         return values[: self.num_biases * width].reshape(-1, width), values[self.num_biases * width :]
 
     def groups(self, parameters: Parameters) -> list[Group]:
         biases, couplings = self.split(parameters)
-        own = (
-            (np.array([[-1], [1]], biases.dtype), biases[:, 0])
-            if self.spins
-            else (biases.T, np.ones(1, biases.dtype))
-        )
+        signs, one = np.array([[-1], [1]], biases.dtype), np.ones(1, biases.dtype)
+        own = (signs, biases[:, 0]) if self.spins else (biases.T, one)
         numbers = own, (self.pattern[..., None].astype(biases.dtype), couplings)
         return [Group(wired.scopes, *pair) for wired, pair in zip(self.wiring, numbers, strict=False)]
 
-    def log_entries(self, parameters: Parameters) -> Float[Any, " entry"]:
+    def log_entries(self, parameters: Parameters) -> Float[AnyArray, " entry"]:
         xp, tables = numpy_for(parameters), []
         for group in self.groups(parameters):
             flat = group.tables.reshape(math.prod(group.tables.shape[:-1]), -1) * group.weights[None]
@@ -119,6 +109,5 @@ class Pairwise(Factorisation):
         return len(self.pattern) ** min(self.variables.shape) if self.is_grid else 0
 
     def _colours(self) -> Int[np.ndarray, " variable"]:
-        return (
-            np.indices(self.variables.shape).sum(axis=0).ravel() % 2 if self.is_grid else super()._colours()
-        )
+        shape = self.variables.shape
+        return np.indices(shape).sum(axis=0).ravel() % 2 if self.is_grid else super()._colours()

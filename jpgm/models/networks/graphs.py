@@ -1,8 +1,9 @@
 """What a network's graph says about it, through networkx."""
 
 import itertools
+import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from jpgm.models.networks.structure import Structure
 
 if TYPE_CHECKING:
     import networkx as nx
+    from typing_extensions import TypeIs
 
 # One name, or several.
 Names = str | Iterable[str]
@@ -53,13 +55,13 @@ class GraphQueries:
         return self._in_order(nx.find_cliques(self.moral_graph()))
 
     def markov_blanket(self, variables: Names) -> tuple[str, ...]:
-        """The neighbours in the moral graph, given which the variables are independent of all others."""
+        """The neighbours of one name or several in the moral graph, which separate them from all others."""
         names, pairs = self.structure.variables, linked_pairs(self.structure.wiring)
         inside = np.isin(pairs, _positions(names, variables, "variables"))
         return tuple(names.names[v] for v in np.unique(pairs[inside[:, ::-1] & ~inside]))
 
     def separated(self, a: Names, b: Names, given: Names = ()) -> bool:
-        """Whether `given` blocks every path from a to b. In a Bayesian network this is d-separation."""
+        """Whether `given` blocks (or d-separates) all paths from a to b. Each is one name or several."""
         import networkx as nx
 
         names, graph = self.structure.variables, self.to_networkx()
@@ -69,32 +71,28 @@ class GraphQueries:
         graph.remove_nodes_from(cut)
         return not any(part & first and part & second for part in nx.connected_components(graph))
 
-    def _filled(self, graph: Any, edges: Any) -> "nx.Graph[str]":
-        graph.add_nodes_from(
-            (name, {"states": states}) for name, states in self.structure.variables.labels.items()
-        )
+    def _filled(self, graph: "nx.Graph[str]", edges: Iterable[tuple[str, str]]) -> "nx.Graph[str]":
+        labels = self.structure.variables.labels
+        graph.add_nodes_from((name, {"states": states}) for name, states in labels.items())
         graph.add_edges_from(edges)
         return graph
 
-    def _in_order(self, cliques: Iterable[Any]) -> list[tuple[str, ...]]:
+    def _in_order(self, cliques: Iterable[list[str]]) -> list[tuple[str, ...]]:
         names = self.structure.variables
         listed = list(itertools.islice(cliques, _MOST_CLIQUES + 1))
         if len(listed) > _MOST_CLIQUES:
-            raise TooLargeError(
-                f"the graph has more than {_MOST_CLIQUES:,} such cliques, which is the limit."
-            )
-        ordered = sorted(
-            (len(clique), sorted(names.position(v, "clique") for v in clique)) for clique in listed
-        )
+            raise TooLargeError(f"the graph has more such cliques than the limit of {_MOST_CLIQUES:,}.")
+        ordered = sorted((len(clique), sorted(names.positions(clique, "clique"))) for clique in listed)
         return [tuple(names.names[v] for v in clique) for _, clique in ordered]
 
 
+def is_graph(x: object) -> "TypeIs[nx.Graph]":
+    """Whether x is a networkx graph, without the slow import."""
+    return "networkx" in sys.modules and isinstance(x, sys.modules["networkx"].Graph)
+
+
 def three_groups(variables: Variables, a: Names, b: Names, given: Names) -> list[tuple[int, ...]]:
-    groups = [
-        _positions(variables, a, "a"),
-        _positions(variables, b, "b"),
-        _positions(variables, given, "given"),
-    ]
+    groups = [_positions(variables, *named) for named in ((a, "a"), (b, "b"), (given, "given"))]
     for first, second in itertools.combinations(groups, 2):
         if shared := set(first) & set(second):
             raise JpgmError(

@@ -3,13 +3,16 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.data.variables import Variables
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 # Float32 rounding moves a probability by less than this share, unless it is about to underflow.
 TOLERANCE = 1e-4
@@ -46,7 +49,7 @@ def dependence(
     return float((np.abs(table - product) / (np.maximum(table, product) + _NEGLIGIBLE)).max())
 
 
-def numbered_graph(variables: Variables, graph: Any) -> Any:
+def numbered_graph(variables: Variables, graph: object) -> "nx.Graph[int]":
     """Check that the model is small, and give the graph the variables' positions as nodes."""
     import networkx as nx
 
@@ -58,13 +61,13 @@ def numbered_graph(variables: Variables, graph: Any) -> Any:
     if not isinstance(graph, nx.Graph) or graph.is_directed():
         raise JpgmError("graph: expected an undirected networkx graph.")
     numbered = nx.empty_graph(len(variables.sizes))
-    numbered.add_edges_from(
-        [variables.position(str(node), "graph") for node in edge] for edge in graph.edges()
-    )
+    numbered.add_edges_from([variables.position(str(v), "graph") for v in edge] for edge in graph.edges())
     return numbered
 
 
-def markov_properties(joint: Float[np.ndarray, "..."], graph: Any, tolerance: float) -> MarkovProperties:
+def markov_properties(
+    joint: Float[np.ndarray, "..."], graph: "nx.Graph[int]", tolerance: float
+) -> MarkovProperties:
     import networkx as nx
 
     def hold(statements: Iterable[Statement]) -> bool:

@@ -1,6 +1,7 @@
 """The Markov network."""
 
-from collections.abc import Collection, Iterable, Mapping
+import functools
+from collections.abc import Collection, Iterable
 from typing import Any, Self
 
 import jax
@@ -12,73 +13,95 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, parameter, read_only, static
-from jpgm.core.tracing import in_float64
+from jpgm.core.tracing import AnyArray, in_float64
+from jpgm.core.types import Label, Numbers
 from jpgm.core.zeros import exponentiate, probe_of, steep_where_impossible
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import is_frame
-from jpgm.data.vocabulary import Label, optional_vocabulary
-from jpgm.inference.evidence import UNOBSERVED
+from jpgm.data.chunks import Chunks
+from jpgm.data.samples import Given
+from jpgm.data.types import Evidence
+from jpgm.data.vocabulary import optional_vocabulary
 from jpgm.inference.groups import Group, log_potential
+from jpgm.learning.contract import LearnsByGradient
 from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient
 from jpgm.models.networks import spins
 from jpgm.models.networks.cases import Likelihoods, parse_cases
 from jpgm.models.networks.fields import FactorList, Pairwise
-from jpgm.models.networks.learning import fields as field_learning
-from jpgm.models.networks.learning.counts import may_confuse_states, training_rows
+from jpgm.models.networks.graphs import Names
+from jpgm.models.networks.learning.counts import training_rows
+from jpgm.models.networks.learning.fields import FieldProblem, read_factor_list, starting_parameters
 from jpgm.models.networks.methods.interface import Factor, InferenceMethod
 from jpgm.models.networks.network import Network, chosen_method
-from jpgm.models.networks.potentials import read_factors
-from jpgm.runtime import processes
-from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
+from jpgm.models.networks.potentials import Factors, States, read_factors
+from jpgm.models.networks.spins import Edges, Weights
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.padding import round_down_to_power_of_two
+from jpgm.runtime.rows import map_rows
+from jpgm.runtime.streams import is_cut
 
-States = Mapping[str, Iterable[Label]]
 
-_RIPPLE = 0.05
+class MarkovNet(Network, Pytree, LearnsByGradient):
+    """A Markov network: P(all variables) = product of the factors / Z.
 
-
-class MarkovNet(Network, Pytree):
-    """P(all variables) = product of the factors / Z.
-
-    `log_scales` holds a constant for each factor, which is kept apart so that it blurs nothing.
+    Example:
+        >>> import jpgm
+        >>> states = {"a": ["f", "t"], "b": ["f", "t"]}
+        >>> net = jpgm.MarkovNet.from_factors(states, [(("a", "b"), [[3, 1], [1, 3]])])
+        >>> round(float(net.marginals({"a": "t"})["b", "t"]), 3)
+        0.75
     """
 
     parameters: Float[Array, " parameter"]
+    # A constant for each log factor, kept apart so that it costs the parameters no digits.
     log_scales: Float[Array, " factor"]
     structure: FactorList | Pairwise = static()
 
     @classmethod
-    def from_factors(cls, states: States, factors: Iterable[tuple[Any, Any]]) -> Self:
-        """Build a network from pairs of variable names and a table of potentials with an axis for each."""
+    def from_factors(cls, states: States, factors: Factors) -> Self:
+        """Build a network from tables of potentials.
+
+        Args:
+            states: Each variable's states, by its name.
+            factors: Pairs of variable names and a table that has an axis for each of them.
+        """
         parameters, scales, structure, zeros = read_factors(states, factors, energies=False)
         return cls(parameters, scales, structure).keeping_zeros(parameters=zeros)
 
     @classmethod
-    def from_energies(cls, states: States, factors: Iterable[tuple[Any, Any]]) -> Self:
+    def from_energies(cls, states: States, factors: Factors) -> Self:
         """Like `from_factors`, where each potential is exp(-energy)."""
         return cls(*read_factors(states, factors, energies=True)[:3])
 
     @classmethod
-    def ising(cls, couplings: Any, biases: Any = 0.0, *, graph: Any = None) -> Self:
+    def ising(cls, couplings: Weights, biases: Weights = 0.0, *, graph: Edges = None) -> Self:
         """log P(s) = sum over edges of coupling * s_a * s_b + sum of bias * s_a - log Z, for spins -1 and +1.
 
-        `graph` is a networkx graph or an array [edges, 2]. Without it, `couplings` is a symmetric matrix.
+        Args:
+            couplings: One number or [edges]; without a `graph`, a symmetric matrix [variables, variables].
+            biases: One number or [variables].
+            graph: An array [edges, 2], or a networkx graph, with which the numbers may also be dicts or
+                the names of attributes.
         """
         return cls(*spins.ising(spins.on_graph(couplings, biases, graph, spins=True)))
 
     @classmethod
     def potts(
         cls,
-        couplings: Any,
-        biases: Any,
+        couplings: Weights,
+        biases: Weights,
         *,
-        graph: Any = None,
-        compatibility: Any = None,
-        states: Iterable[str] | None = None,
+        graph: Edges = None,
+        compatibility: Numbers | None = None,
+        states: Iterable[Label] | None = None,
     ) -> Self:
         """log P(x) = sum over edges of coupling * compatibility[x_a, x_b] + sum of biases[a, x_a] - log Z.
 
-        The compatibility is 1 for equal states and 0 for others, unless given. The rest is as in `ising`.
+        Args:
+            biases: [states] or [variables, states]. `couplings` and `graph` are as in `ising`.
+            compatibility: Symmetric [states, states]; by default 1 for equal states and 0 for others.
+            states: The names of the states.
         """
         names = optional_vocabulary("states", states) or (axis_labels("biases", biases, 1))
         biases = by_label("biases", biases, names) if is_frame(biases) else biases
@@ -86,45 +109,48 @@ class MarkovNet(Network, Pytree):
         return cls(*spins.potts(spins.on_graph(couplings, biases, graph, spins=False), compatibility, states))
 
     @classmethod
-    def ising_grid(cls, couplings: Any, biases: Float[Any, "height width"]) -> Self:
-        """An Ising model on pixels with four neighbours. `couplings` may be (vertical, horizontal)."""
+    def ising_grid(cls, couplings: Numbers, biases: Float[AnyArray, "height width"]) -> Self:
+        """Build an Ising model on pixels with four neighbours each.
+
+        Args:
+            couplings: One number, or (vertical [height - 1, width], horizontal [height, width - 1]).
+            biases: [height, width].
+        """
         return cls(*spins.ising(spins.on_grid(couplings, biases, spins=True)))
 
     @classmethod
     def potts_grid(
         cls,
-        couplings: Any,
-        biases: Float[Any, "height width state"],
+        couplings: Numbers,
+        biases: Float[AnyArray, "height width state"],
         *,
-        compatibility: Any = None,
-        states: Iterable[str] | None = None,
+        compatibility: Numbers | None = None,
+        states: Iterable[Label] | None = None,
     ) -> Self:
-        """A Potts model on pixels with four neighbours; see `potts` and `ising_grid`."""
+        """A Potts model on pixels, with biases [height, width, states]; see `potts` and `ising_grid`."""
         return cls(*spins.potts(spins.on_grid(couplings, biases, spins=False), compatibility, states))
 
     @classmethod
-    def fit(cls, x: Any, scopes: Iterable[Any], *, states: States | None = None, **options: Any) -> Fit[Self]:
-        """Learn a table over each scope by maximum likelihood. `options` go to `jpgm.fit_gradient`.
+    def fit(
+        cls, x: Evidence | Chunks, scopes: Iterable[Names], *, states: States | None = None, **options: Any
+    ) -> Fit[Self]:
+        """Learn a table over each scope by maximum likelihood. Missing values are summed out.
 
-        Variables not in `states` have the states that their column of the DataFrame `x` shows.
+        Args:
+            x: A DataFrame of states, ids [rows, variables] along with `states`, or `Chunks` of either.
+            scopes: The variables of each factor, such as a networkx graph's `edges`.
+            states: The states of some variables. The others have those that their column shows.
+            **options: Those of `jpgm.fit_gradient`.
         """
-        structure = field_learning.read_factor_list(scopes, x, states)
-        rows = training_rows(structure, x)
-        if (never := (rows == UNOBSERVED).all(axis=0)).any():
-            raise JpgmError(
-                f"x: {structure.variables.names[never.argmax()]} is never observed, and from uniform tables "
-                "its states would never differ; build a network with random ones, and use jpgm.fit_gradient."
-            )
-        graph = structure.graph
-        # A fixed ripple lets states differ that the data never shows apart.
-        start = _RIPPLE * may_confuse_states(graph, rows) * np.sin(np.arange(graph.entry_starts[-1]) ** 2.0)
-        return fit_gradient(
-            cls(as_leaf(start), as_leaf(np.zeros(len(graph.scopes))), structure), rows, **options
-        )
+        data = Dataset.of(x, options.pop("hidden", None), cut=is_cut(x, False))
+        structure = read_factor_list(scopes, data, states)
+        rows = data.read(functools.partial(training_rows, structure))
+        start, scales = starting_parameters(structure, rows), np.zeros(len(structure.graph.scopes))
+        return fit_gradient(cls(as_leaf(start), as_leaf(scales), structure), rows.map(Given), **options)
 
     @property
     def factors(self) -> list[Factor]:
-        """Each factor's variables and potentials; outside a trace as NumPy float64."""
+        """Each factor's variables and potentials; eagerly as NumPy float64."""
         graph, marks = self.structure.graph, self.marks("parameters")
         with np.errstate(over="ignore"):
             return [
@@ -138,12 +164,12 @@ class MarkovNet(Network, Pytree):
         return self._pairwise("edges").edges
 
     @parameter
-    def couplings(self) -> Float[Any, " #edge"]:
+    def couplings(self) -> Float[AnyArray, " #edge"]:
         """Of an Ising or Potts model: one for all edges, or one for each."""
         return in_float64(self._pairwise("couplings").split(self.parameters)[1])
 
     @parameter
-    def biases(self) -> Float[Any, "..."]:
+    def biases(self) -> Float[AnyArray, "..."]:
         """Of an Ising or Potts model: one for all variables, or one for each."""
         structure = self._pairwise("biases")
         biases = in_float64(structure.split(self.parameters)[0])
@@ -153,40 +179,34 @@ class MarkovNet(Network, Pytree):
         return (biases + in_float64(self.log_scales)[: len(biases), None]).reshape(*shape, -1)
 
     def log_partition(
-        self, x: Any = None, *, likelihoods: Likelihoods = None, method: InferenceMethod | None = None
+        self, x: Evidence = None, *, likelihoods: Likelihoods = None, method: InferenceMethod | None = None
     ) -> Float[Array, "*row"]:
-        """The log of the sum of the product of the factors, over the joint states that agree with x."""
+        """Compute log Z over the joint states that agree with x: a number, or [rows]."""
         query, method = self._query(x, likelihoods), chosen_method(method)
         return self._with_soft_evidence(method, query, method.log_partition(query))
 
-    def energy(self, x: Any) -> Float[Array, "*row"]:
-        """Minus the log of the product of the factors, for a state of every variable."""
-        cases, sizes = (
-            parse_cases(self.structure.variables, x),
-            np.array(self.structure.variables.sizes, np.int32),
-        )
-        states = cases.evidence.states
+    def energy(self, x: Evidence) -> Float[Array, "*row"]:
+        """Compute minus the log of the factors' product at a state of every variable: a number, or [rows]."""
+        cases = parse_cases(self.structure.variables, x)
         if cases.observed is not None and not cases.observed.all():
             name = self.variables[np.argwhere(~cases.observed)[0, 1]]
             raise JpgmError(f"x: an energy needs the state of every variable, and {name} is unobserved (-1).")
-        lanes = (
-            1 if len(states) == 1 else round_down_to_power_of_two(min(2**20 // len(self.log_scales), 1024))
-        )
-        logs = map_chunks(_log_potential, (self.structure.groups(self.parameters), sizes), states, lanes, 1)
+        states = cases.evidence.states
+        wanted = 1 if len(states) == 1 else min(2**20 // len(self.log_scales), 1024)
+        shared = self.structure.groups(self.parameters), np.array(self._sizes, np.int32)
+        logs = map_rows(_log_potential, shared, states, round_down_to_power_of_two(wanted), workers=1)
         return cases.unflatten(-steep_where_impossible(logs, probe_of(self)) - self._log_scale)
 
     def sample(
         self, key: PRNGKeyArray, num_samples: int | None = None, *, method: InferenceMethod | None = None
     ) -> Int[Array, "*draw variable"]:
-        """Exact draws of state ids: [variables], or [num_samples, variables]."""
+        """Draw exact samples of state ids: [variables], or [num_samples, variables]."""
         return self.sample_posterior(key, None, num_samples, method=method)
 
-    def gradient_problem(
-        self, x: Any, hidden: Any, l2: float = 0.0, frozen: Collection[Any] = ()
-    ) -> field_learning.FieldProblem:
-        with processes.together():
-            rows = training_rows(self.structure, x, hidden)
-        return field_learning.FieldProblem(self, rows, l2, frozen)
+    def _gradient_problem(
+        self, data: Dataset[Given], l2: float = 0.0, frozen: Collection[str | int] = ()
+    ) -> FieldProblem:
+        return FieldProblem(self, data, l2, frozen)
 
     def __repr__(self) -> str:
         structure = self.structure
@@ -213,6 +233,5 @@ class NotPairwiseError(JpgmError, AttributeError):
 
 def _log_potential(shared: tuple[list[Group], jax.Array], states: jax.Array) -> jax.Array:
     groups, sizes = shared
-    return jnp.where(
-        ((states >= 0) & (states < sizes[None])).all(axis=1), log_potential(groups, states), jnp.nan
-    )
+    valid = ((states >= 0) & (states < sizes[None])).all(axis=1)
+    return jnp.where(valid, log_potential(groups, states), jnp.nan)

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import read_only
-from jpgm.core.tracing import AnyArray, float_dtype, in_float64, numpy_for, on_host, require_eager
+from jpgm.core.tracing import AnyArray, detached, float_dtype, in_float64, numpy_for, on_host, require_eager
 from jpgm.core.types import Label
 from jpgm.core.zeros import KeepsZeros, probe_of, steep_where_impossible
 from jpgm.data.arrays import is_frame, is_series
@@ -20,7 +20,7 @@ from jpgm.data.chunks import Chunks
 from jpgm.data.results import Marginals, annotation, best_ids
 from jpgm.data.types import Evidence
 from jpgm.models.networks import independence
-from jpgm.models.networks.cases import Likelihoods, detached, merge_hidden, parse_cases
+from jpgm.models.networks.cases import Likelihoods, merge_hidden, parse_cases
 from jpgm.models.networks.factorisation import Parameters
 from jpgm.models.networks.graphs import GraphQueries, Names, three_groups
 from jpgm.models.networks.methods.exact import JunctionTree
@@ -194,9 +194,7 @@ class Network(KeepsZeros, GraphQueries):
             require_eager(_NO_NAMES, self, cases.evidence)
         best = _rows(method, query, method.mode(query), len(self._sizes))
         if by_name:
-            cases.report_impossible(
-                (best < 0).any(axis=1), f"is impossible, or {type(method).__name__} failed"
-            )
+            cases.report_impossible((best < 0).any(axis=1), "is impossible, or the method found no state")
             ids = read_ids(self.structure.variables, best, "method")[0]
             return {name: states[i] for (name, states), i in zip(self.states.items(), ids, strict=True)}
         return marked(self.structure.variables, cases.unflatten(best, shape), cases.index)
@@ -312,8 +310,6 @@ def _labelled(method: InferenceMethod, query: Query, found: PerVariable) -> Marg
             raise JpgmError(f"method: {name} must return a dict with an array for each of query.targets.")
         parts = [_rows(method, query, found[v], len(states)) for v, states in variables.labels.items()]
         array = numpy_for(parts).concatenate(parts, axis=1).astype(float_dtype())
-        query.cases.report_impossible(
-            (array != array).any(axis=1), f"is impossible, or {name} gave NaN for it"
-        )
+        query.cases.report_impossible((array != array).any(axis=1), f"is impossible, or {name} gave NaN")
         found = Marginals(query.cases.unflatten(array), variables)
     return found.on_index(query.cases.index)

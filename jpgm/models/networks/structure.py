@@ -2,14 +2,13 @@
 
 import graphlib
 import itertools
-import math
 from collections.abc import Iterable, Mapping
 
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.data.variables import Variables
 from jpgm.data.vocabulary import as_names
 from jpgm.inference.graph import FactorGraph, Part
-from jpgm.models.networks.factorisation import MOST_ENTRIES, Factorisation
+from jpgm.models.networks.factorisation import Factorisation
 
 MOST_PARENTS = 60
 
@@ -38,7 +37,10 @@ class Structure(Factorisation):
         except graphlib.CycleError as error:
             raise JpgmError(f"parents: the network has a cycle, {' -> '.join(error.args[1])}.") from None
         self.graph = FactorGraph(variables.sizes, scopes)
-        self._check_size()
+        for name, own in self.parents.items():
+            if len(own) > MOST_PARENTS:
+                raise TooLargeError(f"parents: {name} has {len(own)} parents; the limit is {MOST_PARENTS}.")
+        self._check_size(lambda scope: variables.names[scope[-1]])
 
     def part_for(self, variables: Iterable[int]) -> Part:
         """The variables and all their ancestors, since the other tables sum to 1."""
@@ -52,20 +54,5 @@ class Structure(Factorisation):
         """Name a row of a table by its parents' states."""
         states = [self.variables.states[parent] for parent in self.parents[name]]
         values = next(itertools.islice(itertools.product(*states), row, None))
-        given = ", ".join(
-            f"{parent}={value}" for parent, value in zip(self.parents[name], values, strict=True)
-        )
+        given = ", ".join(map("{}={}".format, self.parents[name], values))
         return f"the row of {name} for {given}" if given else f"the table of {name}"
-
-    def _check_size(self) -> None:
-        for name, scope in zip(self.variables.names, self.graph.scopes, strict=True):
-            if len(scope) - 1 > MOST_PARENTS:
-                raise TooLargeError(
-                    f"parents: {name} has {len(scope) - 1} parents; the limit is {MOST_PARENTS}."
-                )
-        if self.graph.entry_starts[-1] > MOST_ENTRIES:
-            largest = max(self.graph.scopes, key=lambda scope: math.prod(self.graph.shape(scope)))
-            raise TooLargeError(
-                f"the tables would hold {self.graph.entry_starts[-1]:,} numbers, most of all that of "
-                f"{self.variables.names[largest[-1]]}; the limit is {MOST_ENTRIES:,}."
-            )

@@ -1,7 +1,8 @@
-"""Between a network's probability tables and its one flat leaf of logarithms."""
+"""Between tables of numbers and a network's flat leaf of logarithms: in float64, or else under a trace."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +12,25 @@ from jaxtyping import Bool, Float
 
 from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.probabilities import safe_log
+from jpgm.core.probabilities import as_numbers, safe_log
 from jpgm.core.pytree import read_only
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, on_host, to_device
+from jpgm.core.types import Numbers
 from jpgm.core.zeros import Zeros, exponentiate
 from jpgm.data.alignment import by_label, index_of
 from jpgm.data.arrays import is_frame
 from jpgm.data.variables import Variables
+from jpgm.inference.graph import FactorGraph
 from jpgm.models.networks.structure import Structure
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SCALE_STEP = 16
 
 
 def flatten_tables(
-    structure: Structure, tables: Mapping[str, Any]
+    structure: Structure, tables: Mapping[str, Numbers]
 ) -> tuple[Float[Array, " entry"], Zeros | None]:
     """Check the tables, renormalise their rows and lay their logs end to end. Find any traced zeros."""
     variables = structure.variables
@@ -34,87 +42,104 @@ def flatten_tables(
     if not has_tracers(parts):
         return to_device(np.concatenate(parts)), None
     # All at once, since operations on each table would be compiled for each.
-    given, traced = join_traced(parts)
-    widths = np.repeat(variables.sizes, np.diff(structure.graph.entry_starts) // variables.sizes)
-    row = np.repeat(np.arange(len(widths)), widths)
-    scaled = given / jax.ops.segment_sum(given, row, len(widths), indices_are_sorted=True)[row]
+    given, traced = _join_traced(parts)
+    scaled = given / row_totals(structure.graph, given)
     known = np.concatenate([np.zeros(len(own), own.dtype) if has_tracers(own) else own for own in parts])
     return jnp.where(traced, safe_log(scaled), known), Zeros.find(given, scaled)
 
 
-def join_traced(tables: Sequence[Any]) -> tuple[Float[Array, " entry"], Bool[np.ndarray, " entry"]]:
+def row_totals(
+    graph: FactorGraph, values: Float[AnyArray, "*model entry"]
+) -> Float[AnyArray, "*model entry"]:
+    """For each entry of a Bayesian network, the sum over its row of its table."""
+    widths = np.repeat(graph.sizes, np.diff(graph.entry_starts) // graph.sizes)
+    row = np.repeat(np.arange(len(widths)), widths)
+    if has_tracers(values):
+        return jax.ops.segment_sum(values.T, row, len(widths), indices_are_sorted=True)[row].T
+    return np.add.reduceat(np.asarray(values), np.cumsum(widths) - widths, axis=-1)[..., row]
+
+
+def log_of(values: AnyArray) -> AnyArray:
+    return safe_log(jnp.asarray(values)) if has_tracers(values) else log_on_host(np.asarray(values))
+
+
+def split_scale(logs: Float[AnyArray, "factor entry"]) -> tuple[AnyArray, Float[np.ndarray, " factor"]]:
+    """Take a round number out of each table that lies far from 0, where float32 would blur its entries."""
+    if has_tracers(logs):
+        return logs, np.zeros(len(logs))
+    top = np.nan_to_num(logs.max(axis=1), neginf=0)
+    scale = (np.trunc(top / _SCALE_STEP) * _SCALE_STEP).astype(float_dtype()).astype(np.float64)
+    return logs - scale[:, None], scale
+
+
+def traced_zeros(tables: Sequence[AnyArray]) -> Zeros | None:
+    return Zeros.find(_join_traced([table.ravel() for table in tables])[0]) if has_tracers(tables) else None
+
+
+def _join_traced(tables: Sequence[AnyArray]) -> tuple[Float[Array, " entry"], Bool[np.ndarray, " entry"]]:
     """Lay flat tables end to end, with ones in place of those that are not traced; and say which are."""
-    joined = jnp.concatenate(
-        [own if has_tracers(own) else np.ones(len(own), float_dtype()) for own in tables]
-    )
-    return joined, np.repeat(list(map(has_tracers, tables)), list(map(len, tables)))
+    filled = [own if has_tracers(own) else np.ones(len(own), float_dtype()) for own in tables]
+    return jnp.concatenate(filled), np.repeat(list(map(has_tracers, tables)), list(map(len, tables)))
 
 
-def known_zeros(log_entries: Float[AnyArray, " entry"]) -> Bool[np.ndarray, " entry"] | None:
-    """Which entries are zero, or None under a trace."""
-    return None if has_tracers(log_entries) else np.isneginf(np.asarray(log_entries))
+def known_entries(values: AnyArray, equal_to: float) -> Bool[np.ndarray, "..."] | None:
+    """Which entries have this value, so that a plan can allow for them. None under a trace."""
+    return None if has_tracers(values) else np.asarray(values) == equal_to
 
 
-class TableView(Mapping[str, Any]):
+@dataclass(frozen=True, eq=False, repr=False)
+class TableView(Mapping[str, AnyArray]):
     """Cuts a variable's table out of the leaf when it is asked for."""
 
-    def __init__(
-        self,
-        structure: Structure,
-        log_entries: Float[Array, " entry"],
-        exponentiate: bool,
-        marks: Array | None = None,
-    ) -> None:
-        self._structure, self._log_entries, self._exponentiate = structure, log_entries, exponentiate
-        self._marks = marks
+    structure: Structure
+    log_entries: Float[Array, " entry"]
+    as_logs: bool
+    marks: Array | None = None
 
-    def __getitem__(self, name: str) -> Any:
-        graph, factor = self._structure.graph, self._structure.variables.position(name, "tables")
-        table = graph.cut(factor, on_host(self._log_entries))
-        return read_only(exponentiate(table, graph.cut(factor, self._marks)) if self._exponentiate else table)
+    def __getitem__(self, name: str) -> AnyArray:
+        graph, factor = self.structure.graph, self.structure.variables.position(name, "tables")
+        table = graph.cut(factor, on_host(self.log_entries))
+        return read_only(table if self.as_logs else exponentiate(table, graph.cut(factor, self.marks)))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._structure.variables.names)
+        return iter(self.structure.variables.names)
 
     def __len__(self) -> int:
-        return len(self._structure.variables.names)
+        return len(self.structure.variables.names)
 
     def __repr__(self) -> str:
         return repr(dict(self))
 
 
-def _checked(structure: Structure, position: int, table: Any) -> Any:
-    """Flat: a traced table as it is, and any other as normalised logs."""
+def _checked(structure: Structure, position: int, given: Numbers) -> Float[AnyArray, " entry"]:
+    """Flatten a table: a traced one as it is, and any other as normalised logs."""
     name = structure.variables.names[position]
-    traced = has_tracers(table)
-    table = by_states(f"tables: {name}", table, structure.variables, (*structure.parents[name], name))
-    table = jnp.asarray(table, float_dtype()) if traced else as_real_array(f"tables: {name}", table)
+    names, where = (*structure.parents[name], name), f"tables: {name}"
+    table = as_numbers(where, by_states(where, given, structure.variables, names))
     shape = structure.graph.shape(structure.graph.scopes[position])
     if table.shape != shape:
-        axes = ", ".join((*structure.parents[name], name))
-        raise JpgmError(f"tables: {name} has the shape {table.shape}, but its axes ({axes}) need {shape}.")
+        raise JpgmError(
+            f"{where} has the shape {table.shape}, but its axes ({', '.join(names)}) need {shape}."
+        )
     rows = table.reshape(-1, shape[-1])
-    if traced:
+    if has_tracers(rows):
         return rows.ravel()
     if improper := first_improper_row(rows):
         raise JpgmError(f"tables: {structure.describe_row(name, improper[0])} {improper[1]}.")
     return log_on_host(rows / rows.sum(axis=1, keepdims=True)).astype(float_dtype()).ravel()
 
 
-def by_states(where: str, table: Any, variables: Variables, names: Sequence[str]) -> Any:
+def by_states(where: str, table: Numbers, variables: Variables, names: Sequence[str]) -> Numbers:
     """Match a pandas table's labels to the states of the last of these variables."""
     if is_frame(table) and table.index.nlevels == len(names) - 1 > 1:
         return _by_parents(where, table, variables, names)
     if is_frame(table) and [table.columns.name, table.index.name] == list(names[-2:]):
         table = table.T
-    return (
-        by_label(where, table, *map(variables.vocabulary, names[-2:]))
-        if index_of(table) is not None
-        else table
-    )
+    vocabularies = map(variables.vocabulary, names[-2:])
+    return table if index_of(table) is None else by_label(where, table, *vocabularies)
 
 
-def _by_parents(where: str, table: Any, variables: Variables, names: Sequence[str]) -> np.ndarray:
+def _by_parents(where: str, table: "pd.DataFrame", variables: Variables, names: Sequence[str]) -> np.ndarray:
     """A crosstab whose rows are labelled by several variables."""
     *parents, child = names
     table = table.reorder_levels(parents) if set(table.index.names) == set(parents) else table

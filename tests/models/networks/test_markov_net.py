@@ -146,8 +146,8 @@ def test_a_potts_grid_matches_enumeration(key):
 
 
 def test_the_gradient_of_log_z_is_the_expected_spins():
-    slope = jax.grad(lambda net: net.log_partition())(spin_cycle(1))
-    assert_allclose((slope.biases + 1) / 2, [0.731059, 0.708048, 0.700564, 0.708048], atol=1e-5)
+    gradient = jax.grad(lambda net: net.log_partition())(spin_cycle(1))
+    assert_allclose((gradient.biases + 1) / 2, [0.731059, 0.708048, 0.700564, 0.708048], atol=1e-5)
 
 
 def test_a_bayes_net_keeps_its_distribution_as_a_markov_net(sprinkler):

@@ -30,7 +30,7 @@ def test_alarm_figures(published, evidence, expected):
 
 def test_alarm_diagnosis(published):
     net, rng = published("alarm"), np.random.default_rng(0)
-    uniforms, blank = rng.random((5000, 37)), rng.random((5000, 37)) < 0.2
+    uniforms, missing = rng.random((5000, 37)), rng.random((5000, 37)) < 0.2
     column, rows = net.variables.index, np.zeros((5000, 37), int)
     for v in net.structure.parents_first:
         name = net.variables[v]
@@ -38,11 +38,11 @@ def test_alarm_diagnosis(published):
             tuple(rows[:, column(parent)] for parent in net.parents[name])
         ]
         rows[:, v] = (sums[..., :-1] <= uniforms[:, [v]]).sum(axis=1)
-    assert (rows.sum(), blank.sum()) == (188_292, 37_168)
+    assert (rows.sum(), missing.sum()) == (188_292, 37_168)
 
     signs = "HISTORY CVP PCWP HRBP HREKG HRSAT TPR EXPCO2 MINVOL FIO2 SAO2 PAP PRESS MINVOLSET CO BP"
     causes = "HYPOVOLEMIA LVFAILURE ANAPHYLAXIS INSUFFANESTH PULMEMBOLUS INTUBATION KINKEDTUBE DISCONNECT"
-    evidence = np.where(np.isin(net.variables, signs.split()) & ~blank, rows, -1)[:1000]
+    evidence = np.where(np.isin(net.variables, signs.split()) & ~missing, rows, -1)[:1000]
     result = net.marginals(evidence, variables=causes.split())
     pairs = [(np.asarray(result[name]), rows[:1000, column(name)]) for name in result]
     assert sum((found.argmax(axis=1) == truth).sum() for found, truth in pairs) == 7628

@@ -1,89 +1,101 @@
 """A Markov network's likelihood as a loss over one vector: a step away from the starting parameters."""
 
+import functools
 from collections.abc import Collection, Iterable
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float
 
 from jpgm.core.checks import check_not_negative
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
-from jpgm.core.tracing import has_tracers, numpy_for, on_host
-from jpgm.data.cases import learn_variables
+from jpgm.core.tracing import AnyArray, in_float64, numpy_for, on_host
+from jpgm.data.samples import Given
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.learning.task import Problem, Vector
+from jpgm.models.networks.factorisation import Factorisation, Parameters
 from jpgm.models.networks.fields import FactorList, Pairwise
-from jpgm.models.networks.learning.counts import Counts
-from jpgm.models.networks.potentials import read_scopes
-from jpgm.runtime import processes
+from jpgm.models.networks.graphs import Names, is_graph
+from jpgm.models.networks.learning import counts
+from jpgm.models.networks.network import Network
+from jpgm.models.networks.potentials import States, read_scopes
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.executor import compiled
+
+_RIPPLE = 0.05
 
 
-def read_factor_list(scopes: Any, x: Any, states: Any) -> FactorList:
+def read_factor_list(scopes: Iterable[Names], data: Dataset[Given], states: States | None) -> FactorList:
     """A variable in none of the scopes gets a factor of its own."""
-    if isinstance(scopes, str) or not isinstance(scopes, Iterable) or hasattr(scopes, "is_directed"):
+    if isinstance(scopes, str) or not isinstance(scopes, Iterable) or is_graph(scopes):
         raise JpgmError("scopes: expected a list of tuples of names, such as a networkx graph's `edges`.")
     listed = [scope if isinstance(scope, tuple | list) else [scope] for scope in scopes]
-    variables = learn_variables(x, states, [name for scope in listed for name in scope])
+    variables = counts.variables_in(data, states, [name for scope in listed for name in scope])
     found = read_scopes(variables, listed)
     return FactorList(variables, [*found, *zip(sorted(set(range(len(variables.sizes))).difference(*found)))])
+
+
+def starting_parameters(structure: FactorList, rows: Dataset[counts.Ids]) -> Float[np.ndarray, " parameter"]:
+    """Uniform tables. A fixed ripple lets states differ that the data never shows apart."""
+    if not (shares := counts.observed_shares(rows)).all():
+        raise JpgmError(
+            f"x: {structure.variables.names[shares.argmin()]} is never observed, and from uniform tables "
+            "its states would never differ; build a network with random ones, and use jpgm.fit_gradient."
+        )
+    ripple = _RIPPLE * counts.may_confuse_states(structure.graph, rows, shares)
+    return ripple * np.sin(np.arange(structure.graph.entry_starts[-1]) ** 2.0)
 
 
 class FieldProblem(Problem):
     """loss = rows * log Z - sum over rows of the log mass that agrees + l2 * sum of squared parameters
 
-    Its slope along a log entry is the model's expected count less the data's.
+    Its gradient along a log entry is the model's expected count less the data's.
     """
 
     def __init__(
-        self, origin: Any, rows: Int[np.ndarray, "row variable"], l2: float, frozen: Collection[Any]
+        self, origin: Network, data: Dataset[Given], l2: float, frozen: Collection[str | int]
     ) -> None:
         check_not_negative("l2", l2)
-        structure = origin.structure
-        self._origin, self._l2, self.size = origin, l2, float(processes.total(len(rows)))
-        self._data, self._model = (
-            Counts(structure, rows),
-            Counts(structure, np.full_like(rows[:1], UNOBSERVED)),
-        )
+        self._origin, self._l2, sizes = origin, l2, origin.structure.variables.sizes
+        self._model = counts.Counts(origin, np.full((1, len(sizes)), UNOBSERVED, np.int32))
+        self._data = data.read(functools.partial(counts.read_counts, origin))
+        self.size = float(self._data.sum(lambda part: part.size))
         self._free = ~_frozen(origin, frozen) & np.isfinite(origin.parameters)
         self.start = as_leaf(np.zeros(len(self._free)))
 
-    def evaluate(self, position: Vector) -> tuple[Any, Vector]:
-        parameters, xp = self._parameters(position), numpy_for(position)
-        (seen, log_mass), (expected, log_z) = processes.total(self._data(parameters)), self._model(parameters)
-        penalised = xp.where(self._free, parameters, 0)
+    def evaluate(self, position: Vector) -> tuple[AnyArray, Vector]:
+        parameters, structure, xp = self._parameters(position), self._origin.structure, numpy_for(position)
+        log_entries = structure.log_entries(parameters)
+        log_mass, seen = self._data.sum(lambda part: part(log_entries))
+        (log_z, expected), penalised = self._model(log_entries), xp.where(self._free, parameters, 0)
         loss = self.size * log_z - log_mass + self._l2 * (penalised**2).sum(dtype=log_z.dtype)
         excess = (self.size * expected - seen).astype(parameters.dtype)
-        slope = on_host(_pull_back(self._origin.structure, parameters, excess)) + 2 * self._l2 * penalised
-        return loss if has_tracers(loss) else float(loss), as_leaf(xp.where(self._free, slope, 0))
+        gradient = on_host(_pull_back(structure, parameters, excess)) + 2 * self._l2 * penalised
+        return in_float64(loss)[()], as_leaf(xp.where(self._free, gradient, 0))
 
-    def model(self, position: Vector) -> Any:
+    def model(self, position: Vector) -> Network:
         return self._origin.replace(parameters=as_leaf(self._parameters(position)))
 
-    def _parameters(self, position: Vector) -> Any:
+    def _parameters(self, position: Vector) -> Parameters:
         return on_host(self._origin.parameters) + numpy_for(position).where(self._free, on_host(position), 0)
 
 
-@jax.jit(static_argnums=0)
-def _pull_back(structure: FactorList | Pairwise, parameters: Array, slope: Array) -> Array:
-    return jax.vjp(structure.log_entries, parameters)[1](slope)[0]
+@functools.partial(compiled, static_argnums=0)
+def _pull_back(structure: Factorisation, parameters: Parameters, gradient: AnyArray) -> Array:
+    return jax.vjp(structure.log_entries, parameters)[1](gradient)[0]
 
 
-def _frozen(origin: Any, frozen: Collection[Any]) -> Bool[np.ndarray, " parameter"]:
+def _frozen(origin: Network, frozen: Collection[str | int]) -> Bool[np.ndarray, " parameter"]:
     structure, mask = origin.structure, np.zeros(len(origin.parameters), bool)
-    parts: dict[Any, np.ndarray]
+    parts: dict[str | int, AnyArray]
     if isinstance(structure, Pairwise):
-        parts, wanted = (
-            dict(zip(("biases", "couplings"), structure.split(mask), strict=True)),
-            "'biases' or 'couplings'",
-        )
+        parts = dict(zip(("biases", "couplings"), structure.split(mask), strict=True))
+        wanted = "'biases' or 'couplings'"
     else:
-        parts, wanted = (
-            dict(enumerate(np.split(mask, structure.graph.entry_starts[1:-1]))),
-            "positions of factors",
-        )
+        parts = dict(enumerate(np.split(mask, structure.graph.entry_starts[1:-1])))
+        wanted = "positions of factors"
     for part in [frozen] if isinstance(frozen, str | int) else frozen:
         if part not in parts:
             raise JpgmError(f"frozen: expected {wanted}, got {part!r}.")

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.checks import as_real_array, check_not_negative
 from jpgm.core.errors import JpgmError
+from jpgm.core.types import Numbers
 from jpgm.models.networks.structure import Structure
 from jpgm.models.networks.tables import by_states
 
@@ -17,10 +17,11 @@ from jpgm.models.networks.tables import by_states
 class Dirichlet:
     """Add `pseudocount` to every count. 0 gives plain maximum likelihood.
 
-    A dict gives some variables their own: a number, or an array that broadcasts to the table. The rest get 1.
+    Args:
+        pseudocount: A number, or a dict from variable to what broadcasts to its table. The rest get 1.
     """
 
-    pseudocount: float | Mapping[str, Any] = 1.0
+    pseudocount: float | Mapping[str, Numbers] = 1.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.pseudocount, Mapping):
@@ -37,7 +38,10 @@ class BDeu:
         check_not_negative("sample_size", self.sample_size)
 
 
-def pseudocounts(prior: Any, structure: Structure) -> Float[np.ndarray, " entry"]:
+TablePrior = Dirichlet | BDeu | None
+
+
+def pseudocounts(prior: TablePrior, structure: Structure) -> Float[np.ndarray, " entry"]:
     graph, prior = structure.graph, Dirichlet() if prior is None else prior
     sizes = np.diff(graph.entry_starts)
     if isinstance(prior, BDeu):
@@ -49,16 +53,12 @@ def pseudocounts(prior: Any, structure: Structure) -> Float[np.ndarray, " entry"
     counts = np.ones(sizes.sum())
     for name, given in prior.pseudocount.items():
         variable, where = structure.variables.position(name, "prior"), f"prior: {name}"
-        values = as_real_array(
-            where, by_states(where, given, structure.variables, (*structure.parents[name], name))
-        )
+        names = (*structure.parents[name], name)
+        values = as_real_array(where, by_states(where, given, structure.variables, names))
         shape = graph.shape(graph.scopes[variable])
-        fits = values.ndim <= len(shape) and all(
-            n in (1, size) for n, size in zip(values.shape[::-1], shape[::-1], strict=False)
-        )
+        axes = zip(values.shape[::-1], shape[::-1], strict=False)
+        fits = values.ndim <= len(shape) and all(n in (1, size) for n, size in axes)
         if not fits or not (np.isfinite(values) & (values >= 0)).all():
-            raise JpgmError(
-                f"prior: {name} needs numbers that are not negative, for a table of the shape {shape}."
-            )
+            raise JpgmError(f"{where} needs numbers that are not negative, for a table of the shape {shape}.")
         counts[graph.entries(variable)] = np.broadcast_to(values, shape).ravel()
     return counts

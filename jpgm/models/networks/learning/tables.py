@@ -1,38 +1,49 @@
 """Learning a Bayesian network's tables: by counting, or by expectation maximisation."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Union
 
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, PRNGKeyArray
 
-from jpgm.core.checks import host_generator, log_on_host
-from jpgm.core.errors import JpgmError
+from jpgm.core.checks import check_count, host_generator
+from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.probabilities import as_leaf
-from jpgm.data.cases import learn_variables
+from jpgm.core.tracing import AnyArray, numpy_for, on_host, value_check
+from jpgm.core.zeros import probe_of, with_unknown_slopes
+from jpgm.data.cases import read_cases
+from jpgm.data.samples import Given
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.inference.graph import FactorGraph
-from jpgm.learning.task import Task
-from jpgm.models.networks.learning.counts import Counts, count_entries, may_confuse_states
-from jpgm.models.networks.learning.priors import pseudocounts
+from jpgm.learning.contract import Learner
+from jpgm.models.networks.graphs import is_graph
+from jpgm.models.networks.learning import counts
+from jpgm.models.networks.learning.priors import TablePrior, pseudocounts
+from jpgm.models.networks.network import Network
+from jpgm.models.networks.potentials import States
 from jpgm.models.networks.structure import Structure
-from jpgm.runtime import processes
+from jpgm.models.networks.tables import log_of, row_totals
+from jpgm.runtime.datasets import Dataset
 
-Entries = Float[np.ndarray, " entry"]
+if TYPE_CHECKING:
+    import networkx as nx
+
+Arcs: TypeAlias = Union[Network, Mapping[str, Iterable[str]], Collection[tuple[str, str]], "nx.DiGraph[str]"]
+Entries = Float[AnyArray, "*model entry"]
+Net = TypeVar("Net", bound=Network)
 
 _NEARLY_UNIFORM = 10_000
 
 
-def read_structure(given: Any, x: Any, states: Any) -> Structure:
-    """Accept a network, a dict of parents, a directed networkx graph, or a list of (parent, child)."""
-    if isinstance(getattr(given, "structure", None), Structure):
+def read_structure(given: object, data: Dataset[Given], states: States | None) -> Structure:
+    if isinstance(given, Network) and isinstance(given.structure, Structure):
         if states is not None:
             raise JpgmError(
                 "states: the network has its own; to change them, give net.parents as the structure."
             )
         return given.structure
-    if hasattr(given, "predecessors"):
-        given = {child: list(given.predecessors(child)) for child in given}
+    if is_graph(given) and given.is_directed():
+        given = {child: list(parents) for child, parents in given.pred.items()}
     elif isinstance(given, list | tuple | Set) and all(
         isinstance(arc, list | tuple) and len(arc) == 2 for arc in given
     ):
@@ -46,65 +57,86 @@ def read_structure(given: Any, x: Any, states: Any) -> Structure:
         )
     listed = (parents for parents in given.values() if isinstance(parents, list | tuple))
     named = [*given, *(parent for parents in listed for parent in parents)]
-    return Structure(learn_variables(x, states, named), given)
+    return Structure(counts.variables_in(data, states, named), given)
 
 
-def estimate(structure: Structure, rows: Int[np.ndarray, "row variable"], prior: Any) -> Any:
-    processes.check_alone()
-    if (rows == UNOBSERVED).any():
-        row, variable = np.argwhere(rows == UNOBSERVED)[0]
-        raise JpgmError(
-            f"x: row {row} has no state for {structure.variables.names[variable]}. `estimate` counts "
-            "complete rows; BayesNet.fit(key, x, structure) learns from rows with blanks too."
-        )
-    counts = count_entries(structure.graph, rows) + pseudocounts(prior, structure)
-    return as_leaf(_normalised(structure.graph, counts))
+def counted_tables(structure: Structure, data: Dataset[Given], prior: TablePrior) -> Entries:
+    def count(part: Given) -> Entries:
+        if ((rows := counts.training_rows(structure, part.x)) == UNOBSERVED).any():
+            row, variable = np.argwhere(rows == UNOBSERVED)[0]
+            raise JpgmError(
+                f"x: row {row} has no state for {structure.variables.names[variable]}. `estimate` counts "
+                "complete rows; BayesNet.fit(key, x, structure) learns from rows with missing values too."
+            )
+        return counts.count_entries(structure.graph, rows)
+
+    return _normalised(structure.graph, pseudocounts(prior, structure) + data.sum(count))
 
 
-def starts(
-    structure: Structure, rows: Int[np.ndarray, "row variable"], key: PRNGKeyArray, count: int
-) -> list[Any]:
-    """Uniform tables, where the data tells all states apart. Otherwise random ones, some mild."""
-    rng, size = host_generator(key), structure.graph.entry_starts[-1]
+def starts(structure: Structure, rows: Dataset[counts.Ids], key: PRNGKeyArray, count: int) -> list[Entries]:
+    """Uniform tables, where the data tells all states apart. Otherwise random ones, and a mild one."""
+    rng, size, count = host_generator(key), structure.graph.entry_starts[-1], check_count("restarts", count)
     weights = [np.ones(size)]
-    if may_confuse_states(structure.graph, rows):
+    if counts.may_confuse_states(structure.graph, rows, counts.observed_shares(rows)):
         # Near uniform tables, a few labels decide which state is which.
         weights = [rng.gamma(shape, size=size) for shape in [2] * count + [_NEARLY_UNIFORM]]
-    return [as_leaf(_normalised(structure.graph, start)) for start in weights]
+    return [_normalised(structure.graph, start) for start in weights]
 
 
-class TableTask(Task):
-    """The objective is the observed cells' log-likelihood, plus each pseudocount times its log entry."""
+class TableLearner(Learner[Any, Any]):
+    """The objective is the observed values' log-likelihood, plus each pseudocount times its log entry.
 
-    def __init__(
-        self, structure: Structure, rows: Int[np.ndarray, "row variable"], prior: Any, frozen: Collection[str]
-    ) -> None:
-        self.size, self._graph, self._counts = len(rows), structure.graph, Counts(structure, rows)
-        self._frozen = np.zeros(self._graph.entry_starts[-1], bool)
+    Its steps take one network or a stack of them, and eagerly the M-step runs in float64 on the host.
+    """
+
+    prior: Float[np.ndarray, " entry"]
+    frozen: Bool[np.ndarray, " entry"]
+
+    # The nearly uniform start is slow to leave its plateau, so a short trial would drop it.
+    trial_iterations = None
+
+    @classmethod
+    def of(cls, structure: Structure, prior: TablePrior, frozen: Collection[str]) -> Self:
+        mask = np.zeros(structure.graph.entry_starts[-1], bool)
         for name in [frozen] if isinstance(frozen, str) or not isinstance(frozen, Iterable) else frozen:
-            self._frozen[self._graph.entries(structure.variables.position(name, "frozen"))] = True
-        self._prior = np.where(self._frozen, 0, pseudocounts(prior, structure))
+            mask[structure.graph.entries(structure.variables.position(name, "frozen"))] = True
+        return cls(np.where(mask, 0, pseudocounts(prior, structure)), mask)
 
-    def tally(self, models: Any) -> tuple[Float[np.ndarray, " model"], Any]:
-        counts, totals = zip(*map(self._counts, np.asarray(models.log_entries)), strict=True)
-        return np.array(totals), counts
+    def read(self, model: Network, x: object, hidden: object = None) -> counts.Counts:
+        return counts.read_counts(model, x, hidden)
 
-    def log_prior(self, models: Any) -> Float[np.ndarray, " model"]:
-        logs = np.asarray(models.log_entries)
-        return np.where(logs > -np.inf, logs, 0) @ self._prior
+    def e_steps(self, models: Network, part: counts.Counts) -> tuple[Any, Entries]:
+        log_likelihoods, statistics = part(on_host(models.parameters))
+        return log_likelihoods[..., None], statistics
 
-    def maximise(self, models: Any, statistics: Any) -> Any:
-        logs = np.asarray(models.log_entries)
-        updated = [
-            _normalised(self._graph, np.where(old > -np.inf, counts + self._prior, 0), old)
-            for old, counts in zip(logs, statistics, strict=True)
-        ]
-        return models.replace(log_entries=np.where(self._frozen, logs, updated).astype(logs.dtype))
+    def m_steps(self, models: Net, statistics: Entries, data: object = None) -> Net:
+        logs = on_host(models.parameters)
+        xp = numpy_for(logs, statistics)
+        new = _normalised(models.structure.graph, xp.where(logs > -np.inf, statistics + self.prior, 0), logs)
+        return models.replace(log_entries=as_leaf(xp.where(self.frozen, logs, new)))
+
+    def log_priors(self, models: Network) -> Float[np.ndarray, " model"]:
+        logs = np.asarray(models.parameters)
+        return np.where(logs > -np.inf, logs, 0) @ self.prior
+
+    def em_step(self, net: Net, x: object) -> Net:
+        variables = net.structure.variables
+        rows = read_cases(variables, x, "x").reshape(-1, len(variables.sizes))
+        log_likelihood, statistics = self.e_steps(net, counts.Counts(net, rows))
+        _check_possible(log_likelihood)
+        logs = self.m_steps(net, statistics).parameters
+        logs = numpy_for(logs).where(log_likelihood > -np.inf, logs, np.nan)
+        return with_unknown_slopes(net.replace(log_entries=as_leaf(logs)), probe_of(net))
 
 
-def _normalised(graph: FactorGraph, counts: Entries, fallback: Entries | None = None) -> Entries:
-    """Log tables. A row without counts takes that of `fallback`, or else is uniform."""
-    widths = np.repeat(graph.sizes, np.diff(graph.entry_starts) // graph.sizes)
-    totals = np.repeat(np.add.reduceat(counts, np.cumsum(widths) - widths), widths)
-    fallback = -np.log(np.repeat(widths, widths)) if fallback is None else fallback
-    return np.where(totals > 0, log_on_host(counts / np.where(totals > 0, totals, 1)), fallback)
+@value_check
+def _check_possible(log_likelihood: AnyArray) -> None:
+    if not np.isfinite(log_likelihood).all():
+        raise ImpossibleEvidenceError("x: it has probability zero under the model; `log_prob` shows where.")
+
+
+def _normalised(graph: FactorGraph, weights: Entries, fallback: Entries | None = None) -> Entries:
+    """Log tables. A row without weight takes that of `fallback`, or else is uniform."""
+    xp, totals = numpy_for(weights), row_totals(graph, weights)
+    fallback = -np.log(row_totals(graph, np.ones(weights.shape))) if fallback is None else fallback
+    return xp.where(totals > 0, log_of(weights / xp.where(totals > 0, totals, 1)), fallback)

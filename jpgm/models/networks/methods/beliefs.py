@@ -1,7 +1,6 @@
 """What belief propagation returns."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +15,19 @@ from jpgm.data.results import Marginals
 from jpgm.inference.evidence import Evidence, list_states, log_factors
 from jpgm.models.networks.factorisation import Factorisation
 
+# A variable's name, a factor's position, or the names of a factor's variables.
+Node = str | int | Collection[str]
+# A factor's position and scope.
+Link = tuple[int, tuple[str, ...]]
+
 
 class Beliefs(Marginals):
     """Marginals by belief propagation. For a batch, every field has a value for each row.
 
-    `log_partition` is the Bethe estimate of the log of the mass that agrees with the evidence, or for
-    max-product of the best joint state's. `exact` says that the graph has no loop, so nothing is estimated.
+    Attributes:
+        log_partition: The Bethe estimate of the log mass that agrees with the evidence, or for
+            max-product of the best joint state's.
+        exact: Whether the graph has no loop, so that nothing is estimated.
     """
 
     converged: Bool[Array, "*row"]
@@ -33,14 +39,14 @@ class Beliefs(Marginals):
     structure: Factorisation = static()
     exact: bool = static()
 
-    def message(self, source: Any, target: Any) -> Float[Array, "*row state"]:
+    def message(self, source: Node, target: Node) -> Float[Array, "*row state"]:
         """The message from a factor to a variable or the reverse, scaled to sum to 1.
 
         A variable goes by its name, and a factor by its position or by the tuple of its variables' names.
         """
         return jnp.exp(self.log_message(source, target))
 
-    def log_message(self, source: Any, target: Any) -> Float[Array, "*row state"]:
+    def log_message(self, source: Node, target: Node) -> Float[Array, "*row state"]:
         """The logarithm of `message`, which cannot underflow."""
         if isinstance(source, str) == isinstance(target, str):
             raise JpgmError(
@@ -78,15 +84,13 @@ class Beliefs(Marginals):
                 start += size * count
 
     @staticmethod
-    def _find(
-        factor: Any, name: str, links: list[tuple[int, tuple[str, ...]]]
-    ) -> tuple[int, tuple[str, ...]]:
-        by_scope = isinstance(factor, tuple | list | set | frozenset)
-        found = [link for link in links if (set(link[1]) == set(factor) if by_scope else link[0] == factor)]
+    def _find(factor: Node, name: Node, links: list[Link]) -> Link:
+        if isinstance(factor, tuple | list | set | frozenset):
+            found = [link for link in links if set(link[1]) == set(factor)]
+        else:
+            found = [link for link in links if link[0] == factor]
         if len(found) != 1:
-            problem = (
-                f"several factors on {factor!r}, so give a position" if found else f"no factor {factor!r}"
-            )
+            problem = "several factors on {!r}, so give a position" if found else "no factor {!r}"
             known = listing(f"{number} {scope}" for number, scope in sorted(links)) or "none"
-            raise JpgmError(f"message: {name} has {problem}. Its factors are {known}.")
+            raise JpgmError(f"message: {name} has {problem.format(factor)}. Its factors are {known}.")
         return found[0]

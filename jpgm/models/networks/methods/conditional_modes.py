@@ -17,12 +17,12 @@ from jpgm.data.cases import read_cases
 from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, log_factors
 from jpgm.inference.groups import Group, log_potential
 from jpgm.inference.sampling import sites
-from jpgm.models.networks.cases import detached
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
-from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
 from jpgm.runtime.devices import at_once
-from jpgm.runtime.parallel import count_workers
+from jpgm.runtime.padding import round_down_to_power_of_two
+from jpgm.runtime.rows import map_rows
 
+MOST_SWEEPS = 100
 _NUMBERS_AT_ONCE = 2**18
 
 
@@ -36,7 +36,7 @@ class IteratedConditionalModes(InferenceMethod):
             state under the factors on it alone.
     """
 
-    max_iterations: int = 100
+    max_iterations: int = MOST_SWEEPS
     start: types.Evidence = None
 
     def __post_init__(self) -> None:
@@ -78,25 +78,19 @@ class _Row(NamedTuple):
 
 
 def climb(
-    query: Query,
-    max_sweeps: int,
-    start: Int[AnyArray, "row variable"] | None = None,
-    preferences: Float[AnyArray, "row state"] | None = None,
+    query: Query, max_sweeps: int, start: AnyArray | None = None, preferences: AnyArray | None = None
 ) -> LocalMode:
     """Without a `start`, each variable starts at its best state by `preferences`, or by its own factors."""
-    structure, (parameters, evidence) = query.structure, detached((query.parameters, query.cases.evidence))
-    sizes, states = np.array(structure.variables.sizes, np.int32), structure.all_states
-    plan = _Climb(
-        structure.groups(parameters), structure.schedule, states, sizes, max_sweeps, int(sizes.max())
-    )
+    query, structure = query.detached(), query.structure
+    groups, evidence, states = structure.groups(query.parameters), query.cases.evidence, structure.all_states
+    sizes = np.array(structure.variables.sizes, np.int32)
+    plan = _Climb(groups, structure.schedule, states, sizes, max_sweeps, int(sizes.max()))
     wanted = min(at_once(_NUMBERS_AT_ONCE) // len(states.value), 256) if len(evidence.states) > 1 else 1
     rows = _Row(evidence, start, preferences)
-    return map_chunks(_climb, plan, rows, round_down_to_power_of_two(wanted), 1, count_workers())
+    return map_rows(_climb, plan, rows, round_down_to_power_of_two(wanted))
 
 
-def report_climb(
-    method: InferenceMethod, query: Query, ended: LocalMode, remedy: str
-) -> Int[AnyArray, "row variable"]:
+def report_climb(method: InferenceMethod, query: Query, ended: LocalMode, remedy: str) -> AnyArray:
     """Return the ids, after reporting the rows that have none or did not converge."""
     name = type(method).__name__
     query.cases.report_impossible(~ended.possible, f"is impossible, or {name} found no state to fit it")

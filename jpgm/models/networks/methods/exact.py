@@ -1,7 +1,7 @@
 """The exact methods: prune the network, run the engine, and report impossible evidence."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
@@ -11,14 +11,14 @@ from jpgm.core.errors import TooLargeError
 from jpgm.core.tracing import AnyArray
 from jpgm.data.results import Marginals
 from jpgm.inference.exact import queries
+from jpgm.inference.exact.queries import LogMass, Problem
 from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError
-from jpgm.models.networks.cases import Cases
-from jpgm.models.networks.factorisation import Factorisation, Parameters
+from jpgm.models.networks.factorisation import Factorisation
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts, check_has_mass
 from jpgm.models.networks.methods.pruning import is_cheap, relevant_part
 
 Result = TypeVar("Result")
-Engine = Callable[[queries.Problem], tuple[Result, queries.LogMass]]
+Answer = TypeVar("Answer", bound=tuple[object, LogMass])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +60,12 @@ class Exact(InferenceMethod):
         check_has_mass(log_mass)
         return self._solve(query, functools.partial(queries.log_share, whole=mass))[0]
 
-    def _solve(self, query: Query, engine: Engine[Result]) -> tuple[Result, queries.LogMass]:
-        return solve(engine, query.structure, query.parameters, query.cases, query.target_ids, self.max_bytes)
+    def _solve(self, query: Query, engine: Callable[[Problem], Answer]) -> Answer:
+        found = solve(engine, query, self.max_bytes)
+        # Only a posterior needs the evidence to be possible.
+        if query.target_ids:
+            query.cases.report_zero_mass(found[1])
+        return found
 
 
 class JunctionTree(Exact):
@@ -84,19 +88,13 @@ class VariableElimination(Exact):
     two_pass = False
 
 
-def solve(
-    engine: Engine[Result],
-    structure: Factorisation,
-    parameters: Parameters,
-    cases: Cases,
-    targets: Sequence[int] = (),
-    max_bytes: int = DEFAULT_MAX_BYTES,
-) -> tuple[Result, queries.LogMass]:
-    """Return the engine's result and each row's log mass. A query with targets needs possible evidence.
+def solve(engine: Callable[[Problem], Result], query: Query, max_bytes: int = DEFAULT_MAX_BYTES) -> Result:
+    """Run the engine on the whole network, or on the part that the targets and the evidence depend on.
 
     The whole network is tried first if it is cheap or all of it is wanted, because its program
     serves every pattern of evidence. A pruned part is compiled for one pattern.
     """
+    structure, parameters, cases, targets = query.structure, query.parameters, query.cases, query.target_ids
     least_bytes = structure.least_entries() * 2 * parameters.dtype.itemsize
     if least_bytes > max_bytes and (cases.observed is None or not cases.observed.all(axis=0).any()):
         raise _refusal(structure, OverBudgetError(least_bytes, max_bytes, at_least=True))
@@ -105,13 +103,9 @@ def solve(
     for pruned in (False, True) if whole_first else (True,):
         part = relevant_part(structure, log_entries, cases, targets) if pruned else graph.whole()
         try:
-            found = engine(queries.Problem(part, log_entries, cases.evidence, max_bytes, cases.zeros))
+            return engine(Problem(part, log_entries, cases.evidence, max_bytes, cases.zeros))
         except OverBudgetError as error:
             refusal = error
-            continue
-        if targets:
-            cases.report_zero_mass(found[1])
-        return found
     raise _refusal(structure, refusal)
 
 

@@ -1,8 +1,8 @@
 """The interface that every inference method for networks meets, and the query that it receives."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NoReturn, Protocol, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import AnyArray, numpy_for, on_host, value_check
+from jpgm.core.tracing import AnyArray, detached, numpy_for, on_host, value_check
 from jpgm.core.types import Label
 from jpgm.core.zeros import Zeros
 from jpgm.inference.evidence import log_factors
@@ -35,7 +35,7 @@ class Factorised(Protocol):
     def log_factors(self) -> list[Factor]: ...
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Query:
     """A question to a network, as an `InferenceMethod` receives it. One case arrives as a batch of one row.
 
@@ -80,10 +80,14 @@ class Query:
             raise JpgmError(f"key: {type(method).__name__} draws random numbers; pass key=jax.random.key(0).")
         return check_key(self.key)
 
-    def without_evidence(self) -> "Query":
+    def without_evidence(self) -> Self:
         """The same query on one row in which nothing is observed."""
-        cases = parse_cases(self.structure.variables, None)
-        return dataclasses.replace(self, cases=cases.with_zeros(self.network.zeros))
+        return replace(self, cases=parse_cases(self.structure.variables, None).with_zeros(self.network.zeros))
+
+    def detached(self) -> Self:
+        """The same query with no gradient through the network or the evidence."""
+        cases = self.cases._replace(evidence=detached(self.cases.evidence))
+        return replace(self, network=detached(self.network), cases=cases)
 
 
 class InferenceMethod:
@@ -130,7 +134,7 @@ class InferenceMethod:
         """The log probability of the evidence. By default it follows from `log_partition`."""
         if query.structure.is_directed:
             return self.log_partition(query)
-        query = dataclasses.replace(query, log_scale=0.0)
+        query = replace(query, log_scale=0.0)
         check_has_mass(whole := self.log_partition(query.without_evidence()))
         logs = self.log_partition(query) - whole
         # Two estimates can err in opposite directions, but no probability exceeds 1.

@@ -10,14 +10,14 @@ from jaxtyping import Float, Int
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.core.zeros import probe_of, steepened
-from jpgm.inference.evidence import Evidence, list_states
+from jpgm.inference.evidence import list_states
 from jpgm.inference.exact import queries
 from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError
 from jpgm.inference.propagation import loopy
-from jpgm.models.networks.cases import detached
-from jpgm.models.networks.factorisation import Factorisation, Parameters
+from jpgm.inference.propagation.loopy import Propagated
+from jpgm.models.networks.factorisation import Factorisation
 from jpgm.models.networks.methods.beliefs import Beliefs
-from jpgm.models.networks.methods.conditional_modes import IteratedConditionalModes, climb, report_climb
+from jpgm.models.networks.methods.conditional_modes import MOST_SWEEPS, climb, report_climb
 from jpgm.models.networks.methods.exact import JunctionTree
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
 
@@ -52,7 +52,7 @@ class BeliefPropagation(InferenceMethod):
 
     def marginals(self, query: Query, maximise: bool = False) -> Beliefs:
         structure, cases = query.structure, query.cases
-        found = self._propagate(structure, query.parameters, cases.evidence, maximise)
+        found = self._propagate(query, maximise)
         cases.report_zero_mass(found.log_mass)
         variables, logs = structure.variables.subset(query.target_ids), found.log_beliefs
         if variables is not structure.variables:
@@ -81,38 +81,33 @@ class BeliefPropagation(InferenceMethod):
         if query.structure.is_forest:
             # Max-product with a traceback is elimination.
             return JunctionTree(max_bytes=self.max_bytes).mode(query)
-        found = self._propagate(query.structure, *detached((query.parameters, query.cases.evidence)), True)
+        found = self._propagate(query.detached(), maximise=True)
         # Tied beliefs can pick states that do not fit together, so iterated conditional modes follows.
         ended = climb(query, self.max_iterations, preferences=found.log_beliefs)
         return report_climb(self, query, ended._replace(converged=found.residual <= self.tolerance), _REMEDY)
 
     def log_partition(self, query: Query) -> Float[AnyArray, " row"]:
         structure, parameters, cases = query.structure, query.parameters, query.cases
-        found = self._propagate(structure, parameters, cases.evidence, False)
+        found = self._propagate(query)
         log_mass, unsettled = found.log_mass, found.residual > self.tolerance
-        if cases.says_nothing and not (structure.is_directed or structure.is_forest):
+        is_whole = not (cases.batch_shape or cases.soft or cases.observed is None or cases.observed.any())
+        if is_whole and not (structure.is_directed or structure.is_forest):
             # In a symmetric model uniform messages stay put, even where an ordered phase holds far more mass.
             # So start from a mode as well, and keep the fixed point of lower Bethe free energy.
-            mode, states = climb(query, IteratedConditionalModes.max_iterations).ids[0], structure.all_states
+            mode, states = climb(query, MOST_SWEEPS).ids[0], structure.all_states
             xp = numpy_for(found, mode)
             start = xp.where(mode[states.variable] == states.value, 0, _OFF_MODE).astype(parameters.dtype)
-            other = self._propagate(structure, parameters, cases.evidence, False, start)
+            other = self._propagate(query, start=start)
             better = (other.residual <= self.tolerance) & (unsettled | (other.log_mass > log_mass))
             log_mass, unsettled = xp.where(better, other.log_mass, log_mass), unsettled & ~better
         cases.warn_unconverged(type(self).__name__, unsettled, _REMEDY)
         return self._with_gradients_at_zeros(query, np.zeros(0), log_mass)[1] + query.log_scale
 
-    def _propagate(
-        self,
-        structure: Factorisation,
-        parameters: Parameters,
-        evidence: Evidence,
-        maximise: bool,
-        start: Float[AnyArray, " state"] | None = None,
-    ) -> loopy.Propagated:
+    def _propagate(self, query: Query, maximise: bool = False, start: AnyArray | None = None) -> Propagated:
+        structure, parameters = query.structure, query.parameters
         try:
             if structure.is_forest:
-                return _two_passes(structure, parameters, evidence, self.max_bytes, maximise)
+                return _two_passes(structure, self._whole(query)._replace(zeros=None), maximise)
             numbers = loopy.check_memory(structure.wiring, parameters.dtype.itemsize, self.max_bytes)
         except OverBudgetError as error:
             raise TooLargeError(
@@ -130,29 +125,27 @@ class BeliefPropagation(InferenceMethod):
             maximise=maximise,
             num_variables=len(structure.variables.sizes),
         )
-        return loopy.propagate(problem, evidence, numbers, self.max_bytes)
+        return loopy.propagate(problem, query.cases.evidence, numbers, self.max_bytes)
 
     def _with_gradients_at_zeros(
         self, query: Query, beliefs: AnyArray, log_mass: AnyArray, maximise: bool = False
     ) -> tuple[AnyArray, AnyArray]:
         """Log messages lose the gradients at zero probabilities. On a forest, the exact tables have them."""
-        structure, cases, targets = query.structure, query.cases, query.target_ids
-        if cases.zeros is None or not structure.is_forest:
-            return steepened((beliefs, log_mass), probe_of(cases.zeros))
-        part, log_entries = structure.graph.whole(), structure.log_entries(query.parameters)
-        problem = queries.Problem(part, log_entries, cases.evidence, self.max_bytes, cases.zeros)
-        return queries.tables(problem, tuple(zip(targets)), bool(targets), maximise)
+        if query.cases.zeros is None or not query.structure.is_forest:
+            return steepened((beliefs, log_mass), probe_of(query.cases.zeros))
+        scopes = tuple(zip(query.target_ids))
+        return queries.tables(self._whole(query), scopes, bool(scopes), maximise)
+
+    def _whole(self, query: Query) -> queries.Problem:
+        part, log_entries = query.structure.graph.whole(), query.structure.log_entries(query.parameters)
+        return queries.Problem(part, log_entries, query.cases.evidence, self.max_bytes, query.cases.zeros)
 
 
-def _two_passes(
-    structure: Factorisation, parameters: Parameters, evidence: Evidence, max_bytes: int, maximise: bool
-) -> loopy.Propagated:
-    graph = structure.graph
-    problem = queries.Problem(graph.whole(), structure.log_entries(parameters), evidence, max_bytes)
-    logs, log_mass = queries.messages(problem, maximise)
-    beliefs, messages = logs[:, : graph.state_starts[-1]], logs[:, graph.state_starts[-1] :]
-    residual, iterations = np.zeros(len(logs), parameters.dtype), np.ones(len(logs), np.int32)
-    return loopy.Propagated(beliefs, messages[:, _grouped_order(structure)], log_mass, residual, iterations)
+def _two_passes(structure: Factorisation, problem: queries.Problem, maximise: bool) -> Propagated:
+    (logs, log_mass), num_states = queries.messages(problem, maximise), structure.graph.state_starts[-1]
+    messages = logs[:, num_states + _grouped_order(structure)]
+    residual, iterations = np.zeros(len(logs), logs.dtype), np.ones(len(logs), np.int32)
+    return Propagated(logs[:, :num_states], messages, log_mass, residual, iterations)
 
 
 def _grouped_order(structure: Factorisation) -> Int[np.ndarray, " message"]:

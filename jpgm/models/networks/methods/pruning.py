@@ -8,7 +8,7 @@ from jpgm.inference.exact.ordering import is_within
 from jpgm.inference.graph import Part, connected_groups
 from jpgm.models.networks.cases import Cases
 from jpgm.models.networks.factorisation import Factorisation, Parameters
-from jpgm.models.networks.tables import known_zeros
+from jpgm.models.networks.tables import known_entries
 
 # Below this many clique entries, running everything is quicker than compiling for a smaller part.
 _CHEAP = 2_000_000
@@ -33,7 +33,7 @@ def relevant_part(
         return graph.whole()
     part = structure.part_for([*targets, *cases.soft, *np.flatnonzero(observed.any(axis=0)).tolist()])
     part = part._replace(given=frozenset(np.flatnonzero(observed.all(axis=0)).tolist()))
-    if not targets or (zeros := known_zeros(log_entries)) is None:
+    if not targets or (zeros := known_entries(log_entries, -np.inf)) is None:
         return part
 
     scopes = dict(zip(part.factors, part.scopes(), strict=True))

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
 from jpgm import MarkovNet
+from jpgm.runtime.datasets import Dataset
 from tests.builders import BINARY, possible_rows, random_field, spin_cycle
 from tests.oracles import enumeration
 
@@ -23,7 +24,7 @@ def test_maximum_likelihood_reproduces_the_data_on_every_factor(key):
         assert_allclose(fit.model.joint([a, b]), pd.crosstab(frame[a], frame[b], normalize=True), atol=1e-3)
 
 
-def test_the_slope_with_blanks_and_a_penalty_matches_enumeration():
+def test_the_gradient_with_missing_values_and_a_penalty_matches_enumeration():
     states, factors = random_field(5, 5)
     net, product = MarkovNet.from_factors(states, factors), enumeration.product_table(states, factors)
     rows = possible_rows(product / product.sum(), 40, 0, observed=0.7)
@@ -44,10 +45,10 @@ def test_the_slope_with_blanks_and_a_penalty_matches_enumeration():
             np.log(enumeration.with_evidence(joint, row).sum() / joint.sum()) for row in rows
         )
 
-    problem = net.gradient_problem(rows, None, l2=0.3)
-    value, slope = problem.evaluate(problem.start)
+    problem = net._gradient_problem(Dataset.of(rows), l2=0.3)
+    value, gradient = problem.evaluate(problem.start)
     assert_allclose(value, loss(0 * step), rtol=1e-5)
-    assert_allclose(np.dot(slope, step), (loss(step) - loss(-step)) / 2, rtol=1e-4)
+    assert_allclose(np.dot(gradient, step), (loss(step) - loss(-step)) / 2, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_numbers_booleans_and_categories_are_states_that_the_same_frame_names_ag
 
 
 @pytest.mark.parametrize(("seed", "pruned"), [(0, False), (1, False), (2, True), (3, True)])
-def test_one_step_of_em_matches_enumeration_when_every_row_has_a_blank(seed, pruned, monkeypatch):
+def test_one_step_of_em_matches_enumeration_when_every_row_has_a_missing_value(seed, pruned, monkeypatch):
     monkeypatch.setattr(exact, "is_cheap", lambda structure: not pruned)
     states, parents, tables = random_network(seed)
     names, joint = list(states), enumeration.joint_table(states, parents, tables)
@@ -92,14 +92,14 @@ def test_a_hidden_cause_is_found_and_frozen_tables_stay(key):
 
 def test_alarm_reaches_the_reference_figures(published, key):
     alarm = published("alarm")
-    (complete, blanked), (test, _) = alarm_rows(alarm, 0, 5000), alarm_rows(alarm, 1, 20_000)
-    assert (complete.sum(), np.sum(blanked == -1), test.sum()) == (188_292, 37_168, 753_705)
+    (complete, partial), (test, _) = alarm_rows(alarm, 0, 5000), alarm_rows(alarm, 1, 20_000)
+    assert (complete.sum(), np.sum(partial == -1), test.sum()) == (188_292, 37_168, 753_705)
     assert_allclose(
         BayesNet.estimate(alarm.decode(complete), alarm).log_prob(test).mean(), -10.5470, atol=1e-4
     )
-    fit = BayesNet.fit(key, alarm.decode(blanked), alarm)
+    fit = BayesNet.fit(key, alarm.decode(partial), alarm)
     assert fit.converged
-    assert_allclose(fit.model.log_prob(blanked).mean(), -9.18310, atol=1e-5)
+    assert_allclose(fit.model.log_prob(partial).mean(), -9.18310, atol=1e-5)
     assert_allclose(fit.model.log_prob(test).mean(), -10.5617, atol=1e-4)
 
 
@@ -116,7 +116,7 @@ def test_alarm_reaches_the_reference_figures(published, key):
         (FRAME, {}, {"prior": Dirichlet({"a": [1, 2, 3]})}, r"a table of the shape \(2,\)"),
         (FRAME.assign(a=[0.5, 1, 2, 3]), {}, {}, "pandas.cut"),
         (FRAME.assign(a=["x", 1, 2, 3]), {}, {}, "all text"),
-        (FRAME[:0], {}, {}, "blank in every row"),
+        (FRAME[:0], {}, {}, "in every row"),
         (np.zeros((2, 2), int), {}, {}, "expected a DataFrame"),
     ],
 )

@@ -137,11 +137,11 @@ def test_gradients_match_finite_differences_and_vanish_at_zeros(tree):
             np.asarray(net.parameters),
             1e-6 * np.random.default_rng(0).normal(size=net.parameters.shape),
         )
-        slope = np.asarray(jax.grad(loss)(start))
+        gradient = np.asarray(jax.grad(loss)(start))
         assert net.structure.is_forest == tree
-        assert_allclose(slope @ step, (loss(start + step) - loss(start - step)) / 2, rtol=1e-5)
+        assert_allclose(gradient @ step, (loss(start + step) - loss(start - step)) / 2, rtol=1e-5)
         assert np.isneginf(start).any()
-        assert not slope[np.isneginf(start)].any()
+        assert not gradient[np.isneginf(start)].any()
 
 
 @pytest.mark.slow
