@@ -76,10 +76,14 @@ class Ragged(Pytree):
         """Make a batch from steps that are already end to end.
 
         Args:
-            values: [steps, ...].
+            values: [steps, ...]. A JAX array is kept as it is, on its device.
             lengths: The number of steps in each sequence.
         """
-        steps, counts = _one_sequence("values", values), np.asarray(list(lengths))
+        counts = np.asarray(list(lengths))
+        if isinstance(values, jax.Array) and values.ndim and values.dtype.kind in "biuf":
+            steps = cls(values, Layout([len(values)]))
+        else:
+            steps = _one_sequence("values", values)
         whole = counts.ndim == 1 and (counts.size == 0 or counts.dtype.kind in "iu")
         if not whole or (counts < 0).any() or counts.sum() != steps.layout.total:
             raise JpgmError(

@@ -14,6 +14,13 @@ def test_sequences_come_back_as_they_went_in():
     assert [list(part) for part in Ragged.from_list(["AC", "G"])] == [["A", "C"], ["G"]]
 
 
+def test_a_jax_array_stays_on_its_device():
+    values = jax.device_put(np.arange(5, dtype=np.int32))
+    batch = Ragged.from_lengths(values, [2, 3])
+    assert batch.values is values
+    assert [part.tolist() for part in batch] == [[0, 1], [2, 3, 4]]
+
+
 def test_long_sums_do_not_drift():
     batch = Ragged.from_lengths(np.full(1_000_003, 0.1, np.float32), [3, 0, 1_000_000])
     for sums in (batch.layout.sums, jax.jit(batch.layout.sums)):
