@@ -7,12 +7,14 @@ from jpgm.core.errors import JpgmError
 
 
 class Chunks:
-    """`source` is a collection of chunks, or a function that returns a new iterator over them on each call.
+    """Data that is read a part at a time, in every pass of a fit or as a query's results are iterated.
 
-    Each chunk is a batch of whole rows, sequences or documents, in any form that the model takes.
+    Args:
+        source: A collection of chunks, or a function that returns a new iterator over them on each call.
+            Each chunk is a batch of whole rows, sequences or documents, in any form that the model takes.
     """
 
-    def __init__(self, source: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+    def __init__(self, source: Iterable[object] | Callable[[], Iterable[object]]) -> None:
         if isinstance(source, Iterator):
             raise JpgmError(
                 "source: an iterator can be read only once; pass a function that makes it, as in "
@@ -28,7 +30,7 @@ class Chunks:
         self._last = chunks
         return chunks
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __array__(self, *_: object, **__: object) -> NoReturn:
         raise self.refusal()
 
     def __repr__(self) -> str:
@@ -37,12 +39,12 @@ class Chunks:
     @staticmethod
     def refusal() -> JpgmError:
         return JpgmError(
-            "x: only log_prob, marginals, mode and jpgm.fit_em take Chunks, and a result must be iterated. "
-            "To learn from scratch, fit one chunk and pass that model to jpgm.fit_em."
+            "x: this takes no Chunks. log_prob, marginals and mode do, with a result that must be iterated, "
+            "and so does fitting, except for LDA."
         )
 
 
-def _checked(chunks: Any) -> Iterable[Any]:
+def _checked(chunks: object) -> Iterable[object]:
     if isinstance(chunks, str | bytes) or hasattr(chunks, "shape") or not isinstance(chunks, Iterable):
         raise JpgmError(
             f"source: expected chunks, or a function that gives them; got a {type(chunks).__name__}."

@@ -19,9 +19,13 @@ Model = TypeVar("Model")
 
 @dataclass(frozen=True, repr=False)
 class Fit(Tabulated, Generic[Model]):
-    """`history` is the best objective at the start and after each iteration. The last is `model`'s.
+    """What fitting returns.
 
-    With early stopping, `held_out` is the held-out log-likelihood at every iteration that was run.
+    Attributes:
+        model: The best model found.
+        history: The best objective at the start and after each iteration. The last is `model`'s.
+        converged: Whether it stopped because it gained no more, and not at `max_iterations`.
+        held_out: With early stopping, the held-out log-likelihood at every iteration that was run.
     """
 
     model: Model
@@ -49,7 +53,7 @@ class Fit(Tabulated, Generic[Model]):
         return self.model._rows() if isinstance(self.model, Tabulated) else ()
 
 
-def hint_at_model(value: Any) -> str:
+def hint_at_model(value: object) -> str:
     """End a message about something that is no model."""
     return "; pass its .model" if hasattr(value, "model") else ""
 
@@ -74,7 +78,13 @@ class FitInterrupted(KeyboardInterrupt):
 
 @dataclass(frozen=True, kw_only=True)
 class Prior:
-    """Pseudocounts, added to each count that is not a structural zero."""
+    """Pseudocounts for a chain, added to each count that is not a structural zero.
+
+    Attributes:
+        initial: For each first state.
+        transition: For each move.
+        emission: For each symbol of each state; or for other families, observations spread like the data.
+    """
 
     initial: float = 0.0
     transition: float = 0.0
@@ -116,7 +126,7 @@ class Record:
         self.history: list[float] = []
         self.best: Any = None
 
-    def add(self, objective: float, model: Any) -> None:
+    def add(self, objective: float, model: object) -> None:
         top = max([objective, *self.history[-1:]])
         as_good = objective == top or objective >= top - rounding(top, self.size)
         # One assignment, so that an interrupt cannot part the two.

@@ -18,7 +18,7 @@ from jpgm.data.schema import Schema
 from jpgm.data.types import Labels, Sequences
 from jpgm.data.vocabulary import Vocabulary, numbers_or_ids
 from jpgm.inference.chain.queries import BestPaths, Chains
-from jpgm.runtime.streams import streaming_sequences
+from jpgm.runtime.streams import stays_on_device, streaming_sequences
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +37,7 @@ class PathQueries(Pytree):
     schema: Schema
 
     @streaming_sequences
+    @stays_on_device
     def marginals(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """P(state at t | all of x), by forward-backward.
 
@@ -50,16 +51,19 @@ class PathQueries(Pytree):
         return self.chains(x, hidden).marginals()
 
     @streaming_sequences
+    @stays_on_device
     def pair_marginals(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """P(state at t, state at t + 1 | all of x), as [time - 1, states, states]."""
         return self.chains(x, hidden).pair_marginals()
 
     @streaming_sequences
+    @stays_on_device
     def mode(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """The most probable state path (Viterbi), as [time]. Symbols by name give states by name."""
         return self._named_like(x, self.chains(x, hidden).viterbi())
 
     @streaming_sequences
+    @stays_on_device
     def posterior_decode(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """The most probable state at each step, as [time]. Together they may be an impossible path."""
         return self._named_like(x, self.chains(x, hidden).posterior_decode())
@@ -69,6 +73,7 @@ class PathQueries(Pytree):
         return self._n_best(self.chains(x, hidden), n)
 
     @streaming_sequences
+    @stays_on_device
     def entropy(self, x: Sequences, *, hidden: Labels | None = None) -> Array:
         """The entropy of the posterior over paths, in nats: a number, or [sequences] for a batch."""
         return self.chains(x, hidden).entropy()
@@ -111,6 +116,9 @@ class PathQueries(Pytree):
     def steps(self, x: Sequences) -> Ragged:
         """The observations as a batch, with the columns in the model's order."""
         return self.schema.steps(x)
+
+    def _answers_alike_traced(self, query: str) -> bool:
+        return False
 
     def _named_like(self, x: Sequences, paths: Paths) -> Any:
         """A most probable path. Numbers and booleans always stand for themselves."""

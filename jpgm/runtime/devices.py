@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import has_tracers, is_traced
+from jpgm.core.tracing import Tree, has_tracers, is_traced
+from jpgm.data.ragged import Ragged
 
 # An accelerator takes one CPU chunk for each this many bytes of its memory.
 _BYTES_PER_CHUNK = 2**28
@@ -28,6 +29,9 @@ def spread(mesh: jax.sharding.Mesh) -> Iterator[None]:
 
     The mesh's shape, names and axis types make no difference. If it spans several processes, each
     passes its own share of the data: a query answers that share, and a fit learns from all.
+
+    Args:
+        mesh: Such as `jax.make_mesh((jax.device_count(),), ("data",))`.
     """
     if not isinstance(mesh, jax.sharding.Mesh):
         raise JpgmError(f"mesh: expected one such as jax.make_mesh((2,), ('data',)), got {mesh!r}.")
@@ -68,12 +72,12 @@ def device_for(index: int) -> Any:
     return jax.default_device(devices[index % len(devices)]) if devices else contextlib.nullcontext()
 
 
-def unpinned(tree: Any) -> Any:
+def unpinned(tree: Tree) -> Tree:
     """An array that was put on certain devices would draw every chunk to them."""
     if not local_devices() or has_tracers(tree):
         return tree
 
-    def unpin(leaf: Any) -> Any:
+    def unpin(leaf: jax.Array) -> jax.Array:
         if not getattr(leaf, "committed", False):
             return leaf
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
@@ -85,6 +89,12 @@ def unpinned(tree: Any) -> Any:
 
 def on_cpu() -> bool:
     return _first_device().platform == "cpu"
+
+
+def is_on_accelerator(x: object) -> bool:
+    """Whether the data lies on the one accelerator that will do the work."""
+    values = x.values if isinstance(x, Ragged) else x
+    return isinstance(values, jax.Array) and not (on_cpu() or local_devices() or has_tracers(values))
 
 
 def at_once(in_cache: int) -> int:
@@ -112,7 +122,7 @@ def memory_bytes() -> int:
 
 
 @functools.cache
-def _memory_of(device: Any) -> int:
+def _memory_of(device: jax.Device) -> int:
     return (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES)
 
 

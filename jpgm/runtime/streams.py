@@ -5,17 +5,21 @@ import inspect
 import itertools
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jpgm.core.checks import check_key
 from jpgm.core.errors import JpgmError, located
 from jpgm.core.layout import Layout
-from jpgm.core.tracing import is_traced
+from jpgm.core.tracing import AnyArray, is_traced
 from jpgm.data.chunks import Chunks
 from jpgm.data.ragged import Ragged
+from jpgm.runtime.devices import is_on_accelerator
+from jpgm.runtime.executor import compiled
 from jpgm.runtime.padding import cut_by_cost
 
 Query = TypeVar("Query", bound=Callable[..., Any])
@@ -27,6 +31,11 @@ _ALIGNED = ("hidden", "sample_weight")
 _END = object()
 
 
+class Answering(Protocol):
+    def _answers_alike_traced(self, query: str) -> bool:
+        """Whether `jit` leaves this query's result as it is. It cannot give names, for one."""
+
+
 class Piece(NamedTuple):
     """Part of the data, the arguments that go with it, and its name in a message."""
 
@@ -35,8 +44,9 @@ class Piece(NamedTuple):
     name: str
 
 
-def is_large_and_mapped(x: Any) -> bool:
-    owner = array = x.values if isinstance(x, Ragged) else x
+def is_large_and_mapped(x: object) -> bool:
+    array: Any = x.values if isinstance(x, Ragged) else x
+    owner = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
     return isinstance(owner, mmap.mmap) and array.size > PIECE_VALUES
@@ -74,7 +84,7 @@ def streaming(query: Query, of_sequences: bool = False) -> Query:
     _, data, *_ = signature.parameters
 
     @functools.wraps(query)
-    def wrapped(model: Any, *arguments: Any, **keywords: Any) -> Any:
+    def wrapped(model: object, *arguments: object, **keywords: object) -> Any:
         x = arguments[0] if arguments else keywords.get(data)
         if not (isinstance(x, Chunks) or is_cut(x, of_sequences)):
             return query(model, *arguments, **keywords)
@@ -104,7 +114,43 @@ def streaming_sequences(query: Query) -> Query:
     return streaming(query, of_sequences=True)
 
 
-def _bounds(x: Any) -> list[int]:
+def stays_on_device(query: Query) -> Query:
+    """Run a query as one program if x lies on an accelerator already, so that x never visits the host.
+
+    Values cannot be checked there. A result that is NaN, infinite or -1 shows that something is amiss, and
+    the query then runs again in the usual way, with its errors and warnings.
+    """
+
+    @functools.partial(compiled, one_core=False)
+    def on_device(model: Answering, x: PyTree) -> tuple[PyTree, jax.Array]:
+        result = query(model, x)
+        valid = [
+            jnp.isfinite(leaf) if leaf.dtype.kind == "f" else leaf >= 0 for leaf in jax.tree.leaves(result)
+        ]
+        return result, jnp.stack([own.all() for own in valid]).all()
+
+    @functools.wraps(query)
+    def wrapped(model: Answering, x: object, *arguments: object, **keywords: object) -> object:
+        is_plain = all(value is None for value in (*arguments, *keywords.values()))
+        if (
+            is_plain
+            and is_on_accelerator(x)
+            and model._answers_alike_traced(query.__name__)
+            and not is_traced(model)
+        ):
+            result, is_valid = on_device(model, x)
+            if is_valid:
+                return (
+                    result.with_source(x.source)
+                    if isinstance(result, Ragged) and isinstance(x, Ragged)
+                    else result
+                )
+        return query(model, x, *arguments, **keywords)
+
+    return cast(Query, wrapped)
+
+
+def _bounds(x: np.ndarray | Ragged) -> list[int]:
     values = x.values if isinstance(x, Ragged) else x
     step = max(PIECE_VALUES * len(values) // values.size, 1)
     if not isinstance(x, Ragged):
@@ -112,7 +158,7 @@ def _bounds(x: Any) -> list[int]:
     return cut_by_cost(x.lengths, step)
 
 
-def _cut(x: Any, start: int, stop: int) -> Any:
+def _cut(x: np.ndarray | Ragged, start: int, stop: int) -> np.ndarray | Ragged:
     if not isinstance(x, Ragged):
         return x[start:stop]
     return Ragged(x.values[x.layout.starts[start] : x.layout.ends[stop - 1]], Layout(x.lengths[start:stop]))
@@ -124,11 +170,8 @@ def _joined(results: Iterable[Any]) -> Any:
         lengths = np.concatenate([part.lengths for part in parts])
         return Ragged(_joined(part.values for part in parts), Layout(lengths))
 
-    def join(*leaves: Any) -> Any:
-        return (
-            jax.device_put(np.concatenate(leaves))
-            if isinstance(leaves[0], jax.Array)
-            else np.concatenate(leaves)
-        )
+    def join(*leaves: AnyArray) -> Any:
+        whole = np.concatenate(leaves)
+        return jax.device_put(whole) if isinstance(leaves[0], jax.Array) else whole
 
     return list(itertools.chain(*parts)) if isinstance(parts[0], list) else jax.tree.map(join, *parts)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from numpy.testing import assert_allclose
 
 import jpgm
@@ -114,3 +115,87 @@ def numbers_of(fit):
 
 def assert_same_fit(found, expected):
     assert_allclose(numbers_of(found), numbers_of(expected), atol=1e-4)
+
+
+def _late_frame(rng):
+    """Sorted by label, and one town occurs only in the last row."""
+    labels = np.sort(rng.choice(["a", "b", "c"], ROWS))
+    frame = pd.DataFrame(
+        {"size": rng.normal(size=ROWS) + 9 * (labels == "b"), "town": rng.choice(["x", "y"], ROWS)}
+    )
+    frame.loc[ROWS - 1, "town"] = "z"
+    return frame, labels
+
+
+def _named_sequences():
+    states = _sequences(
+        lambda length: np.array(["p", "q", "q", "r" if length == 47 else "p"])[np.arange(length) // 3 % 4]
+    )
+    return states, states.replace(
+        values=np.where(np.arange(states.layout.total) % 7 == 0, "?", states.values)
+    )
+
+
+def naive_bayes(rng):
+    return jpgm.NaiveBayes.estimate, *_late_frame(rng)
+
+
+def partly_labelled(rng):
+    frame, labels = _late_frame(rng)
+    hidden = np.where(np.arange(ROWS) % 3 * (np.arange(ROWS) > 400), labels, None)
+    return lambda x, labels: jpgm.NaiveBayes.fit(x, labels, max_iterations=3).model, frame, hidden
+
+
+def texts(rng):
+    return jpgm.NaiveBayes.estimate, [f"w{row // 50} w{row % 7}" for row in range(ROWS)], _late_frame(rng)[1]
+
+
+def mixture_from_scratch(rng):
+    return lambda x: jpgm.Mixture.select(jax.random.key(0), x, [2], restarts=1).model, _late_frame(rng)[0]
+
+
+def kmeans_from_scratch(rng):
+    return lambda x: jpgm.KMeans.fit(jax.random.key(0), x, 2, restarts=1, tolerance=0).model, _points(rng)
+
+
+def density(rng):
+    return jpgm.GaussianDensity.estimate, _points(rng)
+
+
+def markov_chain(rng):
+    return jpgm.MarkovChain.estimate, _named_sequences()[0]
+
+
+def labelled_hmm(rng):
+    return jpgm.HMM.estimate, *_named_sequences()[::-1]
+
+
+def hmm_from_scratch(rng):
+    return lambda x: jpgm.HMM.fit(jax.random.key(0), x, 2, restarts=1).model, hmm(rng).x
+
+
+# Each gives a function that learns a model, and then its arguments, which can be sliced.
+FROM_SCRATCH = [
+    naive_bayes,
+    partly_labelled,
+    texts,
+    mixture_from_scratch,
+    kmeans_from_scratch,
+    density,
+    markov_chain,
+    labelled_hmm,
+    hmm_from_scratch,
+]
+
+
+def described(model):
+    """Its names, and its numbers. A mean is the sum of two leaves."""
+    leaves = [np.asarray(leaf, float) for leaf in jax.tree.leaves(model)]
+    numbers = [leaf.sum(axis=1) if leaf.ndim == 3 and leaf.shape[1] == 2 else leaf for leaf in leaves]
+    names = [repr(getattr(model, name, None)) for name in ("labels", "states", "features")]
+    return names, np.exp(np.concatenate(numbers, axis=None) / 10).tolist()
+
+
+def assert_same_model(found, expected):
+    assert described(found)[0] == described(expected)[0]
+    assert_allclose(described(found)[1], described(expected)[1], rtol=1e-4)

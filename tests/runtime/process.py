@@ -20,6 +20,12 @@ def share(make, number):
     return job.part(slice(cut, None) if number else slice(cut))
 
 
+def from_share(make, number):
+    learn, *data = jobs.build(make)
+    cut = len(data[0]) // 3
+    return learn(*(getattr(own, "iloc", own)[slice(cut, None) if number else slice(cut)] for own in data))
+
+
 def message_of(work):
     try:
         work()
@@ -34,7 +40,8 @@ def fit_all(number, folder):
     report = {
         "other sizes": message_of(lambda: jpgm.fit_em(other, job.x)),
         "bad share": message_of(lambda: jpgm.fit_em(job.model, job.x[:, : 2 - number])),
-        "from scratch": message_of(lambda: jpgm.Mixture.fit(key, job.x, 2)),
+        "topics": message_of(lambda: jpgm.LDA.fit(key, [[1, 2], [3, 0]], 2)),
+        "from scratch": [jobs.described(from_share(make, number)) for make in jobs.FROM_SCRATCH],
         "rows answered": len(job.model.log_prob(job.x)),
         "in chunks": jobs.numbers_of(
             jobs.by_em(job, jpgm.Chunks(np.array_split(job.x, 2 + number)))

@@ -7,7 +7,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
-from jpgm.runtime import parallel
+from jpgm.runtime import executor, parallel
 from tests.runtime import jobs
 
 pytestmark = pytest.mark.slow
@@ -69,9 +69,7 @@ def test_fits_use_every_device_and_agree_with_one(train, make, mesh, used):
 
 
 def test_compiled_calls_run_where_they_were_sent_even_for_a_replicated_model(mesh, monkeypatch):
-    from jpgm.inference.chain import running
-
-    job, seen, original = jobs.build(jobs.hmm), set(), running.apply_bare
+    job, seen, original = jobs.build(jobs.hmm), set(), executor._APPLY[True]
 
     def spy(*arguments):
         results = original(*arguments)
@@ -79,7 +77,7 @@ def test_compiled_calls_run_where_they_were_sent_even_for_a_replicated_model(mes
         return results
 
     expected = job.model.log_prob(job.x)
-    monkeypatch.setattr(running, "apply_bare", spy)
+    monkeypatch.setitem(executor._APPLY, True, spy)
     with jax.set_mesh(mesh):
         model = jax.device_put(job.model, NamedSharding(mesh, PartitionSpec()))
         with jpgm.spread(mesh):

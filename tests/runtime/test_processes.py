@@ -45,12 +45,18 @@ def test_two_processes_get_the_single_process_fits(tmp_path):
     for found, (train, make) in zip(first["fits"], process.CASES, strict=True):
         assert_allclose(found, jobs.numbers_of(train(jobs.build(make))), atol=1e-4, err_msg=make.__name__)
     assert_allclose(first["in chunks"], jobs.numbers_of(jobs.by_em(jobs.build(jobs.mixture))), atol=1e-4)
+    assert first["from scratch"] == second["from scratch"]
+    for (names, numbers), make in zip(first["from scratch"], jobs.FROM_SCRATCH, strict=True):
+        learn, *data = jobs.build(make)
+        expected = jobs.described(learn(*data))
+        assert names == expected[0]
+        assert_allclose(numbers, expected[1], rtol=1e-4, err_msg=make.__name__)
     assert (first["rows answered"], second["rows answered"]) == (334, 669)
     assert "process 1 could not use its share" in first["bad share"]
     assert "expected the shape" in second["bad share"]
     for report in (first, second):
         assert "differ in their sizes or names" in report["other sizes"]
-        assert "only this process's data" in report["from scratch"]
+        assert "only this process's data" in report["topics"]
 
 
 def test_a_process_that_dies_fails_the_other(tmp_path):

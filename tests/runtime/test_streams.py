@@ -135,7 +135,7 @@ def test_nor_does_a_chunk_of_zeros_in_large_units():
     assert_allclose(np.sqrt(fit.model.emission.covariance[0]), 1e-5 * 1e6, rtol=0.1)
 
 
-def test_sources_that_cannot_be_read_again_are_refused(key):
+def test_sources_that_cannot_be_read_again_are_refused():
     job = jobs.build(jobs.mixture)
     once = iter([job.x])
     with pytest.raises(jpgm.JpgmError, match="only once"):
@@ -149,9 +149,8 @@ def test_sources_that_cannot_be_read_again_are_refused(key):
         list(job.model.mode(jpgm.Chunks(lambda: job.x)))
     with pytest.raises(jpgm.JpgmError, match="nothing to learn from"):
         jpgm.fit_em(job.model, jpgm.Chunks([]))
-    for fit in (jpgm.Mixture.fit, jpgm.HMM.fit):
-        with pytest.raises(jpgm.JpgmError, match="fit one chunk"):
-            fit(key, jpgm.Chunks([job.x]), 2)
+    with pytest.raises(jpgm.JpgmError, match="takes no Chunks"):
+        job.model.annotate(jpgm.Chunks([job.x]))
 
 
 def test_a_fit_continues_from_its_checkpoint(tmp_path):

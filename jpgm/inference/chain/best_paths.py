@@ -9,17 +9,17 @@ from jaxtyping import Float, Int
 
 from jpgm.inference.chain.in_time import Algebra, prefixes
 from jpgm.inference.chain.scores import (
-    LanesLast,
+    BatchLast,
     PerState,
     PerStep,
     Scores,
-    per_lane,
     previous,
     scan_chain,
     scan_in_time,
     shift_max_to_zero,
     shifted_sum,
-    with_lanes_last,
+    with_batch_axis,
+    with_batch_last,
 )
 
 _MOST_UNROLLED = 64
@@ -29,7 +29,7 @@ _BEST = Algebra(
 )
 
 
-def best_scores(scores: Scores) -> tuple[LanesLast, PerStep]:
+def best_scores(scores: Scores) -> tuple[BatchLast, PerStep]:
     """Score the best path into each state, less the sum of the terms so far.
 
     delta[t, j] = evidence[t, j] + max_i (delta[t - 1, i] + transition[i, j])
@@ -42,25 +42,25 @@ def best_scores(scores: Scores) -> tuple[LanesLast, PerStep]:
         delta, top = shifted_sum(evidence, arriving, 0)
         return delta, (delta, top)
 
-    def lanes_first(delta: Array, transition: Array, now: tuple[Array, Array]) -> Any:
-        delta, emitted = step(delta.T, jnp.moveaxis(per_lane(transition), 0, -1), (now[0].T, now[1]))
+    def batch_first(delta: Array, transition: Array, now: tuple[Array, Array]) -> Any:
+        delta, emitted = step(delta.T, jnp.moveaxis(with_batch_axis(transition), 0, -1), (now[0].T, now[1]))
         return delta.T, (delta.T, emitted[1])
 
     def matrix(transition: Array, now: tuple[Array, Array]) -> Array:
-        arriving = jnp.where(now[1][:, None, None], scores.initial[None, None], per_lane(transition))
+        arriving = jnp.where(now[1][:, None, None], scores.initial[None, None], with_batch_axis(transition))
         return shifted_sum(now[0][:, None], arriving, (-2, -1))[0]
 
     if scores.is_parallel:
         inputs, start = (scores.evidence, scores.restart), jnp.zeros_like(scores.evidence[0])
-        delta, tops = scan_in_time(lanes_first, matrix, _BEST, start, scores, scores.transition, inputs)
+        delta, tops = scan_in_time(batch_first, matrix, _BEST, start, scores, scores.transition, inputs)
         return delta.mT, tops
-    evidence, transition = scores.evidence.mT, with_lanes_last(scores.transition)
+    evidence, transition = scores.evidence.mT, with_batch_last(scores.transition)
     return scan_chain(
         step, jnp.zeros_like(evidence[0]), transition, scores.varies, (evidence, scores.restart)
     )
 
 
-def viterbi(scores: Scores) -> tuple[Int[Array, "time lane"], PerStep]:
+def viterbi(scores: Scores) -> tuple[Int[Array, "time batch"], PerStep]:
     scores = lax.stop_gradient(scores)
     delta, tops = best_scores(scores)
 
@@ -68,7 +68,7 @@ def viterbi(scores: Scores) -> tuple[Int[Array, "time lane"], PerStep]:
     def step(leaving: Array, into: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         delta, restart = now
         state = _first_largest(delta + leaving)
-        leaving = jnp.take_along_axis(per_lane(into), state[:, None, None], axis=1, mode="clip")[:, 0]
+        leaving = jnp.take_along_axis(with_batch_axis(into), state[:, None, None], axis=1, mode="clip")[:, 0]
         return jnp.where(restart[None], 0, leaving.T), state
 
     inputs, start = (delta, scores.restart), jnp.zeros_like(delta[0])
@@ -80,43 +80,44 @@ def viterbi(scores: Scores) -> tuple[Int[Array, "time lane"], PerStep]:
     return path, tops + jnp.where(scores.last, delta.max(axis=1), 0)
 
 
-def trellis(scores: Scores) -> tuple[tuple[PerState, Int[Array, "time lane state"]], PerStep]:
+def trellis(scores: Scores) -> tuple[tuple[PerState, Int[Array, "time batch state"]], PerStep]:
     """Viterbi's delta, as from `best_scores`, and its back pointers psi, which are -1 at a restart."""
     delta, tops = best_scores(scores)
     delta = delta.mT
     return (delta, jnp.where(scores.restart[..., None], -1, _pointers(scores, delta))), tops
 
 
-def _pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane state"]:
+def _pointers(scores: Scores, delta: PerState) -> Int[Array, "time batch state"]:
     """The best state before each. Before a restart, that is the best end of the sequence before."""
     transition = scores.transition if scores.varies else scores.transition[None, None]
     into = jnp.where(scores.restart[..., None, None], 0, transition)
     return jnp.argmax(previous(delta)[..., None] + into, axis=-2).astype(jnp.int32)
 
 
-def _follow_pointers(scores: Scores, delta: PerState) -> Int[Array, "time lane"]:
+def _follow_pointers(scores: Scores, delta: PerState) -> Int[Array, "time batch"]:
     """Each step maps the next state to its own. Maps compose, and the last ignores what it is given."""
     maps = jnp.roll(_pointers(scores, delta), -1, axis=0)
-    return prefixes(lambda later, own: jnp.take_along_axis(own, later, -1, mode="clip"), maps[::-1])[
-        ::-1, :, 0
-    ]
+    composed = prefixes(lambda later, own: jnp.take_along_axis(own, later, -1, mode="clip"), maps[::-1])
+    return composed[::-1, :, 0]
 
 
 def n_best(
     scores: Scores, ranks: Array
-) -> tuple[Int[Array, "time lane rank"], Float[Array, "time lane rank"]]:
+) -> tuple[Int[Array, "time batch rank"], Float[Array, "time batch rank"]]:
     """Keep the len(ranks) best paths into each state. Paths that do not exist score -inf."""
-    (_, lanes, states), count = scores.evidence.shape, len(ranks)
+    (_, batch_size, states), count = scores.evidence.shape, len(ranks)
     first = jnp.where(jnp.arange(count)[None] == 0, scores.initial[:, None], -jnp.inf)
 
     def extend(delta: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
         evidence, restart = now
-        arriving, sources = lax.top_k(delta[:, None] + per_lane(transition).mT.repeat(count, axis=-1), count)
-        arriving = jnp.where(restart[:, None, None], first[None], arriving).reshape(lanes, -1)
+        arriving, sources = lax.top_k(
+            delta[:, None] + with_batch_axis(transition).mT.repeat(count, axis=-1), count
+        )
+        arriving = jnp.where(restart[:, None, None], first[None], arriving).reshape(batch_size, -1)
         delta, top = shifted_sum(evidence.repeat(count, axis=-1), arriving, -1)
-        return delta, (sources.reshape(lanes, -1), top, *lax.top_k(delta, count))
+        return delta, (sources.reshape(batch_size, -1), top, *lax.top_k(delta, count))
 
-    start = jnp.zeros((lanes, states * count), scores.evidence.dtype)
+    start = jnp.zeros((batch_size, states * count), scores.evidence.dtype)
     sources, tops, finals, ends = scan_chain(
         extend, start, scores.transition, scores.varies, (scores.evidence, scores.restart)
     )
@@ -130,7 +131,9 @@ def n_best(
     return paths, tops[..., None] + jnp.where(scores.last[..., None], finals, 0)
 
 
-def best_arrivals(delta: Float[Array, "state lane"], transition: Float[Array, "state state *lane"]) -> Array:
+def best_arrivals(
+    delta: Float[Array, "state batch"], transition: Float[Array, "state state *batch"]
+) -> Array:
     transition = jnp.atleast_3d(transition)
     if len(delta) > _MOST_UNROLLED:
         return (delta[:, None] + transition).max(axis=0)
@@ -139,7 +142,7 @@ def best_arrivals(delta: Float[Array, "state lane"], transition: Float[Array, "s
     return functools.reduce(lambda a, b: jnp.where(a > b, a, b), arrivals)
 
 
-def _first_largest(values: Float[Array, "state lane"]) -> Int[Array, " lane"]:
+def _first_largest(values: Float[Array, "state batch"]) -> Int[Array, " batch"]:
     """An arg max. XLA does not vectorise its own on a CPU."""
     index = jnp.arange(len(values), dtype=values.dtype)[:, None]
     is_largest = values == values.max(axis=0, keepdims=True)

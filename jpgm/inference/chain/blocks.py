@@ -110,10 +110,10 @@ def _best_passages(scorer: Scorer, chunk: PackedSteps) -> Passages:
 def _scan_passages(
     step: Callable[..., Array],
     identity: Float[Array, "state state"],
-    evidence: Float[Array, "time lane state"],
-    restart: Bool[Array, "time lane"],
+    evidence: Float[Array, "time batch state"],
+    restart: Bool[Array, "time batch"],
 ) -> Passages:
-    """`step` works on [state now, state before the block, lane]."""
+    """`step` works on [state now, state before the block, batch]."""
     start = jnp.broadcast_to(identity[:, :, None], (*identity.shape, restart.shape[1])).astype(evidence.dtype)
     inputs = (evidence.mT[:, :, None], restart[:, None, None])
     return lax.scan(lambda ways, now: (step(ways, *now), None), start, inputs)[0].T

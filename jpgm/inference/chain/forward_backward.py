@@ -1,11 +1,12 @@
 """Forward-backward by whichever arithmetic is right for the transitions, and what follows from it.
 
-Like every algorithm on lanes, each function returns its results for every step, and terms that
+Like every recursion here, each function returns its results for every step, and terms that
 add up over a sequence to its log partition.
 """
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from jpgm.core import extended
 from jpgm.core.tracing import for_all
 from jpgm.core.zeros import steepened
 from jpgm.inference.chain import safe, scaled
-from jpgm.inference.chain.scores import PerState, PerStep, Scores, per_lane, scan_chain
+from jpgm.inference.chain.scores import PerState, PerStep, Scores, scan_chain, with_batch_axis
 
 
 def _without_zeros(algorithm: Callable[[Scores], Any]) -> Callable[[Scores], Any]:
@@ -48,7 +49,7 @@ def expected_counts(scores: Scores) -> tuple[PerState, Float[Array, "state state
     return _pick(scores, lambda engine: engine.smooth(scores))
 
 
-def pair_marginals(scores: Scores) -> tuple[Float[Array, "time lane state state"], PerStep]:
+def pair_marginals(scores: Scores) -> tuple[Float[Array, "time batch state state"], PerStep]:
     pairs, _, log_sums = safe.pair_marginals(scores)
     return pairs, log_sums
 
@@ -63,7 +64,7 @@ def forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
 def quick_forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
     """As `forward_messages`, but states too unlikely ever to matter may come out as -inf."""
 
-    def run(engine: Any) -> tuple[PerState, PerStep]:
+    def run(engine: ModuleType) -> tuple[PerState, PerStep]:
         if engine is safe:
             return forward_messages(scores)
         alpha, log_sums = scaled.forward(scores)
@@ -89,7 +90,7 @@ def entropy(scores: Scores) -> tuple[PerStep, PerStep]:
 
 def sample_paths(
     scores: Scores, key: PRNGKeyArray, draws: Array
-) -> tuple[Int[Array, "time lane draw"], PerStep]:
+) -> tuple[Int[Array, "time batch draw"], PerStep]:
     """Filter forward, then draw len(draws) paths backward.
 
     P(z[t] = i | z[t + 1] = j) is proportional to alpha[t, i] * transition[i, j]
@@ -99,12 +100,12 @@ def sample_paths(
     def step(leaving: Array, transition: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
         log_alpha, restart, key = now
         states = jax.random.categorical(key, log_alpha[:, None] + leaving).astype(jnp.int32)
-        into = jnp.take_along_axis(per_lane(transition).mT, states[:, :, None], axis=1)
+        into = jnp.take_along_axis(with_batch_axis(transition).mT, states[:, :, None], axis=1)
         return jnp.where(restart[:, None, None], 0, into), states
 
-    steps, lanes, states = log_alpha.shape
+    steps, batch_size, states = log_alpha.shape
     inputs = (log_alpha, scores.restart, jax.random.split(key, steps))
-    start = jnp.zeros((lanes, len(draws), states), log_alpha.dtype)
+    start = jnp.zeros((batch_size, len(draws), states), log_alpha.dtype)
     return scan_chain(step, start, scores.transition, scores.varies, inputs, reverse=True), log_sums
 
 
@@ -121,7 +122,7 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return _surprise(p), -(jnp.log(jnp.where(p > 0, p, 1)) + 1) * change
 
 
-def _pick(scores: Scores, run: Callable[[Any], Any]) -> Any:
+def _pick(scores: Scores, run: Callable[[ModuleType], Any]) -> Any:
     if scores.is_parallel:
         return run(safe)
     if scores.scalable is not None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool
+from jaxtyping import Bool, PyTree
 
 from jpgm.core.errors import JpgmError
 from jpgm.runtime.devices import at_once, on_cpu
@@ -25,12 +25,17 @@ _SHORTEST_BLOCK = 16
 _PRODUCTS_PER_LAUNCH = 2**18
 _PRODUCTS_AT_ONCE = 2**18
 
+Combine = Callable[[Any, Any], Any]
+
 CHOICE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("parallel_in_time", default=None)
 
 
 @contextlib.contextmanager
 def parallel_in_time(choice: bool | None = True) -> Iterator[None]:
-    """Inside this block, chains are always parallel in time, or never. None leaves it to their size."""
+    """Inside this block, scans along chains are always parallel in time, or with False never.
+
+    With None, an accelerator chooses by their size, and a CPU goes step by step.
+    """
     if not isinstance(choice, bool | None):
         raise JpgmError(f"choice: expected True, False or None, got {choice!r}.")
     token = CHOICE.set(choice)
@@ -40,40 +45,40 @@ def parallel_in_time(choice: bool | None = True) -> Iterator[None]:
         CHOICE.reset(token)
 
 
-def pays(steps: int, lanes: int, states: int) -> bool:
-    return not on_cpu() and steps >= _SHORTEST and lanes * states**3 <= _PRODUCTS_PER_LAUNCH
+def pays(steps: int, batch_size: int, states: int) -> bool:
+    return not on_cpu() and steps >= _SHORTEST and batch_size * states**3 <= _PRODUCTS_PER_LAUNCH
 
 
 class Algebra(NamedTuple):
     """Matrices [..., state, state], or pytrees of them, each known up to a factor.
 
-    `product` multiplies two, and `message` multiplies a carry [lane, state] by one, and normalises it.
+    `product` multiplies two, and `message` multiplies a carry [batch, state] by one, and normalises it.
     """
 
-    product: Callable[[Any, Any], Any]
-    message: Callable[[Any, Any], Any]
+    product: Combine
+    message: Combine
 
 
 def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]],
+    step: Callable[[Any, Any], tuple[PyTree, PyTree]],
     matrix: Callable[[Any], Any],
     algebra: Algebra,
-    inputs: Any,
-    forgets: Bool[Array, "time lane"],
-    start: Any,
+    inputs: PyTree,
+    forgets: Bool[Array, "time batch"],
+    start: PyTree,
     reverse: bool = False,
 ) -> Any:
     """What `lax.scan(step, start, inputs)` emits, where a step multiplies its carry by `matrix(its inputs)`.
 
     A step that `forgets` leaves the same carry whatever it gets, so all rows of its matrix are alike.
     """
-    (steps, lanes), states = forgets.shape, jax.tree.leaves(start)[0].shape[1]
-    most = max(at_once(_PRODUCTS_AT_ONCE) // (lanes * states**3), 1)
+    (steps, batch_size), states = forgets.shape, jax.tree.leaves(start)[0].shape[1]
+    most = max(at_once(_PRODUCTS_AT_ONCE) // (batch_size * states**3), 1)
     length = max(-(-steps // most), min(_SHORTEST_BLOCK, steps))
     count = -(-steps // length)
 
     def cut(leaf: Array) -> Array:
-        """To [step in block, block and lane, ...]. What the padding computes reaches no real step."""
+        """To [step in block, block and batch, ...]. What the padding computes reaches no real step."""
         padding = [(0, count * length - steps)] + [(0, 0)] * (leaf.ndim - 1)
         blocks = jnp.pad(leaf[::-1] if reverse else leaf, padding, "edge").reshape(
             count, length, *leaf.shape[1:]
@@ -81,7 +86,9 @@ def scan(
         return lax.collapse(blocks.swapaxes(0, 1), 1, 3)
 
     def join(leaf: Array) -> Array:
-        whole = lax.collapse(leaf.reshape(length, count, lanes, *leaf.shape[2:]).swapaxes(0, 1), 0, 2)[:steps]
+        whole = lax.collapse(leaf.reshape(length, count, batch_size, *leaf.shape[2:]).swapaxes(0, 1), 0, 2)[
+            :steps
+        ]
         return whole[::-1] if reverse else whole
 
     # Recomputing saves storing states^3 numbers a step for the gradient.
@@ -95,19 +102,19 @@ def scan(
         (matrix(first[0]), first[1]),
         later,
     )
-    by_block = jax.tree.map(lambda leaf: leaf.reshape(count, lanes, *leaf.shape[1:]), products)
+    by_block = jax.tree.map(lambda leaf: leaf.reshape(count, batch_size, *leaf.shape[1:]), products)
     so_far, _ = prefixes(then, by_block)
     entering = jax.tree.map(lambda leaf: lax.collapse(jnp.roll(leaf, 1, axis=0), 0, 2), so_far)
     messages = algebra.message(jax.tree.map(lambda leaf: jnp.tile(leaf, (count, 1)), start), entering)
-    carry = jax.tree.map(lambda leaf, own: leaf.at[:lanes].set(own), messages, start)
+    carry = jax.tree.map(lambda leaf, own: leaf.at[:batch_size].set(own), messages, start)
     return jax.tree.map(join, lax.scan(step, carry, inputs)[1])
 
 
-def prefixes(combine: Callable[[Any, Any], Any], items: Any) -> Any:
+def prefixes(combine: Combine, items: PyTree) -> Any:
     """As `lax.associative_scan`, by doubling in a loop. Unrolled, its levels take minutes to compile."""
     count = len(jax.tree.leaves(items)[0])
 
-    def double(level: Array, items: Any) -> Any:
+    def double(level: Array, items: PyTree) -> Any:
         combined = combine(jax.tree.map(lambda leaf: jnp.roll(leaf, 1 << level, axis=0), items), items)
         is_whole = jnp.arange(count) < 1 << level
         return jax.tree.map(
@@ -117,7 +124,7 @@ def prefixes(combine: Callable[[Any, Any], Any], items: Any) -> Any:
     return lax.fori_loop(0, (count - 1).bit_length(), double, items)
 
 
-def _then(product: Callable[[Any, Any], Any], earlier: tuple[Any, Array], later: tuple[Any, Array]) -> Any:
+def _then(product: Combine, earlier: tuple[PyTree, Array], later: tuple[PyTree, Array]) -> Any:
     """After a restart the earlier part is dropped, as an impossible sequence would zero the next."""
     keep = functools.partial(jnp.where, later[1][..., None, None])
     return jax.tree.map(keep, later[0], product(earlier[0], later[0])), earlier[1] | later[1]

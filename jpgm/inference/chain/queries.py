@@ -105,7 +105,7 @@ class Chains(NamedTuple):
         steps, terms, _ = self._run(forward_backward.backward_messages)
         return self._per_step(steps + self._running_sums(terms, later=True))
 
-    def log_delta_and_psi(self) -> tuple[Any, Any]:
+    def log_delta_and_psi(self) -> tuple[PyTree, PyTree]:
         (delta, psi), terms, _ = self._run(best_paths.trellis, self.num_states)
         delta = steep_where_impossible(delta + self._running_sums(terms), probe_of(self.scorer))
         return self._per_step(delta), self._per_step(psi)

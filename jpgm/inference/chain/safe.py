@@ -1,4 +1,4 @@
-"""Forward-backward on wide numbers, which lose no state however unlikely it becomes."""
+"""Forward-backward on extended floats, which lose no state however unlikely it becomes."""
 
 import functools
 from collections.abc import Callable
@@ -17,12 +17,12 @@ from jpgm.inference.chain.scores import (
     PerState,
     PerStep,
     Scores,
-    per_lane,
     previous,
     scan_chain,
     scan_in_time,
     shift_max_to_zero,
     shifted_sum,
+    with_batch_axis,
 )
 
 Result = TypeVar("Result")
@@ -57,8 +57,8 @@ def log_normalisers(scores: Scores) -> PerStep:
 @_through_zeros
 def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerStep]:
     (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
-    steps, lanes, states = scores.evidence.shape
-    block = max(_PAIRS_AT_ONCE // (lanes * states**2), 1)
+    steps, batch_size, states = scores.evidence.shape
+    block = max(_PAIRS_AT_ONCE // (batch_size * states**2), 1)
 
     def cut(array: Array) -> Array:
         padded = jnp.pad(array, [(0, -steps % block)] + [(0, 0)] * (array.ndim - 1))
@@ -75,7 +75,7 @@ def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerSt
 
 
 @_through_zeros
-def pair_marginals(scores: Scores) -> tuple[Float[Array, "time lane state state"], PerState, PerStep]:
+def pair_marginals(scores: Scores) -> tuple[Float[Array, "time batch state state"], PerState, PerStep]:
     """Return P(z[t - 1], z[t]), which is zero at a restart; the marginals; and the log normalisers."""
     (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
     pairs = _pairs(_behind(scores, alpha), _moves(scores), _ahead(scores, beta))
@@ -95,7 +95,9 @@ def messages_forward(scores: Scores) -> tuple[Extended, PerStep]:
         return alpha, (alpha, log_sum)
 
     def matrix(transition: Extended, now: tuple[Extended, Array]) -> Extended:
-        return extended.multiply(_one_where(now[1], _per_lane(transition)), now[0].map(lambda x: x[:, None]))
+        return extended.multiply(
+            _one_where(now[1], _with_batch_axis(transition)), now[0].map(lambda x: x[:, None])
+        )
 
     alpha, log_sums = _scan(step, matrix, _normalised, scores, _moves(scores), evidence)
     return alpha, log_sums + top
@@ -114,7 +116,7 @@ def messages_backward(scores: Scores) -> tuple[Extended, PerStep]:
 
     def matrix(transition: Extended, now: tuple[Extended, Array]) -> Extended:
         return _one_where(
-            now[1], extended.multiply(now[0].map(lambda x: x[:, :, None]), _per_lane(transition))
+            now[1], extended.multiply(now[0].map(lambda x: x[:, :, None]), _with_batch_axis(transition))
         )
 
     beta, log_sums = _scan(
@@ -124,7 +126,7 @@ def messages_backward(scores: Scores) -> tuple[Extended, PerStep]:
 
 
 def advance(
-    alpha: Extended, transition: Array, evidence: Float[Array, "lane state"]
+    alpha: Extended, transition: Array, evidence: Float[Array, "batch state"]
 ) -> tuple[Extended, Array, Array]:
     """One step by itself: the new alpha, the filtered distribution, and the log normaliser."""
     evidence, top = shift_max_to_zero(evidence)
@@ -181,7 +183,7 @@ def _moves(scores: Scores) -> Extended:
 
 
 def _entering(scores: Scores) -> tuple[Extended, PerStep]:
-    """`Scores.entering` as wide numbers."""
+    """`Scores.entering` as extended floats."""
     if scores.factored is None:
         evidence, top = scores.entering()
         return extended.from_log(evidence), top
@@ -199,14 +201,14 @@ def _one_where(restart: Array, x: Extended) -> Extended:
     return _where(restart.reshape(-1, *[1] * (x.mantissa.ndim - 1)), 1, 0, x)
 
 
-def _per_lane(transition: Extended) -> Extended:
-    return transition.map(per_lane)
+def _with_batch_axis(transition: Extended) -> Extended:
+    return transition.map(with_batch_axis)
 
 
 def _scan(
-    step: Any,
-    matrix: Any,
-    normalise: Any,
+    step: Callable[..., Any],
+    matrix: Callable[..., Any],
+    normalise: Callable[..., Any],
     scores: Scores,
     moves: Extended,
     evidence: Extended,
@@ -227,7 +229,7 @@ def _product(a: Extended, b: Extended) -> Extended:
 
 
 def _times(vectors: Extended, transition: Extended) -> Extended:
-    terms = extended.multiply(vectors.map(lambda x: x[:, :, None]), _per_lane(transition))
+    terms = extended.multiply(vectors.map(lambda x: x[:, :, None]), _with_batch_axis(transition))
     return extended.add_along(terms, 1).map(lambda x: x[:, 0])
 
 
@@ -262,6 +264,6 @@ def _ahead(scores: Scores, beta: Extended) -> Extended:
     return extended.multiply(beta, _entering(scores)[0])
 
 
-def _pairs(behind: Extended, transition: Extended, ahead: Extended) -> Float[Array, "time lane state state"]:
+def _pairs(behind: Extended, transition: Extended, ahead: Extended) -> Float[Array, "time batch state state"]:
     outer = extended.multiply(behind.map(lambda x: x[..., :, None]), ahead.map(lambda x: x[..., None, :]))
     return _shares(extended.multiply(outer, transition.map(lambda x: x[(None,) * (4 - x.ndim)])), (-2, -1))

@@ -3,7 +3,7 @@
 A state whose share underflows is lost. That is harmless only if every transition is well above
 zero: its future is then hardly better than that of the states which remain.
 
-Inside the scans, lanes are the last axis, which runs twice as fast on a CPU.
+Inside the scans, the batch is the last axis, which runs twice as fast on a CPU.
 """
 
 import math
@@ -16,34 +16,32 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jpgm.core.probabilities import safe_log
-from jpgm.core.tracing import numpy_for
+from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.core.zeros import Factored
 from jpgm.inference.chain.scores import (
-    LanesLast,
+    BatchLast,
     PerState,
     PerStep,
     Scores,
     scan_chain,
     shift_max_to_zero,
     shifted_sum,
-    with_lanes_last,
+    with_batch_last,
 )
 
 # A lost share is below 1e-38, and can grow by two factors of this range at most.
 _WIDEST_RANGE = math.log(1e12)
 
 
-def is_safe(transition: Float[Any, "... state state"]) -> Bool[Any, ""]:
+def is_safe(transition: Float[AnyArray, "... state state"]) -> Bool[Any, ""]:
     return (transition.min(axis=(-2, -1)) > transition.max(axis=(-2, -1)) - _WIDEST_RANGE).all()
 
 
-def known_to_be_safe(transition: Float[Any, "... state state"] | None) -> bool | None:
+def known_to_be_safe(transition: Float[AnyArray, "... state state"] | None) -> bool | None:
     """None where the transitions vary by step or are traced."""
-    return (
-        None
-        if transition is None or numpy_for(transition) is not np
-        else bool(is_safe(np.asarray(transition)))
-    )
+    if transition is None or numpy_for(transition) is not np:
+        return None
+    return bool(is_safe(np.asarray(transition)))
 
 
 def forward(scores: Scores) -> tuple[PerState, PerStep]:
@@ -87,7 +85,7 @@ def _expected_change(primals: tuple[Scores], tangents: tuple[Scores]) -> tuple[P
         else:
             arriving = jnp.einsum("ij,til->tjl", transition, jnp.roll(alpha, 1, axis=0), precision="highest")
         own = (jnp.where(scores.restart[:, None], 1, arriving) * weights * evidence_change).sum(axis=1)
-    moves = transition * with_lanes_last(change.transition)
+    moves = transition * with_batch_last(change.transition)
     if scores.varies:
         moved = (moves[1:] * ahead[:, None]).sum(axis=2)
     else:
@@ -96,8 +94,8 @@ def _expected_change(primals: tuple[Scores], tangents: tuple[Scores]) -> tuple[P
 
 
 def _both_ways(
-    scores: Scores, evidence: LanesLast, evidence_top: PerStep
-) -> tuple[PerState, LanesLast, Array, LanesLast, LanesLast, PerStep]:
+    scores: Scores, evidence: BatchLast, evidence_top: PerStep
+) -> tuple[PerState, BatchLast, Array, BatchLast, BatchLast, PerStep]:
     """The marginals; alpha, transition and ahead, whose product is a pair marginal; beta / c; and log c.
 
     beta[t - 1, i] = sum_j transition[i, j] * evidence[t, j] * beta[t, j] / c[t]
@@ -117,10 +115,10 @@ def _both_ways(
 
 
 def _forward(
-    scores: Scores, evidence: LanesLast, evidence_top: PerStep
-) -> tuple[LanesLast, PerStep, Array, Float[Array, "time 1 lane"]]:
+    scores: Scores, evidence: BatchLast, evidence_top: PerStep
+) -> tuple[BatchLast, PerStep, Array, Float[Array, "time 1 batch"]]:
     log_transition, transition_top = shift_max_to_zero(scores.transition, (-2, -1))
-    transition = with_lanes_last(jnp.exp(log_transition))
+    transition = with_batch_last(jnp.exp(log_transition))
 
     def step(alpha: Array, into: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         evidence, restart = now
@@ -134,9 +132,9 @@ def _forward(
     return alpha * _inverse(sums), log_sums, transition, sums
 
 
-def _entering(scores: Scores) -> tuple[LanesLast, PerStep]:
-    """`Scores.entering` as probabilities, with lanes last throughout."""
-    # Every lane begins with a restart. The branch only stops XLA from scoring the emissions once for each
+def _entering(scores: Scores) -> tuple[BatchLast, PerStep]:
+    """`Scores.entering` as probabilities, with the batch last throughout."""
+    # Every row begins with a restart. The branch only stops XLA from scoring the emissions once for each
     # use, which `optimization_barrier` does not on a CPU.
     restart, factored = scores.restart, scores.factored
     evidence = (scores.evidence if factored is None else factored.evidence.log).mT
@@ -152,7 +150,7 @@ def _entering(scores: Scores) -> tuple[LanesLast, PerStep]:
     return Factored(evidence - top[:, None], own.share).times(first).as_float(factored.probe), top
 
 
-def _move(matrix: Float[Array, "state state *lane"], vectors: Float[Array, "state lane"]) -> Array:
+def _move(matrix: Float[Array, "state state *batch"], vectors: Float[Array, "state batch"]) -> Array:
     """Multiply the vectors, taken to sum to 1. A row of ones finds their sums without a kernel of its own."""
     matrix = jnp.concatenate([matrix, jnp.ones_like(matrix[:1])])
     if matrix.ndim == 3:
@@ -162,10 +160,10 @@ def _move(matrix: Float[Array, "state state *lane"], vectors: Float[Array, "stat
     return product[:-1] * _inverse(product[-1:])
 
 
-def _sum_of_outer_products(a: LanesLast, b: LanesLast) -> Float[Array, "state state"]:
-    _, states, lanes = a.shape
-    # A product for each step is the faster, but its results outgrow the inputs when lanes are few.
-    if lanes < states:
+def _sum_of_outer_products(a: BatchLast, b: BatchLast) -> Float[Array, "state state"]:
+    _, states, batch_size = a.shape
+    # A product for each step is the faster, but its results outgrow the inputs when the batch is small.
+    if batch_size < states:
         return jnp.einsum("til,tjl->ij", a, b, precision="highest")
     return jnp.einsum("til,tjl->tij", a, b, precision="highest").sum(axis=0)
 

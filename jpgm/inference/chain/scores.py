@@ -1,18 +1,19 @@
-"""The scores of chains packed end to end into lanes."""
+"""The scores of chains packed end to end into the rows of a batch."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PyTree
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.zeros import Factored
 from jpgm.inference.chain import in_time
 
-PerStep = Float[Array, "time lane"]
-PerState = Float[Array, "time lane state"]
-LanesLast = Float[Array, "time state lane"]
+PerStep = Float[Array, "time batch"]
+PerState = Float[Array, "time batch state"]
+BatchLast = Float[Array, "time state batch"]
 
 
 class FactoredScores(NamedTuple):
@@ -23,7 +24,7 @@ class FactoredScores(NamedTuple):
     evidence: Factored
     probe: Float[Array, ""]
 
-    def scores(self, restart: Bool[Array, "time lane"]) -> "Scores":
+    def scores(self, restart: Bool[Array, "time batch"]) -> "Scores":
         return Scores(self.initial.exact, self.transition.exact, self.evidence.exact, restart, factored=self)
 
 
@@ -31,15 +32,15 @@ class Scores(Pytree):
     """A path scores initial[z_0] + sum of transition[z_(t-1), z_t] + sum of evidence[t, z_t].
 
     A new sequence begins wherever `restart` is true. A transition that varies has its own time
-    and lane axes, and transition[t] leads into step t. `scalable` says whether the scaled recursion
+    and batch axes, and transition[t] leads into step t. `scalable` says whether the scaled recursion
     is safe, where the host knows; then only one recursion is compiled. `parallel` says whether to
     be parallel in time, where the user has chosen.
     """
 
     initial: Float[Array, " state"]
-    transition: Float[Array, "*time_and_lane state state"]
+    transition: Float[Array, "*time_and_batch state state"]
     evidence: PerState
-    restart: Bool[Array, "time lane"]
+    restart: Bool[Array, "time batch"]
     scalable: bool | None = static(default=None)
     parallel: bool | None = static(default=None)
     factored: FactoredScores | None = None
@@ -53,11 +54,11 @@ class Scores(Pytree):
         return self.transition.ndim == 4
 
     @property
-    def last(self) -> Bool[Array, "time lane"]:
-        """Where a sequence ends. Every lane begins with a restart, which wraps round to its end."""
+    def last(self) -> Bool[Array, "time batch"]:
+        """Where a sequence ends. Every row begins with a restart, which wraps round to its end."""
         return jnp.roll(self.restart, -1, axis=0)
 
-    def given(self, known: Int[Array, "time lane"] | None) -> "Scores":
+    def given(self, known: Int[Array, "time batch"] | None) -> "Scores":
         """Rule out all but the known state, wherever that is not -1."""
         if known is None:
             return self
@@ -90,29 +91,33 @@ def shifted_sum(large: Array, small: Array, axis: int | tuple[int, ...]) -> tupl
 
 
 def scan_chain(
-    step: Any, carry: Any, transition: Any, varies: bool, inputs: Any, reverse: bool = False
+    step: Callable[..., Any],
+    carry: PyTree,
+    transition: PyTree,
+    varies: bool,
+    inputs: PyTree,
+    reverse: bool = False,
 ) -> Any:
     """Scan `step(carry, transition, inputs)` over time, and return what it emits."""
     if varies:
-        return lax.scan(lambda carry, pair: step(carry, *pair), carry, (transition, inputs), reverse=reverse)[
-            1
-        ]
+        pairs = transition, inputs
+        return lax.scan(lambda carry, pair: step(carry, *pair), carry, pairs, reverse=reverse)[1]
     return lax.scan(lambda carry, now: step(carry, transition, now), carry, inputs, reverse=reverse)[1]
 
 
 def scan_in_time(
-    step: Any,
-    matrix: Any,
+    step: Callable[..., Any],
+    matrix: Callable[..., Any],
     algebra: in_time.Algebra,
-    start: Any,
+    start: PyTree,
     scores: Scores,
-    transition: Any,
-    inputs: Any,
+    transition: PyTree,
+    inputs: PyTree,
     reverse: bool = False,
 ) -> Any:
-    """Like `scan_chain` with lanes first, where a step multiplies by `matrix(transition, inputs)`."""
+    """Like `scan_chain` with the batch first, where a step multiplies by `matrix(transition, inputs)`."""
 
-    def parts(now: tuple[Any, Any]) -> tuple[Any, Any]:
+    def parts(now: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         return now if scores.varies else (transition, now[1])
 
     return in_time.scan(
@@ -131,9 +136,9 @@ def previous(values: Array) -> Array:
     return jnp.roll(values, 1, axis=0)
 
 
-def per_lane(transition: Array) -> Float[Array, "#lane state state"]:
+def with_batch_axis(transition: Array) -> Float[Array, "#batch state state"]:
     return transition if transition.ndim == 3 else transition[None]
 
 
-def with_lanes_last(transition: Array) -> Float[Array, "..."]:
+def with_batch_last(transition: Array) -> Float[Array, "..."]:
     return jnp.moveaxis(transition, 1, -1) if transition.ndim == 4 else transition

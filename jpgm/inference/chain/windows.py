@@ -9,7 +9,7 @@ from jaxtyping import Float
 from jpgm.inference.chain import forward_backward
 from jpgm.inference.chain.scores import PerStep, Scores
 
-Message = Float[Array, "lane state"]
+Message = Float[Array, "batch state"]
 
 
 class Edges(NamedTuple):

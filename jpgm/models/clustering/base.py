@@ -41,7 +41,7 @@ from jpgm.models.clustering.mixture_learner import SMOOTHING, MixtureLearner
 from jpgm.models.clustering.selection import check_weights_count_rows
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.rows import RowBatch, RowFunction, map_table
-from jpgm.runtime.streams import streaming
+from jpgm.runtime.streams import stays_on_device, streaming
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,6 +96,7 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         return Encoded(table.encoded(self.emission.encode))
 
     @streaming
+    @stays_on_device
     def log_prob(self, x: Rows, hidden: Labels | None = None) -> Float[Array, "*row"]:
         """log P(x) for each row, with missing values summed out.
 
@@ -110,11 +111,13 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         return as_result(self._log_probs(table), table)
 
     @streaming
+    @stays_on_device
     def log_marginals(self, x: Rows) -> Float[Array, "*row component"]:
         """log P(label | x) as [rows, labels], which cannot underflow."""
         return as_result(*self._log_marginals(x))
 
     @streaming
+    @stays_on_device
     def marginals(self, x: Rows) -> Float[Array, "*row component"]:
         """P(label | x) as [rows, labels]: a mixture's responsibilities."""
         if probe_of(self._scorer()) is not None:
@@ -125,6 +128,7 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         return as_result(xp.where(xp.isnan(logs), np.nan, xp.exp(logs)), table)
 
     @streaming
+    @stays_on_device
     def mode(self, x: Rows) -> Any:
         """The most probable label of each row, as [rows]. Under a trace, an id stands for a name."""
         return self._best(*self._log_marginals(x))
@@ -191,6 +195,9 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         batch = RowBatch.of(self._table(x, hidden).weighted(sample_weight), self.emission.encode)
         stepped = mixture_learner.em_step(self._learner(None, frozen, smoothing, hard), self, batch)
         return with_unknown_slopes(stepped, probe_of(self._scorer()))
+
+    def _answers_alike_traced(self, query: str) -> bool:
+        return query != "mode" or self._label_names is None
 
     def _learner(
         self,

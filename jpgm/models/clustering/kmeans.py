@@ -35,7 +35,7 @@ from jpgm.models.clustering.kmeans_learner import Clustered, Lloyd
 from jpgm.models.clustering.samples import sample_for
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.rows import RowBatch, RowFunction, map_table
-from jpgm.runtime.streams import streaming
+from jpgm.runtime.streams import stays_on_device, streaming
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,12 +147,14 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
         return annotation(None, self._each_row(lloyd.labels, table), None, table.index)
 
     @streaming
+    @stays_on_device
     def mode(self, x: Rows) -> Int[Array, "*row"]:
         """Each row's nearest centre, as [rows]; -1 if all of the row is missing."""
         table = self._table(x)
         return as_result(self._each_row(lloyd.labels, table), table)
 
     @streaming
+    @stays_on_device
     def distances(self, x: Rows) -> Float[Array, "*row cluster"]:
         """The Euclidean distance from each row to each centre, as [rows, clusters]."""
         table = self._table(x)
@@ -172,6 +174,9 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
         """
         batch = RowBatch.of(self._table(x).weighted(sample_weight), self._points)
         return self.replace(centre=kmeans_learner.em_step(self.centre, batch))
+
+    def _answers_alike_traced(self, query: str) -> bool:
+        return True
 
     def _learner(self) -> Lloyd:
         return Lloyd()

@@ -46,7 +46,7 @@ from jpgm.models.hmm.trellis import Trellis
 from jpgm.models.path_queries import PathQueries, Paths
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import array_module
-from jpgm.runtime.streams import streaming_sequences
+from jpgm.runtime.streams import stays_on_device, streaming_sequences
 
 
 class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradient):
@@ -82,6 +82,7 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         return probabilities.count_free(self.log_initial) + probabilities.count_free(self.log_transition)
 
     @streaming_sequences
+    @stays_on_device
     def log_prob(self, x: Sequences, hidden: Labels | None = None) -> Array:
         """log P(x), by the forward algorithm. Missing steps are summed out.
 
@@ -116,6 +117,7 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         return jax.device_put(totals if chains.batched else totals[0])
 
     @streaming_sequences
+    @stays_on_device
     def filter(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """P(state at t | x up to t), as [time, states]."""
         return self.chains(x, hidden).filtered()
@@ -198,6 +200,9 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         scorer = self._scorer
         emission = scorer.emission and scorer.emission.with_traced_zeros()
         return type(scorer)(self.log_initial, self.log_transition, emission).keeping_zeros(**self.zeros or {})
+
+    def _answers_alike_traced(self, query: str) -> bool:
+        return True
 
     def _learner(self, prior: Prior | None = None, frozen: Collection[str] = ()) -> BaumWelch:
         return BaumWelch.checked(prior, frozen)

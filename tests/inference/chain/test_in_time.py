@@ -38,8 +38,8 @@ def test_batches_agree(query, varies):
 def test_the_gradient_is_the_marginals():
     initial, transition, evidence = scores(False)
     with chain.parallel_in_time():
-        slope = jax.jit(jax.grad(chain.log_partition, 2))(initial, transition, evidence[0])
-    assert_allclose(slope, chain.marginals(initial, transition, evidence[0]), atol=1e-5)
+        gradient = jax.jit(jax.grad(chain.log_partition, 2))(initial, transition, evidence[0])
+    assert_allclose(gradient, chain.marginals(initial, transition, evidence[0]), atol=1e-5)
 
 
 @pytest.mark.slow
@@ -100,4 +100,4 @@ def test_an_accelerator_takes_few_steps_on_one_long_sequence(verb, boxes, accele
     assert steps_taken() <= 16
     with chain.parallel_in_time(False):
         assert steps_taken() >= 50_000
-    assert not in_time.pays(steps=200, lanes=4096, states=16)
+    assert not in_time.pays(steps=200, batch_size=4096, states=16)

@@ -110,8 +110,8 @@ def test_an_impossible_sequence_costs_only_its_own_row():
             first, second, third = query(initial, transition, batch)
         assert_array_equal(second, blank)
         assert_allclose([first, third], [query(initial, transition, evidence)] * 2, atol=1e-6)
-    slope = jax.grad(lambda moves: chain.log_partition(initial, moves, batch)[0])(transition)
-    assert_allclose(slope, expected_counts(initial, transition, evidence)[1], atol=1e-5)
+    gradient = jax.grad(lambda moves: chain.log_partition(initial, moves, batch)[0])(transition)
+    assert_allclose(gradient, expected_counts(initial, transition, evidence)[1], atol=1e-5)
 
 
 @pytest.mark.slow
@@ -152,5 +152,5 @@ def test_the_gradient_of_the_entropy_is_minus_the_covariance_with_the_score(gap)
 
 def test_the_gradient_of_a_best_score_marks_its_path():
     scores = random_scores(3, 4, zeros=0.2)
-    slope = jax.jit(jax.grad(lambda evidence: chain.n_best(*scores[:2], evidence, 2).scores[1]))(scores[2])
-    assert_array_equal(slope, np.eye(SIZE)[enumerate_paths(*scores).paths[1]])
+    gradient = jax.jit(jax.grad(lambda evidence: chain.n_best(*scores[:2], evidence, 2).scores[1]))(scores[2])
+    assert_array_equal(gradient, np.eye(SIZE)[enumerate_paths(*scores).paths[1]])
