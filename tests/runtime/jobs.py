@@ -171,7 +171,7 @@ def labelled_hmm(rng):
 
 
 def hmm_from_scratch(rng):
-    return lambda x: jpgm.HMM.fit(jax.random.key(0), x, 2, restarts=1).model, hmm(rng).x
+    return lambda x: jpgm.HMM.fit(jax.random.key(0), x, 2, restarts=1, max_iterations=8).model, hmm(rng).x
 
 
 # Each gives a function that learns a model, and then its arguments, which can be sliced.
