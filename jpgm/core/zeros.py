@@ -5,7 +5,7 @@ number as share * exp(log). A zero p has the log of a small unit and the share p
 its own log and the share 1. Nothing is approximated: the unit only tells sums how to scale their terms, and
 the shares are multiplied and added as plain numbers, so their derivatives of any order come out right.
 
-Where a derivative is infinite, too large to hold or not computed, `steepened` makes it inf or NaN.
+A derivative that is infinite, too large to hold or not computed is made inf or NaN.
 """
 
 import functools
