@@ -61,10 +61,10 @@ from jpgm.models.networks.methods.exact import VariableElimination as VariableEl
 from jpgm.models.networks.methods.interface import InferenceMethod as InferenceMethod
 from jpgm.models.networks.methods.interface import Query as Query
 from jpgm.models.networks.methods.propagation import BeliefPropagation as BeliefPropagation
-from jpgm.models.networks.methods.settings import ForwardSampling as ForwardSampling
-from jpgm.models.networks.methods.settings import Gibbs as Gibbs
-from jpgm.models.networks.methods.settings import LikelihoodWeighting as LikelihoodWeighting
+from jpgm.models.networks.sampling.gibbs import Gibbs as Gibbs
 from jpgm.models.networks.sampling.gibbs_kernel import GibbsKernel as GibbsKernel
+from jpgm.models.networks.sampling.importance import ForwardSampling as ForwardSampling
+from jpgm.models.networks.sampling.importance import LikelihoodWeighting as LikelihoodWeighting
 from jpgm.models.topics.fit import TopicFit as TopicFit
 from jpgm.models.topics.kernel import TopicKernel as TopicKernel
 from jpgm.models.topics.lda import LDA as LDA

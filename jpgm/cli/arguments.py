@@ -11,8 +11,9 @@ from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.networks.methods.interface import InferenceMethod
 from jpgm.models.networks.methods.propagation import BeliefPropagation
-from jpgm.models.networks.methods.settings import ForwardSampling, Gibbs, LikelihoodWeighting
 from jpgm.models.networks.network import Network
+from jpgm.models.networks.sampling.gibbs import Gibbs
+from jpgm.models.networks.sampling.importance import ForwardSampling, LikelihoodWeighting
 
 SAMPLERS = {"forward": ForwardSampling, "weighting": LikelihoodWeighting, "gibbs": Gibbs}
 

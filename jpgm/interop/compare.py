@@ -25,8 +25,9 @@ from jpgm.models.networks.methods.beliefs import Beliefs
 from jpgm.models.networks.methods.exact import JunctionTree
 from jpgm.models.networks.methods.interface import InferenceMethod, check_method
 from jpgm.models.networks.methods.propagation import BeliefPropagation
-from jpgm.models.networks.methods.settings import ForwardSampling, Gibbs, LikelihoodWeighting
 from jpgm.models.networks.network import Network
+from jpgm.models.networks.sampling.gibbs import Gibbs
+from jpgm.models.networks.sampling.importance import ForwardSampling, LikelihoodWeighting
 from jpgm.models.topics.lda import LDA
 
 if TYPE_CHECKING:

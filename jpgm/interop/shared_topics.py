@@ -5,7 +5,6 @@ Unlike a token's own topic, that does not depend on how the topics are labelled.
 
 import itertools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +13,16 @@ from jax import Array
 from jaxtyping import Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, float_dtype
-from jpgm.data.results import Marginals, PerState, SampledMarginals
+from jpgm.data.results import Marginals, SampledMarginals
+from jpgm.data.text.counts import Documents
 from jpgm.data.variables import Variables
-from jpgm.inference.sampling.counting import Chains
-from jpgm.inference.sampling.diagnostics import have_mixed, with_room_for_the_unseen
-from jpgm.inference.sampling.topics.sweep import Sampler
-from jpgm.models.networks.methods.settings import Gibbs
+from jpgm.inference.evidence import list_states
+from jpgm.inference.sampling.runner import Chains, Sampler, indicators
+from jpgm.inference.sampling.topics.sweep import CollapsedSampler, Position
+from jpgm.models.networks.methods.interface import InferenceMethod
+from jpgm.models.networks.sampling.gibbs import run_rounds
+from jpgm.models.networks.sampling.sampled_queries import as_marginals
 from jpgm.models.topics.corpus import list_tokens
 from jpgm.models.topics.kernel import TopicKernel
 from jpgm.models.topics.lda import LDA
@@ -31,12 +32,12 @@ _MOST_TOKENS = 21
 _DRAWS = 128_000
 
 
-def as_kernel(model: LDA | TopicKernel, x: Any) -> TopicKernel:
+def as_kernel(model: LDA | TopicKernel, x: Documents | None) -> TopicKernel:
     """A model gives only its number of topics, its priors and its words."""
-    if (x is None) != isinstance(model, TopicKernel):
-        raise JpgmError("x: pass an LDA and a corpus, or a TopicKernel alone, as it holds its own.")
-    if isinstance(model, TopicKernel):
+    if isinstance(model, TopicKernel) and x is None:
         return model
+    if isinstance(model, TopicKernel) or x is None:
+        raise JpgmError("x: pass an LDA and a corpus, or a TopicKernel alone, as it holds its own.")
     return TopicKernel(model.encode(x), model.num_topics, alpha=model.alpha, eta=model.eta, words=model.words)
 
 
@@ -77,50 +78,36 @@ class SharedTopics:
             )
         weights = np.exp(logs - logs.max())
         shared = np.array([weights @ (topics[a] == topics[b]) for a, b in self.pairs.T]) / weights.sum()
-        return self._table(Marginals, 1 - shared, shared), logs.max() + math.log(weights.sum())
+        table = jax.device_put(np.column_stack([1 - shared, shared]).ravel().astype(float_dtype()))
+        return Marginals(table, self.variables), logs.max() + math.log(weights.sum())
 
-    def sample(self, method: Any, key: PRNGKeyArray) -> SampledMarginals:
-        if not isinstance(method, Gibbs):
+    def sample(self, method: InferenceMethod, key: PRNGKeyArray) -> SampledMarginals:
+        if method.num_chains is None:
             raise JpgmError(f"methods: LDA is sampled by jpgm.Gibbs() alone, not {type(method).__name__}.")
-        half = max(-(-(method.num_samples or _DRAWS) // (2 * method.num_chains)), 2)
-        step, (start_key, key) = _Step(self.kernel.sampler, self.pairs), jax.random.split(key)
-        starts, count = _start(step, start_key, method.num_chains), self.pairs.shape[1]
-        chains = Chains(step, key, starts, np.arange(count, dtype=np.int32), np.ones(count, np.int32))
-        chains.skip(max(half // 4, 50) if method.num_warmup is None else method.num_warmup)
-        found, kept = chains.measure(half), 2 * half * method.num_chains
-        ess = np.nan_to_num(found.ess, nan=kept)
-        stderr = with_room_for_the_unseen(found.stderr, ess)
-        return SampledMarginals(
-            **vars(self._table(PerState, 1 - found.mean, found.mean)),
-            stderr=self._table(PerState, stderr, stderr),
-            ess=self._table(PerState, ess, ess),
-            r_hat=self._table(PerState, found.r_hat, found.r_hat),
-            converged=have_mixed(found.r_hat, ess),
-            num_samples=kept,
-            num_kept=kept,
-            block_sizes=None,
+        sampler, states, (start_key, key) = (
+            self.kernel.sampler,
+            list_states(self.variables.sizes),
+            jax.random.split(key),
         )
+        chains = Chains.start(
+            [(_Pairs(sampler, self.pairs), key, _start(sampler, start_key, method.num_chains))]
+        )
+        found = run_rounds(method if method.num_samples else method.with_samples(_DRAWS), chains, states)
+        return as_marginals([found[0]], self.variables, states.position, states.size == 1, float_dtype())
 
-    def _table(self, kind: Any, different: np.ndarray, same: np.ndarray) -> Any:
-        values = np.column_stack([different, same]).ravel().astype(float_dtype())
-        return kind(jax.device_put(values), self.variables)
 
+class _Pairs(Sampler):
+    """LDA's sampler, observed by whether each pair of tokens shares a topic."""
 
-class _Step(Pytree):
-    """A chain's position says of each pair whether it shares a topic, and then lists each slot's topic."""
-
-    sampler: Sampler
+    sampler: CollapsedSampler
     pairs: Int[AnyArray, "2 pair"]
 
-    def __call__(self, key: PRNGKeyArray, positions: Int[Array, "chain site"]) -> Int[Array, "chain site"]:
-        topics = positions[:, self.pairs.shape[1] :].reshape(-1, *self.sampler.words.rows.shape)
-        return self.positions(self.sampler(key, jax.vmap(self.sampler.at)(topics)).topics)
+    def step(self, keys: PRNGKeyArray, state: Position) -> Position:
+        return self.sampler.step(keys, state)
 
-    def positions(self, topics: Int[Array, "chain block slot"]) -> Int[Array, "chain site"]:
-        flat, (first, second) = topics.reshape(len(topics), -1), self.sampler.slots[self.pairs]
-        return jnp.hstack([flat[:, first] == flat[:, second], flat])
+    def observe(self, state: Position) -> tuple[Int[Array, "chain 2 pair"], None]:
+        topics, (first, second) = jax.lax.collapse(state.topics, 1), self.sampler.slots[self.pairs]
+        return indicators((topics[:, first] == topics[:, second]).astype(jnp.int32), 2, axis=1), None
 
 
-@jax.jit(static_argnums=2)
-def _start(step: _Step, key: PRNGKeyArray, num_chains: int) -> Int[Array, "chain site"]:
-    return step.positions(step.sampler.start(key, num_chains).topics)
+_start = jax.jit(CollapsedSampler.start, static_argnums=2)

@@ -7,17 +7,17 @@ every read stops a CPU from using its vectors.
 
 import functools
 import itertools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.indexing import take
-from jpgm.core.pytree import Pytree, static
+from jpgm.core.pytree import static
 from jpgm.core.tracing import AnyArray
+from jpgm.inference.sampling.sites import SiteSampler
 
 Parity = tuple[int, int]
 Quarters = dict[Parity, Array]
@@ -27,7 +27,7 @@ MOST_STATES = 32
 _PARITIES = ((0, 0), (1, 1), (0, 1), (1, 0))
 
 
-class Checkerboard(Pytree):
+class Checkerboard(SiteSampler):
     """Neighbours in the states a and b score coupling * pattern[a, b].
 
     `couplings` has those above, below, left and right. `own` has each pixel's own log factors, or with
@@ -45,12 +45,12 @@ class Checkerboard(Pytree):
     def of(
         cls,
         own: Float[np.ndarray, "state height width"],
-        couplings: Float[np.ndarray, " #edge"],
+        couplings: Float[AnyArray, " #edge"],
         pattern: Float[np.ndarray, "state state"],
     ) -> "Checkerboard":
         """The vertical edges come first, and each kind goes row by row."""
         _, height, width = own.shape
-        sides: list[Any] = [couplings.reshape(())] * 4 if len(couplings) == 1 else []
+        sides: list[PyTree] = [couplings.reshape(())] * 4 if len(couplings) == 1 else []
         if not sides:
             vertical, horizontal = np.split(couplings, [(height - 1) * width])
             vertical = np.pad(vertical.reshape(height - 1, width), [(1, 1), (0, 0)])
@@ -59,9 +59,11 @@ class Checkerboard(Pytree):
         own = own[1] - own[0] if len(own) == 2 else own
         by_side = {(i, j): [side[i::2, j::2] if side.ndim else side for side in sides] for i, j in _PARITIES}
         is_potts = np.array_equal(pattern, np.eye(len(pattern)))
-        return jax.device_put(
-            cls(_split(own), by_side, np.pad(pattern, [(0, 1), (0, 0)]), (height, width), is_potts)
-        )
+        return cls(_split(own), by_side, np.pad(pattern, [(0, 1), (0, 0)]), (height, width), is_potts)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pattern.shape[1], self.shape[0] * self.shape[1]
 
     def sweep(self, key: PRNGKeyArray, states: Quarters) -> Quarters:
         states = dict(states)
@@ -73,9 +75,9 @@ class Checkerboard(Pytree):
             states[parity] = lax.dynamic_update_slice(states[parity], drawn, (1, 1))
         return states
 
-    def pack(self, states: Int[Array, " variable"]) -> Quarters:
-        quarters, border = _split(states.reshape(self.shape)), self.pattern.shape[1]
-        return {parity: jnp.pad(quarter, 1, constant_values=border) for parity, quarter in quarters.items()}
+    def pack(self, positions: Int[Array, "chain variable"]) -> Quarters:
+        pad = functools.partial(jnp.pad, pad_width=[(0, 0), (1, 1), (1, 1)], constant_values=self.size[0])
+        return jax.tree.map(pad, _split(positions.reshape(-1, *self.shape)))
 
     def unpack(self, values: Quarters) -> Array:
         leading = values[0, 0].shape[:-2]
@@ -112,5 +114,5 @@ class Checkerboard(Pytree):
         return chosen
 
 
-def _split(grid: Any) -> Quarters:
+def _split(grid: PyTree) -> Quarters:
     return {(i, j): grid[..., i::2, j::2] for i, j in _PARITIES}

@@ -1,63 +1,72 @@
-"""Error bars and convergence checks for the frequencies of indicators."""
+"""Standard errors, effective sample sizes and R-hat, from sums that chains keep in place of their draws."""
 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Real
 
 LARGEST_R_HAT = 1.05
 # With fewer effective draws than this, the standard errors are themselves unreliable.
 ENOUGH_DRAWS = 100
 
-Values = Float[np.ndarray, " indicator"]
+Values = Float[np.ndarray, "*quantity"]
+Moments = Real[np.ndarray, "3 *quantity"]
 
 
 class Estimate(NamedTuple):
+    """What any sampler finds. Independent draws have no `r_hat`, and `num_kept` have a non-zero weight."""
+
     mean: Values
     stderr: Values
     ess: Values
-    r_hat: Values
+    r_hat: Values | None
+    num_samples: int
+    num_kept: int
+    converged: bool = False
+    block_sizes: tuple[int, ...] | None = None
 
 
-def have_mixed(r_hat: Values, ess: Values) -> bool:
-    return bool(r_hat.max() <= LARGEST_R_HAT and ess.min() >= ENOUGH_DRAWS)
+def moments(sums: Real[np.ndarray, "part chain *quantity"]) -> Moments:
+    """From the sum of the draws in each part of each chain: the total, and the squares by part and by chain.
+
+    The moments of groups of chains add up.
+    """
+    whole = sums.sum(axis=0, dtype=sums.dtype)
+    squares = np.einsum("pc...,pc...->...", sums, sums), np.einsum("c...,c...->...", whole, whole)
+    return np.stack([whole.sum(axis=0, dtype=sums.dtype), *squares])
 
 
-def summarise(counts: Int[np.ndarray, "2 chain indicator"], steps_per_half: int) -> Estimate:
-    """Summarise the counts from the first and second half of each chain."""
-    return summarise_moments(moments(counts), counts.shape[1], steps_per_half)
-
-
-def moments(counts: Int[np.ndarray, "2 chain indicator"]) -> Int[np.ndarray, "3 indicator"]:
-    """Sums over chains of the counts, the squares of each half's, and the squares of each whole chain's."""
-    whole, sums = counts[0] + counts[1], np.empty((3, counts.shape[-1]), counts.dtype)
-    np.einsum("ci->i", whole, out=sums[0])
-    np.einsum("hci,hci->i", counts, counts, out=sums[1])
-    np.einsum("ci,ci->i", whole, whole, out=sums[2])
-    return sums
-
-
-def summarise_moments(sums: Int[np.ndarray, "3 indicator"], num_chains: int, steps_per_half: int) -> Estimate:
-    """Errors and diagnostics for the mean over all chains.
+@np.errstate(divide="ignore", invalid="ignore")
+def summarise(
+    sums: Moments, shape: tuple[int, int, int], squares: Values | None = None, slack: float = 0
+) -> Estimate:
+    """Diagnose draws of the `shape` [parts, chains, n]. Two parts a chain give the split R-hat.
 
     stderr^2 = variance of the chains' means / chains, which needs no model of autocorrelation
-    ess = p (1 - p) / stderr^2
-    r_hat^2 = ((n - 1) / n * W + B) / W, with W within and B between half chains of n steps
+    ess = variance of the draws / stderr^2
+    r_hat^2 = (n - 1) / n + B / (W + slack), with W the variance within parts and B that of their means
 
-    An indicator that never changed has `r_hat` 1 and a NaN `ess`.
+    `squares` sums the draws' squares, and indicators need none. A constant has `r_hat` 1 and a NaN `ess`.
     """
-    kept = 2 * steps_per_half * num_chains
-    mean = sums[0] / kept
-    half_square, whole_square = sums[1] / (kept * steps_per_half), sums[2] / (2 * kept * steps_per_half)
-    variance = np.maximum(whole_square - mean**2, 0) / (num_chains - 1)
-    between = np.maximum(half_square - mean**2, 0) * 2 * num_chains / (2 * num_chains - 1)
-    biased_within = mean - half_square
-    within = biased_within * steps_per_half / (steps_per_half - 1)
-    constant = (mean == 0) | (mean == 1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        r_hat = np.sqrt((biased_within + between) / within)
-        ess = np.minimum(mean * (1 - mean) / variance, kept)
-    return Estimate(mean, np.sqrt(variance), ess, np.where(constant, 1, r_hat))
+    parts, chains, n = shape
+    kept = parts * chains * n
+    mean, part_square, chain_square = sums[0] / kept, sums[1] / (kept * n), sums[2] / (kept * n * parts)
+    square = mean if squares is None else squares / kept
+    error = np.maximum(chain_square - mean**2, 0) / (chains - 1)
+    between = np.maximum(part_square - mean**2, 0) * parts * chains / (parts * chains - 1)
+    within = np.maximum(square - part_square, 0) * n / (n - 1) + slack
+    r_hat = np.where(between + within == 0, 1, np.sqrt((n - 1) / n + between / within))
+    return Estimate(mean, np.sqrt(error), np.minimum((square - mean**2) / error, kept), r_hat, kept, kept)
+
+
+def split_r_hat(draws: Float[np.ndarray, "chain draw"]) -> float:
+    """NaN with under four draws a chain. Of an odd number, the middle one is left out."""
+    half = draws.shape[1] // 2
+    if half < 2:
+        return np.nan
+    # Centred, so that the squares do not cancel.
+    parts = np.stack([draws[:, :half], draws[:, -half:]]) - draws[0, -1]
+    return float(np.asarray(summarise(moments(parts.sum(axis=2)), parts.shape, np.sum(parts**2)).r_hat))
 
 
 def with_room_for_the_unseen(stderr: Values, ess: Values | float) -> Values:

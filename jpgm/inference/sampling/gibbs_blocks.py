@@ -95,7 +95,7 @@ def colour_classes(graph: FactorGraph, blocks: Sequence[Scope]) -> list[Part]:
     colour = nx.greedy_color(conflicts, strategy="largest_first")
     return [
         conditional(graph, [variable for variable, block in block_of.items() if colour[block] == wanted])
-        for wanted in range(max(colour.values()) + 1)
+        for wanted in sorted(set(colour.values()))
     ]
 
 

@@ -1,29 +1,29 @@
-"""A NumPyro kernel around any pure step."""
+"""A NumPyro kernel around any sampler."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, PRNGKeyArray
+from jaxtyping import Bool, PRNGKeyArray, PyTree
 from numpyro.infer.mcmc import MCMCKernel
 
 from jpgm.core.checks import as_typed_key
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import has_tracers
+from jpgm.core.tracing import to_device, value_check
+from jpgm.inference.sampling.runner import Sampler
 
-# Moves all chains at once: they lie along the first axis of each array in the position.
-Step = Callable[[PRNGKeyArray, Any], Any]
+Draw = Mapping[str, Array]
 
 
 class ChainState(NamedTuple):
-    position: Any
+    position: PyTree
     rng_key: PRNGKeyArray
 
 
-class StepKernel(MCMCKernel):
-    """Runs `step(key, positions)` from `start(key, num_chains)`, under any NumPyro `chain_method`.
+class SamplerKernel(MCMCKernel):
+    """Runs a sampler from `start(key, num_chains)`, under any NumPyro `chain_method`.
 
     `describe` turns one position into what `MCMC.get_samples` returns.
     """
@@ -34,43 +34,44 @@ class StepKernel(MCMCKernel):
 
     def __init__(
         self,
-        step: Step,
-        start: Callable[[PRNGKeyArray, int], Any],
-        describe: Callable[[Any], Any] = lambda position: position,
+        sampler: Sampler,
+        start: Callable[[PRNGKeyArray, int], PyTree],
+        describe: Callable[[PyTree], Draw],
     ) -> None:
-        self.step = step
-        self.start = start
-        self.describe = describe
+        self._sampler, self._start, self._describe = to_device(sampler), start, describe
 
     def init(
-        self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+        self, rng_key: Array, num_warmup: int, init_params: Draw | None, model_args: tuple, model_kwargs: dict
     ) -> ChainState:
+        """Start the chains, as `MCMCKernel` requires."""
         keys = as_typed_key(rng_key)
         next_keys, key = _advance(keys)
-        positions = self.start(key, keys.size)
+        positions = self._start(key, keys.size)
         if init_params is not None:
             if not isinstance(init_params, Mapping):
                 raise JpgmError("init_params: expected a dict like one draw of `MCMC.get_samples()`.")
             draws = init_params if keys.ndim else jax.tree.map(lambda leaf: leaf[None], init_params)
-            positions = self.start_from(draws, positions)
+            positions = self._start_from(draws, positions)
         return ChainState(positions if keys.ndim else _only(positions), next_keys)
 
-    def start_from(self, draws: Mapping[str, Array], positions: Any) -> Any:
-        """Move the chains to the user's draws, which have an axis for the chains."""
-        raise JpgmError("init_params: this kernel chooses its own starts.")
-
-    def sample(self, state: ChainState, model_args: Any, model_kwargs: Any) -> ChainState:
+    def sample(self, state: ChainState, model_args: tuple, model_kwargs: dict) -> ChainState:
+        """Take one step, as `MCMCKernel` requires."""
         next_keys, key = _advance(as_typed_key(state.rng_key))
         if next_keys.ndim:
-            return ChainState(self.step(key, state.position), next_keys)
+            return ChainState(self._sampler.move(key, state.position), next_keys)
         positions = jax.tree.map(lambda leaf: leaf[None], state.position)
-        return ChainState(_only(self.step(key, positions)), next_keys)
+        return ChainState(_only(self._sampler.move(key, positions)), next_keys)
 
-    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Any], Any]:
-        return self.describe
+    def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable[[PyTree], Draw]:
+        """The function from a chain's position to its draw."""
+        return self._describe
+
+    def _start_from(self, draws: Draw, positions: PyTree) -> PyTree:
+        """Move the chains to the user's draws, which have an axis for the chains."""
+        raise NotImplementedError
 
 
-def checked_ids(draws: Mapping[str, Array], name: str, shape: tuple[int, ...]) -> Array:
+def checked_ids(draws: Draw, name: str, shape: tuple[int, ...]) -> Array:
     ids = draws[name]
     if ids.dtype.kind not in "iu" or ids.shape != shape:
         raise JpgmError(
@@ -82,12 +83,17 @@ def checked_ids(draws: Mapping[str, Array], name: str, shape: tuple[int, ...]) -
 
 def valid_starts(valid: Bool[Array, " chain"], given: Array, own: Array, rule: str) -> Array:
     """Under `pmap` nothing can raise, so a chain keeps its own start in place of one that is not valid."""
-    if not has_tracers(valid) and not valid.all():
-        raise JpgmError(f"init_params: {rule}.")
+    _check_starts(valid, rule)
     return jnp.where(valid.reshape(-1, *[1] * (own.ndim - 1)), given.astype(own.dtype), own)
 
 
-def _only(positions: Any) -> Any:
+@value_check
+def _check_starts(valid: Bool[Array, " chain"], rule: str) -> None:
+    if not valid.all():
+        raise JpgmError(f"init_params: {rule}.")
+
+
+def _only(positions: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[0], positions)
 
 

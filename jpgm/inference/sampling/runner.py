@@ -1,26 +1,201 @@
-"""Running a stretch of MCMC on NumPyro, from given positions."""
+"""The one loop that drives every Markov chain: pure in `run`, and in compiled segments in `Chains`."""
 
-from typing import Any
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Self, TypeVar
 
 import jax
-from jaxtyping import PRNGKeyArray
-from numpyro.infer import MCMC
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Int, PRNGKeyArray, PyTree
 
-from jpgm.inference.sampling.kernel import Step, StepKernel
+from jpgm.core.pytree import Pytree
+from jpgm.inference.sampling.diagnostics import Moments, moments
+from jpgm.inference.sampling.draws import fast_keys
+from jpgm.runtime.devices import count_devices, on_cpu, unpinned
+from jpgm.runtime.executor import compiled, listed
+from jpgm.runtime.parallel import count_workers
+from jpgm.runtime.progress import progress
+
+Result = TypeVar("Result")
 
 
-def run_segment(step: Step, key: PRNGKeyArray, positions: Any, length: int) -> Any:
-    """The positions after each of `length` steps, as [chain, step, ...].
+class Sampler(Pytree):
+    """A pure transition of several chains, each with its own key.
 
-    `MCMC.run` compiles afresh on every call, so call this from inside a compiled function.
+    Positions, sums and traces have the chains on their first axis. Between `pack` and `unpack`, the
+    state and the sums may have any layout that suits `step`.
     """
-    mcmc = MCMC(
-        StepKernel(step, lambda key, num_chains: positions),
-        num_warmup=0,
-        num_samples=length,
-        num_chains=len(jax.tree.leaves(positions)[0]),
-        chain_method="vectorized",
-        progress_bar=False,
-    )
-    mcmc.run(key)
-    return mcmc.get_samples(group_by_chain=True)
+
+    def step(self, keys: PRNGKeyArray, state: PyTree) -> PyTree:
+        raise NotImplementedError
+
+    def observe(self, state: PyTree) -> tuple[PyTree, Array | None]:
+        """The statistics to add up after a step, and any value to record for each chain."""
+        raise NotImplementedError
+
+    def pack(self, positions: PyTree) -> PyTree:
+        return positions
+
+    def unpack(self, state: PyTree) -> PyTree:
+        return state
+
+    def unpack_sums(self, sums: PyTree) -> PyTree:
+        return sums
+
+    def move(self, key: PRNGKeyArray, positions: PyTree) -> PyTree:
+        """One step, from positions to positions."""
+        keys = fast_keys(key, (len(jax.tree.leaves(positions)[0]),))
+        return self.unpack(self.step(keys, self.pack(positions)))
+
+    @property
+    def segment_length(self) -> int:
+        """The most steps in one compiled call. Indicators are counted in bytes."""
+        return 255 if on_cpu() else 32
+
+    @property
+    def group_size(self) -> int:
+        """The most chains in one compiled call."""
+        return 2**30
+
+
+def indicators(states: Int[Array, "..."], num_values: int, axis: int) -> Array:
+    return jax.nn.one_hot(states, num_values, dtype=jnp.uint8, axis=axis)
+
+
+def run(
+    sampler: Sampler, keys: PRNGKeyArray, positions: PyTree, num_steps: Array | int, length: int | None = None
+) -> tuple[PyTree, PyTree, Array | None]:
+    """Return the positions, the sums of `num_steps` steps' statistics, and the trace [chains, steps].
+
+    An accelerator waits for the host on every turn of a loop whose length is data. There, pass a static
+    `length`: the chains take that many steps, and only the first `num_steps` are added up.
+    """
+
+    def step(index: Array, carry: PyTree) -> PyTree:
+        state = sampler.step(jax.vmap(jax.random.fold_in, (0, None))(keys, index), carry[0])
+        added, recorded = sampler.observe(state)
+        if length is not None:
+            added = jax.tree.map(lambda new: jnp.where(index < num_steps, new, 0), added)
+        trace = None if recorded is None else carry[2].at[:, index].set(recorded)
+        return state, jax.tree.map(jnp.add, carry[1], added), trace
+
+    state = sampler.pack(positions)
+    sums, recorded = jax.tree.map(jnp.zeros_like, sampler.observe(state))
+    trace = None if recorded is None else jnp.tile(recorded[:, None], length or sampler.segment_length)
+    state, sums, trace = lax.fori_loop(0, length or num_steps, step, (state, sums, trace))
+    return sampler.unpack(state), sampler.unpack_sums(sums), trace
+
+
+@dataclasses.dataclass(frozen=True)
+class Chains:
+    """Chains in equal groups, each for one core or device. A chain's draws do not depend on its group.
+
+    A batch of samplers has a key for each, and its positions and sums have the axes [chain, batch].
+    """
+
+    sampler: Sampler
+    key: PRNGKeyArray
+    groups: list[tuple[range, PyTree]]
+    segment_length: int
+    steps_taken: int = 0
+
+    @classmethod
+    def start(cls, batch: Sequence[tuple[Sampler, PRNGKeyArray, PyTree]]) -> Self:
+        """From a sampler, a key and the chains' positions for each case. All have the same shapes."""
+        samplers, keys, starts = zip(*batch, strict=True)
+        key, positions = (keys[0], starts[0]) if len(batch) == 1 else (jnp.stack(keys), _stack(starts, 1))
+        count, sampler = len(jax.tree.leaves(positions)[0]), samplers[0]
+        most = max(sampler.group_size // len(batch), 1)
+        size = -(-count // max(-(-count // most), count_devices(), 2 if on_cpu() else 1))
+
+        def group(first: int) -> tuple[range, PyTree]:
+            own = np.minimum(np.arange(first, first + size), count - 1)
+            return range(count)[first : first + size], jax.tree.map(lambda x: np.asarray(x)[own], positions)
+
+        groups = list(map(group, range(0, count, size)))
+        return cls(sampler, unpinned(key), groups, sampler.segment_length).with_samplers(samplers)
+
+    def with_samplers(self, samplers: Sequence[Sampler]) -> Self:
+        sampler = samplers[0] if len(samplers) == 1 else _stack(samplers, 0)
+        return dataclasses.replace(self, sampler=jax.device_put(unpinned(sampler)))
+
+    @property
+    def num_chains(self) -> int:
+        return sum(len(chains) for chains, _ in self.groups)
+
+    def positions(self) -> list[PyTree]:
+        """Each chain's, on the host."""
+        groups = ((chains, jax.device_get(positions)) for chains, positions in self.groups)
+        return [
+            jax.tree.map(operator.itemgetter(at), own) for chains, own in groups for at in range(len(chains))
+        ]
+
+    def advance(self, num_steps: int, use: Callable[[int, PyTree], Result]) -> tuple[Self, list[Result]]:
+        """Run one segment, and call `use(group, (sums, trace))` with each group's results."""
+        length = None if on_cpu() else self.segment_length
+
+        def one(group: int) -> tuple[tuple[range, PyTree], Result]:
+            chains, positions = self.groups[group]
+            where = np.array([chains.start, self.steps_taken, num_steps], np.int32)
+            positions, *found = _segment(self.sampler, self.key, positions, where, length)
+            real = jax.tree.map(operator.itemgetter(slice(len(chains))), jax.device_get(found))
+            return (chains, positions), use(group, real)
+
+        groups, results = zip(*listed(range(len(self.groups))).each(one), strict=True)
+        moved = dataclasses.replace(self, groups=list(groups), steps_taken=self.steps_taken + num_steps)
+        return moved, list(results)
+
+    def skip(self, num_steps: int) -> Self:
+        for steps in progress(self._segments(num_steps), "warming up"):
+            self, _ = self.advance(steps, lambda group, found: None)
+        return self
+
+    def count(self, steps_per_half: int) -> tuple[Self, Moments]:
+        """The moments of indicators over two halves. Only the groups that run at once hold their counts."""
+        groups, total, at_once = [], np.zeros((), np.uint8), count_workers()
+        # The narrowest type that holds the moments, since the host's passes over them can rival the sweeps.
+        dtype = np.min_scalar_type(self.num_chains * (2 * steps_per_half) ** 2)
+        segments = [(half, steps) for half in (0, 1) for steps in self._segments(steps_per_half)]
+
+        def add(half: int, group: int, found: PyTree) -> None:
+            if group not in counts:
+                counts[group] = np.zeros((2, *found[0].shape), dtype)
+            counts[group][half] += found[0]
+
+        for first in progress(range(0, len(self.groups), at_once), "chains"):
+            some, counts = (
+                dataclasses.replace(self, groups=self.groups[first : first + at_once]),
+                dict[int, np.ndarray](),
+            )
+            for half, steps in progress(segments, "sampling"):
+                some, _ = some.advance(steps, functools.partial(add, half))
+            total = sum(listed(list(counts.values())).each(moments), total)
+            groups += some.groups
+        return dataclasses.replace(some, groups=groups), total
+
+    def _segments(self, num_steps: int) -> list[int]:
+        return [min(self.segment_length, left) for left in range(num_steps, 0, -self.segment_length)]
+
+
+@functools.partial(compiled, static_argnums=4)
+def _segment(
+    sampler: Sampler, key: PRNGKeyArray, positions: PyTree, where: Int[np.ndarray, " 3"], length: int | None
+) -> tuple[PyTree, PyTree, Array | None]:
+    first_chain, steps_taken, num_steps = where
+
+    def one(sampler: Sampler, key: PRNGKeyArray, positions: PyTree) -> tuple[PyTree, PyTree, Array | None]:
+        chains = first_chain + jnp.arange(len(jax.tree.leaves(positions)[0]), dtype=jnp.int32)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(
+            fast_keys(jax.random.fold_in(key, steps_taken)), chains
+        )
+        return run(sampler, keys, positions, num_steps, length)
+
+    return (jax.vmap(one, (0, 0, 1), 1) if key.ndim else one)(sampler, key, positions)
+
+
+def _stack(trees: Sequence[PyTree], axis: int) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)

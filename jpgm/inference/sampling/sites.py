@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.indexing import take
-from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray
 from jpgm.inference.exact.choices import invert
 from jpgm.inference.groups import Group, Wiring, linked_pairs
+from jpgm.inference.sampling.runner import Sampler, indicators
+from jpgm.runtime.devices import at_once
 
 States = Int[Array, " variable"]
 # Each variable's own log factors, with -inf past its last state.
@@ -70,7 +71,6 @@ def plan(wiring: Sequence[Wiring], colours: Int[np.ndarray, " variable"]) -> Sch
     return Schedule(variables, place, [[sort(waves[slot]) for slot in wired.scopes] for wired in linking])
 
 
-@jax.jit(static_argnames="num_states")
 def own_factors(
     groups: Sequence[Group],
     sizes: Int[AnyArray, " variable"],
@@ -85,7 +85,32 @@ def own_factors(
     return own
 
 
-class Sites(Pytree):
+class SiteSampler(Sampler):
+    """A sampler whose `sweep` moves one chain, and whose states and counts share a layout."""
+
+    def sweep(self, key: PRNGKeyArray, states: PyTree) -> PyTree:
+        raise NotImplementedError
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The numbers of states and of variables."""
+        raise NotImplementedError
+
+    def step(self, keys: PRNGKeyArray, state: PyTree) -> PyTree:
+        return jax.vmap(self.sweep)(keys, state)
+
+    def observe(self, state: PyTree) -> tuple[PyTree, None]:
+        return jax.tree.map(lambda states: indicators(states, self.size[0], axis=1), state), None
+
+    def unpack_sums(self, sums: PyTree) -> Int[Array, "chain value variable"]:
+        return self.unpack(sums)
+
+    @property
+    def group_size(self) -> int:
+        return at_once(2**18) // self.size[1]
+
+
+class Sites(SiteSampler):
     """As a Gibbs sampler it needs the factors on several variables to have no zeros."""
 
     groups: Sequence[Group]
@@ -100,11 +125,9 @@ class Sites(Pytree):
 
         return self._visit_all(states, draw)
 
-    def pack(self, states: States) -> States:
-        return states
-
-    def unpack(self, values: Array) -> Array:
-        return values
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.own), self.own.shape[1]
 
     def climb(self, states: States, max_sweeps: int | Array) -> tuple[States, Bool[Array, ""]]:
         """Iterated conditional modes. Return the states, and whether a sweep left them as they were."""
@@ -124,16 +147,15 @@ class Sites(Pytree):
         def visit(wave: Array, states: States) -> States:
             variables, real = self.schedule.variables.of(wave)
             chosen = choose(variables, take(states, variables), self._scores(wave, variables, states))
-            return states.at[jnp.where(real, variables, len(states))].set(
-                chosen.astype(states.dtype), mode="drop"
-            )
+            at = jnp.where(real, variables, len(states) + self.schedule.variables.offsets)
+            return states.at[at].set(chosen.astype(states.dtype), mode="drop", unique_indices=True)
 
         return lax.fori_loop(0, len(self.schedule.variables.starts) - 1, visit, states)
 
     def _scores(self, wave: Array, variables: Array, states: States) -> Float[Array, "state offset"]:
         """Log conditionals, up to a constant. If every state meets a zero, those that meet fewest compete."""
         scores = take(self.own.T, variables)
-        zeros = jnp.where(scores == -jnp.inf, jnp.inf, 0)
+        zeros = jnp.where(scores == -jnp.inf, 2**30, 0)
         linking = (group for group in self.groups if len(group.scopes) > 1)
         for group, by_slot in zip(linking, self.schedule.factors, strict=True):
             for slot, runs in enumerate(by_slot):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,9 +9,9 @@ from jaxtyping import Float, Int
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import to_device
 from jpgm.inference.sampling.topics.colouring import EMPTY, colour
-from jpgm.inference.sampling.topics.sweep import Sampler
-from jpgm.inference.sampling.topics.tables import Table
-from jpgm.models.topics.corpus import check_corpus_size, list_tokens
+from jpgm.inference.sampling.topics.sweep import CollapsedSampler
+from jpgm.inference.sampling.topics.tables import CountTable
+from jpgm.models.topics.corpus import CountMatrix, check_corpus_size, list_tokens
 from jpgm.runtime.devices import on_cpu
 
 # With this many blocks, documents of ordinary length stay collapsed.
@@ -27,12 +26,12 @@ _ALWAYS_COLLAPSED = 16
 
 
 def build_sampler(
-    counts: Any,
+    counts: CountMatrix,
     alpha: Float[np.ndarray, " topic"],
     eta: Float[np.ndarray, " topic"],
     size: int | None = None,
     most_collapsed: int | None = None,
-) -> Sampler:
+) -> CollapsedSampler:
     """Blocks hold `size` tokens. A document or word with over `most_collapsed` in a stretch is drawn."""
     check_corpus_size(counts.shape, len(alpha))
     if not counts.nnz:
@@ -54,12 +53,12 @@ def build_sampler(
 
     blocks = np.concatenate(list(map(deal, stretches)))
     tables = [
-        Table.build(np.where(blocks == EMPTY, rows, owner[blocks]), rows, prior, np.flatnonzero(drawn))
+        CountTable.build(np.where(blocks == EMPTY, rows, owner[blocks]), rows, prior, np.flatnonzero(drawn))
         for owner, rows, prior, drawn in zip(owners, counts.shape, (alpha, eta), are_drawn, strict=True)
     ]
     slots, filled = np.empty(num_tokens, np.int32), np.flatnonzero(blocks != EMPTY)
     slots[blocks.ravel()[filled]] = filled
-    return to_device(Sampler(tables[0], tables[1], slots, np.array(1, np.int32), len(alpha)))
+    return to_device(CollapsedSampler(tables[0], tables[1], slots, np.array(1, np.int32), len(alpha)))
 
 
 def _block_size(num_tokens: int) -> int:

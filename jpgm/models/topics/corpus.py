@@ -1,30 +1,50 @@
 """Choosing a corpus's vocabulary, and listing its tokens."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, TooLargeError, listing, warn
+from jpgm.core.types import Label
 from jpgm.data.arrays import is_number
 from jpgm.data.schema import Schema, lists_words
-from jpgm.data.text.counts import as_counts, as_documents, is_one_document, read_documents, whole_counts
+from jpgm.data.text.counts import (
+    Documents,
+    as_counts,
+    as_documents,
+    is_one_document,
+    read_documents,
+    whole_counts,
+)
 from jpgm.data.text.tokeniser import Tokeniser, as_tokeniser, is_text
 from jpgm.data.vocabulary import Vocabulary, as_labels, optional_vocabulary
 from jpgm.inference.sampling.draws import padded_width
+from jpgm.runtime.devices import at_once
+from jpgm.runtime.padding import cut_by_cost, size_class
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 MOST_CELLS = 2**30
 # Thai, Lao, Khmer, kana and Han, in a run longer than nearly any word.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1780-\u17ff]{25}|[\u3040-\u30ff\u4e00-\u9fff]{8}")
 
 Splitter = Callable[[str], Iterable[str]]
+Words = Iterable[Label] | Mapping[str, int] | Mapping[int, str]
+CountMatrix: TypeAlias = "sparse.csr_array"
 
 
 def learn_corpus(
-    x: Any, words: Any, tokeniser: Splitter | None, min_documents: int = 1, max_share: float = 1
-) -> tuple[Any, Vocabulary | None, Splitter | None]:
+    x: Documents,
+    words: Words | None,
+    tokeniser: Splitter | None,
+    min_documents: int = 1,
+    max_share: float = 1,
+) -> tuple[CountMatrix, Vocabulary | None, Splitter | None]:
     """Training counts, their vocabulary, and the tokeniser that new texts will need."""
     x = as_documents(x)
     if is_one_document(x):
@@ -40,11 +60,8 @@ def learn_corpus(
         if has_cut_offs:
             raise JpgmError("words: it fixes the vocabulary, so the cut-offs do not apply.")
         vocabulary = as_vocabulary(words, tokeniser)
-        return (
-            read_documents(Schema(vocabulary, True, tokeniser), x, len(vocabulary.names)),
-            vocabulary,
-            tokeniser,
-        )
+        counts = read_documents(Schema(vocabulary, True, tokeniser), x, len(vocabulary.names))
+        return counts, vocabulary, tokeniser
     if are_counts:
         counts, names = as_counts(x)
         return counts, optional_vocabulary("words", names, counts.shape[1]), tokeniser
@@ -60,25 +77,37 @@ def learn_corpus(
     return counts[:, kept], Vocabulary(vocabulary.names[at] for at in kept), tokeniser
 
 
-def as_vocabulary(words: Any, tokeniser: Any) -> Vocabulary:
+def as_vocabulary(words: Words, tokeniser: Splitter | None) -> Vocabulary:
     """A dict goes from word to id, like scikit-learn's `vocabulary_`, or from id to word, like gensim's."""
     if isinstance(words, Mapping):
-        words = {word: at for at, word in words.items()} if all(map(is_number, words)) else words
-        if set(words.values()) != set(range(len(words))):
+        ids: Mapping = {word: at for at, word in words.items()} if all(map(is_number, words)) else words
+        if set(ids.values()) != set(range(len(ids))):
             raise JpgmError("words: a dict must give each word its own id, from 0.")
-        words = sorted(words, key=words.__getitem__)
+        words = sorted(ids, key=ids.__getitem__)
     names = as_labels("words", words)
-    if getattr(tokeniser, "lowercase", False) and (
-        capitals := [word for word in names if str(word) != str(word).lower()]
-    ):
+    capitals = [word for word in names if str(word) != str(word).lower()]
+    if capitals and getattr(tokeniser, "lowercase", False):
         warn(f"words: the tokeniser lowers all letters, so no text will count {listing(capitals)}.")
     return Vocabulary(names)
 
 
-def list_tokens(counts: Any) -> tuple[Int[np.ndarray, " token"], Int[np.ndarray, " token"]]:
+def list_tokens(counts: CountMatrix) -> tuple[Int[np.ndarray, " token"], Int[np.ndarray, " token"]]:
     """Each token's document and word, ordered by document and then by word id."""
     documents = np.repeat(np.arange(counts.shape[0], dtype=np.int32), counts.sum(axis=1))
     return documents, np.repeat(counts.indices.astype(np.int32), counts.data)
+
+
+def cut_documents(
+    costs: Int[np.ndarray, " document"], sizes: tuple[int, ...], width: int
+) -> tuple[list[tuple[slice, int]], int]:
+    """Runs of documents with the size that each is padded to, and the size of a full chunk.
+
+    An accelerator's sizes go on from a CPU's. A unit of cost takes `width` numbers, which bounds them.
+    """
+    larger = (sizes[-1] << shift for shift in (1, 2, 4, 6, 8) if sizes[-1] << shift <= at_once(sizes[-1]))
+    fitting = [size for size in (*sizes, *larger) if size * width <= max(at_once(2**18), 2**24)]
+    runs = itertools.starmap(slice, itertools.pairwise(cut_by_cost(costs, fitting[-1])))
+    return [(run, size_class(int(costs[run].sum()), fitting)) for run in runs], fitting[-1]
 
 
 def check_corpus_size(shape: tuple[int, int], num_topics: int) -> None:

@@ -10,18 +10,23 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.display import shown_briefly
 from jpgm.learning.fit import Fit
+from jpgm.models.topics.corpus import CountMatrix
 from jpgm.models.topics.reports import pyldavis_arguments
 
 
 class TopicModel(Protocol):
-    """What training needs of `LDA`."""
+    """What training needs of `LDA`. One that is yet to be trained has no `log_topics`."""
 
+    @property
+    def alpha(self) -> Array: ...
+    @property
+    def eta(self) -> Array: ...
+    @property
+    def log_topics(self) -> Array | None: ...
     @property
     def topics(self) -> Float[np.ndarray, "topic word"]: ...
-
     @property
     def words(self) -> tuple[str, ...] | None: ...
-
     def replace(self, *, log_topics: Array, shares: Array) -> Self: ...
 
 
@@ -41,10 +46,15 @@ class TopicChain(NamedTuple, Generic[Model]):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class TopicFit(Fit[Model]):
-    """`model`, `proportions` and `history` are those of the chain with the best mean log-likelihood.
+    """What `LDA.fit` returns. `model` and `history` are those of the chain with the best mean log-likelihood.
 
-    `traces` holds each chain's log p(words, assignments) after the numbers of sweeps in `sweeps`.
-    `r_hat` is the split R-hat of their kept part, and `counts` the corpus in the model's columns.
+    Attributes:
+        proportions: That chain's topic proportions [documents, topics].
+        traces: Each chain's log p(words, assignments) as [chains, draws], warm-up included.
+        sweeps: The number of sweeps before each draw.
+        r_hat: The split R-hat of the traces after warm-up.
+        chains: Each chain's `model`, `proportions`, mean `log_likelihood`, `acceptance` and `assignments`.
+        counts: The corpus as SciPy sparse counts, in the model's columns.
     """
 
     proportions: Float[np.ndarray, "document topic"]
@@ -52,7 +62,7 @@ class TopicFit(Fit[Model]):
     sweeps: Int[np.ndarray, " draw"]
     r_hat: float
     chains: tuple[TopicChain[Model], ...]
-    counts: Any
+    counts: CountMatrix
     _resume: Callable[[PRNGKeyArray, int, int], "TopicFit[Model]"] = field(compare=False)
 
     def resume(self, key: PRNGKeyArray, num_sweeps: int, *, num_warmup: int = 0) -> "TopicFit[Model]":

@@ -1,8 +1,7 @@
 """The topic model."""
 
 import numbers
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jax import Array
@@ -13,32 +12,56 @@ from jpgm.core.display import Rows, Tabulated
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, from_log_table, to_log_table
 from jpgm.core.pytree import Pytree, parameter, static
-from jpgm.core.tracing import is_traced
+from jpgm.core.tracing import require_eager
+from jpgm.core.types import Label, Numbers
 from jpgm.data.alignment import axis_labels, by_label, index_of
 from jpgm.data.results import annotation, best_ids
 from jpgm.data.schema import Schema
-from jpgm.data.text.counts import is_one_document, read_documents
+from jpgm.data.text.counts import Documents, is_one_document, read_documents
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, as_tokeniser
 from jpgm.data.vocabulary import Vocabulary, check_size
 from jpgm.inference.sampling.topics.fixed import scale_topics
-from jpgm.models.topics import completion, inference, reports
-from jpgm.models.topics.corpus import Splitter, as_vocabulary, check_corpus_size, learn_corpus
+from jpgm.models.topics import completion, proportions, reports
+from jpgm.models.topics.corpus import (
+    CountMatrix,
+    Splitter,
+    Words,
+    as_vocabulary,
+    check_corpus_size,
+    learn_corpus,
+)
 from jpgm.models.topics.fit import TopicFit
 from jpgm.models.topics.generating import CorpusDraw, draw_corpus
 from jpgm.models.topics.priors import check_priors
 from jpgm.models.topics.proportions import Proportions
+from jpgm.models.topics.training import train
 from jpgm.runtime.streams import streaming
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_EAGER = "LDA packs documents on the host, so it cannot run under jit or vmap."
+
 
 class LDA(Pytree, Tabulated):
-    """Latent Dirichlet allocation, with `topics` [topics, words].
+    """Latent Dirichlet allocation.
 
-    A document's proportions are Dirichlet(alpha), and each of its tokens draws a topic from them and a
-    word from that. Training gives each topic the prior Dirichlet(eta). `shares` is each topic's share
-    of the training tokens.
+    A document's topic proportions are Dirichlet(alpha). Each of its tokens draws a topic from them, and a
+    word from that topic. `shares` [topics] is each topic's share of the training tokens.
+
+    Args:
+        topics: P(word | topic) as [topics, words].
+        alpha: The prior on a document's proportions: one number, or [topics].
+        eta: The Dirichlet prior on a topic's words in training: one number, or [topics].
+        words: The names of the columns: a list, or a dict between words and ids.
+        tokeniser: A `Tokeniser`, or any function from a text to its words.
+
+    Example:
+        >>> import jax, jpgm
+        >>> lda = jpgm.LDA([[0.7, 0.3, 0], [0, 0, 1]], alpha=1, words=["goal", "match", "bank"])
+        >>> shares = lda.marginals([["goal", "goal", "match"]], key=jax.random.key(0))
+        >>> print(shares.array.round(2))
+        [[0.8 0.2]]
     """
 
     log_topics: Float[Array, "topic word"]
@@ -52,11 +75,11 @@ class LDA(Pytree, Tabulated):
 
     def __init__(
         self,
-        topics: Any,
-        alpha: Any = 0.1,
-        eta: Any = 0.01,
+        topics: Numbers,
+        alpha: Numbers = 0.1,
+        eta: Numbers = 0.01,
         *,
-        words: Sequence[str] | None = None,
+        words: Words | None = None,
         tokeniser: Splitter | None = None,
     ) -> None:
         splitter = as_tokeniser(tokeniser)
@@ -77,56 +100,65 @@ class LDA(Pytree, Tabulated):
     def fit(
         cls,
         key: PRNGKeyArray,
-        x: Any,
+        x: Documents,
         num_topics: int,
         *,
-        alpha: Any = 0.1,
-        eta: Any = 0.01,
+        alpha: Numbers = 0.1,
+        eta: Numbers = 0.01,
         num_sweeps: int = 1000,
         num_warmup: int | None = None,
         thinning: int = 10,
         num_chains: int = 2,
-        words: Sequence[str] | None = None,
+        words: Words | None = None,
         tokeniser: Splitter | None = None,
         min_documents: int = 1,
         max_share: float = 1.0,
-    ) -> TopicFit:
-        """Learn from counts [documents, words], texts or lists of words, by collapsed Gibbs sampling.
+    ) -> TopicFit[Self]:
+        """Learn topics by collapsed Gibbs sampling. `alpha`, `eta` and `tokeniser` are as for `LDA`.
 
-        Each chain averages every `thinning`th sweep after the first `num_warmup`, by default half.
-        A word of a text or list is kept if it is in at least `min_documents` of the documents, and
-        at most the share `max_share`.
+        Args:
+            key: A random key.
+            x: Counts [documents, words], texts, or a list of words for each document.
+            num_topics: The number of topics.
+            num_sweeps: How often each chain redraws every token.
+            num_warmup: The first sweeps, which are not averaged; by default half of them.
+            thinning: One sweep in this many is recorded, the last among them.
+            num_chains: Independent chains. The one with the best mean log-likelihood gives the model.
+            words: A fixed vocabulary. Without it, texts and lists give theirs.
+            min_documents: Keep only the words that are in at least this many documents.
+            max_share: Keep only the words that are in at most this share of the documents.
+
+        Returns:
+            The model, the documents' proportions, and each chain's trace.
         """
         alpha, eta = check_priors(num_topics, alpha, eta)
         if not isinstance(max_share, numbers.Real) or not 0 < float(max_share) <= 1:
             raise JpgmError(f"max_share: expected a share above 0 and at most 1, got {max_share!r}.")
-        _check_not_traced()
-        counts, vocabulary, splitter = learn_corpus(
-            x, words, tokeniser, check_count("min_documents", min_documents), max_share
+        require_eager(_EAGER)
+        min_documents = check_count("min_documents", min_documents)
+        counts, vocabulary, splitter = learn_corpus(x, words, tokeniser, min_documents, max_share)
+        priors = {"alpha": as_leaf(alpha), "eta": as_leaf(eta)}
+        untrained = cls.from_fields(
+            log_topics=None, shares=None, vocabulary=vocabulary, tokeniser=splitter, **priors
         )
-        blank = cls.from_fields(
-            log_topics=None,
-            alpha=as_leaf(alpha),
-            eta=as_leaf(eta),
-            shares=None,
-            vocabulary=vocabulary,
-            tokeniser=splitter,
-        )
-        return blank._train(key, counts, num_sweeps, num_warmup, thinning, num_chains)
+        return train(key, untrained, counts, num_sweeps, num_warmup, thinning, num_chains)
 
     @key_first
     def refit(
         self,
         key: PRNGKeyArray,
-        x: Any,
+        x: Documents,
         *,
         num_sweeps: int = 1000,
         num_warmup: int | None = None,
         thinning: int = 10,
         num_chains: int = 2,
-    ) -> TopicFit:
-        """Learn from `x` alone with this model's words and priors, starting from its topics."""
-        return self._train(key, self.encode(x), num_sweeps, num_warmup, thinning, num_chains)
+    ) -> TopicFit[Self]:
+        """Learn from `x` alone with this model's words and priors, starting from its topics.
+
+        The arguments and the result are those of `fit`.
+        """
+        return train(key, self, self.encode(x), num_sweeps, num_warmup, thinning, num_chains)
 
     @parameter
     def topics(self) -> Float[np.ndarray, "topic word"]:
@@ -135,6 +167,7 @@ class LDA(Pytree, Tabulated):
 
     @property
     def num_topics(self) -> int:
+        """The number of topics."""
         return self.alpha.shape[-1]
 
     @property
@@ -142,55 +175,74 @@ class LDA(Pytree, Tabulated):
         """The name of each column of `topics`, if they have names."""
         return self.vocabulary.names if self.vocabulary else None
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Documents) -> CountMatrix:
         """SciPy sparse counts [documents, words], without the words that the model does not know."""
-        _check_not_traced(self)
+        require_eager(_EAGER, self)
         return read_documents(Schema(self.vocabulary, True, self.tokeniser), x, self.log_topics.shape[1])
 
     @streaming
-    def marginals(self, x: Any, *, key: PRNGKeyArray, num_sweeps: int = 200) -> Proportions:
-        """Sample each document's posterior mean proportions, with the topics fixed."""
+    def marginals(self, x: Documents, *, key: PRNGKeyArray, num_sweeps: int = 200) -> Proportions:
+        """Sample each document's posterior mean proportions, with the topics fixed.
+
+        Args:
+            x: Documents as for `fit`, or one text, dict or row of counts. Unknown words are ignored.
+            key: A random key.
+            num_sweeps: Sweeps of each of a document's eight chains. The first half is warm-up.
+
+        Returns:
+            Proportions [documents, topics] with their standard errors, or [topics] for one document.
+        """
         counts, likelihoods = self.encode(x), scale_topics(self.log_topics)
         check_corpus_size(counts.shape, self.num_topics)
         impossible = counts @ np.asarray(likelihoods.is_impossible) > 0
         report_impossible(impossible, not is_one_document(x), "has a word that no topic produces")
-        found = inference.infer(
-            check_key(key), likelihoods, self.alpha, counts, check_count("num_sweeps", num_sweeps)
-        )
+        alpha, num_sweeps = np.asarray(self.alpha, np.float64), check_count("num_sweeps", num_sweeps)
+        found = proportions.infer(check_key(key), likelihoods, alpha, counts, num_sweeps)
         for values in vars(found).values():
             values[impossible] = np.nan
         return Proportions(*(values[0] for values in vars(found).values())) if is_one_document(x) else found
 
-    def annotate(self, x: Any, *, key: PRNGKeyArray, num_sweeps: int = 200) -> "pd.DataFrame":
-        """For each document, on its index: its largest topic as "mode", then its proportions."""
+    def annotate(self, x: Documents, *, key: PRNGKeyArray, num_sweeps: int = 200) -> "pd.DataFrame":
+        """`marginals` as a DataFrame on the index of `x`, after the largest topic as "mode"."""
         shares = np.atleast_2d(self.marginals(x, key=key, num_sweeps=num_sweeps))
         return annotation(None, best_ids(shares), shares, None if is_one_document(x) else index_of(x))
 
-    def perplexity(self, x: Any) -> float:
-        """Estimate each document's proportions from half of its tokens, and score the other half."""
+    def perplexity(self, x: Documents) -> float:
+        """Held-out perplexity of `x` by document completion: half of each one's tokens predict the rest."""
         counts = self.encode(x)
         return completion.perplexity(scale_topics(self.log_topics), self.alpha, counts)
 
-    def top_words(self, n: int = 10) -> list[list[Any]]:
+    def top_words(self, n: int = 10) -> list[list[Label]]:
         """Each topic's n most probable words, or their ids where words have no names."""
         top = reports.top_ids(self.log_topics, check_count("n", n)).tolist()
         return [[self.words[word] for word in own] for own in top] if self.words else top
 
-    def coherence(self, x: Any, n: int = 10) -> Float[np.ndarray, " topic"]:
+    def coherence(self, x: Documents, n: int = 10) -> Float[np.ndarray, " topic"]:
         """Each topic's NPMI, from -1 to 1: how often its n top words share a document of `x`."""
         return reports.npmi(reports.top_ids(self.log_topics, check_count("n", n, 2)), self.encode(x))
 
     @key_first
-    def sample(self, key: PRNGKeyArray, length: Any, num_samples: int | None = None) -> CorpusDraw:
-        """Draw documents of `length` tokens: one for each length given, or `num_samples` of one length."""
-        _check_not_traced(self)
+    def sample(self, key: PRNGKeyArray, length: Numbers, num_samples: int | None = None) -> CorpusDraw:
+        """Draw a corpus from the model.
+
+        Args:
+            key: A random key.
+            length: The tokens in a document: one number, or [documents].
+            num_samples: The number of documents; by default one for each length.
+
+        Returns:
+            `proportions` [documents, topics], and SciPy sparse `counts` [documents, words].
+        """
+        require_eager(_EAGER, self)
         alpha = np.asarray(self.alpha, np.float64)
         return draw_corpus(host_generator(key), self.topics, alpha, length, num_samples)
 
-    def to_pyldavis(self, x: Any, *, key: PRNGKeyArray) -> dict[str, Any]:
+    def to_pyldavis(self, x: Documents, *, key: PRNGKeyArray) -> dict[str, Any]:
         """The keyword arguments of `pyLDAvis.prepare`, for the documents `x`."""
         counts = self.encode(x)
-        return reports.pyldavis_arguments(self.topics, self.words, counts, self.marginals(counts, key=key))
+        return reports.pyldavis_arguments(
+            self.topics, self.words, counts, self.marginals(counts, key=key).array
+        )
 
     def __repr__(self) -> str:
         return "LDA({:,} topics, {:,} words)".format(*self.log_topics.shape[-2:])
@@ -198,22 +250,9 @@ class LDA(Pytree, Tabulated):
     def _rows(self) -> Rows:
         if np.ndim(self.log_topics) == 2:
             yield ["topic", "share", "top words"]
-            for topic, (share, words) in enumerate(
-                zip(np.asarray(self.shares), self.top_words(), strict=True)
-            ):
-                yield [str(topic), f"{share:.1%}", listing(words)]
+            for topic, words in enumerate(self.top_words()):
+                yield [str(topic), f"{np.asarray(self.shares)[topic]:.1%}", listing(words)]
 
     def _rebuilt(self, arguments: dict[str, Any]) -> "LDA":
         new = super()._rebuilt(arguments)
         return new.replace(shares=self.shares) if new.num_topics == self.num_topics else new
-
-    def _train(self, key: PRNGKeyArray, counts: Any, *schedule: Any) -> TopicFit:
-        # NumPyro is slow to import, and only training needs it.
-        from jpgm.models.topics.training import train
-
-        return train(key, self, counts, *schedule)
-
-
-def _check_not_traced(*trees: Any) -> None:
-    if is_traced(trees):
-        raise JpgmError("LDA packs documents on the host, so it cannot run under jit or vmap.")

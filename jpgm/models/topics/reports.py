@@ -7,13 +7,15 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.errors import JpgmError
+from jpgm.core.tracing import AnyArray
+from jpgm.models.topics.corpus import CountMatrix
 
 
-def top_ids(log_topics: Any, count: int) -> Int[np.ndarray, "topic rank"]:
+def top_ids(log_topics: AnyArray, count: int) -> Int[np.ndarray, "topic rank"]:
     return np.argsort(-np.asarray(log_topics), axis=1, kind="stable")[:, :count]
 
 
-def npmi(top: Int[np.ndarray, "topic rank"], counts: Any) -> Float[np.ndarray, " topic"]:
+def npmi(top: Int[np.ndarray, "topic rank"], counts: CountMatrix) -> Float[np.ndarray, " topic"]:
     """The mean over pairs of top words of log(p(a, b) / (p(a) p(b))) / -log p(a, b).
 
     Each p is a share of the documents that have any word. A pair that none has scores -1, and one
@@ -36,7 +38,7 @@ def npmi(top: Int[np.ndarray, "topic rank"], counts: Any) -> Float[np.ndarray, "
 
 
 def pyldavis_arguments(
-    topics: np.ndarray, words: Sequence[str] | None, counts: Any, proportions: Any
+    topics: np.ndarray, words: Sequence[str] | None, counts: CountMatrix, proportions: np.ndarray
 ) -> dict[str, Any]:
     return {
         "topic_term_dists": topics,

@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from numpyro.diagnostics import split_gelman_rubin
 
-from jpgm.inference.sampling.diagnostics import summarise
+from jpgm.inference.sampling.diagnostics import moments, split_r_hat, summarise
 
 
 def flip_chains(chance, chains, steps):
@@ -12,7 +13,7 @@ def flip_chains(chance, chains, steps):
 
 def summary_of(draws):
     halves = np.stack(np.split(draws, 2, axis=1))
-    return summarise(halves.sum(axis=2)[..., None], halves.shape[2])
+    return summarise(moments(halves.sum(axis=2)), halves.shape)
 
 
 def test_r_hat_equals_numpyros():
@@ -27,3 +28,17 @@ def test_effective_size_matches_the_closed_form():
 
 def test_chains_stuck_apart_have_infinite_r_hat():
     assert summary_of(flip_chains(0, 8, 100)).r_hat == np.inf
+
+
+@pytest.mark.parametrize("count", [4, 101])
+def test_r_hat_of_real_values_equals_numpyros(count):
+    draws = -4e6 + np.random.default_rng(0).normal(size=(3, count)).cumsum(axis=1)
+    assert_allclose(split_r_hat(draws), split_gelman_rubin(draws))
+
+
+def test_effective_size_of_real_values_matches_the_closed_form():
+    # The sum of two neighbouring normals has an autocorrelation time of 2.
+    noise = np.random.default_rng(0).normal(size=(1, 4000, 201))
+    draws = 5 + noise[..., 1:] + noise[..., :-1]
+    found = summarise(moments(draws.sum(axis=2)), draws.shape, np.sum(draws**2))
+    assert_allclose(found.ess, draws.size / 2, rtol=0.1)

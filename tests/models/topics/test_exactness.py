@@ -11,8 +11,7 @@ from scipy import sparse
 from scipy.special import gammaln
 
 import jpgm
-from jpgm.inference.sampling.runner import run_segment
-from jpgm.inference.sampling.topics.sweep import Sampler
+from jpgm.inference.sampling.topics.sweep import CollapsedSampler
 from jpgm.models.topics.blocks import build_sampler
 from tests.oracles import topics as oracle
 
@@ -26,7 +25,7 @@ CHAINS, STEPS, WARMUP = 256, 1100, 100
 LARGEST_Z = 4.5
 
 
-class Uncorrected(Sampler):
+class Uncorrected(CollapsedSampler):
     def log_acceptance(self, rest, old, new):
         return 0.0
 
@@ -34,8 +33,13 @@ class Uncorrected(Sampler):
 @jax.jit
 def assignments_of(sampler, key):
     start_key, key = jax.random.split(key)
-    draws = run_segment(sampler, key, sampler.start(start_key, CHAINS), STEPS)
-    return draws.topics.reshape(CHAINS, STEPS, -1)[:, WARMUP:, sampler.slots]
+
+    def step(positions, key):
+        moved = sampler.move(key, positions)
+        return moved, moved.topics.reshape(CHAINS, -1)[:, sampler.slots]
+
+    draws = jax.lax.scan(step, sampler.start(start_key, CHAINS), jax.random.split(key, STEPS))[1]
+    return draws[WARMUP:].swapaxes(0, 1)
 
 
 def indicators(topics):
@@ -46,7 +50,7 @@ def indicators(topics):
     )
 
 
-def largest_z(key, counts, alpha, eta, size, most_collapsed, kind=Sampler):
+def largest_z(key, counts, alpha, eta, size, most_collapsed, kind=CollapsedSampler):
     alpha, eta = np.array(alpha), np.array(eta)
     sampler = build_sampler(sparse.csr_array(counts), alpha, eta, size, most_collapsed)
     assignments, probabilities, _ = oracle.posterior(counts, alpha, eta)
@@ -80,7 +84,7 @@ def test_the_correction_keeps_its_digits(rest):
     def log_weight(given):
         return -sum(np.log1p(np.arange(count) / rest).sum() for count in given)
 
-    found = Sampler.log_acceptance(None, np.full(4, rest, np.float32), old, new)
+    found = CollapsedSampler.log_acceptance(None, np.full(4, rest, np.float32), old, new)
     # Float32 can hold neither weight more finely than its own last place.
     rounding = np.finfo(np.float32).eps * (abs(log_weight(old)) + new.sum() + old.sum())
     assert abs(found - (log_weight(new) - log_weight(old))) < rounding

@@ -6,7 +6,6 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 import jpgm
-from jpgm.models.topics import training
 from tests.oracles import topics as oracle
 
 # Three topics, each on its own four words.
@@ -71,7 +70,7 @@ def test_r_hat_tells_a_climbing_chain_from_a_settled_one(drawn, key):
 
 @pytest.mark.slow
 def test_the_key_decides_the_result_and_the_cores_do_not(fit, drawn, key, monkeypatch):
-    monkeypatch.setattr(training, "count_workers", lambda: 1)
+    monkeypatch.setattr("jpgm.runtime.parallel._CORES", 1)
     again = jpgm.LDA.fit(key, drawn.counts, 3, num_chains=4, **QUICK)
     assert_array_equal(again.model.topics, fit.model.topics)
     assert_array_equal(again.traces, fit.traces)
@@ -107,11 +106,11 @@ def test_a_model_starts_a_fit_on_other_documents(key):
 
 
 def test_an_interrupted_fit_keeps_its_chains(drawn, key, monkeypatch):
-    def first_only(items, label):
-        yield items[0]
+    def first_only(items, label, total):
+        yield next(items)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "progress", first_only)
+    monkeypatch.setattr("jpgm.learning.loop.progress", first_only)
     with pytest.raises(jpgm.FitInterrupted) as caught:
         jpgm.LDA.fit(key, drawn.counts, 3, num_sweeps=10_000, thinning=2)
     assert caught.value.fit.sweeps[-1] < 5_000
@@ -187,3 +186,16 @@ def test_each_stretch_of_a_run_gets_fresh_random_numbers(key):
     fit = jpgm.LDA.fit(key, np.ones((20, 20)), 2, alpha=1e6, eta=1e6, num_sweeps=10).resume(key, 10)
     assert np.mean(fit.resume(key, 10).chains[0].assignments == fit.chains[0].assignments) < 0.7
     assert not jpgm.LDA.fit(key, [[1, 2]], 1, num_sweeps=18, thinning=1).converged
+
+
+@pytest.mark.slow
+def test_an_accelerator_runs_the_chains_side_by_side(drawn, key, accelerator):
+    fit = jpgm.LDA.fit(key, drawn.counts, 3, num_sweeps=7, num_warmup=6, thinning=2, num_chains=3)
+    assert_counts_are_right(fit, drawn.counts)
+    assert_array_equal(fit.sweeps, [1, 3, 5, 7])
+    for chain, trace in zip(fit.chains, fit.traces, strict=True):
+        expected = oracle.log_joint(
+            drawn.counts.toarray(), chain.assignments, np.full(3, 0.1), np.full(3, 0.01)
+        )
+        assert_allclose(trace[-1], expected, rtol=1e-5)
+    assert len(set(fit.traces[:, -1])) == 3

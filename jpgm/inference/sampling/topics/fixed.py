@@ -1,19 +1,21 @@
 """Gibbs sampling of tokens' topics while the topics themselves stay fixed."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import betaln
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.indexing import IN_BOUNDS, take_in_bounds
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.inference.sampling.draws import choose, fast_keys, padded_width, uniforms_needed
-from jpgm.inference.sampling.topics.tables import Counts, Table, Topics
+from jpgm.inference.sampling.runner import Sampler
+from jpgm.inference.sampling.topics.tables import Counts, CountTable, Topics
 
+SWEEPS_PER_STEP = 4
 _SETTLING_SWEEPS = 20
 # At the start, a row's weights for the topics span this range of logarithms.
 _DISPERSION = 10
@@ -42,10 +44,21 @@ def scale_topics(log_topics: Float[Array, "topic word"]) -> Likelihoods:
     return Likelihoods(jnp.pad(scaled, ((0, 0), (0, padded_width(count) - count))), top[:, 0], count)
 
 
-class FixedSampler(Pytree):
-    """With the topics fixed, documents are independent, so a block needs no correction."""
+class FixedState(NamedTuple):
+    """Counts are observed less `origin`, so that float32 can add up their squares."""
 
-    documents: Table
+    topics: Topics
+    counts: Counts
+    origin: Counts
+
+
+class FixedSampler(Sampler):
+    """With the topics fixed, documents are independent, so a block needs no correction.
+
+    It takes one key: further chains for a document are further rows.
+    """
+
+    documents: CountTable
     words: Int[AnyArray, "block slot"]
     likelihoods: Likelihoods
 
@@ -55,18 +68,23 @@ class FixedSampler(Pytree):
         shape = (len(self.documents.places), len(self.documents.prior))
         leanings = jnp.exp(-_DISPERSION * jax.random.uniform(lean_key, shape))
 
-        def draw(block: Any) -> Array:
+        def draw(block: PyTree) -> Array:
             return self._choose(take_in_bounds(leanings, block[0]), *block[1:])
 
         topics = lax.map(draw, (self.documents.rows, self.words, self._uniforms(key)))
         return topics, self.documents.count(topics)
 
-    def run(
-        self, key: PRNGKeyArray, state: tuple[Topics, Counts], sweeps: Array | int
-    ) -> tuple[Topics, Counts]:
-        return lax.fori_loop(
-            0, sweeps, lambda at, state: self._sweep(jax.random.fold_in(key, at), *state), state
-        )
+    def step(self, keys: PRNGKeyArray, state: FixedState) -> FixedState:
+        jump_key, key = jax.random.split(keys[0])
+        moved = self.sweep(key, self.relabel(jump_key, state.topics, state.counts), SWEEPS_PER_STEP)
+        return FixedState(*moved, state.origin)
+
+    def observe(self, state: FixedState) -> tuple[PyTree, None]:
+        change = (state.counts - state.origin).astype(self.documents.prior.dtype)
+        return (change, change**2), None
+
+    def sweep(self, key: PRNGKeyArray, state: tuple[Topics, Counts], count: int) -> tuple[Topics, Counts]:
+        return lax.fori_loop(0, count, lambda at, own: self._sweep(jax.random.fold_in(key, at), *own), state)
 
     def relabel(self, key: PRNGKeyArray, topics: Topics, counts: Counts) -> tuple[Topics, Counts]:
         """Redraw one topic of each row for all its n tokens at once, from itself and the unused topics.
@@ -79,7 +97,7 @@ class FixedSampler(Pytree):
         old = jax.random.categorical(old_key, jnp.log(table))
         moving = topics == take_in_bounds(old, rows)
 
-        def add(odds: Float[Array, "row padded"], block: Any) -> tuple[Array, None]:
+        def add(odds: Float[Array, "row padded"], block: PyTree) -> tuple[Array, None]:
             documents, words, own, moves = block
             logs = jnp.log(take_in_bounds(self.likelihoods.scaled, words))
             gain = logs - jnp.take_along_axis(logs, own[:, None], axis=1)
@@ -96,7 +114,7 @@ class FixedSampler(Pytree):
         weight_key, topic_key = jax.random.split(key)
         weigh = self.documents.weigher(weight_key, counts)
 
-        def redraw(counts: Counts, block: Any) -> tuple[Counts, Array]:
+        def redraw(counts: Counts, block: PyTree) -> tuple[Counts, Array]:
             documents, old, words, uniforms = block
             counts = self.documents.add(counts, documents, old, -1)
             new = self._choose(weigh(counts, documents), words, uniforms)
@@ -116,7 +134,7 @@ class FixedSampler(Pytree):
         return jax.random.uniform(key, (blocks, uniforms_needed(self.likelihoods.num_topics), size))
 
 
-def assign(key: PRNGKeyArray, documents: Table, words: AnyArray, log_topics: Array) -> Topics:
+def assign(key: PRNGKeyArray, documents: CountTable, words: AnyArray, log_topics: Array) -> Topics:
     """Give the tokens topics that suit a model, as a start for training."""
     sampler, (start_key, key) = FixedSampler(documents, words, scale_topics(log_topics)), fast_keys(key, (2,))
-    return sampler.run(key, sampler.start(start_key), _SETTLING_SWEEPS)[0]
+    return sampler.sweep(key, sampler.start(start_key), _SETTLING_SWEEPS)[0]

@@ -8,19 +8,23 @@ They share no collapsed document or word, so only the topic totals tie them toge
 Metropolis-Hastings accepts or rejects the whole block to correct for that.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
-from jpgm.core.pytree import Pytree, static
+from jpgm.core.pytree import static
 from jpgm.core.tracing import AnyArray
 from jpgm.inference.sampling.draws import choose, fast_keys, uniforms_needed
-from jpgm.inference.sampling.topics.tables import Counts, Table, Topics, add_at
-from jpgm.runtime.devices import on_cpu
+from jpgm.inference.sampling.runner import Sampler
+from jpgm.inference.sampling.topics.tables import Counts, CountTable, Topics, add_at
+from jpgm.runtime.devices import at_once, on_cpu
+
+AVERAGED = ("topics", "proportions", "shares", "acceptance")
+_LONGEST_SEGMENT = 64
 
 
 class Position(NamedTuple):
@@ -33,21 +37,38 @@ class Position(NamedTuple):
     acceptance: Float[Array, ""]
 
 
-class Sampler(Pytree):
-    """Calling it moves all chains by `sweeps` sweeps. `slots` says where each token is in the blocks."""
+class CollapsedSampler(Sampler):
+    """A step is `sweeps` sweeps. `slots` says where each token is in the blocks."""
 
-    documents: Table
-    words: Table
+    documents: CountTable
+    words: CountTable
     slots: Int[AnyArray, " token"]
     sweeps: Int[AnyArray, ""]
     num_topics: int = static()
 
-    def __call__(self, key: PRNGKeyArray, positions: Position) -> Position:
-        keys = fast_keys(key, positions.acceptance.shape)
+    def step(self, keys: PRNGKeyArray, state: Position) -> Position:
         # A CPU gains from moving chains together only while their blocks are tiny.
         if not on_cpu() or (len(keys) > 1 and self.words.rows.shape[1] < 8):
-            return jax.vmap(self._step)(keys, positions)
-        return lax.map(lambda chain: self._step(*chain), (keys, positions))
+            return jax.vmap(self._step)(keys, state)
+        return lax.map(lambda chain: self._step(*chain), (keys, state))
+
+    def observe(self, state: Position) -> tuple[dict[str, Array], Float[Array, " chain"]]:
+        draw = jax.vmap(self.describe)(state)
+        return {name: draw[name] for name in AVERAGED}, draw["log_likelihood"]
+
+    @property
+    def segment_length(self) -> int:
+        # Sweeps are counted, so an accelerator's loop of static length must not run past the last one.
+        return _LONGEST_SEGMENT if on_cpu() else 1
+
+    @property
+    def group_size(self) -> int:
+        return 1 if on_cpu() else at_once(2**21) // self.size
+
+    @property
+    def size(self) -> int:
+        """The numbers that one chain holds."""
+        return self.words.rows.size + sum(len(t.places) * len(t.prior) for t in (self.documents, self.words))
 
     def start(self, key: PRNGKeyArray, num_chains: int) -> Position:
         shape = (num_chains, *self.words.rows.shape)
@@ -99,7 +120,7 @@ class Sampler(Pytree):
         weigh_words = self.words.weigher(word_key, position.words)
         is_topic = np.arange(len(self.words.prior)) < self.num_topics
 
-        def redraw(counts: Any, block: Any) -> tuple[Any, Any]:
+        def redraw(counts: PyTree, block: PyTree) -> PyTree:
             documents, words, old, uniforms, threshold = block
             by_document = self.documents.add(counts[0], documents, old, -1)
             by_word = self.words.add(counts[1], words, old, -1)
@@ -119,11 +140,8 @@ class Sampler(Pytree):
         blocks, size = position.topics.shape
         uniforms = jax.random.uniform(topic_key, (blocks, uniforms_needed(self.num_topics), size))
         thresholds = -jax.random.exponential(accept_key, (blocks,))
-        (by_document, by_word, totals), (topics, accepted) = lax.scan(
-            redraw,
-            (position.documents, position.words, position.totals),
-            (self.documents.rows, self.words.rows, position.topics, uniforms, thresholds),
-        )
+        tokens = self.documents.rows, self.words.rows, position.topics, uniforms, thresholds
+        (by_document, by_word, totals), (topics, accepted) = lax.scan(redraw, position[1:4], tokens)
         return Position(topics, by_document, by_word, totals, position.acceptance + accepted.sum() / blocks)
 
     def _totals(self, documents: AnyArray, topics: Int[Array, " slot"]) -> Int[Array, " padded"]:

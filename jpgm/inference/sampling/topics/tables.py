@@ -17,7 +17,7 @@ Counts = Int[Array, " row_and_topic"]
 Topics = Int[Array, "block slot"]
 
 
-class Table(Pytree):
+class CountTable(Pytree):
     """The documents, or the words, of tokens dealt into blocks.
 
     Most rows are collapsed: a topic weighs count + prior, and the row is in no block twice. A row
@@ -32,7 +32,7 @@ class Table(Pytree):
     places: Int[AnyArray, " row"]
 
     @classmethod
-    def build(cls, rows: np.ndarray, num_rows: int, prior: np.ndarray, drawn: np.ndarray) -> "Table":
+    def build(cls, rows: np.ndarray, num_rows: int, prior: np.ndarray, drawn: np.ndarray) -> "CountTable":
         """Empty slots have the row `num_rows`."""
         places = np.zeros(num_rows + 1, np.int32)
         places[drawn] = np.arange(1, len(drawn) + 1)

@@ -10,21 +10,22 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core import extended
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import to_device
+from jpgm.core.tracing import AnyArray, to_device
 from jpgm.inference.evidence import Evidence, StateList, list_states, log_factors
 from jpgm.inference.exact import choices, workspace
 from jpgm.inference.exact.circuit import Circuit
 from jpgm.inference.exact.elimination import Choice
 from jpgm.inference.exact.query_plans import input_sizes
 from jpgm.models.networks.structure import Structure
-from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two, round_up_to_power_of_two
-from jpgm.runtime.devices import count_devices, on_cpu
+from jpgm.runtime.devices import on_cpu
+from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.runtime.rows import map_rows
 
 
 class Ancestral(Pytree):
     """Draws `count` cases at a time."""
 
-    log_entries: Float[Array, " entry"]
+    log_entries: Float[AnyArray, " entry"]
     waves: choices.Waves
     states: StateList
     num_variables: int = static()
@@ -38,7 +39,7 @@ class Ancestral(Pytree):
         self, key: PRNGKeyArray, factors: Float[Array, " state"] | None = None
     ) -> tuple[Int[Array, "variable draw"], Float[Array, "variable draw"]]:
         """Draw each variable from its table's row times its evidence factor; return the log sums too."""
-        log_entries = lax.stop_gradient(self.log_entries)
+        log_entries = lax.stop_gradient(jnp.asarray(self.log_entries))
         if factors is None:
             factors = jnp.zeros(len(self.states.value), log_entries.dtype)
         inputs = [extended.from_log(log[:, None]) for log in (log_entries, factors)]
@@ -48,7 +49,7 @@ class Ancestral(Pytree):
 
 
 def ancestral(
-    structure: Structure, log_entries: Float[Array, " entry"], wanted: int | None = None
+    structure: Structure, log_entries: Float[AnyArray, " entry"], wanted: int | None = None
 ) -> Ancestral:
     """Draw as many at a time as are `wanted`, up to what stays in cache."""
     sizes = structure.graph.sizes
@@ -59,14 +60,13 @@ def ancestral(
 
 
 def sample(
-    structure: Structure, log_entries: Float[Array, " entry"], key: PRNGKeyArray, num_samples: int
+    structure: Structure, log_entries: Float[AnyArray, " entry"], key: PRNGKeyArray, num_samples: int
 ) -> Int[Array, "draw variable"]:
     """At least `num_samples` draws from the network."""
     sampler = ancestral(structure, log_entries, num_samples)
     numbers = np.arange(-(-num_samples // sampler.count), dtype=np.int32)
-    return map_chunks(_sample_chunk, (sampler, key), numbers, 1, 1, count_devices()).reshape(
-        -1, sampler.num_variables
-    )
+    draws = map_rows(_sample_chunk, (sampler, key), numbers, 1, workers=1)
+    return draws.reshape(-1, sampler.num_variables)
 
 
 def _sample_chunk(

@@ -2,53 +2,55 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing
+from jpgm.data.types import Evidence
 from jpgm.data.variables import Numbered, Variables
-from jpgm.inference.evidence import UNOBSERVED, log_factors
+from jpgm.inference.evidence import log_factors
 from jpgm.inference.groups import log_potential
-from jpgm.inference.sampling.kernel import StepKernel, checked_ids, valid_starts
+from jpgm.inference.sampling.kernel import SamplerKernel, checked_ids, valid_starts
 from jpgm.models.networks.cases import parse_cases
-from jpgm.models.networks.methods.settings import Gibbs
 from jpgm.models.networks.network import Network
-from jpgm.models.networks.sampling import site_gibbs
-from jpgm.models.networks.sampling.gibbs_setup import check_possible, set_up
+from jpgm.models.networks.sampling.gibbs import Gibbs
+from jpgm.models.networks.sampling.gibbs_setup import set_up
 
 
-class GibbsKernel(StepKernel):
-    """One step is a full sweep. `MCMC.get_samples()` gives each variable's state ids by name.
+class GibbsKernel(SamplerKernel):
+    """A network's Gibbs sampler, to run in `numpyro.infer.MCMC`. One step is a full sweep.
 
-    A network built from arrays gives them all in one array instead, named "states".
+    `MCMC.get_samples()` gives each variable's state ids by name. A network built from arrays gives them all
+    in one array instead, named "states".
 
-    `method` supplies the blocks and the memory limit; `MCMC` decides how long to run.
-    `block_sizes` lists the blocks, and `reducible` says that they split variables tied by zeros.
+    Args:
+        net: A `BayesNet` or `MarkovNet`.
+        x: One case of evidence, as for `net.marginals`.
+        method: Supplies the blocks and the memory limit. `MCMC` decides how long to run.
+
+    Attributes:
+        block_sizes: The number of variables in each block, largest first.
+        reducible: Whether the blocks split variables that zeros tie, so that some states are out of reach.
     """
 
-    def __init__(self, net: Network, x: Any = None, method: Gibbs | None = None) -> None:
+    def __init__(self, net: Network, x: Evidence = None, method: Gibbs | None = None) -> None:
         cases = parse_cases(net.structure.variables, x)
         if cases.batch_shape:
             raise JpgmError("evidence: a Gibbs kernel takes one case, not a batch.")
         case = jax.tree.map(lambda rows: rows[0], cases.evidence)
         self._net, self._evidence, method = net, cases.evidence, method or Gibbs()
-        if site_gibbs.suits(net.structure, net.parameters, method):
-            sampler, start = site_gibbs.set_up(net.structure, net.parameters, case)
-            step = site_gibbs.as_step(sampler)
-            self.block_sizes, self.reducible = (1,) * int(np.sum(case.states == UNOBSERVED)), False
-        else:
-            step, start, blocks, self.reducible = set_up(net.structure, net.parameters, case, method)
-            self.block_sizes = tuple(sorted(map(len, blocks), reverse=True))
-            # `init` may run under a trace, where it could not raise.
-            trial = np.asarray(start(jax.random.key(0), method.num_chains))[0]
-            check_possible(net.structure, net.parameters, case, trial, self.reducible)
-        super().__init__(step, start, functools.partial(_describe, net.structure.variables))
+        settings = method.blocks, method.num_chains, method.max_bytes
+        # NumPyro compiles for each run, so a shared shape would gain nothing.
+        (setup,) = set_up(net.structure, net.parameters, [case], *settings, [set()], shared=False)
+        self.block_sizes, self.reducible = setup.block_sizes, setup.reducible
+        # `init` may run under a trace, where it could not raise.
+        setup.check(np.asarray(setup.start(jax.random.key(0), method.num_chains))[0])
+        super().__init__(setup.sampler, setup.start, functools.partial(_describe, net.structure.variables))
 
-    def start_from(self, draws: Mapping[str, jax.Array], positions: jax.Array) -> jax.Array:
-        """Variables that are not named keep the kernel's own start."""
+    def _start_from(self, draws: Mapping[str, jax.Array], positions: jax.Array) -> jax.Array:
+        """Move the chains to `init_params`. Variables that are not named keep the kernel's own start."""
         structure, chains = self._net.structure, len(positions)
         variables, states = structure.variables, np.array(structure.all_states.variable)
         if isinstance(variables, Numbered):

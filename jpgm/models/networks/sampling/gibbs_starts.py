@@ -2,7 +2,6 @@
 
 import collections
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
-from jpgm.core.tracing import numpy_for
+from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.inference.evidence import UNOBSERVED, Evidence
 from jpgm.inference.graph import FactorGraph, row_major_strides
 from jpgm.inference.groups import wire
 from jpgm.inference.sampling.gibbs import States, Sweep
 from jpgm.models.networks.sampling.ancestral import Ancestral, ancestral
 from jpgm.models.networks.structure import Structure
+from jpgm.runtime.executor import compiled
 
 _ATTEMPTS = 64
 _ANNEALING_SWEEPS = 500
@@ -26,7 +26,7 @@ _HUB_CHILDREN = 4
 
 def spread_starts(
     structure: Structure,
-    log_entries: Float[Array, " entry"],
+    log_entries: Float[AnyArray, " entry"],
     evidence: Evidence,
     flat: Sweep,
     key: PRNGKeyArray,
@@ -46,7 +46,7 @@ def spread_starts(
 
 def forward_starts(
     structure: Structure,
-    log_entries: Float[Array, " entry"],
+    log_entries: Float[AnyArray, " entry"],
     evidence: Evidence,
     key: PRNGKeyArray,
     num_chains: int,
@@ -89,28 +89,30 @@ def searched_starts(
     return jnp.where(possible[:, None], states, states[possible.argmax()][None])
 
 
-def _are_possible(graph: FactorGraph, zeros: Bool[np.ndarray, " entry"], states: Any) -> Bool[Any, " chain"]:
+def _are_possible(
+    graph: FactorGraph, zeros: Bool[np.ndarray, " entry"], states: Int[AnyArray, "chain variable"]
+) -> Bool[AnyArray, " chain"]:
     possible, xp = np.ones(len(states), bool), numpy_for(states)
     for wired in wire(graph):
-        offsets = (
-            states[:, wired.scopes] * np.array(row_major_strides(wired.shape), int)[None, :, None]
-        ).sum(axis=1)
-        at = np.take(graph.entry_starts, wired.factors)[None] + offsets
+        offsets = states[:, wired.scopes] * np.array(row_major_strides(wired.shape), int)[None, :, None]
+        at = np.take(graph.entry_starts, wired.factors)[None] + offsets.sum(axis=1)
         possible = possible & ~xp.asarray(zeros)[at].any(axis=1)
     return possible
 
 
-@functools.partial(jax.jit, static_argnames="num_chains")
-def _anneal(broken: Sweep, observed: Array, key: PRNGKeyArray, num_chains: int) -> States:
+@functools.partial(compiled, static_argnums=3, one_core=False)
+def _anneal(broken: Sweep, observed: AnyArray, key: PRNGKeyArray, num_chains: int) -> States:
     def cool(states: States, step: tuple[PRNGKeyArray, Array]) -> tuple[States, None]:
-        return broken.replace(log_entries=broken.log_entries * step[1])(step[0], states), None
+        return broken.replace(log_entries=broken.log_entries * step[1]).move(step[0], states), None
 
     penalties = jnp.geomspace(0.5, 50, _ANNEALING_SWEEPS, dtype=broken.log_entries.dtype)
     first = jnp.tile(jnp.maximum(observed, 0), (num_chains, 1))
     return lax.scan(cool, first, (jax.random.split(key, len(penalties)), penalties))[0]
 
 
-def _with_level_hubs(structure: Structure, log_entries: Float[Array, " entry"]) -> Float[Array, " entry"]:
+def _with_level_hubs(
+    structure: Structure, log_entries: Float[AnyArray, " entry"]
+) -> Float[AnyArray, " entry"]:
     graph, entries = structure.graph, np.array(log_entries)
     children = collections.Counter(parent for scope in graph.scopes for parent in scope[:-1])
     for hub in (variable for variable, count in children.items() if count >= _HUB_CHILDREN):
@@ -119,14 +121,14 @@ def _with_level_hubs(structure: Structure, log_entries: Float[Array, " entry"]) 
     return jax.device_put(entries)
 
 
-@functools.partial(jax.jit, static_argnames="num_chains")
-def _uniform(flat: Sweep, observed: Array, key: PRNGKeyArray, num_chains: int) -> States:
-    return flat(key, jnp.tile(jnp.maximum(observed, 0), (num_chains, 1)))
+@functools.partial(compiled, static_argnums=3, one_core=False)
+def _uniform(flat: Sweep, observed: AnyArray, key: PRNGKeyArray, num_chains: int) -> States:
+    return flat.move(key, jnp.tile(jnp.maximum(observed, 0), (num_chains, 1)))
 
 
-@functools.partial(jax.jit, static_argnames="num_chains")
+@functools.partial(compiled, static_argnums=4, one_core=False)
 def _forward(
-    sampler: Ancestral, evidence: Evidence, key: PRNGKeyArray, by_weight: Bool[Array, ""], num_chains: int
+    sampler: Ancestral, evidence: Evidence, key: PRNGKeyArray, by_weight: np.bool_, num_chains: int
 ) -> tuple[States, Bool[Array, ""]]:
     """Pick among forward draws that agree with the evidence, and say whether there were any."""
     draw_key, pick_key = jax.random.split(key)

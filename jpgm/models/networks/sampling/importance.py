@@ -1,7 +1,9 @@
 """Rejection sampling and likelihood weighting."""
 
+import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,76 +11,133 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.errors import ImpossibleEvidenceError
+from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.indexing import take
+from jpgm.core.tracing import AnyArray
+from jpgm.data.results import SampledMarginals
 from jpgm.inference.evidence import Evidence
-from jpgm.inference.sampling.diagnostics import ENOUGH_DRAWS, with_room_for_the_unseen
-from jpgm.models.networks.methods.settings import ForwardSampling, Importance
+from jpgm.inference.sampling.diagnostics import ENOUGH_DRAWS, Estimate, with_room_for_the_unseen
+from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
 from jpgm.models.networks.sampling.ancestral import Ancestral, ancestral
-from jpgm.models.networks.sampling.estimates import CaseEstimate
+from jpgm.models.networks.sampling.sampled_queries import Outcome, sampled_marginals
 from jpgm.models.networks.sampling.weight_bound import log_mean_square_bound
 from jpgm.models.networks.structure import Structure
+from jpgm.runtime.executor import compiled
 from jpgm.runtime.progress import progress
 
 
 class _Sums(NamedTuple):
     """Sums over draws of the weight (row 0) and its square (row 1), in units of exp(log_unit)."""
 
-    log_unit: Float[Array, ""]
-    by_state: Float[Array, "2 state"]
-    kept: Int[Array, ""]
+    log_unit: Float[AnyArray, "*row"]
+    by_state: Float[AnyArray, "*row 2 state"]
+    kept: Int[AnyArray, "*row"]
+
+    def plus(self, other: "_Sums") -> "_Sums":
+        units = np.stack([np.where(own.kept, own.log_unit, -np.inf) for own in (self, other)])
+        top = units.max(axis=0)
+        scales = np.exp((units - np.nan_to_num(top, neginf=0))[..., None, None] * [[1], [2]])
+        return _Sums(top, scales[0] * self.by_state + scales[1] * other.by_state, self.kept + other.kept)
 
 
-def estimate(
-    structure: Structure, log_entries: Array, evidence: Evidence, method: Importance, key: PRNGKeyArray
-) -> CaseEstimate:
-    """Estimate the marginals of one case from weighted draws.
+@dataclasses.dataclass(frozen=True)
+class Importance(InferenceMethod):
+    num_samples: int = 100_000
+    _rejects: ClassVar[bool]
 
-    p = sum w x / sum w,   stderr^2 = sum w^2 (x - p)^2 / (sum w)^2,   ess = (sum w)^2 / sum w^2
-    """
-    sampler = ancestral(structure, log_entries)
-    reject = isinstance(method, ForwardSampling)
-    factors = sampler.evidence_factors(evidence)
-    unit, by_state, kept = -np.inf, np.zeros((2, len(factors))), 0
-    for done in progress(range(0, method.num_samples, sampler.count), "sampling"):
-        wanted = min(sampler.count, method.num_samples - done)
-        sums = jax.device_get(
-            _sums(sampler, key, np.int32(done // sampler.count), np.int32(wanted), factors, reject)
-        )
-        if sums.kept:
-            previous, unit = unit, max(unit, float(sums.log_unit))
-            powers = np.array([[1], [2]])
-            by_state = by_state * np.exp(powers * (previous - unit)) + sums.by_state * np.exp(
-                powers * (sums.log_unit - unit)
+    def __post_init__(self) -> None:
+        check_counts(self, num_samples=1)
+
+    def marginals(self, query: Query) -> SampledMarginals:
+        """Each state's weighted frequency p = sum w x / sum w.
+
+        stderr^2 = sum w^2 (x - p)^2 / (sum w)^2, and ess = (sum w)^2 / sum w^2.
+        """
+        if not isinstance(query.structure, Structure):
+            raise JpgmError(
+                f"method: {type(self).__name__} draws parents first, and a Markov network has none; "
+                "use jpgm.Gibbs() or jpgm.BeliefPropagation()."
             )
-            kept += int(sums.kept)
-    if not kept:
-        advice = "jpgm.LikelihoodWeighting() or jpgm.Gibbs()" if reject else "jpgm.Gibbs()"
-        raise ImpossibleEvidenceError(
-            f"evidence: {type(method).__name__} kept 0 of {method.num_samples:,} draws. "
-            f"The evidence is impossible or too rare for it; try an exact method, {advice}."
+        return sampled_marginals(query, self, functools.partial(self._estimate, query.structure, query))
+
+    def with_samples(self, num_samples: int) -> Self:
+        """A copy that makes this many draws."""
+        return dataclasses.replace(self, num_samples=num_samples)
+
+    def _estimate(
+        self, structure: Structure, query: Query, cases: Sequence[Evidence], keys: Sequence[PRNGKeyArray]
+    ) -> list[Outcome]:
+        sampler, tables = ancestral(structure, query.parameters), np.asarray(query.parameters, np.float64)
+        factors = [sampler.evidence_factors(case) for case in cases]
+        total = _Sums(np.full(len(cases), -np.inf), np.zeros((len(cases), 2, 1)), np.zeros(len(cases), int))
+        for done in progress(range(0, self.num_samples, sampler.count), "sampling"):
+            chunk = np.array([done // sampler.count, min(sampler.count, self.num_samples - done)], np.int32)
+            total = total.plus(jax.device_get(_sum_batch(sampler, keys, factors, chunk, self._rejects)))
+        rows = map(_Sums, *total)
+        return [self._summarise(structure, tables, *own) for own in zip(cases, factors, rows, strict=True)]
+
+    def _summarise(
+        self, structure: Structure, tables: np.ndarray, case: Evidence, factors: Array, sums: _Sums
+    ) -> Outcome:
+        if not sums.kept:
+            advice = "jpgm.LikelihoodWeighting() or jpgm.Gibbs()" if self._rejects else "jpgm.Gibbs()"
+            return ImpossibleEvidenceError(
+                f"evidence: {type(self).__name__} kept 0 of {self.num_samples:,} draws. "
+                f"The evidence is impossible or too rare for it; try an exact method, {advice}."
+            )
+        graph, (weights, squares) = structure.graph, np.asarray(sums.by_state)
+        by_variable = np.add.reduceat(sums.by_state, graph.state_starts[:-1], axis=1)
+        total, total_squares = np.repeat(by_variable, graph.sizes, axis=1)
+        mean, ess = weights / total, total**2 / total_squares
+        spread, trusted = squares * (1 - mean) ** 2 + (total_squares - squares) * mean**2, ess[0]
+        if not self._rejects:
+            bound = log_mean_square_bound(
+                structure, tables, np.asarray(case.states), np.asarray(factors, float)
+            )
+            log_ess = 2 * (np.log(total[0]) + sums.log_unit) - np.log(self.num_samples) - bound
+            trusted = np.exp(min(np.log(trusted), log_ess))
+        stderr = with_room_for_the_unseen(np.sqrt(spread) / total, max(trusted, 1.0))
+        return Estimate(
+            mean, stderr, ess, None, self.num_samples, int(sums.kept), bool(trusted >= ENOUGH_DRAWS)
         )
 
-    graph = structure.graph
-    total, total_squares = np.repeat(
-        np.add.reduceat(by_state, graph.state_starts[:-1], axis=1), graph.sizes, axis=1
-    )
-    mean = by_state[0] / total
-    spread = by_state[1] * (1 - mean) ** 2 + (total_squares - by_state[1]) * mean**2
-    ess = total**2 / total_squares
-    trusted = ess[0]
-    if not reject:
-        tables, soft = np.asarray(log_entries, np.float64), np.asarray(factors, np.float64)
-        log_mean_square = log_mean_square_bound(structure, tables, np.asarray(evidence.states), soft)
-        log_ess = 2 * (np.log(total[0]) + unit) - np.log(method.num_samples) - log_mean_square
-        trusted = np.exp(min(np.log(trusted), log_ess))
-    stderr = with_room_for_the_unseen(np.sqrt(spread) / total, max(trusted, 1.0))
-    return CaseEstimate(mean, stderr, ess, None, bool(trusted >= ENOUGH_DRAWS), method.num_samples, kept)
+
+class ForwardSampling(Importance):
+    """Estimate marginals by drawing cases parents first, and rejecting those that disagree with the evidence.
+
+    Args:
+        num_samples: The number of cases to draw, the rejected ones included.
+    """
+
+    _rejects = True
 
 
-@functools.partial(jax.jit, static_argnames="reject")
-def _sums(
-    sampler: Ancestral, key: PRNGKeyArray, number: Array, wanted: Array, factors: Array, reject: bool
+class LikelihoodWeighting(Importance):
+    """Estimate marginals by drawing cases with the evidence held fixed, each weighted by its likelihood.
+
+    Args:
+        num_samples: The number of cases to draw.
+    """
+
+    _rejects = False
+
+
+@functools.partial(compiled, static_argnums=4, one_core=False)
+def _sum_batch(
+    sampler: Ancestral,
+    keys: Sequence[PRNGKeyArray],
+    factors: Sequence[Array],
+    chunk: np.ndarray,
+    reject: bool,
+) -> _Sums:
+    one = functools.partial(_sum_case, sampler, chunk[0], chunk[1], reject)
+    if len(keys) == 1:
+        return _Sums(*(own[None] for own in one(keys[0], factors[0])))
+    return jax.vmap(one)(jnp.stack(keys), jnp.stack(factors))
+
+
+def _sum_case(
+    sampler: Ancestral, number: Array, wanted: Array, reject: bool, key: PRNGKeyArray, factors: Array
 ) -> _Sums:
     key, accept_key = jax.random.split(jax.random.fold_in(key, number))
     drawn, log_sums = sampler.draw(key, None if reject else factors)

@@ -1,96 +1,85 @@
-"""Marginals by sampling, for one case or a batch."""
+"""Marginals by sampling: cases go to a sampler in batches, and its estimates become one result."""
 
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Bool, PRNGKeyArray
 
-from jpgm.core.checks import check_key
-from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
-from jpgm.core.tracing import is_traced
+from jpgm.core.errors import ImpossibleEvidenceError
+from jpgm.core.tracing import require_eager
 from jpgm.data.results import PerState, SampledMarginals
+from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED, Evidence, list_states
-from jpgm.models.networks.cases import Cases
-from jpgm.models.networks.factorisation import Factorisation, Parameters
-from jpgm.models.networks.methods.settings import Gibbs, Sampler
-from jpgm.models.networks.sampling import importance
-from jpgm.models.networks.sampling.estimates import CaseEstimate
-from jpgm.models.networks.structure import Structure
+from jpgm.inference.sampling.diagnostics import Estimate
+from jpgm.models.networks.methods.interface import InferenceMethod, Query
+from jpgm.runtime.devices import at_once
+from jpgm.runtime.padding import round_up_to_power_of_two
 from jpgm.runtime.progress import progress
 
+# In a batch, an impossible case leaves the others their answers.
+Outcome = Estimate | ImpossibleEvidenceError
+Estimator = Callable[[Sequence[Evidence], Sequence[PRNGKeyArray]], list[Outcome]]
 
-def sampled_marginals(
-    structure: Factorisation,
-    parameters: Parameters,
-    cases: Cases,
-    targets: Sequence[int],
-    method: Sampler,
-    key: PRNGKeyArray | None,
-) -> SampledMarginals:
-    name = type(method).__name__
-    if key is None:
-        raise JpgmError(f"key: {name} draws random numbers; pass key=jax.random.key(0).")
-    if is_traced(parameters, cases.evidence, key):
-        raise JpgmError(
-            f"method: {name} checks its draws on the host, so it cannot run under jit, vmap or grad."
-        )
-    key = check_key(key)
-    states = list_states(structure.variables.sizes, targets)
 
-    found: list[CaseEstimate] = []
-    for row in progress(range(len(cases.evidence.states)), "cases"):
-        case = Evidence(*(None if array is None else array[row] for array in cases.evidence))  # type: ignore[arg-type]
-        try:
-            found.append(_estimate(structure, parameters, case, method, jax.random.fold_in(key, row)))
-        except ImpossibleEvidenceError:
-            if not cases.batch_shape:
-                raise
-            nothing = np.full(sum(structure.variables.sizes), np.nan)
-            found.append(
-                CaseEstimate(nothing, nothing, nothing, nothing, False, method.num_samples or 0, 0, ())
-            )
+def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator) -> SampledMarginals:
+    name, cases, variables = type(method).__name__, query.cases, query.structure.variables
+    message = f"method: {name} checks its draws on the host, so it cannot run under jit, vmap or grad."
+    require_eager(message, query.parameters, cases.evidence, query.key)
+    key, evidence, outcomes = query.required_key(method), jax.device_get(cases.evidence), list[Outcome]()
+    # One case's draws fill a CPU's cache.
+    count, batch_size = len(evidence.states), max(at_once(1) // 4, 1)
+    for first in progress(range(0, count, batch_size), "cases"):
+        size = min(batch_size, count - first)
+        rows = np.minimum(first + np.arange(round_up_to_power_of_two(size)), count - 1).tolist()
+        batch = [jax.tree.map(operator.itemgetter(row), evidence) for row in rows]
+        outcomes += estimate(batch, [jax.random.fold_in(key, row) for row in rows])[:size]
+    if not cases.batch_shape and isinstance(outcomes[0], ImpossibleEvidenceError):
+        raise outcomes[0]
+
+    nan, has_chains = np.full(sum(variables.sizes), np.nan), method.num_chains is not None
+    nothing = Estimate(nan, nan, nan, nan, method.num_samples or 0, 0, block_sizes=())
+    found = [own if isinstance(own, Estimate) else nothing for own in outcomes]
     cases.report_impossible(
-        np.array([not one.num_kept for one in found], bool), f"is impossible or too rare for {name}"
+        np.array([own is nothing for own in found], bool), f"is impossible or too rare for {name}"
+    )
+    states = list_states(variables.sizes, query.target_ids)
+    certain = (evidence.states[:, states.variable] != UNOBSERVED) | (states.size == 1)
+    shaped = certain.reshape(*cases.batch_shape, certain.shape[1])
+    return as_marginals(
+        found, variables.subset(query.target_ids), states.position, shaped, query.parameters.dtype, has_chains
     )
 
-    def table(field: str) -> np.ndarray:
-        values = [getattr(one, field)[states.position] for one in found]
-        return np.reshape(values, (len(found), len(states.position))).astype(parameters.dtype)
 
-    def per_case(field: str) -> Any:
-        values = [getattr(one, field) for one in found]
-        return np.reshape(values, cases.batch_shape) if cases.batch_shape else values[0]
+def as_marginals(
+    found: Sequence[Estimate],
+    variables: Variables,
+    positions: np.ndarray,
+    certain: Bool[np.ndarray, "*row state"],
+    dtype: np.dtype,
+    has_chains: bool = True,
+) -> SampledMarginals:
+    """Gather the states at `positions` of each row's estimate. Those that are `certain` have no error."""
+    batch_shape = certain.shape[:-1]
 
-    variables = structure.variables.subset(targets)
-    certain = (cases.evidence.states[:, states.variable] != UNOBSERVED) | (states.size == 1)
-    is_gibbs = isinstance(method, Gibbs)
-    block_sizes: Any = tuple(one.block_sizes for one in found) if cases.batch_shape else found[0].block_sizes
+    def table(field: str, keep: np.ndarray | int = 1) -> PerState:
+        values = np.reshape([getattr(own, field)[positions] for own in found], certain.shape) * keep
+        return PerState(jax.device_put(values.astype(dtype)), variables)
+
+    per_case: dict = {
+        field: np.reshape([getattr(own, field) for own in found], batch_shape)
+        if batch_shape
+        else getattr(found[0], field)
+        for field in ("converged", "num_samples", "num_kept")
+    }
+    blocks = tuple(own.block_sizes or () for own in found) if batch_shape else found[0].block_sizes
     return SampledMarginals(
-        array=cases.unflatten(table("mean")),
+        array=table("mean").array,
         variables=variables,
-        stderr=PerState(cases.unflatten(table("stderr") * ~certain), variables),
-        ess=PerState(cases.unflatten(table("ess")), variables),
-        r_hat=PerState(cases.unflatten(table("r_hat")), variables) if is_gibbs else None,
-        converged=per_case("converged"),
-        num_samples=per_case("num_samples"),
-        num_kept=per_case("num_kept"),
-        block_sizes=block_sizes if is_gibbs else None,
+        stderr=table("stderr", ~certain),
+        ess=table("ess"),
+        r_hat=table("r_hat") if has_chains else None,
+        block_sizes=blocks if has_chains else None,
+        **per_case,
     )
-
-
-def _estimate(
-    structure: Factorisation, parameters: Any, case: Evidence, method: Sampler, key: PRNGKeyArray
-) -> CaseEstimate:
-    if not isinstance(method, Gibbs):
-        if not isinstance(structure, Structure):
-            raise JpgmError(
-                f"method: {type(method).__name__} draws parents first, and a Markov network has none; "
-                "use jpgm.Gibbs() or jpgm.BeliefPropagation()."
-            )
-        return importance.estimate(structure, parameters, case, method, key)
-    # NumPyro is slow to import, and exact queries never need it.
-    from jpgm.models.networks.sampling import gibbs_runs
-
-    return gibbs_runs.estimate(structure, parameters, case, method, key)

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC
@@ -113,3 +114,37 @@ def test_many_children_cannot_hold_their_parent_in_one_state(key, prior, child, 
     )
     assert_within_errors(net.marginals({}, method=jpgm.Gibbs(), key=key), "hub", 1, prior)
     assert not net.marginals({}, method=jpgm.Gibbs(10_000, blocks="zeros"), key=key).converged
+
+
+@pytest.mark.slow
+def test_new_evidence_compiles_nothing(published, key, compilations):
+    net = published("alarm")
+    rows = np.asarray(net.sample(key, 6))
+    hidden = np.random.default_rng(0).random(rows.shape) < np.array([1, 0.9, 0.8, 0.5, 0.2, 0])[:, None]
+    first, *others = np.where(hidden, -1, rows)
+    sizes = {net.marginals(first, method=jpgm.Gibbs(256), key=key).block_sizes}
+    compilations.clear()
+    sizes |= {net.marginals(row, method=jpgm.Gibbs(256), key=key).block_sizes for row in others}
+    assert len(sizes) == 6
+    assert compilations == []
+
+
+@pytest.mark.slow
+def test_a_plan_with_no_memory_to_spare_gives_the_same_distribution(published, key):
+    method = jpgm.Gibbs(blocks="zeros", max_bytes=50_000)
+    result = published("asia").marginals({"xray": "yes", "dysp": "yes"}, method=method, key=key)
+    assert_within_errors(result, "lung", 0, 0.621253)
+
+
+@pytest.mark.slow
+def test_a_batch_joins_the_blocks_of_its_stuck_rows_alone(key, accelerator):
+    children = [f"c{i}" for i in range(40)]
+    net = jpgm.BayesNet.from_tables(
+        *binary_network(
+            {name: ["hub"] for name in children}, {"hub": 0.3} | dict.fromkeys(children, (0.05, 0.9))
+        )
+    )
+    result = net.marginals(pd.DataFrame({"hub": [None, "t"]}), method=jpgm.Gibbs(), key=key)
+    assert [sizes[0] for sizes in result.block_sizes] == [41, 1]
+    assert result.converged.all()
+    assert (abs(result["c0"][:, 1] - np.array([0.305, 0.9])) < 4 * result.stderr["c0"][:, 1]).all()

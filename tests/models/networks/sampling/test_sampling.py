@@ -130,3 +130,19 @@ def test_misuse_is_explained(sprinkler, key):
     ]:
         with pytest.raises(jpgm.JpgmError, match=message):
             call()
+
+
+@pytest.mark.slow
+@every_sampler
+def test_an_accelerator_runs_rows_with_different_evidence_side_by_side(sprinkler, method, key, accelerator):
+    everything = {"rain": "no", "sprinkler": "on", "grass": "wet"}
+    rows = pd.DataFrame([{"grass": "wet"}, IMPOSSIBLE, {}, everything, {"sprinkler": "on"}])
+    soft = {"rain": np.linspace([1, 1], [1, 0.2], 5)}
+    with pytest.warns(jpgm.JpgmWarning, match="in row 1;"):
+        result = sprinkler.marginals(rows, likelihoods=soft, method=method, key=key)
+    with pytest.warns(jpgm.JpgmWarning, match="in row 1;"):
+        exact = sprinkler.marginals(rows, likelihoods=soft)
+    assert result.converged.tolist() == [True, False, True, True, True]
+    errors = np.abs(np.asarray(result.array - exact.array))[result.converged]
+    assert (errors <= 4.5 * np.asarray(result.stderr.array)[result.converged] + 1e-6).all()
+    assert np.nanmax(result.stderr.array) < 0.02

@@ -1,0 +1,167 @@
+"""The Gibbs method: it runs chains in ever longer rounds, until their marginals can be trusted."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence, Set
+from typing import Self
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, TooLargeError
+from jpgm.data.results import SampledMarginals
+from jpgm.data.vocabulary import as_names
+from jpgm.inference.evidence import Evidence, StateList
+from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES
+from jpgm.inference.sampling import diagnostics
+from jpgm.inference.sampling.diagnostics import Estimate
+from jpgm.inference.sampling.runner import Chains
+from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
+from jpgm.models.networks.sampling.gibbs_setup import BlockRule, set_up
+from jpgm.models.networks.sampling.sampled_queries import Outcome, sampled_marginals
+
+_STUCK_R_HAT = 1.5
+_WANTED_STDERR = 0.005
+_LEAST_WARMUP = 50
+_FIRST_HALF = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Gibbs(InferenceMethod):
+    """Estimate marginals by redrawing each block of variables given all the others.
+
+    Args:
+        num_samples: Draws kept, over all chains. None goes on until the chains agree and every standard
+            error is below 0.005, or until 2 million draws are kept (fewer on a large Markov network).
+        num_chains: Chains run side by side. Their spread gives the standard errors.
+        num_warmup: Sweeps that each chain discards first. None takes half as many as it keeps, at least 50.
+        blocks: "zeros" joins the variables that zeros tie together; "auto" also joins strongly tied ones
+            where that is cheap; "single" joins none; lists of names are blocks, and the rest stay alone.
+        max_bytes: The most working memory that the blocks may take.
+    """
+
+    num_samples: int | None = None
+    _: dataclasses.KW_ONLY
+    num_chains: int = 32
+    num_warmup: int | None = None
+    blocks: BlockRule = "auto"
+    max_bytes: int = DEFAULT_MAX_BYTES
+
+    def __post_init__(self) -> None:
+        if self.num_samples is not None:
+            check_counts(self, num_samples=1)
+        if self.num_warmup is not None:
+            check_counts(self, num_warmup=0)
+        check_counts(self, num_chains=2, max_bytes=1)
+        if isinstance(self.blocks, list | tuple):
+            object.__setattr__(self, "blocks", tuple(as_names("blocks", block) for block in self.blocks))
+            as_names("blocks", [name for block in self.blocks for name in block], allow_none=True)
+        elif self.blocks not in ("auto", "zeros", "single"):
+            raise JpgmError(
+                f"blocks: expected 'auto', 'zeros', 'single' or lists of variable names, got {self.blocks!r}."
+            )
+
+    def marginals(self, query: Query) -> SampledMarginals:
+        """Each state's frequency in the chains, with its standard error and split R-hat."""
+        return sampled_marginals(query, self, functools.partial(self._estimate, query))
+
+    def with_samples(self, num_samples: int) -> Self:
+        """A copy that keeps this many draws. One draw is a trial run, and has no warm-up."""
+        warmup = 0 if num_samples == 1 else self.num_warmup
+        return dataclasses.replace(self, num_samples=num_samples, num_warmup=warmup)
+
+    def _estimate(
+        self, query: Query, cases: Sequence[Evidence], keys: Sequence[PRNGKeyArray]
+    ) -> list[Outcome]:
+        structure, count = query.structure, len(cases)
+        settings = self.blocks, self.num_chains, self.max_bytes // count
+        plan = functools.partial(set_up, structure, query.parameters, cases, *settings)
+        states, stuck = structure.all_states, [frozenset[int]()] * count
+        try:
+            setups = plan(stuck)
+        except TooLargeError:
+            if count == 1:
+                raise
+            halves = slice(count // 2), slice(count // 2, None)
+            return [found for half in halves for found in self._estimate(query, cases[half], keys[half])]
+
+        batch, outcomes = [], dict[int, Outcome]()
+        for row, (setup, key) in enumerate(zip(setups, keys, strict=True)):
+            start_key, key = jax.random.split(key)
+            batch.append((setup.sampler, key, np.asarray(setup.start(start_key, self.num_chains))))
+            try:
+                setup.check(batch[-1][2][0])
+            except ImpossibleEvidenceError as error:
+                outcomes[row] = error
+
+        def widen(chains: Chains, unfinished: dict[int, Estimate]) -> Chains | None:
+            """Join the variables on which the chains disagree to their neighbours, if that is cheap."""
+            nonlocal setups, stuck
+            more = list(stuck)
+            for row, found in unfinished.items():
+                more[row] = more[row].union(states.variable[np.asarray(found.r_hat) > _STUCK_R_HAT].tolist())
+            wider = setups if more == stuck else plan(more)
+            grew = [
+                len(new.block_sizes) < len(old.block_sizes) for new, old in zip(wider, setups, strict=True)
+            ]
+            if not any(grew):
+                return None
+            stuck = [new if grown else old for grown, new, old in zip(grew, more, stuck, strict=True)]
+            setups = wider if stuck == more else plan(stuck)
+            return chains.with_samplers([setup.sampler for setup in setups])
+
+        # Chains that cannot reach every state get one round.
+        rows, brief = (
+            set(range(count)) - outcomes.keys(),
+            {row for row in range(count) if setups[row].reducible},
+        )
+        found = run_rounds(self, Chains.start(batch), states, setups[0].most_samples, rows, brief, widen)
+        for row, own in found.items():
+            converged = own.converged and row not in brief
+            outcomes[row] = own._replace(converged=converged, block_sizes=setups[row].block_sizes)
+        return [outcomes[row] for row in range(count)]
+
+
+def run_rounds(
+    method: InferenceMethod,
+    chains: Chains,
+    states: StateList,
+    most_samples: int = 0,
+    rows: Set[int] = frozenset({0}),
+    brief: Set[int] = frozenset(),
+    improve: Callable[[Chains, dict[int, Estimate]], Chains | None] = lambda chains, unfinished: None,
+) -> dict[int, Estimate]:
+    """Estimate the `states` in some `rows` of a batch. `improve` may change the samplers between rounds."""
+    longest = max(-(-(method.num_samples or most_samples) // (2 * chains.num_chains)), 2)
+    half, found = min(_FIRST_HALF, longest) if method.num_samples is None else longest, dict[int, Estimate]()
+    warmup = max(half, _LEAST_WARMUP) if method.num_warmup is None else method.num_warmup
+    while rows:
+        chains, moments = chains.skip(warmup).count(half)
+        by_row = moments[..., states.value, states.variable].reshape(3, -1, len(states.value))
+        found |= {row: _summarise(by_row[:, row], chains.num_chains, half, states) for row in rows}
+        unfinished = {
+            row: found[row]
+            for row in rows - brief
+            if half < longest and not (found[row].converged and found[row].stderr.max() <= _WANTED_STDERR)
+        }
+        rows, warmup = set(unfinished), 0
+        if rows and (improved := improve(chains, unfinished)):
+            chains, warmup = improved, half
+        elif rows:
+            # A round that fell short may not have forgotten its start, so it becomes warm-up for the next.
+            excess = max(own.stderr.max() for own in unfinished.values()) / _WANTED_STDERR
+            half = min(int(half * np.clip(1.3 * excess**2, 2, 8)), longest)
+    return found
+
+
+def _summarise(moments: diagnostics.Moments, num_chains: int, half: int, states: StateList) -> Estimate:
+    """A state never entered or never left has no sample size of its own, so it takes its variable's least."""
+    found = diagnostics.summarise(moments.astype(float), (2, num_chains, half))
+    least = np.fmin.reduceat(found.ess, np.flatnonzero(states.value == 0))[states.variable]
+    ess = np.where(np.isnan(found.ess), np.nan_to_num(least, nan=found.num_kept), found.ess)
+    mixed = (
+        np.asarray(found.r_hat).max() <= diagnostics.LARGEST_R_HAT and ess.min() >= diagnostics.ENOUGH_DRAWS
+    )
+    stderr = diagnostics.with_room_for_the_unseen(found.stderr, ess)
+    return found._replace(stderr=stderr, ess=ess, converged=bool(mixed))
