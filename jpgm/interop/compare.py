@@ -6,20 +6,20 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray
 
-from jpgm.core.checks import check_key
+from jpgm.core.checks import check_key, check_type
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, TooLargeError, listing
 from jpgm.data.results import Marginals, SampledMarginals
 from jpgm.data.text.counts import Documents
 from jpgm.data.types import Evidence, Sequences
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.interop.comparison import Comparison, Score, TopicComparison
-from jpgm.interop.unrolling import Unrollable, not_unrollable, to_network
+from jpgm.interop.unrolling import Unrollable, to_network
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.methods.beliefs import Beliefs
 from jpgm.models.networks.methods.exact import JunctionTree
@@ -66,9 +66,9 @@ def compare(
     key = check_key(key)
     keys = (jax.random.fold_in(key, number) for number in itertools.count())
     if isinstance(model, Network):
-        return _compare_networks(model, x, keys, methods, variables)
+        return _compare_networks(model, cast(Evidence, x), keys, methods, variables)
     if isinstance(model, Unrollable):
-        return _compare_networks(to_network(model, x), None, keys, methods, variables)
+        return _compare_networks(to_network(model, cast(Sequences, x)), None, keys, methods, variables)
     return _compare_topics(model, x, keys, methods, variables)
 
 
@@ -80,7 +80,7 @@ def default_methods(net: Network, num_samples: int | None = None) -> list[Infere
 
 def _compare_networks(
     net: Network,
-    x: object,
+    x: Evidence,
     keys: Iterator[PRNGKeyArray],
     methods: Methods | None,
     names: Sequence[str] | None,
@@ -116,11 +116,10 @@ def _compare_topics(
     from jpgm.interop.shared_topics import SharedTopics, as_kernel
     from jpgm.models.topics.kernel import TopicKernel
 
-    if not isinstance(model, LDA | TopicKernel):
-        raise not_unrollable(model)
+    topics = check_type("model", model, Network | Unrollable | LDA | TopicKernel, "one of jpgm's models")
     if names is not None:
         raise JpgmError("variables: for LDA, compare always lists every kind of pair of tokens.")
-    labelled, question = _label([Gibbs()] if methods is None else methods), SharedTopics(as_kernel(model, x))
+    labelled, question = _label([Gibbs()] if methods is None else methods), SharedTopics(as_kernel(topics, x))
     start = time.perf_counter()
     exact, log_evidence = question.enumerate()
     score = functools.partial(_score, exact, np.ones(len(exact.array), bool))

@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import PRNGKeyArray
 from numpyro.distributions import Distribution, biject_to, constraints
 
-from jpgm.core.checks import check_count
+from jpgm.core.checks import check_count, check_type
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import AnyArray, numpy_for, on_host
 from jpgm.core.types import Numbers
@@ -38,10 +38,7 @@ def to_distribution(model: Generative, length: int | None = None) -> Distributio
     Returns:
         A distribution whose event is a sequence, a Mixture's row, or a BayesNet's state ids.
     """
-    if not isinstance(model, Generative):
-        raise JpgmError(
-            f"model: expected an HMM, ArcHMM, MarkovChain, Mixture or BayesNet, got a {type(model).__name__}."
-        )
+    check_type("model", model, Generative, "an HMM, ArcHMM, MarkovChain, Mixture or BayesNet")
     if isinstance(model, ChainModel) == (length is None):
         raise JpgmError("length: give the number of observations for a model of sequences, and for no other.")
     if isinstance(_emission_of(model), Columns):

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable, Mapping
 
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 from jax import Array
 from numpyro.distributions import Categorical
 
+from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import AnyArray, on_host, value_check
 from jpgm.core.types import Label
@@ -22,12 +22,10 @@ def to_numpyro(net: BayesNet) -> Callable[..., dict[str, Array]]:
         A function from evidence to all state ids. The evidence is a dict from variable to a state's name
         or to ids [rows], and the other variables are marked for enumeration.
     """
-    if not isinstance(net, BayesNet):
-        raise JpgmError(f"net: expected a BayesNet, got a {type(net).__name__}.")
+    check_type("net", net, BayesNet, "a BayesNet")
 
     def model(x: Mapping[str, Label | AnyArray] | None = None) -> dict[str, Array]:
-        if not isinstance(x, Mapping | None):
-            raise JpgmError(f"evidence: expected a dict from variable to state, got a {type(x).__name__}.")
+        check_type("evidence", x, Mapping | None, "a dict from variable to state")
         observed = {name: _as_ids(net, name, value) for name, value in (x or {}).items()}
         shapes = {ids.shape for ids in observed.values()} - {()}
         if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
@@ -51,7 +49,7 @@ def _sites(net: BayesNet, observed: Mapping[str, Array]) -> dict[str, Array]:
 def _as_ids(net: BayesNet, name: str, value: Label | AnyArray) -> Array:
     variables = net.structure.variables
     size = variables.sizes[variables.position(name, "evidence")]
-    if isinstance(value, str) or not (variables.vocabulary(name).takes_ids or np.ndim(value)):
+    if isinstance(value, str) or not (variables.vocabulary(name).takes_ids or on_host(value).ndim):
         return jnp.asarray(variables.state_position(name, value, "evidence"))
     ids = on_host(value)
     refusal = JpgmError(

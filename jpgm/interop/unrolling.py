@@ -7,13 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jpgm.core.checks import report_impossible
+from jpgm.core.checks import check_type, report_impossible
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import AnyArray, on_host, value_check
 from jpgm.core.zeros import Probe, Zeros, probe_of, unknown_marks
-from jpgm.data.types import Labels, Row, Sequences
+from jpgm.data.types import Labels, Rows, Sequences
 from jpgm.emissions.base import Emission, score_observed
-from jpgm.learning.fit import hint_at_model
 from jpgm.models.classifiers.naive_bayes import NaiveBayes
 from jpgm.models.clustering.base import Components
 from jpgm.models.crf.crf import CRF
@@ -24,7 +23,7 @@ from jpgm.models.networks.markov_net import MarkovNet
 Unrollable = ChainModel | CRF | Tagger | Components
 
 
-def to_network(model: Unrollable, x: Sequences | Row, *, hidden: Labels | None = None) -> MarkovNet:
+def to_network(model: Unrollable, x: Sequences | Rows, *, hidden: Labels | None = None) -> MarkovNet:
     """Unroll a model on one input as a Markov network, whose log partition is log P(x), or a CRF's log Z(x).
 
     Args:
@@ -36,17 +35,18 @@ def to_network(model: Unrollable, x: Sequences | Row, *, hidden: Labels | None =
         For a sequence, step t is the variable str(t). Factor t scores step t alone, the next is the start,
         and the transitions follow. A row is the variable "label", with its likelihood and then its prior.
     """
+    check_type("model", model, Unrollable, "one of sequences or rows")
+    # Each model checks that x has its own form.
+    given: Any = x
     if isinstance(model, Components):
-        return _marked(_one_label(model, x, hidden), probe_of(model, model.emission.with_traced_zeros()))
+        return _marked(_one_label(model, given, hidden), probe_of(model, model.emission.with_traced_zeros()))
     if isinstance(model, Tagger):
-        model, x, hidden = model.crf, model.encode([x]), None if hidden is None else [hidden]
-        chains = model.chains(x, hidden, absolute=True)
+        known: Any = None if hidden is None else [hidden]
+        chains = model.crf.chains(model.encode([given]), known, absolute=True)
     elif isinstance(model, CRF):
-        chains = model.chains(x, hidden, absolute=True).single("to_network")
-    elif isinstance(model, ChainModel):
-        chains = model.chains(x, hidden).single("to_network")
+        chains = model.chains(given, hidden, absolute=True).single("to_network")
     else:
-        raise not_unrollable(model)
+        chains = model.chains(given, hidden).single("to_network")
     steps = [str(step) for step in range(chains.x.layout.total)]
     if not steps:
         raise JpgmError("x: to_network takes a sequence of at least one step.")
@@ -59,11 +59,6 @@ def to_network(model: Unrollable, x: Sequences | Row, *, hidden: Labels | None =
     scopes, energies = [*zip(steps), steps[:1], *itertools.pairwise(steps)], [-table for table in logs]
     net = MarkovNet.from_energies(dict.fromkeys(steps, names), zip(scopes, energies, strict=True))
     return _marked(net, probe_of(chains.scorer))
-
-
-def not_unrollable(model: object) -> JpgmError:
-    found = f"{type(model).__name__}{hint_at_model(model)}"
-    return JpgmError(f"model: expected one of sequences or rows, got a {found}.")
 
 
 @value_check
@@ -82,7 +77,7 @@ def _marked(net: MarkovNet, probe: Probe) -> MarkovNet:
     return net.keeping_zeros(parameters=Zeros(unknown_marks(net.parameters, probe), probe))
 
 
-def _one_label(model: Components, x: object, hidden: Labels | None) -> MarkovNet:
+def _one_label(model: Components, x: Rows, hidden: Labels | None) -> MarkovNet:
     if hidden is not None:
         raise JpgmError("hidden: the network's one variable is the label; give that as evidence.")
     emission = model.emission

@@ -18,6 +18,7 @@ from jpgm.core.zeros import Factored, Zeros, find_scales, steepened
 from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
 from jpgm.inference.exact import choices, query_plans, stages, tiling, workspace
 from jpgm.inference.exact.query_plans import Request
+from jpgm.inference.exact.workspace import Operation, Workspace
 from jpgm.inference.graph import Part, Scope
 from jpgm.runtime.devices import lanes_for
 from jpgm.runtime.padding import round_up_to_power_of_two
@@ -104,7 +105,7 @@ def expected_counts(
     For each entry, it gives the weighted sum of its posterior probability over the rows that are possible.
     """
     request = Request(problem.part, two_pass=True, also="factors")
-    program, *batching = _prepare(problem, request, len(weights), 0)
+    program, batching = _prepare(problem, request, len(weights), 0)
     chunks = chunk_weighted(problem.evidence, weights, *batching, keep=True)
     return lambda log_entries: chunks.sum_and_map(_counts, (program, log_entries))
 
@@ -124,7 +125,7 @@ def sample(
     repeats = -(-num_samples // at_once)
     evidence = jax.tree.map(lambda x: x.repeat(repeats, axis=0), problem.evidence)
     numbers, request = np.arange(num_rows * repeats, dtype=np.int32), Request(problem.part, choices=True)
-    program, *batching = _prepare(problem, request, len(numbers), at_once * num_variables, drawing=True)
+    program, batching = _prepare(problem, request, len(numbers), at_once * num_variables, drawing=True)
     shared = program, problem.log_entries, _Draws(key, at_once)
     drawn, log_mass = map_rows(_sample, shared, (evidence, numbers), *batching)
     return drawn.reshape(num_rows, repeats * at_once, num_variables), log_mass[::repeats]
@@ -133,7 +134,7 @@ def sample(
 def _run(
     function: RowFunction, problem: Problem, request: Request, outputs: int, extra: PyTree = None
 ) -> Any:
-    program, *batching = _prepare(problem, request, len(problem.evidence.states), outputs)
+    program, batching = _prepare(problem, request, len(problem.evidence.states), outputs)
     return map_rows(
         function, (program, problem.log_entries, problem.zeros, extra), problem.evidence, *batching
     )
@@ -141,7 +142,7 @@ def _run(
 
 def _prepare(
     problem: Problem, request: Request, count: int, outputs: int, drawing: bool = False
-) -> tuple[Program, int, int, int]:
+) -> tuple[Program, tuple[int, int, int]]:
     """The program, its batch size, the batches in a chunk, and the most chunks to run at once."""
     row_bytes = 2 * problem.log_entries.dtype.itemsize
     plan = query_plans.affordable_plan(request, row_bytes, problem.max_bytes)
@@ -158,7 +159,7 @@ def _prepare(
     program = _program(request, batch_size, row_bytes, problem.max_bytes)
     affordable = problem.max_bytes // (2 * batch_size * plan.rows * row_bytes)
     workers = min(affordable, count * plan.rows // _WORTH_A_THREAD)
-    return program, batch_size, 1 if count == 1 else batches, workers
+    return program, (batch_size, 1 if count == 1 else batches, workers)
 
 
 @functools.lru_cache(maxsize=32)
@@ -185,23 +186,21 @@ def _program(request: Request, batch_size: int, row_bytes: int, max_bytes: int) 
 
 
 def _fill(
-    program: Program, log_entries: Array, evidence: Evidence, operation: Callable[[Array, Array], Array]
-) -> tuple[workspace.Workspace, LogMass]:
+    program: Program, log_entries: Array, evidence: Evidence, operation: Operation
+) -> tuple[Workspace, LogMass]:
     factors = workspace.slice_factors(program.slices, log_entries, evidence.states.T)
     inputs = [factors, log_factors(program.states, evidence, log_entries.dtype)]
     return _fill_from(program, inputs, operation)
 
 
-def _fill_from(
-    program: Program, logs: list[Array], operation: Callable[[Array, Array], Array]
-) -> tuple[workspace.Workspace, LogMass]:
+def _fill_from(program: Program, logs: list[Array], operation: Operation) -> tuple[Workspace, Array]:
     loaded = workspace.load(list(map(extended.from_log, logs)), program.num_rows, logs[-1].shape[1])
     filled = workspace.run_tiles(program.tiles, loaded, operation)
     return filled, extended.to_log(workspace.read(filled, program.total))[0]
 
 
 def _read(
-    shared: Shared, evidence: Evidence, operation: Callable[[Array, Array], Array], *rows: AnyArray
+    shared: Shared, evidence: Evidence, operation: Operation, *rows: AnyArray
 ) -> tuple[list[extended.Extended], LogMass, Callable[[Any], Any]]:
     """Fill the workspace and read rows of it. Also return what marks the gradients at zero that were lost."""
     program, log_entries, zeros, _ = shared
@@ -228,7 +227,7 @@ def _read(
 
 def _tables(
     divide: Callable[[extended.Extended, extended.Extended], Array],
-    operation: Callable[[Array, Array], Array],
+    operation: Operation,
     shared: Shared,
     evidence: Evidence,
 ) -> tuple[Array, LogMass]:

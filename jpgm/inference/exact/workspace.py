@@ -17,6 +17,8 @@ from jpgm.inference.graph import Part
 
 # The middle axis holds the mantissa and the exponent, so that one gather fetches both.
 Workspace = Float[Array, "row 2 batch"]
+# The semiring's sum: `jnp.add`, or `jnp.maximum` for max-product.
+Operation = Callable[[Array, Array], Array]
 
 
 class Slices(NamedTuple):
@@ -76,7 +78,7 @@ def load(inputs: list[extended.Extended], num_rows: int, batch_size: int) -> Wor
 def run_tiles(
     tiles: Tiles,
     workspace: Workspace,
-    operation: Callable[[Array, Array], Array] = jnp.add,
+    operation: Operation = jnp.add,
     num_steps: Int[AnyArray, ""] | None = None,
 ) -> Workspace:
     """Run the tiles in turn.

@@ -8,9 +8,9 @@ from typing import Any, Self
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jpgm.core.checks import check_key, key_first
+from jpgm.core.checks import check_key, check_type, key_first
 from jpgm.core.display import Tabulated, TextRows
-from jpgm.core.errors import JpgmError, listing
+from jpgm.core.errors import listing
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, reshaped
@@ -64,9 +64,7 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
             tables: Each variable's probabilities, [*parents in order, the variable].
         """
         for name, argument in (("states", states), ("parents", parents), ("tables", tables)):
-            if not isinstance(argument, Mapping):
-                found = type(argument).__name__
-                raise JpgmError(f"{name}: expected a dict keyed by variable name, got a {found}.")
+            check_type(name, argument, Mapping, "a dict keyed by variable name")
         structure = Structure(Variables(states), parents)
         log_entries, zeros = flatten_tables(structure, tables)
         return cls(log_entries, structure).keeping_zeros(log_entries=zeros)
@@ -111,7 +109,7 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
         found = read_structure(structure, data, states)
         rows = data.read(functools.partial(training_rows, found))
         nets = [cls(as_leaf(own), found) for own in starts(found, rows, key, restarts)]
-        counts = rows.map(functools.partial(Counts, nets[0]))
+        counts: Dataset[Any] = rows.map(functools.partial(Counts, nets[0]))
         return fit_from_starts(nets[0]._learner(prior), counts, nets, max_iterations, tolerance)
 
     def em_step(self, x: Evidence, *, prior: TablePrior = None, frozen: Collection[str] = ()) -> Self:

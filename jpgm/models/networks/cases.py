@@ -1,7 +1,7 @@
 """Evidence as users give it, checked and turned into arrays."""
 
 from collections.abc import Mapping, Set
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +9,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jpgm.core.checks import report_impossible
+from jpgm.core.checks import check_type, report_impossible
 from jpgm.core.errors import JpgmError, listing, warn
-from jpgm.core.probabilities import as_numbers
+from jpgm.core.probabilities import as_numbers, safe_log
 from jpgm.core.tracing import AnyArray, detached, float_dtype, has_tracers, numpy_for, reshaped
-from jpgm.core.types import Label, Numbers
+from jpgm.core.types import Label, Numbers, is_pandas
 from jpgm.core.zeros import Zeros, probe_of
 from jpgm.data.alignment import in_row_order, index_of
 from jpgm.data.arrays import is_frame, is_number, is_series
 from jpgm.data.cases import as_case_or_batch, index_of_cases, read_cases
 from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED, Evidence
-from jpgm.models.networks.tables import log_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,12 +75,10 @@ class Cases(NamedTuple):
 
 
 def parse_cases(variables: Variables, x: object, likelihoods: Likelihoods = None) -> Cases:
-    if likelihoods is not None and not isinstance(likelihoods, Mapping):
-        raise JpgmError(
-            f"likelihoods: expected a dict from variable to likelihoods, got {type(likelihoods).__name__}."
-        )
+    check_type("likelihoods", likelihoods, Mapping | None, "a dict from variable to likelihoods")
     index, x = index_of_cases(variables, x), as_case_or_batch(variables, x)
-    soft, rows = dict(likelihoods or {}), index_of(x) if index is None else index
+    soft: dict[str, Any] = dict(likelihoods or {})
+    rows = index_of(x) if index is None else index
     if isinstance(x, Mapping):
         given = {
             name: _as_likelihoods(variables, name, value)
@@ -102,7 +99,7 @@ def parse_cases(variables: Variables, x: object, likelihoods: Likelihoods = None
         return Cases(Evidence(states.reshape(-1, states.shape[-1])), states.shape[:-1], index=index)
 
     values = {variables.position(name, "evidence"): _likelihood(variables, name, soft[name]) for name in soft}
-    logs = {v: log_of(own) for v, own in values.items()}
+    logs: dict[int, AnyArray] = {v: safe_log(own, numpy_for(own)) for v, own in values.items()}
     batch_shape = _common_batch_shape([states, *logs.values()], "the evidence and its likelihoods")
     xp = numpy_for(logs)
     scales = {v: detached(log).max(axis=-1, keepdims=True) for v, log in logs.items()}
@@ -173,21 +170,19 @@ def _as_likelihoods(variables: Variables, name: str, value: object) -> object:
     return np.isin(np.arange(size), ids)
 
 
-def _likelihood(variables: Variables, name: str, values: object) -> AnyArray:
+def _likelihood(variables: Variables, name: str, values: Numbers | Mapping[Label, Numbers]) -> AnyArray:
     where, states = f"likelihoods of {name}", variables.states[name]
-    if is_series(values) or is_frame(values):
-        values = dict(values.items())
-    if isinstance(values, Mapping):
+    if isinstance(values, Mapping) or is_pandas(values):
         by_id = {variables.state_position(name, state, "evidence"): own for state, own in values.items()}
         if missing := [state for at, state in enumerate(states) if at not in by_id]:
             raise JpgmError(f"{where}: there is none for {listing(missing)}.")
         ordered = [by_id[at] for at in range(len(states))]
         values = numpy_for(ordered).moveaxis(as_numbers(where, ordered), 0, -1)
-    values = as_numbers(where, values)
-    if values.shape[-1:] != (len(states),):
+    array = as_numbers(where, values)
+    if array.shape[-1:] != (len(states),):
         raise JpgmError(
-            f"{where}: expected a number for each of {listing(states)}, got the shape {values.shape}."
+            f"{where}: expected a number for each of {listing(states)}, got the shape {array.shape}."
         )
-    if not (has_tracers(values) or ((np.isfinite(values) & (values >= 0)).all() and values.any(-1).all())):
+    if not (has_tracers(array) or ((np.isfinite(array) & (array >= 0)).all() and array.any(axis=-1).all())):
         raise JpgmError(f"{where}: they must be finite, not negative, and not all zero.")
-    return values
+    return array

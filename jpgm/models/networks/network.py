@@ -194,7 +194,7 @@ class Network(KeepsZeros, GraphQueries):
             require_eager(_NO_NAMES, self, cases.evidence)
         best = _rows(method, query, method.mode(query), len(self._sizes))
         if by_name:
-            cases.report_impossible((best < 0).any(axis=1), "is impossible, or the method found no state")
+            cases.report_impossible(np.any(best < 0, axis=1), "is impossible, or the method found no state")
             ids = read_ids(self.structure.variables, best, "method")[0]
             return {name: states[i] for (name, states), i in zip(self.states.items(), ids, strict=True)}
         return marked(self.structure.variables, cases.unflatten(best, shape), cases.index)

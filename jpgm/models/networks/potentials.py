@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from jax import Array
 
+from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.probabilities import as_leaf, as_numbers
+from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import AnyArray, numpy_for, value_check
 from jpgm.core.types import Label, Numbers
 from jpgm.core.zeros import Zeros
@@ -15,7 +16,7 @@ from jpgm.data.vocabulary import as_names
 from jpgm.inference.graph import Scope
 from jpgm.models.networks.fields import FactorList
 from jpgm.models.networks.graphs import Names
-from jpgm.models.networks.tables import by_states, log_of, split_scale, traced_zeros
+from jpgm.models.networks.tables import by_states, split_scale, traced_zeros
 
 States = Mapping[str, Iterable[Label]]
 Factors = Iterable[tuple[Names, Numbers]] | Mapping[Names, Numbers]
@@ -28,9 +29,7 @@ def read_factors(
     states: States, factors: Factors, energies: bool
 ) -> tuple[Array, Array, FactorList, Zeros | None]:
     """Return the log entries, each factor's log scale, the structure, and the zeros of traced potentials."""
-    if not isinstance(states, Mapping):
-        raise JpgmError(f"states: expected a dict keyed by variable name, got a {type(states).__name__}.")
-    variables = Variables(states)
+    variables = Variables(check_type("states", states, Mapping, "a dict keyed by variable name"))
     listed = factors.items() if isinstance(factors, Mapping) else factors
     pairs = list(listed) if isinstance(listed, Iterable) else None
     if pairs is None or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
@@ -48,7 +47,7 @@ def read_factors(
                 f"{where}: its table has the shape {table.shape}, but its variables need {shape}."
             )
         _check_values(where, table, energies)
-        log, scale = split_scale((-table if energies else log_of(table)).reshape(1, -1))
+        log, scale = split_scale((-table if energies else safe_log(table, numpy_for(table))).reshape(1, -1))
         tables.append(table)
         logs.append(log[0])
         scales.append(scale)

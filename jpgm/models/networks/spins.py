@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
 import jax
 import numpy as np
@@ -13,9 +13,8 @@ from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.tracing import AnyArray, numpy_for, value_check
-from jpgm.core.types import Label, Numbers, SparseMatrix
+from jpgm.core.types import Label, Numbers, SparseMatrix, is_frame, is_pandas
 from jpgm.data.alignment import by_label
-from jpgm.data.arrays import is_frame, is_series
 from jpgm.data.variables import Numbered, Variables
 from jpgm.data.vocabulary import Vocabulary, as_labels, as_names
 from jpgm.models.networks.factorisation import MOST_ENTRIES
@@ -49,14 +48,14 @@ def on_graph(couplings: Weights, biases: Weights, graph: Edges, spins: bool) -> 
         return _on_networkx(couplings, biases, graph)
     if graph is None and is_frame(couplings):
         return _on_frame(couplings, biases)
-    if (is_frame(biases) or is_series(biases)) and list(biases.index) != list(range(len(biases))):
+    if is_pandas(biases) and list(biases.index) != list(range(len(biases))):
         raise JpgmError("biases: their labels need a networkx graph or a DataFrame of couplings to match.")
     biases = _numbers("biases", biases)
     count = len(biases) if biases.ndim == 1 + (not spins) else None
     if graph is None:
         size, edges, values = _from_matrix(couplings)
         return Links((size,), edges, values, biases)
-    edges = np.asarray(graph) if np.size(graph) else np.zeros((0, 2), int)
+    edges = np.asarray(graph) if np.asarray(graph).size else np.zeros((0, 2), int)
     if edges.dtype.kind not in "iu" or edges.shape[1:] != (2,):
         raise JpgmError("graph: expected a networkx graph, or whole numbers of the shape [edges, 2].")
     count = int(edges.max(initial=-1)) + 1 if count is None else count
@@ -150,7 +149,7 @@ def _on_networkx(couplings: object, biases: object, graph: "nx.Graph") -> Links:
     position = {node: index for index, node in enumerate(graph)}
     edges = np.array([(position[a], position[b]) for a, b in graph.edges()], np.int32).reshape(-1, 2)
     if isinstance(couplings, str):
-        couplings = _lookups("couplings", [((a, b), value) for a, b, value in graph.edges(data=couplings)])
+        couplings = _lookups("couplings", [((a, b), own.get(couplings)) for a, b, own in graph.edges.data()])
     elif isinstance(couplings, Mapping):
         for pair in couplings:
             if not (isinstance(pair, tuple) and len(pair) == 2 and graph.has_edge(*pair)):
@@ -164,7 +163,7 @@ def _on_networkx(couplings: object, biases: object, graph: "nx.Graph") -> Links:
 
 
 def _on_frame(couplings: "pd.DataFrame", biases: Weights) -> Links:
-    nodes = list(couplings.columns)
+    nodes: list[Hashable] = list(couplings.columns)
     if set(couplings.index) == set(nodes):
         couplings = couplings.loc[nodes]
     elif list(couplings.index) != list(range(len(nodes))):
@@ -173,7 +172,7 @@ def _on_frame(couplings: "pd.DataFrame", biases: Weights) -> Links:
 
 
 def _by_node(biases: object, nodes: list[Hashable]) -> AnyArray:
-    if isinstance(biases, Mapping) or is_series(biases) or is_frame(biases):
+    if isinstance(biases, Mapping) or is_pandas(biases):
         by_node = biases.T if is_frame(biases) else biases
         biases = _lookups("biases", [(node, by_node.get(node)) for node in nodes])
     return _numbers("biases", biases)
@@ -234,7 +233,7 @@ def _count(links: Links) -> int:
 def _numbers(name: str, values: object) -> AnyArray:
     if isinstance(values, str | Mapping):
         raise JpgmError(f"{name}: a dict or an attribute's name needs a networkx graph.")
-    return as_numbers(name, values)
+    return as_numbers(name, cast(Numbers, values))
 
 
 @value_check

@@ -59,10 +59,6 @@ def row_totals(
     return np.add.reduceat(np.asarray(values), np.cumsum(widths) - widths, axis=-1)[..., row]
 
 
-def log_of(values: AnyArray) -> AnyArray:
-    return safe_log(jnp.asarray(values)) if has_tracers(values) else log_on_host(np.asarray(values))
-
-
 def split_scale(logs: Float[AnyArray, "factor entry"]) -> tuple[AnyArray, Float[np.ndarray, " factor"]]:
     """Take a round number out of each table that lies far from 0, where float32 would blur its entries."""
     if has_tracers(logs):

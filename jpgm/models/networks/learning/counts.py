@@ -26,7 +26,7 @@ from jpgm.runtime.datasets import Dataset
 Ids = Int[np.ndarray, "row variable"]
 
 
-def variables_in(data: Dataset[Given], states: States | None, named: Iterable[object]) -> Variables:
+def variables_in(data: Dataset[Given], states: States | None, named: Iterable[str]) -> Variables:
     """Learn the variables from rows that show every state, whichever chunk or process holds it."""
     return learn_variables(data.sample(Sample(size=1, label_kinds="iuf")).x, states, named)
 
@@ -80,7 +80,7 @@ class Counts:
 
     def __init__(self, net: Network, rows: Int[AnyArray, "row variable"]) -> None:
         self.size, self._counted = len(rows), np.zeros(net.structure.graph.entry_starts[-1])
-        self._repeats = np.ones(len(rows))
+        self._repeats: np.ndarray = np.ones(len(rows))
         if (observed := Cases(Evidence(rows)).observed) is not None:
             rows, complete = np.asarray(rows), observed.all(axis=1)
             self._counted = count_entries(net.structure.graph, rows[complete])

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterable
+from typing import cast
 
 import jax
 import numpy as np
@@ -31,7 +32,7 @@ def read_factor_list(scopes: Iterable[Names], data: Dataset[Given], states: Stat
     """A variable in none of the scopes gets a factor of its own."""
     if isinstance(scopes, str) or not isinstance(scopes, Iterable) or is_graph(scopes):
         raise JpgmError("scopes: expected a list of tuples of names, such as a networkx graph's `edges`.")
-    listed = [scope if isinstance(scope, tuple | list) else [scope] for scope in scopes]
+    listed = [list(scope) if isinstance(scope, tuple | list) else [cast(str, scope)] for scope in scopes]
     variables = counts.variables_in(data, states, [name for scope in listed for name in scope])
     found = read_scopes(variables, listed)
     return FactorList(variables, [*found, *zip(sorted(set(range(len(variables.sizes))).difference(*found)))])

@@ -1,14 +1,14 @@
 """Learning a Bayesian network's tables: by counting, or by expectation maximisation."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Union, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, PRNGKeyArray
 
-from jpgm.core.checks import check_count, host_generator
+from jpgm.core.checks import check_count, check_type, host_generator
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
-from jpgm.core.probabilities import as_leaf
+from jpgm.core.probabilities import as_leaf, safe_log
 from jpgm.core.tracing import AnyArray, numpy_for, on_host, value_check
 from jpgm.core.zeros import probe_of, with_unknown_slopes
 from jpgm.data.cases import read_cases
@@ -22,7 +22,7 @@ from jpgm.models.networks.learning.priors import TablePrior, pseudocounts
 from jpgm.models.networks.network import Network
 from jpgm.models.networks.potentials import States
 from jpgm.models.networks.structure import Structure
-from jpgm.models.networks.tables import log_of, row_totals
+from jpgm.models.networks.tables import row_totals
 from jpgm.runtime.datasets import Dataset
 
 if TYPE_CHECKING:
@@ -43,21 +43,19 @@ def read_structure(given: object, data: Dataset[Given], states: States | None) -
             )
         return given.structure
     if is_graph(given) and given.is_directed():
-        given = {child: list(parents) for child, parents in given.pred.items()}
+        given = {child: list(own) for child, own in cast("nx.DiGraph[str]", given).pred.items()}
     elif isinstance(given, list | tuple | Set) and all(
         isinstance(arc, list | tuple) and len(arc) == 2 for arc in given
     ):
-        arcs, given = sorted(given, key=str) if isinstance(given, set | frozenset) else given, {}
-        for parent, child in arcs:
-            given.setdefault(child, []).append(parent)
-    if not isinstance(given, Mapping):
-        raise JpgmError(
-            "structure: expected a BayesNet, a dict of parents, a networkx DiGraph or a list of "
-            f"(parent, child); got a {type(given).__name__}."
-        )
-    listed = (parents for parents in given.values() if isinstance(parents, list | tuple))
-    named = [*given, *(parent for parents in listed for parent in parents)]
-    return Structure(counts.variables_in(data, states, named), given)
+        by_child: dict[str, list[str]] = {}
+        for parent, child in sorted(given, key=str) if isinstance(given, set | frozenset) else given:
+            by_child.setdefault(child, []).append(parent)
+        given = by_child
+    wanted = "a BayesNet, a dict of parents, a networkx DiGraph or a list of (parent, child)"
+    by_child = check_type("structure", given, Mapping, wanted)
+    listed = (parents for parents in by_child.values() if isinstance(parents, list | tuple))
+    named = [*by_child, *(parent for parents in listed for parent in parents)]
+    return Structure(counts.variables_in(data, states, named), by_child)
 
 
 def counted_tables(structure: Structure, data: Dataset[Given], prior: TablePrior) -> Entries:
@@ -139,4 +137,4 @@ def _normalised(graph: FactorGraph, weights: Entries, fallback: Entries | None =
     """Log tables. A row without weight takes that of `fallback`, or else is uniform."""
     xp, totals = numpy_for(weights), row_totals(graph, weights)
     fallback = -np.log(row_totals(graph, np.ones(weights.shape))) if fallback is None else fallback
-    return xp.where(totals > 0, log_of(weights / xp.where(totals > 0, totals, 1)), fallback)
+    return xp.where(totals > 0, safe_log(weights / xp.where(totals > 0, totals, 1), xp), fallback)

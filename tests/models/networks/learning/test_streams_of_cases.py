@@ -47,6 +47,7 @@ def test_em_on_a_stream_is_em_in_memory(frame, key, hidden):
     assert_allclose(streamed.model.log_entries, whole.model.log_entries, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_markov_network_on_a_stream_is_that_in_memory(frame):
     x = with_missing(frame)
     streamed, whole = (jpgm.MarkovNet.fit(own, ARCS, l2=0.1) for own in (in_chunks(x), x))
