@@ -13,7 +13,7 @@ from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import float_dtype
 from jpgm.data.samples import Given
 from jpgm.learning.fit import Model
-from jpgm.learning.task import Problem
+from jpgm.learning.problem import Problem
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled
 

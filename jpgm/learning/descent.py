@@ -1,9 +1,8 @@
-"""Sequences of ever better positions: by L-BFGS, or by any Optax optimiser."""
+"""The iterates of L-BFGS or of any Optax optimiser, with orthant-wise steps for an L1 penalty."""
 
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +10,22 @@ import optax
 from jax import Array
 
 from jpgm.learning.fit import rounding
-from jpgm.learning.task import Point, Problem, Vector
+from jpgm.learning.problem import Point, Problem, Vector
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=6)
 _MOST_TRIALS = 25
-# Wolfe's conditions: the share of the promised fall that a step must deliver, and of the slope it may leave.
-_ENOUGH_FALL, _ENOUGH_CURVE = 1e-4, 0.9
+# Wolfe's c1 and c2.
+_SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9
 
 
 def quasi_newton(problem: Problem) -> Iterator[Point]:
-    """Optax gives each direction. The line search is on the host, where the loss is a float64 sum."""
+    """L-BFGS. Optax gives each direction, and `search_line` the step along it."""
     point, fresh = visit(problem, problem.start), True
     yield point
     while True:
         if fresh:
             state = _fresh_state(point.position)
-        direction, state = _direction(state, point.position, point.slope)
+        direction, state = _direction(state, point.position, point.gradient)
         found = search_line(problem, point, direction)
         if found is None and fresh:
             return
@@ -36,7 +35,7 @@ def quasi_newton(problem: Problem) -> Iterator[Point]:
             yield point
 
 
-def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
+def by_optimizer(problem: Problem, optimizer: optax.GradientTransformation) -> Iterator[Point]:
     """The optimiser sees the loss for each observation, so its step size does not depend on their number."""
     optimizer, evaluate, size = optax.with_extra_args_support(optimizer), problem.evaluate, problem.size
 
@@ -46,16 +45,18 @@ def by_optimizer(problem: Problem, optimizer: Any) -> Iterator[Point]:
 
     @mean_loss.defjvp
     def _(positions: tuple[Vector], tangents: tuple[Vector]) -> tuple[Array, Array]:
-        loss, slope = evaluate(*positions)
-        return loss / size, _dot(slope, *tangents) / size
+        loss, gradient = evaluate(*positions)
+        return loss / size, _dot(gradient, *tangents) / size
 
     @jax.jit
-    def advance(point: Point, state: Any, anchor: Point, kinked: Array | None) -> tuple[Vector, Any]:
-        loss, slope = point.loss / size, point.slope / size
+    def advance(
+        point: Point, state: optax.OptState, anchor: Point, kinked: Array | None
+    ) -> tuple[Vector, optax.OptState]:
+        loss, gradient = point.loss / size, point.gradient / size
         step, state = optimizer.update(
-            slope, state, point.position, value=loss, grad=slope, value_fn=mean_loss
+            gradient, state, point.position, value=loss, grad=gradient, value_fn=mean_loss
         )
-        return confined(point.position + step, anchor.position, anchor.slope, kinked), state
+        return confined(point.position + step, anchor.position, anchor.gradient, kinked), state
 
     # Weakly typed scalars in a fresh state would make the second iteration compile again.
     position = problem.start
@@ -76,11 +77,14 @@ def visit(problem: Problem, position: Vector) -> Point:
 
 
 def search_line(problem: Problem, point: Point, direction: Vector) -> Point | None:
-    """Bisect for a step that meets Wolfe's conditions, or settle for the best one seen."""
+    """Bisect for a step that meets Wolfe's conditions, or settle for the best one seen.
+
+    Optax's searches trace the loss, which here is a float64 sum on the host over chunks and processes.
+    """
     length, short, long, best = 1.0, 0.0, math.inf, None
     noise = rounding(point.loss, problem.size)
     for _ in range(_MOST_TRIALS):
-        position, promised = _trial(point.position, direction, point.slope, length, problem.kinked)
+        position, promised = _trial(point.position, direction, point.gradient, length, problem.kinked)
         if not float(promised) < 0:
             # Stopping at the kinks can turn a long step uphill.
             if problem.kinked is None or short:
@@ -88,12 +92,12 @@ def search_line(problem: Problem, point: Point, direction: Vector) -> Point | No
             long, length = length, length / 3
             continue
         trial = visit(problem, position)
-        left = float(_slope_along(trial.slope, position, point.position)) / float(promised)
-        # Where rounding hides the fall, the slope still shows whether the step went too far.
-        fell = trial.loss < point.loss + _ENOUGH_FALL * float(promised) - noise
-        if not (fell or (trial.loss <= point.loss + noise and left > -_ENOUGH_CURVE)):
+        left = float(_derivative_along(trial.gradient, position, point.position)) / float(promised)
+        # Where rounding hides the fall, the gradient still shows whether the step went too far.
+        fell = trial.loss < point.loss + _SUFFICIENT_DECREASE * float(promised) - noise
+        if not (fell or (trial.loss <= point.loss + noise and left > -_CURVATURE)):
             long = length
-        elif left <= _ENOUGH_CURVE:
+        elif left <= _CURVATURE:
             return trial
         else:
             short, best = length, trial if fell else best
@@ -105,30 +109,30 @@ _fresh_state = jax.jit(_LBFGS.init)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _direction(state: Any, position: Vector, slope: Vector) -> tuple[Vector, Any]:
-    uphill, state = _LBFGS.update(slope, state, position)
+def _direction(state: optax.OptState, position: Vector, gradient: Vector) -> tuple[Vector, optax.OptState]:
+    uphill, state = _LBFGS.update(gradient, state, position)
     return -uphill, state
 
 
 @jax.jit
 def _trial(
-    position: Vector, direction: Vector, slope: Vector, length: float, kinked: Array | None
+    position: Vector, direction: Vector, gradient: Vector, length: float, kinked: Array | None
 ) -> tuple[Vector, Array]:
-    moved = confined(position + length * direction, position, slope, kinked)
-    return moved, _slope_along(slope, moved, position)
+    moved = confined(position + length * direction, position, gradient, kinked)
+    return moved, _derivative_along(gradient, moved, position)
 
 
-def confined(end: Vector, start: Vector, slope: Vector, kinked: Array | None) -> Vector:
-    """Where the loss is kinked, a move stops at zero, and leaves zero only downhill."""
+def confined(end: Vector, start: Vector, gradient: Vector, kinked: Array | None) -> Vector:
+    """Keep a step in its orthant: an L1-penalised weight stops at zero, and leaves zero only downhill."""
     if kinked is None:
         return end
-    side = jnp.sign(jnp.where(start == 0, -slope, start))
+    side = jnp.sign(jnp.where(start == 0, -gradient, start))
     return jnp.where(kinked & (jnp.sign(end) != side), 0, end)
 
 
 @jax.jit
-def _slope_along(slope: Vector, end: Vector, start: Vector) -> Array:
-    return _dot(slope, end - start)
+def _derivative_along(gradient: Vector, end: Vector, start: Vector) -> Array:
+    return _dot(gradient, end - start)
 
 
 def _dot(a: Vector, b: Vector) -> Array:

@@ -1,42 +1,59 @@
 """Fitting by gradients, with any Optax optimiser."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jpgm.core.checks import check_count, check_not_negative
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.data.chunks import Chunks
+from jpgm.data.samples import Given
+from jpgm.data.types import Labels, Rows, Sequences
 from jpgm.learning.contract import LearnsByGradient
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
 from jpgm.learning.fit import Fit, Model, Record
 from jpgm.learning.loop import iterate
-from jpgm.learning.task import Point, Problem, Vector, task_for
+from jpgm.learning.problem import Point, Problem, Vector
+from jpgm.learning.task import task_for
 from jpgm.runtime import processes
 from jpgm.runtime.datasets import Dataset, check_options
 from jpgm.runtime.devices import unpinned
 
+if TYPE_CHECKING:
+    import optax
+
 _WINDOW = 10
 _PATIENCE = 100
-# An optimiser that overshoots also stops gaining, so convergence needs a flat slope too.
+# An optimiser that overshoots also stops gaining, so convergence needs a flat gradient too.
 _FLAT = 1e-3
 
 
 def fit_gradient(
     model: Model,
-    x: Any,
-    hidden: Any = None,
+    x: Rows | Sequences | Chunks | Dataset[Given],
+    hidden: Labels | Chunks | None = None,
     *,
-    optimizer: Any = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float = TOLERANCE,
     **options: Any,
 ) -> Fit[Model]:
-    """Improve a model along the gradient of its objective, by L-BFGS or by an Optax `optimizer`.
+    """Improve a model along the gradient of its objective.
 
-    A chain's `options` are `prior` and `frozen`, and a MarkovNet's `l2` and `frozen`. Those of a CRF,
-    Tagger or MaxEnt are `l1`, `l2`, `pairs`, `sample_weight`, `held_out`, `patience`, `batch_size` and `key`.
+    Args:
+        model: The model to start from.
+        x: Data in any form that the model takes, or `Chunks` of it.
+        hidden: Any known states or labels, one for each row or step.
+        optimizer: Any Optax optimiser, in place of L-BFGS. It sees the mean loss of an observation.
+        max_iterations: When to give up.
+        tolerance: The relative gain for each iteration below which it has converged.
+        **options: A chain's are `prior` and `frozen`, a mixture's `frozen` and `smoothing`, and a
+            MarkovNet's `l2` and `frozen`. Those of a CRF, Tagger or MaxEnt are `l1`, `l2`, `pairs`,
+            `sample_weight`, `held_out`, `patience`, `batch_size` and `key`.
+
+    Returns:
+        The best model, the history of its objective, and whether it converged.
     """
     # Optax is slow to import, and inference never needs it.
     from jpgm.learning import descent
@@ -70,15 +87,15 @@ def fit_gradient(
 def follow(
     problem: Problem, points: Iterator[Point], max_iterations: int, tolerance: float, flat: float = _FLAT
 ) -> Fit[Any]:
-    """Take points until they stop getting better, and if it can be had, the slope is below `flat`."""
+    """Follow an optimiser until it stops gaining. It goes on a while longer for a gradient below `flat`."""
     max_iterations = check_count("max_iterations", max_iterations, least=0)
     check_not_negative("tolerance", tolerance)
     record, early = Record(problem.size), _EarlyStopping(problem)
 
     def is_flat(limit: float = _FLAT, has_ended: bool = True) -> bool:
-        if not np.abs(np.asarray(record.best.slope)).max(initial=0) < limit * problem.size:
+        if not np.abs(np.asarray(record.best.gradient)).max(initial=0) < limit * problem.size:
             return False
-        # In a narrow valley, the slope is flat and the gains are small long before the end.
+        # In a narrow valley, the gradient is flat and the gains are small long before the end.
         gain = _WINDOW * max(tolerance, TOLERANCE) * problem.scale(-record.history[-1])
         return problem.curvature is None or problem.curvature.is_optimal(record.best, gain, has_ended)
 

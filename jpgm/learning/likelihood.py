@@ -14,7 +14,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
 from jpgm.data.samples import Given
 from jpgm.learning.contract import Learner, Terms
-from jpgm.learning.task import Problem, Vector
+from jpgm.learning.problem import Problem, Vector
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import add_up, compiled
 

@@ -1,22 +1,19 @@
 """What a model hands to the drivers."""
 
-import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError
 from jpgm.learning.fit import hint_at_model
+from jpgm.learning.problem import Problem, Vector  # noqa: F401
 from jpgm.runtime.devices import unpinned
-
-Vector = Float[Array, " parameter"]
-Evaluate = Callable[[Vector], tuple[Any, Vector]]
 
 
 class Task:
@@ -53,43 +50,6 @@ class Task:
 
     def finish(self, model: Any) -> Any:
         return model
-
-
-class Point(NamedTuple):
-    position: Vector
-    loss: float
-    slope: Vector
-
-
-class Problem:
-    """A loss to minimise over one vector, on data with `size` observations."""
-
-    size: float
-    start: Vector
-    # Where the loss has a kink at zero, at which a step must stop.
-    kinked: Bool[Array, " parameter"] | None = None
-    # Estimates of the loss that together make one pass over the data.
-    minibatches: Callable[[], Iterator[Evaluate]] | None = None
-    # Fitting stops once this has not fallen for `patience` iterations.
-    held_out_loss: Callable[[Vector], float] | None = None
-    patience: int = 10
-    # For an ill-conditioned loss, the `Curvature` that guides the steps and judges their end.
-    curvature: Any = None
-
-    def precision(self) -> contextlib.AbstractContextManager[Any]:
-        """The setting under which to evaluate it."""
-        return contextlib.nullcontext() if self.curvature is None else jax.enable_x64()
-
-    def evaluate(self, position: Vector) -> tuple[Any, Vector]:
-        """The loss and its gradient. Outside a trace the loss is a float64."""
-        raise NotImplementedError
-
-    def scale(self, loss: float) -> float:
-        """What a tolerance is a share of."""
-        return self.size
-
-    def model(self, position: Vector) -> Any:
-        raise NotImplementedError
 
 
 def least(models: Iterable[Any]) -> Any:

@@ -1,25 +1,27 @@
 """Features times weights, for dense and sparse features."""
 
 import math
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.layout import Layout
 from jpgm.core.tracing import AnyArray, is_traced
 from jpgm.data.sparse import Sparse
-from jpgm.runtime.batching import map_chunks, round_down_to_power_of_two
-from jpgm.runtime.devices import at_once, lanes_for
-from jpgm.runtime.parallel import count_workers
+from jpgm.runtime.devices import at_once, count_devices, lanes_for
+from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.runtime.rows import RowFunction, map_rows
 
-Weights = Float[Array, "feature *output"]
+Weights = Float[AnyArray, "feature *output"]
 
 _MOST_SLOTS = 32
 _NUMBERS_AT_ONCE = 2**16
+_NUMBERS_IN_TRAINING, _FEWEST_ROWS = 2**20, 256
 
 
 class Slotted(NamedTuple):
@@ -39,13 +41,19 @@ def count_slots(rows: Layout) -> int:
     return 4 * max(math.ceil(typical / 4), 1)
 
 
-def count_extra_pieces(rows: Layout, slots: int) -> Int[np.ndarray, " row"]:
-    return np.maximum(rows.lengths - 1, 0) // slots
+def cut_evenly(rows: Int[np.ndarray, " row"], width: int, coarse: bool) -> Int[np.ndarray, "chunk row"]:
+    """Equal chunks for training, padded with -1. With `coarse`, their size is a power of two."""
+    most = max(at_once(_NUMBERS_IN_TRAINING) // width, _FEWEST_ROWS)
+    count = max(-(-len(rows) // most), min(count_devices(), len(rows)))
+    size = 16 * -(-len(rows) // (16 * count))
+    size = round_up_to_power_of_two(max(size, _FEWEST_ROWS)) if coarse else size
+    count = -(-len(rows) // size) if coarse else count
+    return np.append(rows, np.full(count * size - len(rows), -1)).reshape(count, size)
 
 
-def to_slots(x: Sparse, slots: int, xp: Any = np) -> Slotted:
+def to_slots(x: Sparse, slots: int, xp: ModuleType = np) -> Slotted:
     """The id -1 is an empty slot."""
-    extra = Layout(count_extra_pieces(x.rows, slots))
+    extra = Layout(np.maximum(x.rows.lengths - 1, 0) // slots)
     owner = np.repeat(np.arange(len(x)), extra.lengths)
     starts = x.rows.starts[owner] + slots * (1 + np.arange(extra.total) - extra.starts[owner])
     entry = np.append(x.rows.starts, starts)[None] + np.arange(slots)[:, None]
@@ -55,8 +63,8 @@ def to_slots(x: Sparse, slots: int, xp: Any = np) -> Slotted:
     return Slotted(xp.maximum(ids, 0), xp.where(ids == -1, 0, values), owner.astype(np.int32))
 
 
-def times(x: Any, weights: Weights) -> Any:
-    """Multiply any number of checked rows. A bare call reuses a few programs, and gives a NumPy array."""
+def times(x: AnyArray | Sparse, weights: Weights) -> AnyArray:
+    """Multiply any number of checked rows. An eager call reuses a few programs, and gives a NumPy array."""
     if not isinstance(x, Sparse):
         return product(x, weights) if is_traced(x, weights) else _in_chunks(_dense, weights, x)
     if is_traced(x, weights):
@@ -87,7 +95,7 @@ def transposed_product(x: Slotted | AnyArray, outputs: Array, shape: tuple[int, 
         return jnp.tensordot(x, outputs, (axes, axes), precision="highest")
     pieces = jnp.concatenate([_flat(outputs), _flat(outputs)[x.owner]])
 
-    def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
+    def add_slot(total: Array, slot: tuple[Array, Array | None]) -> tuple[Array, None]:
         return total.at[slot[0]].add(_scaled(pieces, slot[1]), **IN_BOUNDS), None
 
     zeros = jnp.zeros((shape[0], pieces.shape[1]), pieces.dtype)
@@ -97,7 +105,7 @@ def transposed_product(x: Slotted | AnyArray, outputs: Array, shape: tuple[int, 
 def _pieces(weights: Weights, ids: AnyArray, values: AnyArray | None) -> Float[Array, "piece output"]:
     table = _flat(weights)
 
-    def add_slot(total: Array, slot: Any) -> tuple[Array, None]:
+    def add_slot(total: Array, slot: tuple[Array, Array | None]) -> tuple[Array, None]:
         return total + _scaled(table.at[slot[0]].get(**IN_BOUNDS), slot[1]), None
 
     zeros = jnp.zeros((ids.shape[1], table.shape[1]), table.dtype)
@@ -116,12 +124,12 @@ def _dense(weights: Weights, rows: Array) -> Array:
     return product(rows, weights)
 
 
-def _in_chunks(function: Any, weights: Weights, rows: Any) -> Any:
+def _in_chunks(function: RowFunction, weights: Weights, rows: PyTree) -> np.ndarray:
     first = rows[0] if isinstance(rows, tuple) else rows
     width = max(math.prod(first.shape[1:]), math.prod(weights.shape[1:]), 1)
     most = max(min(round_down_to_power_of_two(at_once(_NUMBERS_AT_ONCE) // width), at_once(512)), 16)
-    lanes = lanes_for(len(first), most)
-    return map_chunks(function, weights, rows, lanes, 1 if len(first) <= 4 * lanes else 16, count_workers())
+    batch_size = lanes_for(len(first), most)
+    return map_rows(function, weights, rows, batch_size, 1 if len(first) <= 4 * batch_size else 16)
 
 
 def _join(pieces: Array, owner: AnyArray) -> Array:
@@ -129,5 +137,5 @@ def _join(pieces: Array, owner: AnyArray) -> Array:
     return pieces[:rows].at[owner].add(pieces[rows:])
 
 
-def _flat(array: Array) -> Array:
-    return array.reshape(len(array), math.prod(array.shape[1:]))
+def _flat(array: AnyArray) -> Array:
+    return jnp.reshape(array, (len(array), math.prod(array.shape[1:])))

@@ -1,4 +1,4 @@
-"""L-BFGS that starts from a measured Hessian, and measures it again as the position moves."""
+"""L-BFGS preconditioned by a measured Hessian, which is measured again as the position moves."""
 
 import collections
 import functools
@@ -9,13 +9,13 @@ import numpy as np
 
 from jpgm.learning.descent import confined, search_line, visit
 from jpgm.learning.log_linear.curvature import Curvature
-from jpgm.learning.task import Point, Problem
+from jpgm.learning.problem import Point, Problem
 
-# A step, and the change in the slope over it.
+# A step, and the change in the gradient over it.
 Pair = tuple[np.ndarray, np.ndarray]
 
 _MEMORY = 10
-# Between measurements, and before the first of those that are dear.
+# Steps between measurements, and before the first one if measuring is expensive.
 _FEWEST_STEPS, _MOST_STEPS, _STEPS_UNMEASURED = 4, 100, 200
 _PROJECTED_LENGTHS = 1, 1 / 4, 1 / 16, 1 / 64
 
@@ -44,8 +44,8 @@ def preconditioned(problem: Problem, curvature: Curvature) -> Iterator[Point]:
             pairs.clear()
             continue
         moved = np.asarray(found.position)
-        pairs.append((moved - position, np.asarray(found.slope) - np.asarray(point.slope)))
-        # Across a kink, the change in the slope is no curvature.
+        pairs.append((moved - position, np.asarray(found.gradient) - np.asarray(point.gradient)))
+        # Across a kink, the change in the gradient is no curvature.
         if curvature.is_measured and (curvature.kinked & (np.sign(moved) != np.sign(position)))[block].any():
             pairs.clear()
         point, wait = found, wait - 1
@@ -53,7 +53,7 @@ def preconditioned(problem: Problem, curvature: Curvature) -> Iterator[Point]:
 
 
 def _two_loops(
-    curvature: Curvature, pairs: Sequence[Pair], scale: float, slope: np.ndarray, free: np.ndarray
+    curvature: Curvature, pairs: Sequence[Pair], scale: float, gradient: np.ndarray, free: np.ndarray
 ) -> np.ndarray:
     """Nocedal's recursion. Outside the block, it starts from a multiple of the identity."""
     outside = free.copy()
@@ -61,11 +61,11 @@ def _two_loops(
     kept = [(s * free, y * free) for s, y in pairs if (s * free) @ y > 0]
     shares = []
     for s, y in reversed(kept):
-        shares.append(s @ slope / (s @ y))
-        slope = slope - shares[-1] * y
-    result = _scale(kept, lambda y: y * outside, outside, scale) * slope * outside
+        shares.append(s @ gradient / (s @ y))
+        gradient = gradient - shares[-1] * y
+    result = _scale(kept, lambda y: y * outside, outside, scale) * gradient * outside
     inside = functools.partial(curvature.solve, free=free)
-    result += (1 if curvature.is_measured else _scale(kept, inside, ~outside, 1)) * inside(slope)
+    result += (1 if curvature.is_measured else _scale(kept, inside, ~outside, 1)) * inside(gradient)
     for (s, y), share in zip(kept, reversed(shares), strict=True):
         result += (share - y @ result / (s @ y)) * s
     return result
@@ -85,7 +85,7 @@ def _step(problem: Problem, curvature: Curvature, point: Point, direction: np.nd
     crossing = block[(curvature.kinked & (position * (position + direction) < 0))[block]]
 
     def moved(step: np.ndarray) -> Point:
-        return visit(problem, confined(position + step, point.position, point.slope, problem.kinked))
+        return visit(problem, confined(position + step, point.position, point.gradient, problem.kinked))
 
     if len(crossing):
         lengths = -position[crossing] / direction[crossing]
@@ -96,6 +96,6 @@ def _step(problem: Problem, curvature: Curvature, point: Point, direction: np.nd
         first = crossing[lengths.argmin()]
         direction[first] = -position[first]
         short = moved(direction)
-        if short.loss <= point.loss or np.asarray(short.slope) @ direction < 0:
+        if short.loss <= point.loss or np.asarray(short.gradient) @ direction < 0:
             return short
     return search_line(problem, point, jax.device_put(direction))

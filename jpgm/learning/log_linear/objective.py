@@ -2,26 +2,31 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.checks import check_count, check_not_negative, host_generator
 from jpgm.core.errors import JpgmError
-from jpgm.core.tracing import float_dtype, has_tracers, is_traced, on_host
+from jpgm.core.tracing import AnyArray, float_dtype, in_float64, on_host, require_eager
+from jpgm.data.samples import Given
 from jpgm.data.sparse import Sparse
-from jpgm.learning.fit import Fit, Model
-from jpgm.learning.gradient import fit_gradient
+from jpgm.learning.contract import LearnsByGradient
+from jpgm.learning.log_linear.columns import Columns, WeightedRows
 from jpgm.learning.log_linear.conditioning import Design
-from jpgm.learning.log_linear.parts import GRADIENT, Chunk, Head, Mix, Part, add_up, build_parts
-from jpgm.learning.log_linear.weights import UNPENALISED, FreeWeights, Tables, seen_pairs, typical_sizes
-from jpgm.learning.task import Evaluate, Problem, Vector
-from jpgm.runtime import processes
+from jpgm.learning.log_linear.parts import GRADIENT, Chunk, Head, Mix, Part, build_parts, sum_counts
+from jpgm.learning.log_linear.weights import UNPENALISED, FreeWeights, Tables
+from jpgm.learning.problem import Problem, Vector
+from jpgm.runtime.datasets import Dataset, check_options
+
+Parts = Dataset[list[Part]]
 
 
 class Examples(Protocol):
@@ -29,59 +34,74 @@ class Examples(Protocol):
 
     count: int
     size: float
-    features: dict[str, Any]
+    features: dict[str, AnyArray | Sparse]
     sample_weight: Float[np.ndarray, " example"] | None
+
+    def check(self) -> None:
+        """Raise unless some weights could make the labels possible."""
 
     def outputs(self, table: str) -> Int[np.ndarray, " row"]:
         """The column of the table that each row's labels pick, or -1 where they are not known."""
 
-    def chunks(self, chosen: Int[np.ndarray, " example"]) -> Iterable[Chunk]: ...
+    def chunks(self, chosen: np.ndarray, coarse: bool) -> Iterable[Chunk]:
+        """Of the examples with these numbers, or where this mask over `total_counts` is true."""
 
-    def head(self, shared: Tables) -> Head:
-        """`shared` holds the tables that have no features."""
-
-    def total_counts(self, ones: Any) -> Float[np.ndarray, "example *label"]:
-        """For iterative scaling: the sum of all features, given a model whose weights are 1."""
-
-    def chunks_where(self, chosen: np.ndarray) -> Iterable[Chunk]:
-        """Chunks that count expectations only where a mask over the total counts is true."""
+    def total_counts(self, ones: Tables) -> Float[np.ndarray, "example *label"]:
+        """For iterative scaling: the sum of all features, given tables whose free weights are 1."""
 
 
-class LogLinear:
-    """What makes a model fit by `fit_gradient` and `fit_iis`."""
+class Model(Protocol):
+    @property
+    def _tables(self) -> Tables: ...
 
     @property
-    def tables(self) -> Tables:
+    def _exact_tables(self) -> Tables: ...
+
+    def _with_tables(self, tables: Tables, exact: bool = False) -> Self: ...
+
+    def _examples(self, part: Given, is_held_out: bool) -> Examples: ...
+
+    def _head(self, shared: Tables) -> Head:
+        """`shared` holds the tables that meet no features."""
+
+
+class Options(NamedTuple):
+    """Those that `fit_gradient` takes for a log-linear model."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+    pairs: str | None = None
+    held_out: tuple[object, object] | None = None
+    patience: int = 10
+    batch_size: int | None = None
+    key: PRNGKeyArray | None = None
+
+
+class Trainable(LearnsByGradient):
+    """A model that `fit_gradient` and `fit_iis` fit as a `LogLinearProblem`."""
+
+    def _gradient_problem(self, data: Dataset[Given], **options: Any) -> "LogLinearProblem":
+        check_options(Options, options, f"fitting a {type(self).__name__}")
+        return self._problem(self._checked(data), Options(**options), may_centre=True)
+
+    def _problem(self, data: Dataset[Given], options: Options, may_centre: bool) -> "LogLinearProblem":
+        """Iterative scaling may not centre the features, which would make some negative."""
         raise NotImplementedError
 
-    @property
-    def exact_tables(self) -> Tables:
-        """The tables with any digits that the model keeps beyond float32."""
-        raise NotImplementedError
+    def _checked(self, data: Dataset[Given]) -> Dataset[Given]:
+        def check(part: Given) -> Given:
+            if part.hidden is None:
+                raise JpgmError("hidden: fitting this model needs the labels.")
+            # The data is read more than once.
+            return Given(*(list(own) if isinstance(own, Iterator) else own for own in part))
 
-    def with_tables(self, tables: Tables, exact: bool = False) -> Self:
-        """If `exact`, the model keeps float64 tables whole, and computes its scores to match."""
-        raise NotImplementedError
-
-    def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> Examples:
-        raise NotImplementedError
-
-    def held_out_examples(self, x: Any, hidden: Any) -> Examples:
-        return self.examples(x, hidden)
-
-    def gradient_problem(self, x: Any, **options: Any) -> "LogLinearProblem":
-        return LogLinearProblem(self, x, **options)
-
-    def scaling_problem(self, x: Any, **options: Any) -> "LogLinearProblem":
-        return LogLinearProblem(self, x, **options)
+        require_eager(
+            "model: fitting runs on the host, not under jit, vmap or grad; use `log_prob` there.", self
+        )
+        return data.map(check)
 
 
-def fit_from_zero(model: Model, x: Any, hidden: Any, options: dict[str, Any]) -> Fit[Model]:
-    options.setdefault("l2", 1.0)
-    return fit_gradient(model, x, hidden, **options)
-
-
-class _Penalty(NamedTuple):
+class Penalty(NamedTuple):
     """A weight is its position times `unit`, so that features in any units are equally easy to fit."""
 
     unit: Vector
@@ -90,186 +110,175 @@ class _Penalty(NamedTuple):
 
 
 class LogLinearProblem(Problem):
+    """`finish` turns a fitted model into the caller's, and `read` replaces the model's `_examples`."""
+
     def __init__(
         self,
-        model: LogLinear,
-        x: Any,
-        hidden: Any,
-        *,
-        l1: float = 0.0,
-        l2: float = 0.0,
-        pairs: str = "all",
-        sample_weight: Any = None,
-        held_out: tuple[Any, Any] | None = None,
-        patience: int = 10,
-        batch_size: int | None = None,
-        key: PRNGKeyArray | None = None,
+        model: Model,
+        data: Dataset[Given],
+        options: Options,
+        finish: Callable[..., PyTree] = lambda model: model,
+        read: Callable[[Given, bool], Examples] | None = None,
     ) -> None:
-        check_not_negative("l1", l1)
-        check_not_negative("l2", l2)
-        if is_traced(model):
-            raise JpgmError(
-                "model: fitting runs on the host, not under jit, vmap or grad; use `log_prob` there."
-            )
-        if hidden is None:
-            raise JpgmError("hidden: fitting this model needs the labels.")
-        x, hidden = (list(own) if isinstance(own, Iterator) else own for own in (x, hidden))
-        self.patience, self._caller_has_x64 = check_count("patience", patience), float_dtype() == np.float64
-        columns = {
-            name: design.ill_conditioned()
-            for name, design in self._read(model, x, hidden, sample_weight, l2).items()
-        }
-        is_ill_conditioned = any(len(real) for real, _ in columns.values())
+        check_not_negative("l1", options.l1)
+        check_not_negative("l2", options.l2)
+        if options.pairs not in (None, "all", "seen"):
+            raise JpgmError(f"pairs: expected 'all' or 'seen', got {options.pairs!r}.")
+        self.patience = check_count("patience", options.patience)
+        self._caller_has_x64 = float_dtype() == np.float64
+        self._model, self._finish, self._read = model, finish, read or model._examples
+        designs = self._survey(data, options.l2)
+        self.size = _checked_size(self.examples)
+        is_ill_conditioned = any(len(design.real) for design in designs.values())
         with jax.enable_x64() if is_ill_conditioned else contextlib.nullcontext():
             if is_ill_conditioned:
-                model = model.with_tables(model.exact_tables)
-                designs = self._read(model, x, hidden, sample_weight, l2)
-            self._set_weights(l1, l2, pairs)
-            self._set_parts(batch_size, key)
-            if held_out is not None:
-                self.held_out_loss = self._loss_on(held_out)
-        if is_ill_conditioned:
-            # SciPy's linear algebra is slow to import.
-            from jpgm.learning.log_linear.curvature import Curvature
+                designs = self._survey(data, options.l2)
+            self._set_weights(model._exact_tables if is_ill_conditioned else model._tables, designs, options)
+            self._set_parts(options.batch_size, options.key)
+            if options.held_out is not None:
+                self.held_out_loss = self._loss_on(options.held_out)
+            if is_ill_conditioned:
+                # SciPy's linear algebra is slow to import.
+                from jpgm.learning.log_linear.curvature import Curvature
 
-            unit = np.asarray(self.penalty.unit)
-            kinked = np.zeros(len(unit), bool) if self.kinked is None else np.asarray(self.kinked)
-            self.curvature = Curvature(
-                self._smooth_slope, self.size, self.weights, unit, kinked, designs, columns
-            )
+                self.curvature = Curvature(self, self._smooth_gradient, self.weights, self._unit, designs)
 
-    def _read(
-        self, model: LogLinear, x: Any, hidden: Any, sample_weight: Any, l2: float
-    ) -> dict[str, Design]:
-        with processes.together():
-            self._origin, self.examples = model, _labelled(model.examples(x, hidden, sample_weight))
-        self.size = processes.total(self.examples.size)
-        self.features = _without_empty_slots(self.examples.features)
-        return {
-            name: Design(own, len(model.tables[name]), self.examples.sample_weight, l2)
-            for name, own in self.features.items()
-        }
-
-    def _set_weights(self, l1: float, l2: float, pairs: str) -> None:
-        tables = self._origin.tables
-        self.weights = FreeWeights(tables, processes.greatest(self._free(pairs)))
-        penalised = self.weights.by_feature(lambda name: name != UNPENALISED)
-        unit = 1 / np.maximum(self.weights.by_feature(self._typical_size), min(l2, 1) ** 0.5 * penalised)
-        self.penalty = jax.device_put(_Penalty(unit, l1 * penalised if l1 else None, l2 * penalised))
-        self.start = jax.device_put(self.weights.to_vector(tables).astype(unit.dtype) / unit)
-        self.kinked = jax.device_put(penalised > 0) if l1 else None
-
-    def _set_parts(self, batch_size: int | None, key: PRNGKeyArray | None) -> None:
-        groups = [np.arange(self.examples.count)]
-        if batch_size is not None:
-            rng = host_generator(key)
-            count = -(-processes.total(self.examples.count) // check_count("batch_size", batch_size))
-            if count > processes.least(self.examples.count):
-                raise JpgmError(
-                    "batch_size: it is too small for every process to give each batch an example."
-                )
-            groups = np.array_split(rng.permutation(self.examples.count), count)
-        batches = build_parts(self.weights, self.features, map(self.examples.chunks, groups))
-        self.parts = [part for batch in batches for part in batch]
-        if batch_size is not None:
-            self.minibatches = functools.partial(self._shuffled, rng, batches)
-
-    def evaluate(self, position: Vector) -> tuple[Any, Vector]:
+    def evaluate(self, position: Vector) -> tuple[AnyArray, Vector]:
         return self._evaluate(self.parts, 1.0, position)
 
     def scale(self, loss: float) -> float:
         # On separable data the loss tends to zero.
         return max(loss, 1e-4 * self.size)
 
-    def model(self, position: Vector) -> Any:
-        tables = self.weights.to_tables(np.asarray(position) * np.asarray(self.penalty.unit))
+    def model(self, position: Vector) -> PyTree:
+        tables = self.weights.to_tables(np.asarray(position) * self._unit)
         with jax.enable_x64(self._caller_has_x64):
-            return self.finish(self._origin.with_tables(tables, exact=self.curvature is not None))
+            return self._finish(self._model._with_tables(tables, exact=self.curvature is not None))
 
-    def finish(self, model: Any) -> Any:
-        return model
+    def counter(self, position: Vector, mix: Mix) -> Callable[[list[Part]], tuple[AnyArray | float, Vector]]:
+        """A function from parts to their negative log-likelihood and this mix of their feature counts."""
+        weights = _to_weights(position, self.penalty)
+        known, spans, shapes = on_host(weights), self.weights.spans, self.weights.shapes
+        head = self._model._head({name: known[spans[name]].reshape(shapes[name]) for name in self._shared})
+        return lambda parts: sum_counts(head, weights, parts, mix)
 
-    def counts(
-        self, position: Vector, parts: Sequence[Part], mix: Mix, examples: Examples | None = None
-    ) -> tuple[Any, Vector]:
-        weights, shared = (
-            _to_weights(position, self.penalty),
-            self.weights.shapes.keys() - self.features.keys(),
+    def build(self, examples: Examples, groups: Iterable[np.ndarray], coarse: bool) -> list[list[Part]]:
+        chunks = [list(examples.chunks(group, coarse)) for group in groups]
+        return build_parts(self.weights, examples.features, chunks, coarse)
+
+    def _survey(self, data: Dataset[Given], l2: float) -> dict[str, Design]:
+        self.examples, tables = data.map(lambda part: self._read(part, False)), self._model._tables
+        names = sorted(self.examples.reduce(lambda own: set(own.features), operator.or_))
+        self._shared = tables.keys() - names
+        return {name: Design(columns_of(self.examples, name, len(tables[name])), l2) for name in names}
+
+    def _set_weights(self, tables: Tables, designs: dict[str, Design], options: Options) -> None:
+        l1, l2 = options.l1, options.l2
+        seen = {
+            name: self.examples.max(functools.partial(_seen_pairs, name, tables[name].shape))
+            | (np.asarray(tables[name]).ravel() != 0)
+            for name, design in designs.items()
+            if options.pairs == "seen" and design.columns.is_sparse
+        }
+        self.weights = FreeWeights(tables, seen)
+        penalised = self.weights.by_feature({UNPENALISED: 0})
+        sizes = self.weights.by_feature({name: own.columns.typical_sizes() for name, own in designs.items()})
+        self._unit = unit = 1 / np.maximum(sizes, min(l2, 1) ** 0.5 * penalised)
+        self.penalty = jax.device_put(Penalty(unit, l1 * penalised if l1 else None, l2 * penalised))
+        self.start = jax.device_put(self.weights.to_vector(tables).astype(unit.dtype) / unit)
+        self.kinked = jax.device_put(penalised > 0) if l1 else None
+
+    def _all_parts(self, examples: Dataset[Examples]) -> Parts:
+        return examples.map(lambda own: self.build(own, [np.arange(own.count)], examples.is_stream)[0])
+
+    def _set_parts(self, batch_size: int | None, key: PRNGKeyArray | None) -> None:
+        examples = self.examples
+        if batch_size is None or examples.is_stream:
+            self.parts = self._all_parts(examples)
+        if batch_size is None:
+            return
+        rng, size = host_generator(key), check_count("batch_size", batch_size)
+
+        def split(own: Examples, count: int) -> list[list[Part]]:
+            return self.build(own, np.array_split(rng.permutation(own.count), count), examples.is_stream)
+
+        if examples.is_stream:
+            examples.require_one_process("a minibatch of a stream")
+            count = int(examples.sum(lambda own: -(-own.count // size)))
+            self.minibatches = lambda: (
+                functools.partial(self._evaluate, Dataset.local(batch), float(count))
+                for own in examples
+                for batch in split(own, -(-own.count // size))
+            )
+            return
+        count = -(-int(examples.sum(lambda own: own.count)) // size)
+        if count > examples.min(lambda own: own.count):
+            raise JpgmError("batch_size: it is too small for every process to give each batch an example.")
+        batches = examples.map(lambda own: split(own, count))
+        self.parts = batches.map(lambda own: [part for batch in own for part in batch])
+        self.minibatches = lambda: (
+            functools.partial(self._evaluate, batches.map(operator.itemgetter(index)), float(count))
+            for index in rng.permutation(count)
         )
-        known = on_host(weights)
-        tables = {name: known[self.weights.spans[name]].reshape(self.weights.shapes[name]) for name in shared}
-        return processes.total(add_up((examples or self.examples).head(tables), weights, parts, mix))
 
-    def _evaluate(self, parts: Sequence[Part], scale: float, position: Vector) -> tuple[Any, Vector]:
-        loss, slope = self.counts(position, parts, GRADIENT)
-        penalty, slope = _penalise(position, slope, scale, self.penalty)
-        return scale * loss + (penalty if has_tracers(penalty) else float(penalty)), slope
+    def _evaluate(self, parts: Parts, scale: float, position: Vector) -> tuple[AnyArray, Vector]:
+        loss, gradient = parts.sum(self.counter(position, GRADIENT))
+        penalty, gradient = _penalise(position, gradient, scale, self.penalty)
+        return scale * loss + in_float64(penalty), gradient
 
-    def _smooth_slope(self, position: np.ndarray) -> np.ndarray:
+    def _smooth_gradient(self, position: np.ndarray) -> np.ndarray:
         moved = jax.device_put(position)
-        slope = self.counts(moved, self.parts, GRADIENT)[1]
-        return np.asarray(_penalise(moved, slope, 1.0, self.penalty._replace(l1=None))[1])
+        gradient = self.parts.sum(self.counter(moved, GRADIENT))[1]
+        return np.asarray(_penalise(moved, gradient, 1.0, self.penalty._replace(l1=None))[1])
 
-    def _shuffled(self, rng: np.random.Generator, batches: list[list[Part]]) -> Iterator[Evaluate]:
-        for index in rng.permutation(len(batches)):
-            yield functools.partial(self._evaluate, batches[index], float(len(batches)))
-
-    def _loss_on(self, held_out: Any) -> Callable[[Vector], float]:
+    def _loss_on(self, held_out: tuple[object, object]) -> Callable[[Vector], float]:
         if not isinstance(held_out, tuple | list) or len(held_out) != 2:
             raise JpgmError("held_out: expected a pair (x, labels).")
         try:
-            examples = _labelled(self._origin.held_out_examples(*held_out))
+            _checked_size(examples := Dataset.of(*held_out).map(lambda part: self._read(part, True)))
         except JpgmError as error:
             raise JpgmError(f"held_out: {error}") from None
-        chunks = examples.chunks(np.arange(examples.count))
-        (parts,) = build_parts(self.weights, _without_empty_slots(examples.features), [chunks])
-        return lambda position: float(self.counts(position, parts, GRADIENT, examples)[0])
-
-    def _free(self, pairs: str) -> dict[str, np.ndarray]:
-        if pairs not in ("all", "seen"):
-            raise JpgmError(f"pairs: expected 'all' or 'seen', got {pairs!r}.")
-        tables = {name: np.asarray(table) for name, table in self._origin.tables.items()}
-        return {
-            name: seen_pairs(x, self.examples.outputs(name), tables[name].shape).ravel()
-            | (tables[name].ravel() != 0)
-            for name, x in self.features.items()
-            if pairs == "seen" and isinstance(x, Sparse)
-        }
-
-    def _typical_size(self, name: str) -> Any:
-        return (
-            typical_sizes(self.features[name], self.weights.shapes[name][0]) if name in self.features else 1
-        )
+        parts = self._all_parts(examples)
+        return lambda position: float(parts.sum(self.counter(position, GRADIENT))[0])
 
 
-def _labelled(examples: Examples) -> Examples:
-    if not examples.size:
+def columns_of(examples: Dataset[Examples], table: str, width: int) -> Columns:
+    rows = examples.map(lambda own: WeightedRows(own.features[table], width, own.sample_weight))
+    return Columns(rows, width)
+
+
+def _checked_size(examples: Dataset[Examples]) -> float:
+    def size(own: Examples) -> float:
+        own.check()
+        return own.size
+
+    if not (total := float(examples.sum(size))):
         raise JpgmError("labels: there is no known label.")
-    return examples
+    return total
 
 
-def _without_empty_slots(features: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: x.keeping(used)
-        if isinstance(x, Sparse) and not (used := (x.ids >= 0) & (x.values != 0)).all()
-        else x
-        for name, x in features.items()
-    }
+def _seen_pairs(table: str, shape: tuple[int, ...], examples: Examples) -> Bool[np.ndarray, " weight"]:
+    """Where a sparse feature occurs with an output. A row whose output is unknown may have any."""
+    x, seen = examples.features[table], np.zeros((shape[0], math.prod(shape[1:])), bool)
+    assert isinstance(x, Sparse)
+    output = np.repeat(examples.outputs(table), x.rows.lengths)
+    seen[x.ids[output >= 0], output[output >= 0]] = True
+    seen[np.unique(x.ids[output < 0])] = True
+    return seen.ravel()
 
 
 @jax.jit
-def _to_weights(position: Vector, penalty: _Penalty) -> Vector:
+def _to_weights(position: Vector, penalty: Penalty) -> Vector:
     return position * penalty.unit
 
 
 @functools.partial(jax.jit, donate_argnums=1)
-def _penalise(position: Vector, slope: Vector, scale: float, penalty: _Penalty) -> tuple[Array, Vector]:
+def _penalise(position: Vector, gradient: Vector, scale: float, penalty: Penalty) -> tuple[Array, Vector]:
     weights = position * penalty.unit
-    cost, slope = penalty.l2 * weights**2, scale * slope + 2 * penalty.l2 * weights
+    cost, gradient = penalty.l2 * weights**2, scale * gradient + 2 * penalty.l2 * weights
     if penalty.l1 is not None:
-        # At zero, the slope of the better side, or none if both sides are worse (Andrew and Gao, 2007).
-        pull = jnp.where(
-            weights == 0, -jnp.clip(slope, -penalty.l1, penalty.l1), penalty.l1 * jnp.sign(weights)
-        )
-        cost, slope = cost + penalty.l1 * jnp.abs(weights), slope + pull
-    return cost.sum(), slope * penalty.unit
+        # OWL-QN's pseudo-gradient: at zero, that of the better side, or none (Andrew and Gao, 2007).
+        at_zero = -jnp.clip(gradient, -penalty.l1, penalty.l1)
+        gradient += jnp.where(weights == 0, at_zero, penalty.l1 * jnp.sign(weights))
+        cost += penalty.l1 * jnp.abs(weights)
+    return cost.sum(), gradient * penalty.unit

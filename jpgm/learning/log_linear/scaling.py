@@ -6,7 +6,6 @@ Each weight moves by the d that solves, with t the total count of all features:
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +14,18 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError
+from jpgm.core.types import Column
+from jpgm.data.chunks import Chunks
 from jpgm.data.sparse import Sparse
+from jpgm.data.types import Labels, Rows, Sequences
 from jpgm.learning.em import TOLERANCE
-from jpgm.learning.fit import Fit, Model
+from jpgm.learning.fit import Fit, Model, cannot_be_fitted
 from jpgm.learning.gradient import follow
-from jpgm.learning.log_linear.objective import LogLinearProblem
-from jpgm.learning.log_linear.parts import EXPECTED, OBSERVED, build_parts
-from jpgm.learning.task import Point, Vector, task_for
-from jpgm.runtime import processes
+from jpgm.learning.log_linear.objective import Examples, LogLinearProblem, Options, Penalty, Trainable
+from jpgm.learning.log_linear.parts import EXPECTED, OBSERVED, Part
+from jpgm.learning.problem import Point, Vector
+from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.devices import unpinned
 
 _MOST_GROUPS = 32
 # No step multiplies a score by more than exp of this. A feature never observed would step to -inf.
@@ -34,55 +37,82 @@ _FLAT = 1e-6
 
 def fit_iis(
     model: Model,
-    x: Any,
-    hidden: Any,
+    x: Rows | Sequences | Chunks,
+    hidden: Labels | Chunks,
     *,
     l2: float = 0.0,
-    sample_weight: Any = None,
+    sample_weight: Column | Chunks | None = None,
     max_iterations: int = 10_000,
     tolerance: float = TOLERANCE,
 ) -> Fit[Model]:
-    """Improve a MaxEnt or a CRF by iterative scaling. It needs every label, and no negative feature."""
-    processes.check_alone("iterative scaling")
-    problem = task_for(model, "scaling_problem", x, hidden=hidden, l2=l2, sample_weight=sample_weight)
-    for features in problem.features.values():
-        least = np.min(features.values if isinstance(features, Sparse) else features, initial=0)
-        if least < 0:
+    """Improve a MaxEnt, CRF or Tagger by improved iterative scaling.
+
+    Args:
+        model: The model to start from.
+        x: Features in any form that the model takes, none of them negative.
+        hidden: Every row's or step's label.
+        l2: The penalty on the sum of squared weights.
+        sample_weight: For a MaxEnt, how many times each row counts, `[rows]`.
+        max_iterations: When to give up.
+        tolerance: The relative gain for each iteration below which it has converged.
+
+    Returns:
+        The fit, whose `history` is the penalised log-likelihood.
+    """
+    if not isinstance(model, Trainable):
+        raise cannot_be_fitted(model)
+    data = Dataset.of(x, hidden, sample_weight)
+    problem = data.agreed(unpinned(model))._problem(model._checked(data), Options(l2=l2), may_centre=False)
+    with problem.precision():
+        return follow(problem, _iterates(problem), max_iterations, tolerance, _FLAT)
+
+
+def _iterates(problem: LogLinearProblem) -> Iterator[Point]:
+    ones, position = problem.weights.to_tables(np.ones(problem.weights.size)), problem.start
+    counted = problem.examples.map(lambda own: (own, _total_counts(own, ones)))
+    top = float(counted.max(lambda part: part[1].max())) or 1.0
+    rounded = counted.map(lambda part: (part[0], np.round(np.maximum(part[1], 0) / top, 6) * top))
+    levels = rounded.reduce(lambda part: _levels(part[1]), lambda *both: _levels(np.concatenate(both)))
+
+    def by_level(part: tuple[Examples, np.ndarray]) -> dict[int, list[Part]]:
+        used = np.unique(group := np.searchsorted(levels, part[1])).tolist()
+        parts = problem.build(part[0], (group == at for at in used), rounded.is_stream)
+        return dict(zip(used, parts, strict=True))
+
+    def expected(groups: dict[int, list[Part]]) -> list[Vector]:
+        count = problem.counter(position, EXPECTED)
+        return [count(groups.get(at, []))[1] for at in range(len(levels))]
+
+    groups, observed = rounded.map(by_level), problem.parts.sum(problem.counter(position, OBSERVED))[1]
+    while True:
+        yield Point(position, *problem.evaluate(position))
+        position = _step(position, problem.penalty, observed, groups.sum(expected), levels)
+
+
+def _total_counts(examples: Examples, ones: dict[str, np.ndarray]) -> np.ndarray:
+    for x in examples.features.values():
+        if (least := np.min(x.values if isinstance(x, Sparse) else x, initial=0)) < 0:
             raise JpgmError(
                 f"x: iterative scaling needs features that are not negative, and one is {least:g}; "
                 "use jpgm.fit_gradient."
             )
-    with problem.precision():
-        totals = _rounded_up(problem.examples.total_counts(problem.model(1 / problem.penalty.unit)))
-        return follow(problem, _scale(problem, totals), max_iterations, tolerance, _FLAT)
+    return examples.total_counts(ones)
 
 
-def _scale(problem: LogLinearProblem, totals: np.ndarray) -> Iterator[Point]:
-    levels, position = np.unique(totals), problem.start
-    groups = build_parts(
-        problem.weights,
-        problem.features,
-        (problem.examples.chunks_where(totals == level) for level in levels),
-    )
-    observed = problem.counts(position, problem.parts, OBSERVED)[1]
-    while True:
-        yield Point(position, *problem.evaluate(position))
-        expected = [problem.counts(position, group, EXPECTED)[1] for group in groups]
-        position = _step(position, problem.penalty, observed, expected, levels)
-
-
-def _rounded_up(totals: np.ndarray) -> np.ndarray:
-    """Merge totals into a few groups. A total that is too large only shortens the step."""
-    totals = np.round(np.maximum(totals, 0) / (top := np.max(totals) or 1), 6) * top
-    if len(np.unique(totals)) <= _MOST_GROUPS:
-        return totals
-    levels = np.quantile(totals, np.linspace(0, 1, _MOST_GROUPS + 1)[1:], method="higher")
-    return levels[np.searchsorted(levels, totals)]
+def _levels(totals: np.ndarray) -> np.ndarray:
+    """A few values to round the totals up to. A total that is too large only shortens the step."""
+    if len(distinct := np.unique(totals)) <= _MOST_GROUPS:
+        return distinct
+    return np.unique(np.quantile(totals, np.linspace(0, 1, _MOST_GROUPS + 1)[1:], method="higher"))
 
 
 @jax.jit
 def _step(
-    position: Vector, penalty: Any, observed: Vector, by_group: list[Vector], levels: Float[Array, " group"]
+    position: Vector,
+    penalty: Penalty,
+    observed: Vector,
+    by_group: list[Vector],
+    levels: Float[Array, " group"],
 ) -> Vector:
     weights, expected = position * penalty.unit, jnp.stack(by_group)
     total = jnp.where(expected > 0, levels[:, None], 0)
@@ -91,7 +121,7 @@ def _step(
     def newton(_: int, step: Vector) -> Vector:
         scaled = expected * jnp.exp(step[None] * total)
         excess = scaled.sum(axis=0) + 2 * penalty.l2 * (weights + step) - observed
-        slope = (scaled * total).sum(axis=0) + 2 * penalty.l2
-        return jnp.clip(step - jnp.where(excess == 0, 0, excess / slope), -longest, longest)
+        derivative = (scaled * total).sum(axis=0) + 2 * penalty.l2
+        return jnp.clip(step - jnp.where(excess == 0, 0, excess / derivative), -longest, longest)
 
     return position + lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.zeros_like(weights)) / penalty.unit

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -10,87 +10,104 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jpgm.core.display import Rows, Tabulated
+from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
-from jpgm.core.pytree import Pytree, parameter, static
-from jpgm.core.tracing import has_tracers, is_traced, numpy_for
+from jpgm.core.pytree import parameter, static
+from jpgm.core.tracing import AnyArray, numpy_for, on_host
+from jpgm.core.types import Column, Label, Numbers
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
+from jpgm.data.chunks import Chunks
 from jpgm.data.results import annotation, best_ids
+from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
-from jpgm.data.sparse import Sparse
 from jpgm.data.table import Table, as_result
 from jpgm.data.text.attributes import strongest, strongest_rows
-from jpgm.data.vocabulary import Label, Vocabulary, check_size, labels_or_ids, optional_vocabulary
+from jpgm.data.types import Labels, Rows
+from jpgm.data.vocabulary import Vocabulary, check_size, labels_or_ids, optional_vocabulary
 from jpgm.learning.fit import Fit
-from jpgm.learning.log_linear.objective import LogLinear, LogLinearProblem, fit_from_zero
+from jpgm.learning.gradient import fit_gradient
+from jpgm.learning.log_linear.columns import are_sparse
+from jpgm.learning.log_linear.objective import LogLinearProblem, Options, columns_of
 from jpgm.learning.log_linear.parts import EXPECTED, OBSERVED
-from jpgm.models.classifiers.maxent_training import CentredProblem, LabelledRows, log_softmax
-from jpgm.models.features.exact import (
-    EncodedFeatures,
-    Remainders,
-    as_leaves,
-    exact_scores,
-    read_features,
-    unrounded,
-)
-from jpgm.models.features.functions import Functions, check_labels, listed_rows, split_weights
-from jpgm.models.features.numeric import as_weights, check_features, zero_weights
-from jpgm.models.features.origin import Origin, find_origin, near_means
-from jpgm.runtime import processes
-from jpgm.runtime.products import times
+from jpgm.learning.log_linear.weights import Tables
+from jpgm.models.classifiers.maxent_training import LabelledRows, SoftmaxHead, log_softmax
+from jpgm.models.features.exact import EncodedFeatures, read_features, scores_of
+from jpgm.models.features.functions import Functions, Term, check_labels, listed_rows, split_weights
+from jpgm.models.features.model import LogLinear
+from jpgm.models.features.numeric import FeatureArray, as_weights, check_features, loses_digits
+from jpgm.models.features.origin import Origin, find_origin
+from jpgm.models.features.survey import count_features, pooled_labels, read_rows, zero_weights
+from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import streaming
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Input = Rows | EncodedFeatures
 # A model keeps the mean of a feature that lies this many standard deviations from zero.
 _FAR = 8
 
 
-class MaxEnt(Pytree, LogLinear, Tabulated):
-    """P(label | x) is in proportion to exp(x @ weights + bias).
+class MaxEnt(LogLinear, Tabulated):
+    """Multinomial logistic regression: P(label | x) is proportional to `exp(x @ weights + bias)`.
 
-    Features far from zero are measured from `origin`, where the scores are the leaf `offset`. With
-    `remainders`, the model keeps its weights and computes its scores in float64.
+    `x` is an array, DataFrame or sparse matrix `[rows, features]`, or a list or dict of named features for
+    each row; or it is one row. Features far from zero are measured from `origin`, where `offset` is the bias.
+
+    Args:
+        weights: `[features, labels]`.
+        bias: `[labels]`.
+        labels: Their names.
+
+    Example:
+        >>> model = jpgm.MaxEnt.fit([["win", "cash"], ["see", "you"]], ["spam", "ham"]).model
+        >>> model.mode([["cash", "now"]]).tolist()
+        ['spam']
     """
 
     weights: Float[Array, "feature *label"]
     offset: Float[Array, " label"] | None
-    origin: Origin = static()
     label_names: Vocabulary | None = static()
     schema: Schema
-    functions: Functions | None = static()
-    remainders: Remainders = None
 
     kept_when_rebuilt = ("schema",)
+    _TABLES = _EXACT = ("weights", "offset")
 
-    def __init__(self, weights: Any, bias: Any = None, labels: Iterable[Label] | None = None) -> None:
+    def __init__(
+        self, weights: Numbers, bias: Numbers | None = None, labels: Iterable[Label] | None = None
+    ) -> None:
         names = optional_vocabulary("labels", labels) or axis_labels("weights", weights, 1)
-        schema = Schema.of_table(weights, 0)
-        weights, bias = by_label("weights", weights, names), by_label("bias", bias, names)
-        given = {"weights": weights, "bias": bias}
-        weights, bias = as_weights("weights", weights), as_weights("bias", bias)
-        if np.ndim(weights) != 2 or not weights.size:
-            raise JpgmError(f"weights: expected the shape [features, labels], got {list(np.shape(weights))}.")
-        if bias is not None and bias.shape != weights.shape[1:]:
-            raise JpgmError(f"bias: expected the shape [{weights.shape[1]}], got {list(bias.shape)}.")
-        names = check_size("labels", names, weights.shape[1])
-        remainders = None
+        given = {"weights": as_numbers("weights", by_label("weights", weights, names))}
+        if len(shape := given["weights"].shape) != 2 or 0 in shape:
+            raise JpgmError(f"weights: expected the shape [features, labels], got {list(shape)}.")
+        if bias is not None:
+            given["offset"] = as_numbers("bias", by_label("bias", bias, names))
+            if given["offset"].shape != shape[1:]:
+                raise JpgmError(f"bias: expected the shape [{shape[1]}], got {list(given['offset'].shape)}.")
+        vars(self).update(
+            weights=as_weights("weights", given["weights"]),
+            offset=None if bias is None else as_weights("bias", given["offset"]),
+            label_names=check_size("labels", names, shape[1]),
+            schema=Schema.of_table(weights, 0),
+        )
+        vars(self).update(origin=(), functions=None, remainders=None)
         # Only the features will show whether the digits that float32 drops matter.
-        if not has_tracers(weights, bias):
-            whole: list[Any] = [
-                None if table is None else as_numbers(name, table) for name, table in given.items()
-            ]
-            if not all(map(np.array_equal, whole, (weights, bias))):
-                (weights, bias), remainders = as_leaves(*whole, exact=True)
-        vars(self).update(weights=weights, offset=bias, remainders=remainders)
-        vars(self).update(origin=(), label_names=names, schema=schema, functions=None)
+        if loses_digits(*given.values()):
+            vars(self).update(vars(self._with_tables(given, exact=True)))
 
     @classmethod
-    def from_functions(cls, labels: Iterable[Any], features: Iterable[Any]) -> Self:
-        """From functions f(x, label), or (function, weight) pairs. x is then a list of anything."""
+    def from_functions(cls, labels: Iterable[Label], features: Iterable[Term]) -> Self:
+        """Build a model from feature functions, with one weight each.
+
+        Args:
+            labels: Strings, or whole numbers.
+            features: Functions `f(row, label)`, or `(function, weight)` pairs.
+
+        Returns:
+            A model whose `x` is a list with anything as a row.
+        """
         functions, weights = split_weights("features", features)
         if not functions:
             raise JpgmError("features: expected at least one function.")
@@ -101,33 +118,52 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
 
     @classmethod
     def fit(
-        cls, x: Any, labels: Any, *, bias: bool = True, num_labels: int | None = None, **options: Any
+        cls,
+        x: Rows | Chunks,
+        labels: Labels | Chunks,
+        *,
+        bias: bool = True,
+        num_labels: int | None = None,
+        **options: Any,
     ) -> Fit[Self]:
-        """Learn from zero. `options` are those of `fit_gradient`, but `l2` is 1. The bias has no penalty."""
-        schema, table = Schema.learn_features(x)
-        known, features = table.labels("labels", labels), table.values
+        """Learn the weights from zero, by penalised maximum likelihood.
+
+        Args:
+            x: `[rows, features]`, or `Chunks` of rows.
+            labels: Names or ids, `[rows]`.
+            bias: Whether to learn one. It has no penalty.
+            num_labels: By default the largest id + 1.
+            **options: Those of `fit_gradient`, but `l2` is 1 by default.
+
+        Returns:
+            The fit, whose `history` is the penalised log-likelihood.
+        """
+        schema, data = read_rows(Dataset.of(x, labels, options.pop("sample_weight", None)))
+        known = pooled_labels(data.map(lambda part: part.x.labels("labels", part.hidden)))
         names, size = survey("labels", known, num_labels, "num_labels", MOST_CLASSES)
-        model = cls(zero_weights(features, size), np.zeros(size) if bias else None)
-        model = model.replace(
-            schema=schema, label_names=names, origin=find_origin(features, _FAR) if bias else ()
-        )
-        return fit_from_zero(model, table, labels, options)
+        features = data.map(lambda part: part.x.values)
+        weights = zero_weights(count_features(features), size)
+        origin = find_origin(features, len(weights), _FAR) if bias else ()
+        model = cls(weights, np.zeros(size) if bias else None)
+        model = model.replace(schema=schema, label_names=names, origin=origin)
+        return fit_gradient(model, data, **{"l2": 1.0} | options)
 
     @parameter
-    def bias(self) -> Any:
-        """Each label's score at x = 0."""
+    def bias(self) -> AnyArray | None:
+        """Each label's score at x = 0, `[labels]`."""
         if not self.origin:
             return self.offset
-        tables = self.tables if has_tracers(self) else self.exact_tables
-        return tables["bias"] - (np.array(self.origin)[:, None] * tables["weights"]).sum(axis=0)
+        tables = self._exact_tables
+        return tables["offset"] - (np.array(self.origin)[:, None] * tables["weights"]).sum(axis=0)
 
     @property
-    def labels(self) -> tuple[Any, ...] | None:
+    def labels(self) -> tuple[Label, ...] | None:
         """The labels, or None if they are only ids."""
         return self.label_names.names if self.label_names else None
 
     @property
     def num_labels(self) -> int:
+        """How many labels there are."""
         return len(self.functions.labels) if self.functions else self.weights.shape[-1]
 
     @property
@@ -135,17 +171,25 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         """The name of each row of `weights`, if they have names."""
         return self.schema.features
 
-    def encode(self, x: Any) -> Any:
-        """Turn x into an input that gives the same answers through `jit`, which would round x itself."""
+    def encode(self, x: Input) -> FeatureArray | EncodedFeatures:
+        """Turn `x` into a pytree that every query takes, and that `jit` does not round to float32."""
         table = self._table(x, self.remainders is not None)
-        features, single = table.values, table.single
+        features = table.values
         if not isinstance(features, EncodedFeatures) and (self.origin or self.functions):
             features = EncodedFeatures(features, None, self.origin)
-        return jax.tree.map(lambda leaf: leaf[0], features) if single else features
+        return jax.tree.map(lambda leaf: leaf[0], features) if table.single else features
 
     @streaming
-    def log_prob(self, x: Any, hidden: Any = None) -> Array:
-        """log P(label | x) for each row."""
+    def log_prob(self, x: Input, hidden: Labels | None = None) -> Float[Array, "*row"]:
+        """Compute log P(label | x).
+
+        Args:
+            x: `[rows, features]`, or one row.
+            hidden: The labels, `[rows]`. A missing one scores 0.
+
+        Returns:
+            `[rows]`.
+        """
         if hidden is None:
             raise JpgmError(
                 "hidden: a MaxEnt gives the probability of labels given x, so it needs the labels."
@@ -157,146 +201,129 @@ class MaxEnt(Pytree, LogLinear, Tabulated):
         return as_result(xp.where(known == -1, 0, xp.where(valid, chosen, np.nan)), table)
 
     @streaming
-    def marginals(self, x: Any) -> Float[Array, "*row label"]:
-        """P(label | x), as [rows, labels]."""
+    def marginals(self, x: Input) -> Float[Array, "*row label"]:
+        """P(label | x), as `[rows, labels]`."""
         logs, table = self._log_marginals(x)
         return as_result(numpy_for(logs).exp(logs), table)
 
     @streaming
-    def mode(self, x: Any) -> Any:
-        """The most probable label of each row. Under a trace, an id stands for a name."""
+    def mode(self, x: Input) -> AnyArray:
+        """The most probable label of each row, as `[rows]`. Under `jit`, a string is given as its id."""
         logs, table = self._log_marginals(x)
         ids = best_ids(logs)
         return labels_or_ids(self.label_names, ids[0] if table.single else ids)
 
-    def annotate(self, x: Any) -> "pd.DataFrame":
-        """For each row, on its index: "mode", then the probability of each label."""
+    def annotate(self, x: Input) -> "pd.DataFrame":
+        """A DataFrame on the index of `x`: the column "mode", then the probability of each label."""
         logs, table = self._log_marginals(x)
         return annotation(self.label_names, best_ids(logs), numpy_for(logs).exp(logs), table.index)
 
-    def entropy(self, x: Any, *, sample_weight: Any = None) -> Array:
-        """The conditional entropy H(label | x) in nats, averaged over the rows."""
+    def entropy(self, x: Input, *, sample_weight: Column | None = None) -> Float[Array, ""]:
+        """The conditional entropy H(label | x) in nats: a mean over the rows, weighted by `[rows]`."""
         logs, table = self._log_marginals(x)
         xp, shares = numpy_for(logs), table.weighted(sample_weight).shares
         return jax.device_put(-((xp.exp(logs) * logs).sum(axis=1) * (shares / shares.sum())).sum())
 
-    def expectations(self, x: Any, labels: Any, *, sample_weight: Any = None) -> "pd.DataFrame":
-        """Each feature's mean in the data and under the model. They match at an unpenalised optimum."""
+    def expectations(
+        self, x: Input, labels: Labels, *, sample_weight: Column | None = None
+    ) -> "pd.DataFrame":
+        """Compare each feature's mean in the data and under the model. Without a penalty, a fit equates them.
+
+        Args:
+            x: `[rows, features]`.
+            labels: `[rows]`.
+            sample_weight: How many times each row counts, `[rows]`.
+
+        Returns:
+            The columns "empirical" and "model", with a row for each weight.
+        """
         import pandas as pd
 
-        problem = LogLinearProblem(self, x, labels, sample_weight=sample_weight)
+        problem = LogLinearProblem(self, self._checked(Dataset.of(x, labels, sample_weight)), Options())
         with problem.precision():
             means = {
-                name: np.asarray(problem.counts(problem.start, problem.parts, mix)[1], float) / problem.size
+                name: np.asarray(problem.parts.sum(problem.counter(problem.start, mix))[1], float)
+                / problem.size
                 for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
             }
         for mean in means.values() if self.origin else ():
             mean[: -self.num_labels] += np.outer(self.origin, mean[-self.num_labels :]).ravel()
         if self.functions:
-            return pd.DataFrame(
-                means, pd.Index([getattr(f, "__name__", "") for f in self.functions.state], name="feature")
-            )
+            names = [getattr(function, "__name__", "") for function in self.functions.state]
+            return pd.DataFrame(means, pd.Index(names, name="feature"))
         features = [*(self.attributes or range(len(self.weights))), *["(bias)"] * (self.offset is not None)]
         pairs = [features, list(self.labels or range(self.num_labels))]
         return pd.DataFrame(means, pd.MultiIndex.from_product(pairs, names=["feature", "label"]))
 
-    def top_features(self, n: int = 10) -> dict[Any, list[tuple[Any, float]]]:
-        """For each label, the n features with the largest positive weights."""
+    def top_features(self, n: int = 10) -> dict[Label, list[tuple[Label, float]]]:
+        """For each label, the `n` features with the largest positive weights, paired with those."""
         if self.functions:
             raise JpgmError(
                 "top_features: a feature function has one weight, not one a label; see `weights`."
             )
-        return strongest(
-            self.weights,
-            self.attributes or range(len(self.weights)),
-            self.labels or range(self.num_labels),
-            n,
-        )
-
-    @property
-    def tables(self) -> dict[str, Any]:
-        return {"weights": self.weights} | ({} if self.offset is None else {"bias": self.offset})
-
-    @property
-    def exact_tables(self) -> dict[str, Any]:
-        remainders = dict(zip(("weights", "bias"), self.remainders or (), strict=False))
-        return {name: unrounded(table, remainders.get(name)) for name, table in self.tables.items()}
-
-    def with_tables(self, tables: Mapping[str, Any], exact: bool = False) -> Self:
-        (weights, offset), remainders = as_leaves(tables["weights"], tables.get("bias"), exact=exact)
-        return self.replace(weights=weights, offset=offset, remainders=remainders)
-
-    def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledRows:
-        table = self._table(x)
-        known = self._known(hidden, table)
-        if (known < 0).any():
-            raise JpgmError(f"labels: row {known.argmin()} has none, or -1; labels are names, or ids from 0.")
-        return LabelledRows(
-            table.values, known, np.asarray(table.weighted(sample_weight).shares), self.num_labels
-        )
-
-    def gradient_problem(self, x: Any, **options: Any) -> LogLinearProblem:
-        """Centring dense features leaves the optimum as it is, and reaches it several times as fast."""
-        # Held-out rows could be sparse, and so could not be centred.
-        if self.offset is None or options.get("held_out") is not None or is_traced(self):
-            return LogLinearProblem(self, x, **options)
-        with processes.together():
-            table = self._table(x).weighted(options.get("sample_weight"))
-            features, weight = table.values, np.asarray(table.shares)
-        if processes.greatest(int(isinstance(features, Sparse))):
-            return LogLinearProblem(self, x, **options)
-        centred = self.with_origin(tuple((near_means(features, weight, _FAR) + (self.origin or 0)).tolist()))
-        return CentredProblem(centred, self.origin, x, **options)
-
-    def scaling_problem(self, x: Any, **options: Any) -> LogLinearProblem:
-        # Centring would make features negative.
-        return LogLinearProblem(self.with_origin(()), x, **options)
-
-    def with_origin(self, origin: Origin) -> Self:
-        """The same distribution, with features measured from elsewhere."""
-        if origin == self.origin:
-            return self
-        tables = self.exact_tables
-        tables["bias"] = tables["bias"] + np.subtract(origin or 0, self.origin or 0) @ tables["weights"]
-        if self.remainders is None:
-            return self.replace(offset=as_weights("bias", tables["bias"]), origin=origin)
-        return self.with_tables(tables, exact=True).replace(origin=origin)
+        features = self.attributes or range(len(self.weights))
+        return strongest(self.weights, features, self.labels or range(self.num_labels), n)
 
     def __repr__(self) -> str:
         return f"MaxEnt({self.num_labels} labels, {len(self.weights):,} features)"
 
-    def _argument_names(self) -> list[str]:
-        return [] if self.functions else super()._argument_names()
+    def _rows(self) -> TextRows:
+        return strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 else ()
 
-    def _rows(self) -> Rows:
-        return (
-            strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 and not self.functions else ()
-        )
+    def _examples(self, part: Given, is_held_out: bool = False) -> LabelledRows:
+        table = self._table(part.x)
+        known = self._known(part.hidden, table)
+        if (known < 0).any():
+            raise JpgmError(f"labels: row {known.argmin()} has none, or -1; labels are names, or ids from 0.")
+        weight = np.asarray(table.weighted(part.sample_weight).shares)
+        return LabelledRows(table.values, known, weight, self.num_labels)
 
-    def _table(self, x: Any, exact: bool = False) -> Table:
+    def _head(self, shared: Tables) -> SoftmaxHead:
+        return SoftmaxHead()
+
+    def _problem(self, data: Dataset[Given], options: Options, may_centre: bool) -> LogLinearProblem:
+        """Centring dense features leaves the optimum as it is, and reaches it several times as fast."""
+        if not may_centre:
+            return LogLinearProblem(self._with_origin(()), data, options)
+        # Held-out rows could be sparse, and so could not be centred.
+        if self.offset is None or options.held_out is not None:
+            return LogLinearProblem(self, data, options)
+        examples = data.map(self._examples)
+        if are_sparse(examples, lambda own: own.features["weights"]):
+            return LogLinearProblem(self, data, options)
+        means = columns_of(examples, "weights", len(self.weights)).safe_means(_FAR)
+        centred = self._with_origin(tuple((means + (self.origin or 0)).tolist()))
+        return LogLinearProblem(centred, data, options, lambda model: model._with_origin(self.origin))
+
+    def _with_origin(self, origin: Origin) -> Self:
+        """The same distribution, with features measured from elsewhere."""
+        if origin == self.origin:
+            return self
+        tables = self._exact_tables
+        tables["offset"] = tables["offset"] + np.subtract(origin or 0, self.origin or 0) @ tables["weights"]
+        return self._with_tables(tables, exact=self.remainders is not None).replace(origin=origin)
+
+    def _table(self, x: Input, exact: bool = False) -> Table:
         """The checked rows."""
         shape = (self.num_labels, len(self.weights)) if self.functions else (len(self.weights),)
         if isinstance(x, EncodedFeatures):
             single = getattr(x.high, "ndim", 2) == 1
-            x = jax.tree.map(lambda leaf: leaf[None], x) if single else x
-            table = Table(x, range(len(x.high)), single)
+            rows = jax.tree.map(lambda leaf: leaf[None], x) if single else x
+            table = Table(rows, range(len(rows.high)), single)
         elif self.functions:
             table = listed_rows(x)
             table = dataclasses.replace(table, values=self.functions.of_rows(table.values))
         else:
             table = self.schema.feature_rows(x)
-        check = functools.partial(check_features, "x", shape=shape, describe="row {}".format)
+        check = functools.partial(check_features, shape=shape, describe="row {}".format)
         return dataclasses.replace(table, values=read_features(table.values, self.origin, check, exact))
 
-    def _known(self, hidden: Any, table: Table) -> Any:
+    def _known(self, hidden: Labels, table: Table) -> np.ndarray:
         return to_ids("labels", table.labels("labels", hidden), self.label_names, self.num_labels)
 
-    def _log_marginals(self, x: Any) -> tuple[Any, Table]:
+    def _log_marginals(self, x: Input) -> tuple[AnyArray, Table]:
         table = self._table(x, self.remainders is not None)
-        if self.remainders is not None:
-            scores = exact_scores(table.values, self.weights, self.offset, self.remainders, relative=True)
-            return log_softmax(scores, numpy_for(scores)), table
-        scores = times(table.values, self.weights)
-        xp = numpy_for(scores, self.offset)
-        scores = xp.asarray(scores) + (0 if self.offset is None else xp.asarray(self.offset)[None])
-        return log_softmax(scores, xp), table
+        bias = None if self.offset is None else self._split("offset")
+        return log_softmax(
+            on_host(scores_of(table.values, self._split("weights"), bias, relative=True))
+        ), table

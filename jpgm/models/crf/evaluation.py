@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jpgm.core.display import Rows, Tabulated, text_table
+from jpgm.core.display import Tabulated, TextRows, text_table
 from jpgm.models.crf.rules import split_label
 
 Sentences = Sequence[Sequence[str]]
@@ -46,17 +46,14 @@ class Evaluation(Tabulated):
     def _caption(self) -> str:
         return f"accuracy {100 * self.accuracy:.2f}% of {self.tokens:,} tokens"
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> TextRows:
         if self.chunks is None:
             return
         yield ["chunks", "precision", "recall", "F1", "gold"]
         for name, own in [("all", self.chunks), *self.by_type.items()]:
             if name:
-                yield [
-                    name,
-                    *(f"{100 * share:.2f}" for share in (own.precision, own.recall, own.f1)),
-                    f"{own.gold:,}",
-                ]
+                shares = [f"{100 * share:.2f}" for share in (own.precision, own.recall, own.f1)]
+                yield [name, *shares, f"{own.gold:,}"]
 
 
 def evaluate(gold: Sentences, found: Sentences, known: Sequence[str]) -> Evaluation:

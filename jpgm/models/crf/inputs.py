@@ -1,54 +1,97 @@
 """What a CRF takes as x and as labels, checked."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sized
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from jaxtyping import PyTree
 
-from jpgm.core.errors import JpgmError
+from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import Layout
-from jpgm.data.alignment import index_of
+from jpgm.data.alignment import column_names, index_of
 from jpgm.data.long_tables import Source
-from jpgm.data.ragged import Ragged
+from jpgm.data.ragged import Ragged, for_each_step
+from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
+from jpgm.data.types import Sequences
+from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.features.exact import EncodedFeatures, read_features
 from jpgm.models.features.functions import Functions
-from jpgm.models.features.numeric import check_features
+from jpgm.models.features.numeric import FeatureArray, check_features
 from jpgm.models.features.origin import Origin
+from jpgm.models.features.survey import by_key, pooled_names
+from jpgm.runtime.datasets import Dataset
 
 
 class Features(NamedTuple):
-    """Features of each step, and of the move into it. The first row of `edge` is unused."""
+    """The input of a CRF whose transitions depend on the data.
 
-    state: Any
-    edge: Any
+    Attributes:
+        state: Features of each step, `[time, features]`, or a `Ragged` batch of them.
+        edge: Features of the move into each step, in the same form. The first row is unused.
+    """
+
+    state: Sequences
+    edge: Sequences
+
+
+Input: TypeAlias = Sequences | Features | EncodedFeatures
 
 
 class Inputs(NamedTuple):
     """`features` is by table. Where the model has no state weights, "state" holds scores."""
 
-    features: dict[str, Any]
+    features: dict[str, PyTree]
     layout: Layout
     batched: bool
     source: Source = Source()
 
+    @property
+    def outline(self) -> Ragged:
+        """The batch's lengths and index, without values."""
+        return Ragged(None, self.layout).with_source(self.source)
 
-def by_table(x: Any, schemas: Mapping[str, Schema] | None = None) -> dict[str, Ragged]:
+    def with_steps(self) -> "Inputs":
+        """Refuse empty data for training, which a stream then skips."""
+        if not self.layout.total:
+            raise NoDataError("labels: there is no known label.")
+        return self
+
+
+def survey_inputs(
+    data: Dataset[Given],
+) -> tuple[dict[str, Schema], dict[str, Dataset[FeatureArray]], Dataset[Ragged]]:
+    """For a fit from scratch: each table's columns, its unchecked features in their order, and the labels."""
+
+    def read(part: Given, schemas: Mapping[str, Schema] | None = None) -> dict[str, Ragged]:
+        if not (found := by_table(part.x, schemas))["state"].layout.total:
+            raise NoDataError("labels: it holds no names or ids to learn from.")
+        return found
+
+    schemas = {
+        name: Schema(pooled_names(parts.map(lambda steps: (column_names(steps), steps.values))))
+        for name, parts in by_key(data.map(read)).items()
+    }
+    found = data.map(lambda part: (read(part, schemas), part.hidden))
+    features = by_key(found.map(lambda own: {name: steps.values for name, steps in own[0].items()}))
+    return schemas, features, found.map(lambda own: for_each_step("hidden", own[1], own[0]["state"]))
+
+
+def by_table(x: Sequences | Features, schemas: Mapping[str, Schema] | None = None) -> dict[str, Ragged]:
     """The edge features follow the index of the state features, where both have one."""
     given = x._asdict() if isinstance(x, Features) else {"state": x}
     found = {name: (schemas or {}).get(name, Schema()).steps(part, True) for name, part in given.items()}
     if "edge" in found and found["edge"].layout == found["state"].layout:
         order = found["edge"].source.steps_matching("edge", found["state"].source)
-        found["edge"] = (
-            found["edge"] if order is None else found["edge"].replace(values=found["edge"].values[order])
-        )
+        if order is not None:
+            found["edge"] = found["edge"].replace(values=found["edge"].values[order])
     return found
 
 
 def read_inputs(
-    x: Any,
-    tables: Mapping[str, Any],
+    x: Input,
+    tables: Tables,
     schemas: Mapping[str, Schema],
     origins: Mapping[str, Origin],
     size: int,
@@ -78,16 +121,16 @@ def read_inputs(
             low = None if encoded.low is None else by_table(encoded.low)[name].values
             rows = EncodedFeatures(rows, low, encoded.origin[name == "edge"])
         check = functools.partial(
-            check_features, "x", shape=shape, describe=layout.describe, forbids=table is None
+            check_features, shape=shape, describe=layout.describe, are_scores=table is None
         )
         features[name] = read_features(rows, origins[name], check, exact and table is not None)
     return Inputs(features, layout, batched, given["state"].source)
 
 
-def encode_inputs(inputs: Inputs, restore: Callable[[Any], Any]) -> tuple[Any, Any]:
+def encode_inputs(inputs: Inputs, restore: Callable[..., Sequences]) -> tuple[PyTree, PyTree]:
     """The high and the low parts, each shaped like x. `restore` gives one table's rows that shape."""
 
-    def shaped(parts: list[Any]) -> Any:
+    def shaped(parts: list[FeatureArray]) -> Sequences | Features:
         return Features(*map(restore, parts)) if len(parts) > 1 else restore(parts[0])
 
     parts = [
@@ -100,7 +143,7 @@ def encode_inputs(inputs: Inputs, restore: Callable[[Any], Any]) -> tuple[Any, A
     return high, shaped([np.zeros_like(own.high) if own.low is None else own.low for own in parts])
 
 
-def _tabulate(functions: Functions, sequences: list[Any]) -> Features:
+def _tabulate(functions: Functions, sequences: list[Sized]) -> Features:
     if not all(hasattr(sequence, "__len__") for sequence in sequences):
         raise JpgmError(f"x: expected a sequence of steps, got {sequences[0]!r}.")
     return Features(

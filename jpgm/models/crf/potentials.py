@@ -1,7 +1,6 @@
 """A CRF's scores on packed steps, and its matrix form."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +8,13 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jpgm.core.display import shown_briefly
+from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import from_log_table
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import float_dtype, numpy_for
+from jpgm.core.tracing import AnyArray, float_dtype, numpy_for
+from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scores import Scores, shift_max_to_zero
+from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.crf.rules import Forbidden, masks_by_table
 
 
@@ -29,7 +31,7 @@ class Potentials(Pytree):
     relative: bool = static(default=False)
 
     @classmethod
-    def of(cls, tables: Mapping[str, Any], forbidden: Forbidden, varies: bool) -> "Potentials":
+    def of(cls, tables: Tables, forbidden: Forbidden, varies: bool) -> "Potentials":
         xp = numpy_for(tables)
         start, transition, stop = (
             xp.where(mask, -np.inf, tables.get(name, 0.0)).astype(float_dtype())
@@ -42,9 +44,9 @@ class Potentials(Pytree):
         return None if self.varies else self.transition
 
     def scores(
-        self, values: tuple[Array, Array | None, Array | None], restart: Bool[Array, "time lane"]
+        self, values: tuple[Array, Array | None, Array | None], restart: Bool[Array, "time batch"]
     ) -> Scores:
-        def shifted(scores: Array, axis: Any = -1) -> Array:
+        def shifted(scores: Array, axis: int | tuple[int, ...] = -1) -> Array:
             return shift_max_to_zero(scores, axis)[0] if self.relative else scores
 
         evidence, edge, known = values
@@ -67,24 +69,32 @@ class Matrices(NamedTuple):
     log_Z: Float[Array, ""]
 
     @property
-    def M(self) -> Any:
+    def M(self) -> AnyArray:
         return from_log_table(self.log_M)
 
     @property
-    def alpha(self) -> Any:
+    def alpha(self) -> AnyArray:
         return from_log_table(self.log_alpha)
 
     @property
-    def beta(self) -> Any:
+    def beta(self) -> AnyArray:
         return from_log_table(self.log_beta)
 
     @property
-    def Z(self) -> Any:
+    def Z(self) -> AnyArray:
         return from_log_table(self.log_Z)
 
 
-def log_matrices(potentials: Potentials, evidence: Array, edge: Array | None) -> Array:
+def matrix_form(chains: Chains, potentials: Potentials) -> Matrices:
+    if not chains.x.layout.total:
+        raise JpgmError("x: matrices takes a sequence of at least one step.")
+    evidence, edge, _ = chains.x.values
     moves = potentials.transition[None] + (0 if edge is None else edge) + evidence[:, None]
     nowhere = jnp.full_like(potentials.transition, -jnp.inf)
     first, last = nowhere.at[0].set(potentials.start + evidence[0]), nowhere.at[:, 0].set(potentials.stop)
-    return jnp.concatenate([first[None], moves[1:], last[None]])
+    # The engine takes the stop weights as evidence of the last step, and the textbook as part of beta.
+    alpha = chains._replace(scorer=potentials.replace(stop=jnp.zeros_like(potentials.stop))).log_alpha()
+    beta = chains.log_beta().at[-1].set(potentials.stop)
+    return Matrices(
+        jnp.concatenate([first[None], moves[1:], last[None]]), alpha, beta, chains.log_partition()
+    )

@@ -1,15 +1,18 @@
 """Forbidden moves between labels, and the schemes that mark spans."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool
 
 from jpgm.core.errors import JpgmError, listing
+from jpgm.core.types import Label
 
 # Rows are the label before and columns the label after. The last of each is the edge of the sequence.
 Forbidden = Bool[np.ndarray, "label_or_start label_or_stop"]
+# "BIO", "BMES", a mask, or pairs (before, after) with None for the start or the end.
+Rules: TypeAlias = str | np.ndarray | Iterable[tuple[Label | None, Label | None]] | None
 
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
 
@@ -22,13 +25,12 @@ def split_label(label: str) -> tuple[str, str] | None:
     return (role, label[2:]) if role and label[1:2] in ("", "-", "_") else None
 
 
-def forbidden_moves(rules: Any, labels: Sequence[Any]) -> Forbidden:
-    """`rules` is "BIO", "BMES", a mask, or pairs (before, after) with None for the start or the end."""
+def forbidden_moves(rules: Rules, labels: Sequence[Label]) -> Forbidden:
     if isinstance(rules, str):
         return _by_scheme(rules.upper(), labels)
     ids = {label: index for index, label in enumerate([*labels, None])}
     forbidden = np.zeros((len(ids), len(ids)), bool)
-    if getattr(rules, "dtype", None) == np.bool_ and rules.shape == forbidden.shape:
+    if getattr(rules, "dtype", None) == np.bool_ and np.shape(rules) == forbidden.shape:
         return np.array(rules)
     if rules is not None and not isinstance(rules, Iterable):
         raise JpgmError(f"forbidden: expected 'BIO', 'BMES' or a list of pairs, got {rules!r}.")
@@ -46,7 +48,7 @@ def masks_by_table(forbidden: Forbidden) -> dict[str, np.ndarray]:
     return {"start": forbidden[-1, :-1], "transition": forbidden[:-1, :-1], "stop": forbidden[:-1, -1]}
 
 
-def _by_scheme(scheme: str, labels: Sequence[Any]) -> Forbidden:
+def _by_scheme(scheme: str, labels: Sequence[Label]) -> Forbidden:
     if scheme not in ("BIO", "BMES"):
         raise JpgmError(f"forbidden: expected 'BIO', 'BMES' or a list of pairs, got {scheme!r}.")
     parts = []

@@ -1,35 +1,50 @@
 """A CRF that takes and gives strings."""
 
-from collections.abc import Mapping
+import operator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from jpgm.core.checks import check_count
-from jpgm.core.display import Rows, Tabulated
-from jpgm.core.errors import JpgmError
+from jpgm.core.display import Tabulated, TextRows
+from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.types import Label
 from jpgm.data.alignment import index_of
 from jpgm.data.categories import learn_categories
+from jpgm.data.chunks import Chunks
 from jpgm.data.long_tables import Source
 from jpgm.data.missing import is_blank
 from jpgm.data.ragged import Ragged
+from jpgm.data.samples import Given
 from jpgm.data.sparse import Sparse
 from jpgm.data.text.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.data.text.template import parse_template
-from jpgm.data.vocabulary import Label, Vocabulary, as_text
+from jpgm.data.vocabulary import Vocabulary, as_text
 from jpgm.learning.fit import Fit
-from jpgm.learning.log_linear.objective import LogLinear, LogLinearProblem, fit_from_zero
-from jpgm.models.crf.crf import CRF, FAR, check_num_labels
+from jpgm.learning.gradient import fit_gradient
+from jpgm.learning.log_linear.objective import LogLinearProblem, Options, Trainable
+from jpgm.models.crf.crf import CRF, FAR
 from jpgm.models.crf.evaluation import Evaluation, evaluate
 from jpgm.models.crf.inputs import Features
-from jpgm.models.crf.tagger_inputs import read_labels, read_sentences
+from jpgm.models.crf.rules import Rules
+from jpgm.models.crf.tables import check_num_labels
+from jpgm.models.crf.tagger_inputs import Sentences, Tags, read_labels, read_sentences
 from jpgm.models.crf.training import LabelledChains
-from jpgm.models.features.numeric import zero_weights
 from jpgm.models.features.origin import find_origin
+from jpgm.models.features.survey import (
+    Numbered,
+    by_key,
+    pooled_labels,
+    pooled_names,
+    renumbered,
+    zero_weights,
+)
 from jpgm.models.path_queries import each_step
+from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import streaming
 
 if TYPE_CHECKING:
@@ -39,55 +54,89 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-6
 
 
-class Tagger(Pytree, LogLinear, Tabulated):
-    """`features` is a list of sentences. A token is a list or dict of features, or a template's columns.
+class Tagger(Pytree, Trainable, Tabulated):
+    """A CRF that labels the tokens of sentences. Make one with `fit`.
 
-    Only if it `reads_characters` may a sentence be a string. `label_column`, a number or a CoNLL-U field,
-    and `segments` say how the command line reads files for it.
+    Every query takes `features` and `hidden` as `mode` does. A token is a list or dict of attributes, as for
+    python-crfsuite, or with a template, a list of columns.
+
+    Example:
+        >>> tagger = jpgm.Tagger.fit([[["the"], ["cat"]], [["dogs"]]], [["DT", "NN"], ["NN"]], l2=0.1).model
+        >>> tagger.mode([[["the"], ["dogs"]]])
+        [['DT', 'NN']]
     """
 
     crf: CRF
     state_attributes: Vocabulary = static()
     edge_attributes: Vocabulary | None = static()
     template: str | None = static()
+    # Only then may a sentence be a string.
     reads_characters: bool = static()
+    # How the command line reads files for it.
     label_column: int | str | None = static(default=None)
     segments: bool = static(default=False)
 
     @classmethod
     def fit(
         cls,
-        features: Any,
-        labels: Any,
+        features: Sentences | Chunks,
+        labels: Tags | Chunks,
         *,
         template: str | None = None,
         min_count: int = 1,
-        forbidden: Any = None,
+        forbidden: Rules = None,
         **options: Any,
     ) -> Fit[Self]:
-        """Learn from zero. `options` are those of `fit_gradient`, but `l2` is 1 and `pairs` is "seen"."""
-        named, layout, characters = read_sentences(features, template, allow_text=True)
-        known, least = read_labels(labels, layout, index_of(features)), check_count("min_count", min_count)
+        """Learn the attributes, the labels and their weights.
+
+        Args:
+            features: A list of sentences, or `Chunks` of such lists.
+            labels: For each sentence, each token's label, or None where it is missing.
+            template: The text of a CRF++ template.
+            min_count: Attributes that occur fewer times are dropped.
+            forbidden: Moves that never happen, as for a `CRF`.
+            **options: Those of `fit_gradient`, but by default `l2` is 1 and `pairs` is "seen".
+
+        Returns:
+            The fit, whose `history` is the penalised log-likelihood.
+        """
+
+        def read(part: Given) -> tuple[dict[str, Numbered], Ragged, bool]:
+            named, layout, characters = read_sentences(part.x, template, allow_text=True)
+            known = read_labels(part.hidden, layout, index_of(part.x))
+            if not layout.total:
+                raise NoDataError("labels: it holds no names to learn from.")
+            return {table: learn_attributes(named.pop(table), 1) for table in list(named)}, known, characters
+
+        def renumber(part: tuple[dict[str, Numbered], Ragged, bool]) -> Given:
+            sparse = {table: renumbered(own, vocabularies[table]) for table, own in part[0].items()}
+            return Given(_Encoded(sparse, part[1].layout), part[1], sample_weight)
+
+        least, sample_weight = check_count("min_count", min_count), options.pop("sample_weight", None)
+        parts = Dataset.of(features, labels).map(read)
+        known = pooled_labels(parts.map(operator.itemgetter(1)))
         if not (found := learn_categories("labels", known.values, minus_one_is_missing=False)):
             raise JpgmError("labels: it holds no names to learn from.")
-        names, size = found.names, len(found.names)
-        check_num_labels(size)
-        vocabularies, sparse = {}, {}
-        for table in list(named):
-            vocabularies[table], sparse[table] = learn_attributes(named.pop(table), least)
+        check_num_labels(size := len(found.names))
+        vocabularies = {
+            table: pooled_names(own, least) or Vocabulary(())
+            for table, own in by_key(parts.map(operator.itemgetter(0))).items()
+        }
         if not any(vocabulary.names for vocabulary in vocabularies.values()):
             raise JpgmError(
                 f"features: none occurs {least} times or more, so there is nothing to learn from."
             )
-        moves = template is None or parse_template(template).has_transitions
-        crf = CRF(
-            transition=np.zeros((size, size)) if moves else None, labels=names, forbidden=forbidden
-        ).replace(
-            **{table: zero_weights(x, *[size] * (1 + (table == "edge"))) for table, x in sparse.items()},
-            origin=find_origin(sparse["state"], FAR),
-        )
+        tables = {
+            table: zero_weights(max(len(own.names), 1), *[size] * (1 + (table == "edge")))
+            for table, own in vocabularies.items()
+        }
+        data, characters = parts.map(renumber), bool(parts.min(operator.itemgetter(2)))
+        origin = find_origin(data.map(lambda part: part.x.sparse["state"]), len(tables["state"]), FAR)
+        has_moves = template is None or parse_template(template).has_transitions
+        moves = np.zeros((size, size)) if has_moves else None
+        crf = CRF(transition=moves, labels=found.names, forbidden=forbidden).replace(**tables, origin=origin)
         tagger = cls(crf, vocabularies["state"], vocabularies.get("edge"), template, characters)
-        return fit_from_zero(tagger, _Encoded(sparse, layout), known, {"tolerance": TOLERANCE} | options)
+        return fit_gradient(tagger, data, **{"l2": 1.0, "tolerance": TOLERANCE} | options)
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -99,62 +148,68 @@ class Tagger(Pytree, LogLinear, Tabulated):
         """The name of each row of `crf.state`."""
         return self.state_attributes.names
 
-    def encode(self, features: Any) -> Any:
-        """The x that `crf` takes, also through `jit`. Attributes that training did not keep are ignored."""
+    def encode(self, features: Sentences) -> PyTree:
+        """The `x` that `crf` takes, also under `jit`. Attributes that training did not keep are ignored."""
         return self.crf.encode(self._encode(features).x)
 
     @streaming
-    def mode(self, features: Any, *, hidden: Any = None) -> list[list[str]]:
-        """The most probable labels of each sentence. `hidden` forces some, and is None elsewhere."""
-        x, known = self._read(features, hidden)
-        return [labels.tolist() for labels in self._decode(self.crf.chains(x, known).viterbi())]
+    def mode(self, features: Sentences, *, hidden: Tags | None = None) -> list[list[str]]:
+        """Find the most probable labelling (Viterbi).
+
+        Args:
+            features: A list of sentences.
+            hidden: For each token, a label to force, or None.
+
+        Returns:
+            For each sentence, each token's label.
+        """
+        paths = self.crf.chains(*self._read(features, hidden)).viterbi()
+        return [labels.tolist() for labels in self._decode(paths)]
 
     @streaming
-    def marginals(self, features: Any, *, hidden: Any = None) -> Ragged:
-        """For each sentence, [tokens, labels]."""
-        x, known = self._read(features, hidden)
-        return self.crf.marginals(x, hidden=known)
+    def marginals(self, features: Sentences, *, hidden: Tags | None = None) -> Ragged:
+        """For each sentence, each token's probability of each label, as `[tokens, labels]`."""
+        return self.crf.chains(*self._read(features, hidden)).marginals()
 
-    def annotate(self, features: Any, *, hidden: Any = None) -> "pd.DataFrame":
-        """For each token, by sentence and step: "mode", then the probability of each label."""
+    def annotate(self, features: Sentences, *, hidden: Tags | None = None) -> "pd.DataFrame":
+        """A DataFrame by sentence and step: the column "mode", then the probability of each label."""
         x, known = self._read(features, hidden)
-        steps = x.state if isinstance(x, Features) else x
-        steps = steps.with_source(Source(index_of(features)))
+        steps = (x.state if isinstance(x, Features) else x).with_source(Source(index_of(features)))
         return self.crf.annotate(x._replace(state=steps) if isinstance(x, Features) else steps, hidden=known)
 
-    def confidence(self, features: Any, *, hidden: Any = None) -> list[list[tuple[str, float]]]:
-        """The labels of `mode`, each with its marginal probability."""
+    def confidence(self, features: Sentences, *, hidden: Tags | None = None) -> list[list[tuple[str, float]]]:
+        """For each sentence, the labels of `mode`, each paired with its marginal probability."""
         chains = self.crf.chains(*self._read(features, hidden))
-        paths = chains.viterbi()
-        shares = np.take_along_axis(
-            np.asarray(chains.marginals().values), np.asarray(paths.values)[:, None], 1
-        )
-        both = zip(self._decode(paths), paths.replace(values=shares[:, 0]), strict=True)
+        paths, marginals = chains.viterbi(), np.asarray(chains.marginals().values)
+        shares = paths.replace(values=marginals[np.arange(len(marginals)), np.asarray(paths.values)])
+        both = zip(self._decode(paths), shares, strict=True)
         return [list(zip(labels.tolist(), own.tolist(), strict=True)) for labels, own in both]
 
-    def n_best(self, features: Any, n: int, *, hidden: Any = None) -> list[list[tuple[list[str], float]]]:
-        """For each sentence, its n most probable labellings with their probabilities."""
-        chains = self.crf.chains(*self._read(features, hidden))
-        return [
-            list(
-                zip(
-                    self._decode(paths).tolist(),
-                    np.exp(np.minimum(np.asarray(scores) - total, 0)).tolist(),
-                    strict=True,
-                )
-            )
-            for (paths, scores), total in zip(
-                chains.n_best(n), np.asarray(chains.log_partition()), strict=True
-            )
-        ]
+    def n_best(
+        self, features: Sentences, n: int, *, hidden: Tags | None = None
+    ) -> list[list[tuple[list[str], float]]]:
+        """For each sentence, its `n` most probable labellings, each paired with its probability."""
+        chains, found = self.crf.chains(*self._read(features, hidden)), []
+        for (paths, scores), total in zip(chains.n_best(n), np.asarray(chains.log_partition()), strict=True):
+            probabilities = np.exp(np.minimum(np.asarray(scores) - total, 0))
+            found.append(list(zip(self._decode(paths).tolist(), probabilities.tolist(), strict=True)))
+        return found
 
     @streaming
-    def log_prob(self, features: Any, hidden: Any = None) -> Array:
-        """log P(labels | features) for each sentence."""
+    def log_prob(self, features: Sentences, hidden: Tags | None = None) -> Array:
+        """log P(hidden | features), as `[sentences]`. Labels that are None are summed out."""
         return self.crf.log_prob(*self._read(features, hidden))
 
-    def evaluate(self, features: Any, labels: Any) -> Evaluation:
-        """Token accuracy and chunk scores. A label that training never saw is simply an error."""
+    def evaluate(self, features: Sentences, labels: Tags) -> Evaluation:
+        """Score `mode` by the rules of conlleval. A label that training never saw counts as an error.
+
+        Args:
+            features: A list of sentences.
+            labels: Each token's right label.
+
+        Returns:
+            The token `accuracy`, and if the labels mark spans, scores for all `chunks` and `by_type`.
+        """
         found = self.mode(features)
         gold = read_labels(labels, Layout(list(map(len, found))), index_of(features))
         if not gold.layout.total or is_blank(gold.values).any():
@@ -163,54 +218,39 @@ class Tagger(Pytree, LogLinear, Tabulated):
         return evaluate(gold_text, found_text, list(map(as_text, self.labels)))
 
     def top_features(self, n: int = 10) -> dict[str, list[tuple[str, float]]]:
-        """For each label, the n attributes with the largest positive weights."""
+        """For each label, the `n` attributes with the largest positive weights, paired with those."""
         return strongest(self.crf.state, self.attributes, self.labels, n)
-
-    @property
-    def tables(self) -> dict[str, Any]:
-        return self.crf.tables
-
-    @property
-    def exact_tables(self) -> dict[str, Any]:
-        return self.crf.exact_tables
-
-    def with_tables(self, tables: Mapping[str, Any], exact: bool = False) -> Self:
-        return self.replace(crf=self.crf.with_tables(tables, exact))
-
-    def examples(self, x: Any, hidden: Any, sample_weight: Any = None) -> LabelledChains:
-        return self.crf.examples(*self._read(x, hidden), sample_weight)
-
-    def gradient_problem(self, x: Any, *, pairs: str = "seen", **options: Any) -> LogLinearProblem:
-        return LogLinearProblem(self, x, pairs=pairs, **options)
-
-    scaling_problem = gradient_problem
-
-    def held_out_examples(self, x: Any, hidden: Any) -> LabelledChains:
-        """No weights could make an unseen label possible, so it is left out of the score."""
-        encoded = self._encode(x)
-        known, seen = read_labels(hidden, encoded.layout, index_of(x)), set(self.labels)
-        known.values[[label not in seen for label in known.values]] = None
-        return self.crf.examples(encoded.x, known)
 
     def __repr__(self) -> str:
         return f"Tagger({len(self.labels)} labels, {len(self.attributes):,} attributes)"
 
-    def _rows(self) -> Rows:
-        state = self.crf.state
-        return strongest_rows(self.top_features(5)) if state is not None and state.ndim == 2 else ()
+    def _rows(self) -> TextRows:
+        return strongest_rows(self.top_features(5)) if np.ndim(self.crf.state) == 2 else ()
 
-    def _decode(self, ids: Any) -> Any:
+    def _problem(self, data: Dataset[Given], options: Options, may_centre: bool) -> LogLinearProblem:
+        options = options._replace(pairs=options.pairs or "seen")
+        return LogLinearProblem(self.crf, data, options, lambda crf: self.replace(crf=crf), self._examples)
+
+    def _examples(self, part: Given, is_held_out: bool) -> LabelledChains:
+        x, known = self._read(part.x, part.hidden)
+        if is_held_out and known is not None:
+            # No weights could make an unseen label possible, so it is left out of the score.
+            seen = set(self.labels)
+            known.values[[label not in seen for label in known.values]] = None
+        return self.crf._examples(Given(x, known, part.sample_weight))
+
+    def _decode(self, ids: PyTree) -> PyTree:
         assert self.crf.state_names
         return each_step(self.crf.state_names.decode, ids)
 
-    def _encode(self, features: Any) -> "_Encoded":
+    def _encode(self, features: "Sentences | _Encoded") -> "_Encoded":
         if isinstance(features, _Encoded):
             return features
         named, layout, _ = read_sentences(features, self.template, self.reads_characters)
         known = {"state": self.state_attributes, "edge": self.edge_attributes or Vocabulary(())}
         return _Encoded({table: look_up(own, known[table]) for table, own in named.items()}, layout)
 
-    def _read(self, features: Any, hidden: Any) -> tuple[Any, Ragged | None]:
+    def _read(self, features: Sentences, hidden: Tags | None) -> tuple[Ragged | Features, Ragged | None]:
         encoded = self._encode(features)
         return encoded.x, None if hidden is None else read_labels(hidden, encoded.layout, index_of(features))
 
@@ -218,4 +258,5 @@ class Tagger(Pytree, LogLinear, Tabulated):
 class _Encoded:
     def __init__(self, sparse: dict[str, Sparse], layout: Layout) -> None:
         batches = {table: Ragged(x, layout) for table, x in sparse.items()}
-        self.x, self.layout = Features(**batches) if "edge" in batches else batches["state"], layout
+        self.sparse, self.layout = sparse, layout
+        self.x = Features(**batches) if "edge" in batches else batches["state"]

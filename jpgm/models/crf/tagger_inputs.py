@@ -2,23 +2,30 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.layout import Layout
+from jpgm.core.types import Label
 from jpgm.data.alignment import in_row_order
 from jpgm.data.arrays import is_frame, is_number
 from jpgm.data.ragged import Ragged
 from jpgm.data.text.attributes import Named, read_attributes
 from jpgm.data.text.template import expand, parse_template, read_columns
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A token is a list or dict of attributes, a template's columns, or for a template one string.
+Sentences: TypeAlias = Iterable[Iterable[Collection[str]]]
+Tags: TypeAlias = Iterable[Iterable[Label | None]]
 _WORDS = ("token", "sentence")
 
 
-class Sentences(NamedTuple):
+class Attributes(NamedTuple):
     """The attributes for each of the CRF's tables, and whether a template read only single characters."""
 
     attributes: dict[str, Named]
@@ -26,11 +33,11 @@ class Sentences(NamedTuple):
     are_characters: bool
 
 
-def read_sentences(features: Any, template: str | None, allow_text: bool = False) -> Sentences:
+def read_sentences(features: Sentences, template: str | None, allow_text: bool = False) -> Attributes:
     tokens, layout = _end_to_end("features", features, allow_text and template is not None)
     if template is None:
         describe = functools.partial(layout.describe, words=_WORDS)
-        return Sentences({"state": read_attributes(tokens, describe)}, layout, False)
+        return Attributes({"state": read_attributes(tokens, describe)}, layout, False)
     if not isinstance(template, str):
         raise JpgmError(f"template: expected its text, got a {type(template).__name__}.")
     parsed = parse_template(template)
@@ -38,10 +45,10 @@ def read_sentences(features: Any, template: str | None, allow_text: bool = False
     named = {"state": expand(parsed.state, columns, layout, skip_first=False)}
     if parsed.edge:
         named["edge"] = expand(parsed.edge, columns, layout, skip_first=True)
-    return Sentences(named, layout, all(len(cell) == 1 for cells in columns.values() for cell in cells))
+    return Attributes(named, layout, all(len(cell) == 1 for cells in columns.values() for cell in cells))
 
 
-def read_labels(labels: Any, layout: Layout, index: Any) -> Ragged:
+def read_labels(labels: Tags, layout: Layout, index: "pd.Index | None") -> Ragged:
     """None or NaN is a label that is not known. `index` is that of the sentences, if they are a Series."""
     flat, own = _end_to_end("labels", in_row_order("labels", labels, index), allow_text=True)
     if len(own.lengths) != len(layout.lengths):
@@ -62,7 +69,7 @@ def read_labels(labels: Any, layout: Layout, index: Any) -> Ragged:
     return Ragged(values, layout)
 
 
-def _end_to_end(where: str, sentences: Any, allow_text: bool) -> tuple[list[Any], Layout]:
+def _end_to_end(where: str, sentences: Sentences | Tags, allow_text: bool) -> tuple[list, Layout]:
     if not _has_items(sentences) or isinstance(sentences, str):
         raise JpgmError(f"{where}: expected a list of sentences, got a {type(sentences).__name__}.")
     listed = []
@@ -78,6 +85,6 @@ def _end_to_end(where: str, sentences: Any, allow_text: bool) -> tuple[list[Any]
     return list(itertools.chain.from_iterable(listed)), Layout(list(map(len, listed)))
 
 
-def _has_items(value: Any) -> bool:
+def _has_items(value: object) -> bool:
     """Iterating a dict or a DataFrame gives only its keys."""
     return isinstance(value, Iterable) and not isinstance(value, Mapping) and not is_frame(value)

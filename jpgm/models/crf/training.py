@@ -1,8 +1,7 @@
 """Labelled sequences as a log-linear model's examples."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,8 @@ from jaxtyping import Bool, Int
 from jpgm.core.errors import ForbiddenMoveError, ImpossibleEvidenceError, JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.tracing import AnyArray
+from jpgm.core.types import Label
 from jpgm.inference.chain import forward_backward
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scaled import known_to_be_safe
@@ -23,85 +24,94 @@ from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.crf.inputs import Inputs
 from jpgm.models.crf.potentials import Potentials
 from jpgm.models.crf.rules import Forbidden
+from jpgm.models.features.numeric import without_empty_slots
 from jpgm.runtime.sequences import Footprint, pack
 
 # Scores, or counts, for the start, the transitions and the steps.
 Triple = tuple[Array, Array, Array]
 
 
-class Batch(NamedTuple):
-    """`fixed` holds scores that come with the data and meet no weights."""
+class Targets(Pytree):
+    """`fixed` holds scores that come with the data and meet no weights. `complete` labels are all known."""
 
-    known: Int[Array, "time lane"]
-    restart: Bool[Array, "time lane"]
-    real: Bool[Array, "time lane"]
-    fixed: dict[str, Array]
+    known: Int[AnyArray, "time batch"]
+    restart: Bool[AnyArray, "time batch"]
+    real: Bool[AnyArray, "time batch"]
+    fixed: dict[str, AnyArray]
+    complete: bool = static()
 
 
 class LabelledChains:
+    """`chains(tables, known)` scores the sequences with any weights."""
+
     sample_weight: np.ndarray | None = None
 
-    def __init__(self, model: Any, inputs: Inputs, known: np.ndarray, chains: Callable[..., Chains]) -> None:
-        self._layout, self._known, self._chains = inputs.layout, known, chains
-        self._labels, self._forbidden, self._varies = (
-            model.num_labels,
-            model.forbidden,
-            "edge" in inputs.features,
-        )
-        self.features = {name: x for name, x in inputs.features.items() if name in model.tables}
-        self._fixed = {name: x for name, x in inputs.features.items() if name not in model.tables}
+    def __init__(
+        self,
+        inputs: Inputs,
+        known: np.ndarray,
+        tables: Tables,
+        forbidden: Forbidden,
+        labels: Sequence[Label],
+        chains: Callable[[Tables, np.ndarray | None], Chains],
+    ) -> None:
+        self._layout, self._known, self._chains = inputs.with_steps().layout, known, chains
+        self._tables, self._forbidden, self._labels = tables, forbidden, labels
+        self.features = {
+            name: without_empty_slots(x) for name, x in inputs.features.items() if name in tables
+        }
+        self._fixed = {name: x for name, x in inputs.features.items() if name not in tables}
         self.count, self.size = len(inputs.layout.lengths), float(np.sum(known >= 0))
         self._complete = self.size == len(known)
-        if self._forbidden.any() or self._fixed:
-            self._check_possible(model)
+        self._footprint = Footprint(len(labels) ** (1 + ("edge" in inputs.features)))
 
-    def outputs(self, table: str) -> np.ndarray:
-        if table == "state":
-            return self._known
-        before = np.roll(self._known, 1)
-        return np.where((before >= 0) & (self._known >= 0), before * self._labels + self._known, -1)
-
-    def chunks(self, chosen: np.ndarray) -> Iterator[Chunk]:
-        steps = np.append(self._layout.steps_of(chosen), -1)
-        for chunk in pack(
-            Layout(self._layout.lengths[chosen]), Footprint(self._labels ** (1 + self._varies))
-        ):
-            rows = np.ascontiguousarray(steps[chunk.step])
-            fixed = {name: scores[rows] for name, scores in self._fixed.items()}
-            yield rows.ravel(), Batch(*jax.device_put((self._known[rows], chunk.restart, rows >= 0, fixed)))
-
-    def head(self, shared: Tables) -> "ChainHead":
-        transition = Potentials.of(shared, self._forbidden, self._varies).fixed_transition
-        return ChainHead(self._forbidden, self._complete, known_to_be_safe(transition))
-
-    def total_counts(self, ones: Any) -> np.ndarray:
-        """The largest total of any labelling of each sequence, as in algorithm T."""
-        if not self._complete or self._fixed:
-            raise JpgmError("x: iterative scaling needs features and every label; use jpgm.fit_gradient.")
-        return np.asarray(self._chains(ones, self._chains(ones, None).viterbi().values).log_partition())
-
-    def chunks_where(self, chosen: np.ndarray) -> Iterator[Chunk]:
-        return self.chunks(np.flatnonzero(chosen))
-
-    def _check_possible(self, model: Any) -> None:
-        possible = np.asarray(self._chains(model, self._known).log_partition()) > -np.inf
+    def check(self) -> None:
+        if not (self._forbidden.any() or self._fixed):
+            return
+        possible = np.asarray(self._chains(self._tables, self._known).log_partition()) > -np.inf
         if possible.all():
             return
-        at = int(possible.argmin())
-        path = [self._labels, *self._known[self._layout.steps_of(np.array([at]))], self._labels]
-        names = [*map(repr, model.labels or range(self._labels)), "the edge of the sentence"]
+        at, end = int(possible.argmin()), len(self._labels)
+        path = [end, *self._known[self._layout.steps_of(np.array([at]))], end]
+        names = [*map(repr, self._labels), "the edge of the sentence"]
         for step, (before, after) in enumerate(itertools.pairwise(path)):
             if min(before, after) >= 0 and self._forbidden[before, after]:
                 raise ForbiddenMoveError(at, step, f"from {names[before]} to {names[after]}")
         raise ImpossibleEvidenceError(f"labels: no allowed path agrees with those of sentence {at}.")
 
+    def outputs(self, table: str) -> np.ndarray:
+        if table == "state":
+            return self._known
+        before = np.roll(self._known, 1)
+        return np.where((before >= 0) & (self._known >= 0), before * len(self._labels) + self._known, -1)
+
+    def chunks(self, chosen: np.ndarray, coarse: bool) -> Iterator[Chunk]:
+        """Packing gives few shapes, `coarse` or not."""
+        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        steps = np.append(self._layout.steps_of(chosen), -1)
+        for chunk in pack(Layout(self._layout.lengths[chosen]), self._footprint):
+            rows = np.ascontiguousarray(steps[chunk.step])
+            fixed = {name: scores[rows] for name, scores in self._fixed.items()}
+            yield rows.ravel(), Targets(self._known[rows], chunk.restart, chunk.real, fixed, self._complete)
+
+    def total_counts(self, ones: Tables) -> np.ndarray:
+        """The largest total of any labelling of each sequence, as in algorithm T."""
+        if not self._complete or self._fixed:
+            raise JpgmError("x: iterative scaling needs features and every label; use jpgm.fit_gradient.")
+        return np.asarray(self._chains(ones, self._chains(ones, None).viterbi().values).log_partition())
+
 
 class ChainHead(Pytree):
+    """`scalable` says whether the scaled recursion is safe for fixed transitions, where the host knows."""
+
     forbidden: Forbidden
-    complete: bool = static()
     scalable: bool | None = static()
 
-    def __call__(self, scores: dict[str, Array], batch: Batch, mix: Mix) -> tuple[Array, dict[str, Array]]:
+    @classmethod
+    def of(cls, shared: Tables, forbidden: Forbidden, varies: bool) -> "ChainHead":
+        return cls(forbidden, known_to_be_safe(Potentials.of(shared, forbidden, varies).fixed_transition))
+
+    def __call__(self, scores: dict[str, Array], batch: Targets, mix: Mix) -> tuple[Array, dict[str, Array]]:
         def assemble(scores: dict[str, Array]) -> Triple:
             steps = {
                 name: own.reshape(*batch.real.shape, *own.shape[1:])
@@ -114,38 +124,39 @@ class ChainHead(Pytree):
             return chain.initial, chain.transition, chain.evidence
 
         triple, pull_back = jax.vjp(assemble, scores)
-        chain = Scores(*triple, batch.restart, self.scalable)
+        chain = Scores(*triple, batch.restart, None if "edge" in batch.fixed else self.scalable)
         whole, expected = _expect(chain, batch.real)
-        if self.complete:
-            part, observed = _differentiate(lambda chain: _along(chain, batch.known), chain, batch.real)
+        if batch.complete:
+            part, observed = _observe(chain, batch.known, batch.real)
         else:
             part, observed = _expect(chain.given(batch.known), batch.real)
         counts = tuple(mix.expected * a + mix.observed * b for a, b in zip(expected, observed, strict=True))
         return partial_sums(whole - part, batch.real), pull_back(counts)[0]
 
 
-def _expect(chain: Scores, real: Array) -> tuple[PerStep, Triple]:
+def _expect(chain: Scores, real: AnyArray) -> tuple[PerStep, Triple]:
     """The log normalisers, and the expected counts."""
-    if chain.varies:
-        return _differentiate(lambda chain: forward_backward.log_partition(chain)[1], chain, real)
-    marginals, moves, terms = forward_backward.expected_counts(chain)
-    marginals = jnp.where(real[..., None], marginals, 0)
-    return terms, (jnp.where(chain.restart[..., None], marginals, 0).sum(axis=(0, 1)), moves, marginals)
+    if not chain.varies:
+        marginals, moves, terms = forward_backward.expected_counts(chain)
+        return terms, _counts(chain, jnp.where(real[..., None], marginals, 0), moves)
 
+    def normalisers(initial: Array, transition: Array, evidence: Array) -> PerStep:
+        return forward_backward.log_partition(Scores(initial, transition, evidence, chain.restart))[1]
 
-def _differentiate(score: Callable[[Scores], PerStep], chain: Scores, real: Array) -> tuple[PerStep, Triple]:
-    terms, pull_back = jax.vjp(
-        lambda a, b, c: score(Scores(a, b, c, chain.restart, chain.scalable)),
-        chain.initial,
-        chain.transition,
-        chain.evidence,
-    )
+    terms, pull_back = jax.vjp(normalisers, chain.initial, chain.transition, chain.evidence)
     return terms, pull_back(real.astype(terms.dtype))
 
 
-def _along(chain: Scores, path: Array) -> PerStep:
-    """What each step adds to the score of one path."""
-    here = tuple(jnp.indices(path.shape))
-    move = chain.transition[(*here * chain.varies, previous(path), path)]
-    emitted = jnp.where(jax.nn.one_hot(path, len(chain.initial), dtype=bool), chain.evidence, 0).sum(axis=-1)
-    return emitted + jnp.where(chain.restart, chain.initial[path], move)
+def _observe(chain: Scores, path: AnyArray, real: AnyArray) -> tuple[PerStep, Triple]:
+    """What each step adds to the score of one path, and that path's counts."""
+    taken = (*tuple(jnp.indices(path.shape)) * chain.varies, previous(path), path)
+    states = jax.nn.one_hot(path, len(chain.initial), dtype=bool) & real[..., None]
+    terms = jnp.where(states, chain.evidence, 0).sum(axis=-1)
+    terms += jnp.where(chain.restart, chain.initial[path], chain.transition[taken])
+    # On a GPU, adding floats into few cells is slow, and its rounding varies from run to run.
+    moves = jnp.zeros(chain.transition.shape, jnp.int32).at[taken].add((~chain.restart).astype(jnp.int32))
+    return terms, _counts(chain, states.astype(terms.dtype), moves.astype(terms.dtype))
+
+
+def _counts(chain: Scores, states: Array, moves: Array) -> Triple:
+    return jnp.where(chain.restart[..., None], states, 0).sum(axis=(0, 1)), moves, states

@@ -4,118 +4,119 @@
 """
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
+from jaxtyping import PyTree
 
-from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, read_only, static
-from jpgm.core.tracing import float_dtype, has_tracers, numpy_for
+from jpgm.core.tracing import AnyArray, float_dtype, numpy_for, on_host, require_eager
 from jpgm.data.sparse import Sparse
+from jpgm.models.features.numeric import FeatureArray
 from jpgm.models.features.origin import Origin, measured_from
 from jpgm.runtime.products import times
 
-# For each table, the share by which it exceeds its rounding to float32. As a share, it stays
-# negligible when an edit or an optimiser changes the table.
-Remainders = tuple[Any, ...] | None
+# A table, and the relative error of its rounding to float32 if that is kept. Being relative, the
+# remainder stays negligible when an edit or an optimiser changes the table.
+Split = tuple[AnyArray, Array | None]
 
 
 class EncodedFeatures(Pytree):
     """Checked features, less `origin`. `low` is what `high` rounds away, for a model that needs it."""
 
-    high: Any
-    low: Any
-    origin: Any = static()
+    high: PyTree
+    low: PyTree
+    origin: Origin | tuple[Origin, Origin] = static()
 
 
-def as_leaves(*tables: Any, exact: bool) -> tuple[list[Any], Remainders]:
-    """If `exact`, they read back as float64, and come with the remainders that undo their rounding."""
-
-    def remainder(table: np.ndarray) -> Any:
-        rounded = table.astype(np.float32).astype(float)
-        return as_leaf(np.divide(table - rounded, rounded, np.zeros_like(table), where=rounded != 0))
-
-    if not exact or float_dtype() == np.float64:
-        return list(jax.tree.map(as_leaf, tables)), None
-    leaves = jax.tree.map(lambda table: read_only(np.array(table, float)), tables)
-    return list(leaves), jax.tree.map(remainder, leaves)
+def remainder_of(table: np.ndarray) -> Array:
+    rounded = table.astype(np.float32).astype(float)
+    return as_leaf(np.divide(table - rounded, rounded, np.zeros_like(table), where=rounded != 0))
 
 
-def unrounded(table: Any, remainder: Any, xp: Any = np) -> Any:
+def unrounded(table: AnyArray, remainder: AnyArray | None, xp: ModuleType) -> AnyArray:
     """A table as float64."""
     if remainder is None or np.shape(remainder) != np.shape(table):
         return read_only(xp.asarray(table, float))
     return read_only(xp.asarray(table, np.float32).astype(float) * (1 + xp.asarray(remainder, float)))
 
 
-def read_features(x: Any, origin: Origin, check: Callable[[Any], Any], exact: bool) -> Any:
+def read_features(
+    x: FeatureArray | EncodedFeatures,
+    origin: Origin,
+    check: Callable[[FeatureArray], FeatureArray],
+    exact: bool,
+) -> FeatureArray | EncodedFeatures:
     """Measure rows from the origin and check them. If `exact`, the result is `EncodedFeatures`."""
-    if isinstance(x, EncodedFeatures) and has_tracers(x):
-        if x.origin != origin:
-            raise JpgmError("x: it was encoded for a model with another origin; use this model's `encode`.")
-        return x.replace(high=check(x.high)) if exact else check(x.high)
-    if isinstance(x, EncodedFeatures):
-        shift = np.subtract(origin or 0, x.origin or 0)
-        x = measured_from(tuple(shift.tolist()) if shift.any() else (), _joined(x, np))
-    else:
+    if not isinstance(x, EncodedFeatures):
         x = measured_from(origin, x)
+    elif x.origin != origin:
+        require_eager("x: it was encoded for a model with another origin; use this model's `encode`.", x)
+        x = measured_from(tuple(np.subtract(origin or 0, x.origin or 0).tolist()), _joined(x, np))
+    elif exact:
+        return x.replace(high=check(x.high))
+    else:
+        x = x.high if x.low is None else _joined(x, numpy_for(x))
     high = check(x)
     if not exact:
         return high
-    if has_tracers(x) or not len(x):
-        return EncodedFeatures(high, None, origin)
-    return EncodedFeatures(
-        high, _like(high, (np.asarray(_values(x)) - _values(high)).astype(float_dtype())), origin
-    )
+    low = _like(high, (on_host(_values(x)) - _values(high)).astype(float_dtype())) if len(x) else None
+    return EncodedFeatures(high, low, origin)
 
 
-def exact_scores(
-    x: EncodedFeatures, weights: Any, bias: Any, remainders: tuple[Any, ...], relative: bool
-) -> Any:
-    """x @ weights + bias, rounded only at the end. If `relative`, less each row's largest score."""
-    dtype, xp = float_dtype(), numpy_for(x, weights, bias, remainders)
-    parts = x, weights, bias, remainders
-    if xp is np:
-        return _in_float64(*parts, relative, np).astype(dtype)
+def scores_of(
+    x: FeatureArray | EncodedFeatures, weights: Split, bias: Split | None, relative: bool
+) -> AnyArray:
+    """x @ weights + bias. Encoded features are rounded only at the end, and if `relative`, after each row's
+    largest score is subtracted.
+    """
+    dtype, xp = float_dtype(), numpy_for(x, weights, bias)
+    if isinstance(x, EncodedFeatures) and xp is np:
+        return _in_float64(x, weights, bias, relative, np).astype(dtype)
+    plain = times(x.high if isinstance(x, EncodedFeatures) else x, weights[0])
+    plain = plain if bias is None else on_host(plain) + on_host(bias[0])[None]
+    if not isinstance(x, EncodedFeatures):
+        return plain
     # The derivatives cancel no digits that matter, so they stay in the caller's precision.
-    plain = jnp.asarray(times(x.high, weights)) + (0 if bias is None else bias[None])
-    x, weights, bias, remainders = jax.tree.map(lambda leaf: lax.stop_gradient(jnp.asarray(leaf)), parts)
+    x, weights, bias = jax.tree.map(lambda leaf: lax.stop_gradient(jnp.asarray(leaf)), (x, weights, bias))
     with jax.enable_x64():
-        scores = _in_float64(x, weights, bias, remainders, relative, jnp).astype(dtype)
+        scores = _in_float64(x, weights, bias, relative, jnp).astype(dtype)
     return scores + (plain - lax.stop_gradient(plain))
 
 
-def _in_float64(x: EncodedFeatures, weights: Any, bias: Any, remainders: Any, relative: bool, xp: Any) -> Any:
-    rows, (remainder, of_bias) = _joined(x, xp), remainders
+def _in_float64(
+    x: EncodedFeatures, weights: Split, bias: Split | None, relative: bool, xp: ModuleType
+) -> AnyArray:
+    rows, (table, remainder) = _joined(x, xp), weights
     if isinstance(rows, Sparse):
         ids = xp.maximum(rows.ids, 0)
-        fits = np.shape(remainder) == np.shape(weights)
-        own = unrounded(xp.asarray(weights)[ids], xp.asarray(remainder)[ids] if fits else None, xp)
+        fits = np.shape(remainder) == np.shape(table)
+        own = unrounded(xp.asarray(table)[ids], xp.asarray(remainder)[ids] if fits else None, xp)
         values = xp.where(rows.ids < 0, 0, rows.values)
         scores = rows.rows.sums(own * values.reshape(-1, *[1] * (own.ndim - 1)))
     elif xp is np:
-        scores = np.tensordot(rows, unrounded(weights, remainder), 1)
+        scores = np.tensordot(rows, unrounded(*weights, np), 1)
     else:
         # A matrix product would fall back to float32 when `vmap` replays it outside `enable_x64`.
-        table = jnp.expand_dims(unrounded(weights, remainder, xp), range(rows.ndim - 1))
+        table = jnp.expand_dims(unrounded(*weights, xp), range(rows.ndim - 1))
         scores = (jnp.expand_dims(rows, range(rows.ndim, table.ndim)) * table).sum(axis=rows.ndim - 1)
     if bias is not None:
-        scores = scores + unrounded(bias, of_bias, xp)[None]
+        scores = scores + unrounded(*bias, xp)[None]
     return scores - scores.max(axis=tuple(range(1, scores.ndim)), keepdims=True) if relative else scores
 
 
-def _joined(x: EncodedFeatures, xp: Any) -> Any:
+def _joined(x: EncodedFeatures, xp: ModuleType) -> FeatureArray:
     low = 0 if x.low is None else xp.asarray(_values(x.low), float)
     return _like(x.high, xp.asarray(_values(x.high), float) + low)
 
 
-def _values(x: Any) -> Any:
+def _values(x: FeatureArray) -> AnyArray:
     return x.values if isinstance(x, Sparse) else x
 
 
-def _like(x: Any, values: Any) -> Any:
+def _like(x: FeatureArray, values: AnyArray) -> FeatureArray:
     return x.replace(values=values) if isinstance(x, Sparse) else values

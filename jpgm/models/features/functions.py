@@ -4,21 +4,24 @@ import hashlib
 import itertools
 import numbers
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+from jax import Array
 from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError
+from jpgm.core.types import Label
 from jpgm.data.alignment import index_of
 from jpgm.data.arrays import is_frame
 from jpgm.data.table import Table
-from jpgm.data.vocabulary import Label
 from jpgm.models.features.numeric import as_weights
 
-Function = Callable[..., Any]
+Function = Callable[..., float]
+# A function and its weight, or a function alone, whose weight is then 0.
+Term = Function | tuple[Function, float]
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,15 @@ class Functions:
     edge: tuple[Function, ...]
     state: tuple[Function, ...]
 
-    def of_rows(self, rows: Sequence[Any]) -> Float[np.ndarray, "row label function"]:
+    def of_rows(self, rows: Sequence[object]) -> Float[np.ndarray, "row label function"]:
         calls = itertools.product(rows, self.labels)
         return _tabulate(self.state, calls).reshape(len(rows), len(self.labels), len(self.state))
 
-    def of_steps(self, x: Any) -> Float[np.ndarray, "step label function"]:
+    def of_steps(self, x: Sized) -> Float[np.ndarray, "step label function"]:
         calls = ((label, x, i) for i in range(len(x)) for label in self.labels)
         return _tabulate(self.state, calls).reshape(len(x), len(self.labels), len(self.state))
 
-    def of_moves(self, x: Any) -> Float[np.ndarray, "step label label function"]:
+    def of_moves(self, x: Sized) -> Float[np.ndarray, "step label label function"]:
         """No move leads into the first step."""
         table = np.zeros((len(x), len(self.labels), len(self.labels), len(self.edge)))
         calls = ((*pair, x, i) for i in range(1, len(x)) for pair in itertools.product(self.labels, repeat=2))
@@ -45,7 +48,7 @@ class Functions:
         return table
 
 
-def check_labels(labels: Iterable[Any]) -> tuple[Label, ...]:
+def check_labels(labels: Iterable[Label]) -> tuple[Label, ...]:
     given = tuple(int(label) if isinstance(label, numbers.Integral) else label for label in labels)
     alike = any(all(isinstance(label, kind) for label in given) for kind in (str, int))
     if not given or not alike or len(set(given)) < len(given):
@@ -53,7 +56,7 @@ def check_labels(labels: Iterable[Any]) -> tuple[Label, ...]:
     return given
 
 
-def listed_rows(x: Any) -> Table:
+def listed_rows(x: object) -> Table:
     """Anything is a row, and those of a DataFrame come as dicts."""
     if isinstance(x, str | Mapping) or not isinstance(x, Iterable):
         raise JpgmError(f"x: expected a list with one input a row, got {x!r}.")
@@ -61,8 +64,7 @@ def listed_rows(x: Any) -> Table:
     return Table(rows, range(len(rows)), index=index_of(x))
 
 
-def split_weights(where: str, terms: Iterable[Any]) -> tuple[tuple[Function, ...], Any]:
-    """Each term is (function, weight), or a function alone, whose weight is then 0."""
+def split_weights(where: str, terms: Iterable[Term]) -> tuple[tuple[Function, ...], Array]:
     pairs = [(term, 0.0) if callable(term) else term for term in terms]
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[0]) for pair in pairs):
         raise JpgmError(f"{where}: expected a list of (function, weight) pairs.")
@@ -72,7 +74,7 @@ def split_weights(where: str, terms: Iterable[Any]) -> tuple[tuple[Function, ...
 def fingerprint(function: Function) -> str:
     """Tells functions of one name apart, such as lambdas. It changes with the version of Python."""
 
-    def outline(value: Any) -> Any:
+    def outline(value: object) -> object:
         if isinstance(value, types.CodeType):
             return value.co_code, value.co_names, outline(value.co_consts)
         if isinstance(value, tuple | frozenset):
@@ -86,7 +88,7 @@ def fingerprint(function: Function) -> str:
 
 
 def check_order(functions: Sequence[Function], saved: Sequence[str]) -> None:
-    """A function that has been edited since matches none, and passes."""
+    """Compare with the saved fingerprints. A function that was edited since matches none, and passes."""
     for position, (found, expected) in enumerate(zip(map(fingerprint, functions), saved, strict=False)):
         if found != expected and found in saved:
             raise JpgmError(
@@ -94,6 +96,6 @@ def check_order(functions: Sequence[Function], saved: Sequence[str]) -> None:
             )
 
 
-def _tabulate(functions: Sequence[Function], calls: Iterable[tuple[Any, ...]]) -> np.ndarray:
+def _tabulate(functions: Sequence[Function], calls: Iterable[tuple[object, ...]]) -> np.ndarray:
     # None becomes NaN, which the checks on features then report.
     return np.array([[function(*arguments) for function in functions] for arguments in calls], float)

@@ -77,10 +77,10 @@ def test_units_and_origin_do_not_matter_without_a_penalty():
 def test_l1_gives_exact_zeros_that_meet_the_optimality_conditions(optimizer):
     model = MaxEnt.fit(X, Y, l1=4, l2=0.1, optimizer=optimizer).model
     w = np.asarray(model.weights)
-    slope = X.T @ (np.asarray(model.marginals(X)) - np.eye(3)[Y]) + 0.2 * w
+    gradient = X.T @ (np.asarray(model.marginals(X)) - np.eye(3)[Y]) + 0.2 * w
     assert 0 < np.count_nonzero(w) < w.size
-    assert (np.abs(slope[w == 0]) <= 4).all()
-    assert_allclose(slope[w != 0], -4 * np.sign(w[w != 0]), atol=0.05)
+    assert (np.abs(gradient[w == 0]) <= 4).all()
+    assert_allclose(gradient[w != 0], -4 * np.sign(w[w != 0]), atol=0.05)
 
 
 def test_l1_keeps_its_zeros_under_minibatches(key):

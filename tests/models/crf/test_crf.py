@@ -120,8 +120,8 @@ def test_a_forbidden_move_is_never_made_whatever_it_scores():
     scores = np.array([[1e6, 0, 0], [0, 0, 1e6 + 64]])
     assert crf.decode(crf.mode(scores)) == ["B-X", "I-X"]
     assert crf.log_prob(scores, ["O", "I-X"]) == -np.inf
-    slopes = jax.jit(jax.grad(lambda m, x: m.log_prob(x, np.array([0, 1])), (0, 1)))(crf, scores)
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slopes))
+    gradients = jax.jit(jax.grad(lambda m, x: m.log_prob(x, np.array([0, 1])), (0, 1)))(crf, scores)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 
 
 @pytest.mark.parametrize(
@@ -147,8 +147,8 @@ def test_a_network_trains_through_it():
         return jax.nn.relu(x @ net[0]) @ net[1]
 
     def step(carry, _):
-        slopes = jax.grad(lambda m: -m[1].log_prob(scores(m[0]), labels))(carry[0])
-        update, state = optimizer.update(slopes, carry[1], carry[0])
+        gradients = jax.grad(lambda m: -m[1].log_prob(scores(m[0]), labels))(carry[0])
+        update, state = optimizer.update(gradients, carry[1], carry[0])
         return (optax.apply_updates(carry[0], update), state), None
 
     (net, crf), _ = jax.lax.scan(step, (model, optimizer.init(model)), length=300)[0]

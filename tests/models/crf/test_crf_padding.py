@@ -23,8 +23,8 @@ def test_padding_changes_no_answer_or_gradient_and_compiles_once(edges):
 
     def answers(crf, x, y, **lengths):
         traces.append(None)
-        slopes = jax.grad(lambda model: model.log_prob(x, y, **lengths).sum())(crf)
-        return crf.log_prob(x, y, **lengths), crf.log_partition(x, **lengths), slopes
+        gradients = jax.grad(lambda model: model.log_prob(x, y, **lengths).sum())(crf)
+        return crf.log_prob(x, y, **lengths), crf.log_partition(x, **lengths), gradients
 
     padded = jax.jit(answers)
     for lengths in np.array([[6, 2, 0, 3], [2, 5, 6, 6]]):

@@ -49,11 +49,11 @@ def test_the_fit_is_a_minimum_of_the_enumerated_objective(form, edges, partial, 
         labels[np.roll(labels, 1) == 1] = -1
     x = Features(batch(X, form), batch(E, form)) if edges else batch(X, form)
     fit = CRF.fit(x, batch(labels), l2=0.3, forbidden=[(1, 1)] * forbid)
-    flat, unravel = jax.flatten_util.ravel_pytree(fit.model.tables)
+    flat, unravel = jax.flatten_util.ravel_pytree(fit.model._tables)
     ends = np.cumsum([leaf.size for leaf in jax.tree.leaves(unravel(flat))])
 
     def loss(vector):
-        tables = sorted(fit.model.tables.items())
+        tables = sorted(fit.model._tables.items())
         w = {
             name: part.reshape(t.shape).copy()
             for (name, t), part in zip(tables, np.split(vector, ends), strict=False)
