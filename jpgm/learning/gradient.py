@@ -12,11 +12,9 @@ from jpgm.data.samples import Given
 from jpgm.data.types import Labels, Rows, Sequences
 from jpgm.learning.contract import LearnsByGradient
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
-from jpgm.learning.fit import Fit, Model, Record
+from jpgm.learning.fit import Fit, Model, Record, cannot_be_fitted
 from jpgm.learning.loop import iterate
 from jpgm.learning.problem import Point, Problem, Vector
-from jpgm.learning.task import task_for
-from jpgm.runtime import processes
 from jpgm.runtime.datasets import Dataset, check_options
 from jpgm.runtime.devices import unpinned
 
@@ -60,14 +58,11 @@ def fit_gradient(
 
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
-    if isinstance(model, LearnsByGradient):
-        data = x if isinstance(x, Dataset) else Dataset.of(x, hidden, options.pop("sample_weight", None))
-        check_options(model._gradient_problem, options, f"fitting a {type(model).__name__}")
-        problem = data.agreed(unpinned(model))._gradient_problem(data, **options)
-    else:  # LEGACY: raise cannot_be_fitted(model)
-        if isinstance(x, Chunks):
-            raise x.refusal()
-        problem = task_for(processes.same_start(model), "gradient_problem", x, hidden=hidden, **options)
+    if not isinstance(model, LearnsByGradient):
+        raise cannot_be_fitted(model)
+    data = x if isinstance(x, Dataset) else Dataset.of(x, hidden, options.pop("sample_weight", None))
+    check_options(model._gradient_problem, options, f"fitting a {type(model).__name__}")
+    problem = data.agreed(unpinned(model))._gradient_problem(data, **options)
     if optimizer is None and problem.minibatches:
         raise JpgmError(
             "batch_size: L-BFGS needs all the data; also pass an optimizer such as optax.adam(0.01)."

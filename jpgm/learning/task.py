@@ -12,7 +12,6 @@ from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError
 from jpgm.learning.fit import hint_at_model
-from jpgm.learning.problem import Problem, Vector  # noqa: F401
 from jpgm.runtime.devices import unpinned
 
 

@@ -15,7 +15,7 @@ from jpgm.core.probabilities import as_leaf
 from jpgm.core.tracing import AnyArray, in_float64, numpy_for, on_host
 from jpgm.data.samples import Given
 from jpgm.inference.evidence import UNOBSERVED
-from jpgm.learning.task import Problem, Vector
+from jpgm.learning.problem import Problem, Vector
 from jpgm.models.networks.factorisation import Factorisation, Parameters
 from jpgm.models.networks.fields import FactorList, Pairwise
 from jpgm.models.networks.graphs import Names, is_graph
