@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, PRNGKeyArray
 
 from jpgm.core.checks import check_key, check_type
-from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, TooLargeError, listing
+from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, JpgmWarning, TooLargeError, listing
 from jpgm.data.results import Marginals, SampledMarginals
 from jpgm.data.text.counts import Documents
 from jpgm.data.types import Evidence, Sequences
@@ -137,9 +138,14 @@ def _add_methods(
     run: Callable[[InferenceMethod], Outcome],
     score: Callable[[str, InferenceMethod, Outcome, float], Score],
 ) -> Comparison:
+    def rehearse(method: InferenceMethod) -> Outcome:
+        # Too few draws may miss the evidence of some rows, which is no news to the user.
+        with warnings.catch_warnings(action="ignore", category=JpgmWarning):
+            return run(method)
+
     for label, method in labelled.items():
         # The first of two equal, tiny runs is slower by the time it takes to plan and compile.
-        compile_seconds = run(method.with_samples(1))[1] - run(method.with_samples(1))[1]
+        compile_seconds = rehearse(method.with_samples(1))[1] - rehearse(method.with_samples(1))[1]
         result, _ = outcome = run(method)
         final = score(label, method, outcome, compile_seconds)
         comparison.scores.append(final)
@@ -151,8 +157,8 @@ def _add_methods(
         if final.samples:
             sizes = (final.samples // 4**power for power in (4, 3, 2, 1))
             smaller = [method.with_samples(size) for size in sizes if size >= _FEWEST_SAMPLES]
-            comparison.curve.extend(score(label, one, run(one), 0.0) for one in smaller if one is not method)
-            comparison.curve.append(final)
+            points = [score(label, own, rehearse(own), 0.0) for own in smaller if own is not method]
+            comparison.curve.extend([*points, final])
     return comparison
 
 

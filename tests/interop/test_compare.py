@@ -77,6 +77,15 @@ def test_a_model_of_sequences_is_unrolled(boxes, key):
     assert comparison.to_frame().loc["BeliefPropagation", "max_error"] < 1e-6
 
 
+@pytest.mark.slow
+def test_a_batch_is_scored_without_warnings_from_the_trial_runs(sprinkler, key):
+    rows = np.array([[-1, -1, 0], [0, -1, -1]] * 4)
+    comparison = jpgm.compare(sprinkler, rows, key=key, methods=[jpgm.ForwardSampling(2000)])
+    errors = np.abs(np.asarray(comparison.results["ForwardSampling"].array) - sprinkler.marginals(rows).array)
+    assert_allclose(comparison.scores[1].max_error, errors.max(), atol=1e-6)
+    assert comparison.convergence["samples"].tolist() == [125, 500, 2000]
+
+
 def test_impossible_evidence_raises(sprinkler, key):
     with pytest.raises(jpgm.ImpossibleEvidenceError):
         jpgm.compare(sprinkler, np.array([1, 1, 0]), key=key)

@@ -81,7 +81,6 @@ def choose(
     workspace: Workspace,
     states: Int[AnyArray, "variable draw"],
     uniforms: Float[Array, "variable draw"] | None,
-    num_waves: Int[AnyArray, ""] | None = None,
 ) -> tuple[Int[Array, "variable draw"], Float[Array, "variable draw"]]:
     """Draw each variable's state in proportion to a * b; without `uniforms`, take the largest.
 
@@ -110,7 +109,7 @@ def choose(
             log_sums.at[wave.variable].set(log_sum, mode="drop", unique_indices=True),
         )
 
-    count = len(plan.waves.variable) if num_waves is None else num_waves
+    count = len(plan.waves.variable)
     return lax.fori_loop(0, count, run_wave, (states, jnp.zeros(states.shape, workspace.dtype)))
 
 

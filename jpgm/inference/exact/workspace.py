@@ -75,12 +75,7 @@ def load(inputs: list[extended.Extended], num_rows: int, batch_size: int) -> Wor
     return workspace
 
 
-def run_tiles(
-    tiles: Tiles,
-    workspace: Workspace,
-    operation: Operation = jnp.add,
-    num_steps: Int[AnyArray, ""] | None = None,
-) -> Workspace:
+def run_tiles(tiles: Tiles, workspace: Workspace, operation: Operation = jnp.add) -> Workspace:
     """Run the tiles in turn.
 
     workspace[out + i] = sum (or max) over k of workspace[a[k, i]] * workspace[b[k, i]]
@@ -99,7 +94,7 @@ def run_tiles(
             workspace, interleave(tile), out, 0, allow_negative_indices=False
         )
 
-    return lax.fori_loop(0, len(tiles.steps) if num_steps is None else num_steps, run_tile, workspace)
+    return lax.fori_loop(0, len(tiles.steps), run_tile, workspace)
 
 
 def run_at_scales(
