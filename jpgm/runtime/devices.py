@@ -101,7 +101,7 @@ def at_once(in_cache: int) -> int:
     """The size of a chunk: what suits a CPU's cache, or a multiple that follows an accelerator's memory."""
     if on_cpu():
         return in_cache
-    chunks = min(max(memory_bytes() // _BYTES_PER_CHUNK, 1), _MOST_CHUNKS)
+    chunks = min(max(_memory_of(_first_device()) // _BYTES_PER_CHUNK, 1), _MOST_CHUNKS)
     return in_cache << (chunks.bit_length() - 1)
 
 
@@ -114,11 +114,7 @@ def lanes_for(count: int, most: int) -> int:
 
 def bytes_to_keep() -> int:
     """Data that takes more than this once encoded is encoded again for each pass."""
-    return _BYTES_KEPT_ON_CPU if on_cpu() else count_devices() * memory_bytes() // 4
-
-
-def memory_bytes() -> int:
-    return _memory_of(_first_device())
+    return _BYTES_KEPT_ON_CPU if on_cpu() else count_devices() * _memory_of(_first_device()) // 4
 
 
 @functools.cache

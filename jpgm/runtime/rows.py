@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -56,8 +56,7 @@ class ChunkedRows:
     ) -> None:
         spans = self._spans = list(itertools.starmap(slice, itertools.pairwise(bounds)))
         self._batch_size = batch_size
-        # A loop whose count is known only at run time would make an accelerator wait for the host each turn.
-        counts = [np.int32(span.stop - span.start) if on_cpu() else None for span in spans]
+        counts = [np.int32(span.stop - span.start) for span in spans]
         self._chunks = Chunked(lambda index: (pack(spans[index]), counts[index]), len(spans), **options)
 
     def sum(self, function: RowFunction, shared: PyTree) -> PyTree:
@@ -123,7 +122,7 @@ class ChunkedTable(ChunkedRows):
 
         super().__init__(pack, bounds, batch_size, keep=keep, label=None if keep else "rows")
 
-    def for_width(self, width: int) -> "ChunkedTable":
+    def for_width(self, width: int) -> Self:
         """The same chunks, in batches for work that needs other memory."""
         other = copy.copy(self)
         other._batch_size = self._batch_size and _batch_size_for(width)
@@ -135,11 +134,8 @@ class ChunkedTable(ChunkedRows):
 
 def map_table(function: RowFunction, shared: PyTree, table: Table, encode: Encoder, width: int) -> PyTree:
     """`function(shared, batch)` for each `RowBatch`, joined. Eagerly the result is NumPy's."""
-    if (
-        len(table)
-        and not isinstance(table.values, Encoded)
-        and not is_traced(shared, table.values, table.known)
-    ):
+    is_eager = not isinstance(table.values, Encoded) and not is_traced(shared, table.values, table.known)
+    if len(table) and is_eager:
         return ChunkedTable(table, encode, width).map(function, shared)
     whole, batch_size = RowBatch.of(table, encode), _batch_size_for(width)
     if len(table) > batch_size and not has_sparse_rows(whole):
@@ -167,55 +163,35 @@ def map_rows(
         batches = jax.tree.map(lambda leaf: leaf.reshape(-1, batch_size, *leaf.shape[1:]), padded(rows, size))
         results = lax.map(lambda batch: function(shared, batch), batches)
         return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:count], results)
-    options = {"label": "rows", "one_core": one_core}
-    return _chunked(rows, None, batch_size, batches_per_chunk, workers, options).map(function, shared)
-
-
-def sum_rows(
-    function: RowFunction,
-    shared: PyTree,
-    rows: PyTree,
-    weights: Float[AnyArray, " row"],
-    batch_size: int,
-    batches_per_chunk: int = 1,
-    workers: int | None = None,
-) -> tuple[PyTree, PyTree]:
-    """Like `map_rows`, where `function(shared, (batch, weights))` gives a weighted sum and a result a row."""
-    return chunk_weighted(rows, weights, batch_size, batches_per_chunk, workers).sum_and_map(function, shared)
+    chunks = chunk_weighted(
+        rows, None, batch_size, batches_per_chunk, workers, label="rows", one_core=one_core
+    )
+    return chunks.map(function, shared)
 
 
 def chunk_weighted(
-    rows: PyTree,
-    weights: Float[AnyArray, " row"],
-    batch_size: int,
-    batches_per_chunk: int = 1,
-    workers: int | None = None,
-    keep: bool = False,
+    rows: PyTree, weights: AnyArray | None, batch_size: int, batches: int, workers: int | None, **options: Any
 ) -> ChunkedRows:
-    """Chunks of (rows, weights), in which padding has the weight 0."""
-    return _chunked(rows, weights, batch_size, batches_per_chunk, workers, {"keep": keep, "one_core": False})
-
-
-def count_pieces(row_starts: Int[np.ndarray, " bound"]) -> Int[np.ndarray, " row"]:
-    return -(-np.diff(row_starts) // PIECE_WIDTH)
-
-
-def _chunked(
-    rows: PyTree,
-    weights: AnyArray | None,
-    batch_size: int,
-    batches: int,
-    workers: int | None,
-    options: dict[str, Any],
-) -> ChunkedRows:
+    """Chunks of so many `batches`. With `weights` a batch is (rows, weights), and padding weighs 0."""
     rows, count = jax.tree.map(on_host, rows), len(jax.tree.leaves(rows)[0])
+    batches = _batches_per_chunk(batches)
 
     def pack(span: slice) -> PyTree:
         own = padded(jax.tree.map(lambda leaf: leaf[span], rows), batch_size * batches)
         return own if weights is None else (own, padded(on_host(weights)[span], batch_size * batches, 0))
 
     bounds = [*range(0, count, _even_step(count, batch_size, batches, count_workers(workers))), count]
-    return ChunkedRows(pack, bounds, batch_size, data=(rows, weights), workers=workers, **options)
+    options = {"data": (rows, weights), "workers": workers, "one_core": False} | options
+    return ChunkedRows(pack, bounds, batch_size, **options)
+
+
+def count_pieces(row_starts: Int[np.ndarray, " bound"]) -> Int[np.ndarray, " row"]:
+    return -(-np.diff(row_starts) // PIECE_WIDTH)
+
+
+def _batches_per_chunk(on_a_cpu: int) -> int:
+    """An accelerator's batch is large enough for a call by itself, and a loop would wait for the host."""
+    return on_a_cpu if on_cpu() else 1
 
 
 def _even_step(count: int, batch_size: int, batches: int, workers: int) -> int:
@@ -235,8 +211,7 @@ def _cut_dense(count: int, values: int, width: int) -> tuple[int, int, list[int]
     # Large chunks, made afresh in every pass, would leave hundreds of megabytes of holes in the heap.
     most = at_once(_LARGEST_CHUNK if 8 * values <= bytes_to_keep() else _LARGEST_CHUNK // 4)
     batch_size, share, workers = _batch_size_for(width), -(-count // count_devices()), count_workers()
-    # An accelerator's batch is large enough for a call by itself, and the host packs the next meanwhile.
-    size = min(size_class(share, _SMALL_SIZES), batch_size * (_MOST_BATCHES if on_cpu() else 1), most)
+    size = min(size_class(share, _SMALL_SIZES), batch_size * _batches_per_chunk(_MOST_BATCHES), most)
     batch_size = min(batch_size, size)
     # Full chunks need no padded copy, which matters more than an even split once they are many.
     step = size if count > 4 * workers * size else _even_step(count, batch_size, size // batch_size, workers)
@@ -288,8 +263,8 @@ class _BatchLoop:
 
         added, results = pair.eval_shape(shared, batch(0))
         room = jax.tree.map(lambda like: jnp.zeros((count, *like.shape), like.dtype), results)
-        used = count if num_real is None else -(-num_real // size)
-        total, stacked = lax.fori_loop(0, used, step, (jax.tree.map(jnp.zeros_like, added), room))
+        zeros = jax.tree.map(jnp.zeros_like, added)
+        total, stacked = lax.fori_loop(0, -(-num_real // size), step, (zeros, room))
         return total, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), stacked)
 
     def _pair(self, shared: PyTree, batch: PyTree) -> tuple[PyTree, PyTree]:

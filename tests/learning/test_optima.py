@@ -202,7 +202,9 @@ def test_an_encoded_padded_batch_gives_the_scores_and_gradients_of_float64():
 
     value, gradient = jax.jit(jax.value_and_grad(scores))(crf, crf.encode(x, lengths=lengths))
     with jax.enable_x64():
-        expected, gradients = jax.jit(jax.value_and_grad(scores))(CRF(**crf._exact_tables), x - [[crf.origin]])
+        expected, gradients = jax.jit(jax.value_and_grad(scores))(
+            CRF(**crf._exact_tables), x - [[crf.origin]]
+        )
     assert_allclose(value, expected, rtol=1e-5)
     assert_allclose(gradient.state, gradients.state, rtol=1e-4)
     assert_allclose(gradient.transition, gradients.transition, atol=1e-5)

@@ -174,6 +174,26 @@ def hmm_from_scratch(rng):
     return lambda x: jpgm.HMM.fit(jax.random.key(0), x, 2, restarts=1, max_iterations=8).model, hmm(rng).x
 
 
+def _late_states():
+    return pd.DataFrame({"a": list("xyxy" * 20 + "w"), "b": [1, 2, 2] * 27})
+
+
+def bayes_net(rng):
+    return lambda x: jpgm.BayesNet.estimate(x, [("a", "b")]), _late_states()
+
+
+def latent_class(rng):
+    arcs, options = (
+        [("h", "a"), ("h", "b")],
+        {"states": {"h": ["p", "q"]}, "restarts": 2, "max_iterations": 5},
+    )
+    return lambda x: jpgm.BayesNet.fit(jax.random.key(0), x, arcs, **options).model, _late_states()
+
+
+def markov_net(rng):
+    return lambda x: jpgm.MarkovNet.fit(x, [("a", "b")], l2=1.0, max_iterations=4).model, _late_states()
+
+
 # Each gives a function that learns a model, and then its arguments, which can be sliced.
 FROM_SCRATCH = [
     naive_bayes,
@@ -185,6 +205,9 @@ FROM_SCRATCH = [
     markov_chain,
     labelled_hmm,
     hmm_from_scratch,
+    bayes_net,
+    latent_class,
+    markov_net,
 ]
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jpgm.runtime.rows import map_rows, sum_rows
+from jpgm.runtime.rows import chunk_weighted, map_rows
 
 COUNTS = [1, 4, 5, 12, 13, 30]
 
@@ -31,6 +31,8 @@ def test_every_row_is_answered_once(count, transform, workers):
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
 def test_every_row_is_added_once_and_padding_never(count, transform):
     rows, weights = np.arange(2.0 * count).reshape(count, 2), 1.0 + np.arange(count)
-    total, each = transform(lambda rows: sum_rows(weigh, 3, rows, weights, 4, batches_per_chunk=3))(rows)
+    total, each = transform(lambda rows: chunk_weighted(rows, weights, 4, 3, None).sum_and_map(weigh, 3))(
+        rows
+    )
     assert_array_equal(total, weights @ rows)
     assert_array_equal(each, 3 * rows[:, 0])

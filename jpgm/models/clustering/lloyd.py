@@ -10,8 +10,7 @@ from jaxtyping import Bool, Float, Int
 from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
-from jpgm.emissions.gaussian.densities import Means, shifted
-from jpgm.emissions.gaussian.densities import minus as gap
+from jpgm.emissions.gaussian.densities import Means, minus, shifted
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.kmeans import cluster_sums, nearest
 from jpgm.runtime.rows import RowBatch
@@ -48,7 +47,7 @@ class Centres(Pytree):
 
 @jax.jit(static_argnums=1)
 def prepare(centre: Means, may_miss: bool) -> Centres:
-    offsets = lax.stop_gradient(gap(centre.swapaxes(0, 1), centre[0, :, None]))
+    offsets = lax.stop_gradient(minus(centre.swapaxes(0, 1), centre[0, :, None]))
     origin = shifted(lax.stop_gradient(centre[:1]), offsets.mean(axis=0, keepdims=True))[0]
     placed = offsets - offsets.mean(axis=0, keepdims=True)
     spread, size = jnp.abs(placed).max(), lax.stop_gradient(jnp.abs(centre).max())
