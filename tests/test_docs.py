@@ -10,12 +10,13 @@ import pytest
 import jpgm
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+MODULES = ["chain", "plot", "uai"]
 
 
 def name_of(path):
-    return path.name
+    return path.relative_to(ROOT).as_posix().removeprefix("docs/").removeprefix("guides/")
 
 
 @pytest.mark.slow
@@ -43,7 +44,7 @@ def test_links_lead_to_files_and_headings():
 
     links = [
         (page.parent / file if file else page, heading)
-        for page in [*PAGES, *NOTEBOOKS]
+        for page in [*PAGES, *NOTEBOOKS, ROOT / "CHANGELOG.md"]
         for file, heading in re.findall(
             r"\]\(([\w./-]*\.(?:md|ipynb)|(?=#))#?([\w-]*)\)", page.read_text("utf-8")
         )
@@ -58,13 +59,18 @@ def test_links_lead_to_files_and_headings():
     ] == []
 
 
-def test_every_public_name_has_a_docstring_and_a_place_in_the_manual():
-    manual = "".join(page.read_text("utf-8") for page in PAGES[1:])
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", manual.replace("```", "`")))))
+def test_the_reference_lists_every_public_name_once():
+    reference = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    listed = re.findall(r"^::: jpgm\.(.*)", reference, re.MULTILINE)
+    assert sorted(listed) == sorted([*jpgm.__all__, *MODULES])
+
+
+def test_every_public_name_has_a_docstring():
     public = {
-        name: getattr(module, name) for module in (jpgm, jpgm.chain, jpgm.plot) for name in module.__all__
+        name: getattr(module, name)
+        for module in (jpgm, *(getattr(jpgm, name) for name in MODULES))
+        for name in module.__all__
     }
-    assert public.keys() - named == set()
     # A dataclass without a docstring gets its signature for one.
     assert [name for name, own in public.items() if (own.__doc__ or f"{name}(").startswith(f"{name}(")] == []
 
