@@ -25,9 +25,9 @@ from jpgm.interop.comparison import Comparison as Comparison
 from jpgm.interop.distribution import to_distribution as to_distribution
 from jpgm.interop.sites import to_numpyro as to_numpyro
 from jpgm.interop.unrolling import to_network as to_network
-from jpgm.io.checkpoints import checkpoints as checkpoints
 from jpgm.io.corpora.word_counts import read_counts as read_counts
 from jpgm.io.examples import example as example
+from jpgm.io.models import checkpoints as checkpoints
 from jpgm.io.models import load as load
 from jpgm.io.models import save as save
 from jpgm.learning.em import fit_em as fit_em

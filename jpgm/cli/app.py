@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from jpgm.cli import convert, tagger_app, topics_app
+from jpgm.cli import tagger_app, topics_app
 from jpgm.cli.cache import use_compilation_cache
-from jpgm.cli.outputs import EncodingOption, Encodings, Seed, check_output
+from jpgm.cli.outputs import EncodingOption, Encodings, Seed, check_output, save_network
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(
@@ -149,7 +149,28 @@ def learn(
     learn(structure, data, output, ids or [], hidden or [], missing_marks or [], prior, seed, encodings)
 
 
-app.command()(convert.convert)
+@app.command()
+def convert(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A .bif, .xml, .net, .xdsl, .uai or .safetensors file, or an example."
+        ),
+    ],
+    target: Annotated[
+        Path, typer.Argument(metavar="TARGET", help="A .bif, .xml, .uai or .safetensors file.")
+    ],
+    encoding: EncodingOption = None,
+) -> None:
+    """Write a network in another format, chosen by the extension."""
+    original, target = Path(source).expanduser(), target.expanduser()
+    check_output(target, original)
+    from jpgm.cli.arguments import open_network
+    from jpgm.io.models import format_suffix, load
+
+    format_suffix(target)
+    own = Encodings(encoding, source)[source]
+    save_network(load(source, encoding=own) if original.suffix else open_network(source, own), target)
 
 
 def run() -> int:

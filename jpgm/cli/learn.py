@@ -7,8 +7,7 @@ import jax
 import numpy as np
 
 from jpgm.cli.arguments import open_network
-from jpgm.cli.convert import save_network
-from jpgm.cli.outputs import Encodings, print_warning
+from jpgm.cli.outputs import Encodings, print_warning, save_network
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.data.cases import marked
 from jpgm.data.variables import Variables

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -72,6 +72,16 @@ def save_interrupted(model: "Model", output: Path) -> NoReturn:
 
     save(model, spare := output.with_suffix(".interrupted.safetensors"))
     raise JpgmError(f"interrupted; the best model so far is in {spare}.") from None
+
+
+def save_network(net: Any, target: Path) -> None:
+    from jpgm.io.models import format_suffix, save
+
+    save(net, target)
+    if format_suffix(target) == ".uai":
+        names = net.variables, *net.structure.variables.states.values()
+        if any(name != str(position) for own in names for position, name in enumerate(own)):
+            print_warning(f"UAI holds no names; {target} numbers variables and states from 0, in order.")
 
 
 def print_warning(message: str) -> None:

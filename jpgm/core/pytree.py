@@ -69,11 +69,7 @@ class Pytree:
         return tree
 
     def replace(self, **changes: object) -> Self:
-        """Return a copy with some values changed, checked as the constructor checks them.
-
-        Args:
-            **changes: New values, named as the arguments of the constructor.
-        """
+        """Return a copy with some arguments of the constructor changed, checked as it checks them."""
         stored = [field.name for field in dataclasses.fields(cast(Any, self))]
         is_stored = changes.keys() <= set(stored)
         if is_stored and not any(_needs_checking(getattr(self, name), new) for name, new in changes.items()):

@@ -48,11 +48,7 @@ class Ragged(Pytree):
 
     @classmethod
     def from_list(cls, sequences: Iterable[Steps] | Mapping[Label, Steps]) -> "Ragged":
-        """Join sequences into a batch.
-
-        Args:
-            sequences: Each is [steps, ...]. The keys of a dict or a pandas groupby become the `index`.
-        """
+        """Join sequences [steps, ...]. The keys of a dict or a pandas groupby become the `index`."""
         if is_frame(sequences):
             raise JpgmError(
                 "sequences: a DataFrame is one sequence; pass a list of them, or of its columns. "
@@ -73,12 +69,7 @@ class Ragged(Pytree):
 
     @classmethod
     def from_lengths(cls, values: Steps, lengths: Iterable[int]) -> "Ragged":
-        """Make a batch from steps that are already end to end.
-
-        Args:
-            values: [steps, ...]. A JAX array is kept as it is, on its device.
-            lengths: The number of steps in each sequence.
-        """
+        """Cut `values` [steps, ...] into sequences of these `lengths`. A JAX array stays on its device."""
         counts = np.asarray(list(lengths))
         if isinstance(values, jax.Array) and values.ndim and values.dtype.kind in "biuf":
             steps = cls(values, Layout([len(values)]))

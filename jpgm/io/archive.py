@@ -11,7 +11,7 @@ import math
 import operator
 import struct
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -50,9 +50,6 @@ from jpgm.models.networks.fields import FactorList, Pairwise
 from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.networks.structure import Structure
 from jpgm.models.topics.lda import LDA
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 VERSION = 2
 _Sequential = ArcHMM | CRF | HMM | MarkovChain | Tagger
@@ -193,7 +190,7 @@ def _rebuild(
     return entry
 
 
-def _describe_interval(label: "pd.Interval") -> dict[str, object]:
+def _describe_interval(label: Any) -> dict[str, object]:
     return {"interval": label.closed, "ends": [label.left, label.right]}
 
 

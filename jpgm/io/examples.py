@@ -6,17 +6,15 @@ from typing import Any
 
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.emissions.categorical import Categorical
-from jpgm.io.networks.bif_reader import read_bif
+from jpgm.io.networks.bif import read_bif
 from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.hmm import HMM
 
 
 def example(name: str) -> Any:
-    """Open a small model that comes with jpgm.
+    """Open the `BayesNet` "sprinkler" or "burglar", the `HMM` "boxes", or the `ArcHMM` "soft-drinks".
 
-    Args:
-        name: "sprinkler" or "burglar" for a `BayesNet`, "boxes" for an `HMM`, "soft-drinks" for an
-            `ArcHMM`, and "chunking" or "segmentation" for the text of a `Tagger`'s template.
+    "chunking" and "segmentation" give the text of a template for a `Tagger`.
     """
     networks, templates = example_names(".bif"), example_names(".template")
     names = sorted(networks + templates + example_names(".json"))

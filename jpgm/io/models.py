@@ -1,22 +1,25 @@
 """Opening and saving models, by file extension."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.types import FilePath
 from jpgm.io import archive
 from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, decode, read_bytes
-from jpgm.io.networks.bif_reader import read_bif
-from jpgm.io.networks.bif_writer import bif_lines
+from jpgm.io.networks.bif import bif_lines, read_bif
 from jpgm.io.networks.hugin import read_hugin
 from jpgm.io.networks.uai.model import read_uai, uai_lines
 from jpgm.io.networks.xdsl import read_xdsl
 from jpgm.io.networks.xml_tree import declared_encoding
 from jpgm.io.networks.xmlbif import read_xmlbif, xmlbif_lines
 from jpgm.io.writing import write_whole, write_whole_bytes
+from jpgm.learning.checkpoints import SAVER, Saver
 from jpgm.learning.fit import hint_at_model
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.markov_net import MarkovNet
@@ -59,9 +62,6 @@ def load(
         encoding: That of a text file, such as "gbk"; by default UTF-8, or the one that it declares.
         classes: The classes of any emissions of your own in the model.
         functions: The model's feature functions in their original order, or its tokeniser function.
-
-    Returns:
-        The model, of the class that was saved.
     """
     file = as_path(path)
     if (suffix := format_suffix(file)) == _ARCHIVE:
@@ -77,7 +77,6 @@ def save(model: archive.Model, path: FilePath) -> None:
     """Write a model, in the format that the extension names. The file appears whole or not at all.
 
     Args:
-        model: Any model. For a `Fit`, pass its `model`.
         path: `.safetensors`, or for a network `.bif`, `.xml` or `.uai`, plain or `.gz`.
     """
     if not isinstance(model, archive.Model):
@@ -118,3 +117,16 @@ def format_suffix(file: Path) -> str:
     raise JpgmError(
         f"{file}: the name must end in {_ARCHIVE}, or in {', '.join(_FORMATS)} with or without .gz."
     )
+
+
+@contextlib.contextmanager
+def checkpoints(path: FilePath, every: int = 10) -> Iterator[None]:
+    """In this block, a fit saves its best model to a `.safetensors` file each `every` iterations."""
+    file = as_path(path)
+    if file.suffix.lower() != ".safetensors" or file.is_dir() or not file.parent.is_dir():
+        raise JpgmError(f"{file}: expected a name that ends in .safetensors, in a folder that exists.")
+    token = SAVER.set(Saver(functools.partial(save, path=file.absolute()), check_count("every", every)))
+    try:
+        yield
+    finally:
+        SAVER.reset(token)

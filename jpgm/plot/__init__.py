@@ -3,13 +3,10 @@
 Every function draws on the matplotlib axes `ax`, by default those of a new figure, and returns them.
 """
 
-from jpgm.plot.diagrams import states, trellis
-from jpgm.plot.fits import history, traces
-from jpgm.plot.images import image
-from jpgm.plot.networks import network
+from jpgm.plot.chains import series, states, trellis
+from jpgm.plot.diagnostics import convergence, history, marginals, traces
+from jpgm.plot.networks import image, network
 from jpgm.plot.rows import clusters
-from jpgm.plot.sampling import convergence, marginals
-from jpgm.plot.series import series
 from jpgm.plot.style import COLOURS
 from jpgm.plot.weights import top_words, transitions
 

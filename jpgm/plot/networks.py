@@ -1,4 +1,4 @@
-"""A network's graph, with a card of marginals for each variable."""
+"""Pictures of a network: its graph with a card of marginals for each variable, or a grid as an image."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,17 +6,19 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.patches import PathPatch, Polygon, Rectangle
 from matplotlib.path import Path
 
-from jpgm.core.checks import check_type
+from jpgm.core.checks import as_real_array, check_type
 from jpgm.core.errors import JpgmError
+from jpgm.core.types import Numbers
 from jpgm.data.results import Marginals
 from jpgm.data.types import Evidence
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.network import Network
 from jpgm.plot.layers import Drawing, Graph, lay_out
-from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, plain, tint, widest, write
+from jpgm.plot.style import COLOURS, FAINT, axes_for, canvas, check_fits, plain, tint, widest, write
 
 _MOST_VARIABLES, _MOST_EDGES, _MOST_STATES = 250, 600, 6
 # In points.
@@ -39,11 +41,9 @@ def network(
     variables: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a network's graph with each variable's marginal. Variables with evidence are orange.
+    """Draw a network's graph with each variable's marginal given the case `x`. Evidence is orange.
 
     Args:
-        net: A `BayesNet` or `MarkovNet`.
-        x: The evidence, one case.
         marginals: A result to show in place of the exact marginals.
         variables: The variables to draw, at most 250; by default all, or those of `marginals`.
     """
@@ -143,3 +143,37 @@ def _probability(p: float) -> str:
     if p in (0, 1):
         return f"{p:.0f}"
     return f"{p:.0e}".replace("e-0", "e-") if p < 5e-4 else ">.999" if p >= 0.9995 else f"{p:.3f}"
+
+
+def image(pixels: Numbers | Marginals, *, truth: Numbers | None = None, ax: Axes | None = None) -> Axes:
+    """Show a grid in greys, with the least value in black.
+
+    Args:
+        pixels: An array [height, width], or a grid's marginals, which are shown by their mean state id.
+        truth: The true states [height, width]. Pixels that differ from them are marked and counted.
+    """
+    if isinstance(pixels, Marginals):
+        table = np.asarray(pixels.to_array())
+        greys, states = table @ np.arange(table.shape[-1]), table.argmax(axis=-1)
+        limits = (0, table.shape[-1] - 1)
+    else:
+        greys = states = as_real_array("pixels", pixels)
+        limits = None
+    if greys.ndim != 2 or not greys.size:
+        raise JpgmError(f"pixels: expected one grid [height, width], got the shape {list(greys.shape)}.")
+    if truth is not None:
+        truth = as_real_array("truth", truth)
+        if truth.shape != greys.shape:
+            raise JpgmError(f"truth: expected the shape {list(greys.shape)}, got {list(truth.shape)}.")
+        if truth.min() < 0 <= states.min() or states.min() < 0 <= truth.min():
+            raise JpgmError("truth: one picture holds spins and the other ids; the ids are (spins + 1) // 2.")
+
+    ax = axes_for(ax, *(5 * np.array(greys.shape[::-1]) / max(greys.shape) + 0.5))
+    ax.imshow(greys, cmap="gray", clim=limits, interpolation="nearest")
+    if truth is not None:
+        wrong = states != truth
+        ax.imshow(wrong[..., None] * np.array(to_rgba(COLOURS[5])), interpolation="nearest")
+        ax.set_xlabel(f"{wrong.sum():,} of {wrong.size:,} pixels wrong")
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(True)
+    return ax

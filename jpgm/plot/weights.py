@@ -54,7 +54,6 @@ def top_words(model: LDA, n: int = 8, *, topics: Iterable[int] | None = None, ax
     """List each topic's top words, on bars of their probabilities relative to its first word's.
 
     Args:
-        model: A topic model.
         n: The number of words for each topic, at most 20.
         topics: The ids of the topics to show; by default all, largest first.
     """

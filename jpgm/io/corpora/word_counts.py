@@ -28,15 +28,11 @@ _LINES_JUDGED = 50
 def read_counts(
     path: FilePath, vocabulary: FilePath | None = None, *, encoding: str | None = None
 ) -> WordCounts:
-    """Read an LDA-C or UCI bag-of-words file, plain or gzipped.
+    """Read an LDA-C or UCI bag-of-words file, plain or gzipped, as counts [documents, words].
 
     Args:
-        path: The file of counts, whose format is told from its content.
         vocabulary: A file with one word on each line, in the order of their ids.
         encoding: That of both files, such as "cp1252"; UTF-8 by default.
-
-    Returns:
-        The counts [documents, words], and the words if there is a vocabulary.
     """
     file, words = as_path(path), None if vocabulary is None else as_path(vocabulary)
     return parse_counts(read_text(file, MOST_CORPUS_BYTES, encoding), file, words, encoding)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jpgm.core.errors import JpgmError
 from jpgm.io.files import LINE_BREAK, NUMBER
-from jpgm.io.networks.tokens import Tokens
+from jpgm.io.networks.source import Tokens
 
 _SKIPPED = r"(?:\s+|//[^\r\n]*|/\*.*?\*/)*+"
 # Published networks have states such as Asy/Patch and >=7.5, so a word is whatever is not punctuation.

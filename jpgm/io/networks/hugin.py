@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from jpgm.io.networks.declarations import Definition, Entry, Order, Variable, build_network, unsupported
-from jpgm.io.networks.tokens import Tokens
+from jpgm.io.networks.source import Tokens
 from jpgm.models.networks.bayes_net import BayesNet
 
 _WORD = re.compile(r'[^\s(){}|=;,"%]++')

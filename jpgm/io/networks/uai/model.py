@@ -4,10 +4,9 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Shaped
 
 from jpgm.core.checks import check_type, log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing, located
@@ -27,11 +26,6 @@ _NOT_ZERO = re.compile(r"[^eE]*[1-9]")
 _LARGEST_LOG_ERROR = 1e-4
 
 
-class _Factor(NamedTuple):
-    scope: tuple[str, ...]
-    table: Float[np.ndarray, "..."]
-
-
 def read_uai(text: str, path: str) -> Network:
     words = Words(text, path)
     header = words.keyword("MARKOV", "BAYES")
@@ -41,7 +35,7 @@ def read_uai(text: str, path: str) -> Network:
     listed = [_listed(words, sizes, factor, *scope) for factor, scope in enumerate(scopes)]
     words.expect_end()
     factors = [
-        _Factor(tuple(map(str, factor.scope)), table)
+        (tuple(map(str, factor.scope)), table)
         for factor, table in zip(listed, ordered_tables(words, header, listed), strict=True)
     ]
     states = {str(variable): list(map(str, range(size))) for variable, size in enumerate(sizes)}
@@ -105,7 +99,7 @@ def _describe(factor: int, scope: list[int]) -> str:
     return f"factor {factor} (variables {listing(scope) or 'none'})"
 
 
-def _are_conditional(factors: list[_Factor], num_variables: int) -> bool:
+def _are_conditional(factors: list[tuple[tuple[str, ...], np.ndarray]], num_variables: int) -> bool:
     """Rows that are merely near 1 do not count: renormalising them would change the mass."""
     children = {scope[-1] for scope, _ in factors if scope}
     return len(factors) == len(children) == num_variables and all(sums_to_one(table) for _, table in factors)

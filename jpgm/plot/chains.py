@@ -1,5 +1,6 @@
-"""Diagrams of a chain: its states, and Viterbi's trellis."""
+"""Pictures of a chain: its states, Viterbi's trellis, and a sequence with its hidden states."""
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -7,36 +8,58 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
+from matplotlib.patches import Circle, FancyArrowPatch, Patch, Rectangle
 from matplotlib.path import Path
+from matplotlib.ticker import FixedLocator
 
 from jpgm.core.checks import check_not_negative, check_type
 from jpgm.core.display import likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.core.types import Label
+from jpgm.core.types import Column, Label
+from jpgm.data.alignment import index_of
 from jpgm.data.categories import to_ids
-from jpgm.data.ragged import as_ragged
+from jpgm.data.missing import fill_blanks
+from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.types import Sequences
 from jpgm.data.vocabulary import optional_vocabulary
+from jpgm.emissions.categorical import Categorical
 from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.base import ChainModel
-from jpgm.plot.style import COLOURS, FAINT, canvas, check_fits, colour, plain, tint, widest, write
+from jpgm.models.hmm.emitting import EmittingModel
+from jpgm.plot.style import (
+    COLOURS,
+    FAINT,
+    INK,
+    axes_for,
+    canvas,
+    check_fits,
+    colour,
+    legend,
+    plain,
+    tint,
+    widest,
+    write,
+)
 
-A_CHAIN = "an HMM, ArcHMM or MarkovChain"
+_A_CHAIN = "an HMM, ArcHMM or MarkovChain"
 _MOST_STATES, _MOST_STEPS = 16, 30
 # The room round the middle of a loop's label, in points.
 _LABEL = np.array([55, 25])
 _ON_WHITE = {"facecolor": "white", "linewidth": 0, "boxstyle": "round,pad=0.15"}
+# More columns than this would be narrower than a pixel, so steps are pooled.
+_MOST_COLUMNS = 4000
+_MOST_BANDS, _MOST_SYMBOLS, _MOST_DIMENSIONS = 64, 30, 32
+# The share of the height that the posterior takes.
+_BAND = 0.2
 
 
 def states(model: ChainModel, *, least: float = 0.01, ax: Axes | None = None) -> Axes:
     """Draw a chain's state diagram: the states with what they emit, and an arrow for each transition.
 
     Args:
-        model: An `HMM`, `ArcHMM` or `MarkovChain` of up to 16 states.
         least: The smallest transition probability that gets an arrow.
     """
-    size = check_type("model", model, ChainModel, A_CHAIN).num_states
+    size = check_type("model", model, ChainModel, _A_CHAIN).num_states
     check_fits("model", size, _MOST_STATES, "states", "; jpgm.plot.transitions holds more")
     check_not_negative("least", least)
     texts = [_state_lines(model, state) for state in range(size)]
@@ -66,13 +89,8 @@ def states(model: ChainModel, *, least: float = 0.01, ax: Axes | None = None) ->
 
 
 def trellis(model: ChainModel, x: Sequences, *, ax: Axes | None = None) -> Axes:
-    """Draw Viterbi's table: the best path into each state, its probability, and the best path of all.
-
-    Args:
-        model: An `HMM`, `ArcHMM` or `MarkovChain` of up to 16 states.
-        x: One sequence of up to 30 steps.
-    """
-    size = check_type("model", model, ChainModel, A_CHAIN).num_states
+    """Draw Viterbi's table for one short sequence: the best path into each state, and the best of all."""
+    size = check_type("model", model, ChainModel, _A_CHAIN).num_states
     observed = model.schema.steps(x).values
     if not len(observed):
         raise JpgmError("x: a trellis needs at least one step.")
@@ -80,7 +98,7 @@ def trellis(model: ChainModel, x: Sequences, *, ax: Axes | None = None) -> Axes:
     check_fits("x", len(observed), _MOST_STEPS, "steps", "; pass a slice, or use jpgm.plot.series")
     tables, names = model.trellis(x), [plain(name, 20) for name in names_or_ids(model.states, size)]
     logs, pointers = np.asarray(tables.log_delta, np.float64), np.asarray(tables.psi)
-    best = state_ids(model, model.mode(x))
+    best = _state_ids(model, model.mode(x))
 
     across, down, half = 88, 40, 25
     left = -half - 14 - widest(names, bold=True)
@@ -104,7 +122,7 @@ def trellis(model: ChainModel, x: Sequences, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def state_ids(model: ChainModel, path: Sequences) -> np.ndarray:
+def _state_ids(model: ChainModel, path: Sequences) -> np.ndarray:
     """A path of states, by name or by id, as ids."""
     return to_ids("x", as_ragged("x", path), optional_vocabulary("states", model.states), model.num_states)
 
@@ -160,3 +178,86 @@ def _from_log(log: float) -> str:
         return f"{math.exp(log):.3g}"
     power = math.floor(log / math.log(10) + 0.002)
     return f"{math.exp(log - power * math.log(10)):.1f}e{power}"
+
+
+def series(model: ChainModel, x: Sequences, *, time: Column | None = None, ax: Axes | None = None) -> Axes:
+    """Plot one sequence on the colours of its Viterbi path, above a band of each step's posterior.
+
+    Args:
+        time: A rising number or date for each step; by default the pandas index of x, or the position.
+    """
+    size = check_type("model", model, ChainModel, _A_CHAIN).num_states
+    check_fits("model", size, _MOST_BANDS, "states")
+    if isinstance(x, Ragged):
+        raise JpgmError("x: a picture takes one sequence, not a batch.")
+    posterior = np.asarray(model.marginals(x))
+    values, symbols = _values(model, model.schema.steps(x))
+    if not len(values):
+        raise JpgmError("x: a picture needs at least one step.")
+    times = _times(index_of(x) if time is None else time, len(values), strict=time is not None)
+    # An ArcHMM's symbol goes with the state that it leads into.
+    path, posterior = _state_ids(model, model.mode(x))[-len(values) :], posterior[-len(values) :]
+    starts = np.unique(np.linspace(0, len(values), _MOST_COLUMNS, endpoint=False).astype(int))
+    shares = np.add.reduceat(posterior, starts, dtype=float)
+    tops = _BAND * shares.cumsum(axis=1) / shares.sum(axis=1, keepdims=True)
+    commonest = np.array([np.bincount(part).argmax() for part in np.split(path, starts[1:])])
+
+    ax, entries = axes_for(ax, 9, 3.6), {}
+    ax.plot(times, values, "." if symbols is not None else "-", color=INK, linewidth=0.7, markersize=4)
+    edges = _edges(np.asarray(ax.convert_xunits(times), float))[np.append(starts, len(values))]
+    fill = functools.partial(ax.fill_between, edges, step="post", linewidth=0, zorder=0)
+    across = ax.get_xaxis_transform()
+    low, high = ax.get_ylim()
+    for state, name in enumerate(names_or_ids(model.states, size)):
+        below, above = tops[:, state - 1] * (state > 0), tops[:, state]
+        fill(np.append(below, 0), np.append(above, 0), color=colour(state), transform=across)
+        shaded = np.where(np.append(commonest, -1) == state, 1, _BAND + 0.01)
+        fill(_BAND + 0.01, shaded, color=tint(colour(state), 0.25), transform=across)
+        entries[name if model.states else f"state {name}"] = Patch(color=colour(state))
+
+    if symbols is not None and len(symbols) <= _MOST_SYMBOLS:
+        low, high = -0.5, len(symbols) - 0.5
+        ax.set_yticks(range(len(symbols)), list(map(plain, symbols)))
+    else:
+        ax.yaxis.set_major_locator(FixedLocator([tick for tick in ax.get_yticks() if low <= tick <= high]))
+    ax.set(xlim=edges[[0, -1]], ylim=(high - (high - low) / (1 - _BAND), high))
+    ax.text(-0.01, _BAND / 2, "posterior", transform=ax.transAxes, ha="right", va="center")
+    if time is None and index_of(x) is None:
+        ax.set_xlabel("step")
+    legend(ax, entries)
+    return ax
+
+
+def _values(model: ChainModel, x: Ragged) -> tuple[np.ndarray, list[str] | None]:
+    """Numbers with NaN where missing, and the names that they stand for if they are ids."""
+    if not isinstance(model, EmittingModel):
+        ids, names = _state_ids(model, x), names_or_ids(model.states, model.num_states)
+    elif isinstance(emission := model.emission, Categorical):
+        ids, names = emission.encode(x), names_or_ids(emission.symbols, emission.log_probs.shape[-1])
+    else:
+        values = np.asarray(fill_blanks(x.values, np.nan) if x.values.dtype == object else x.values, float)
+        check_fits("x", int(np.prod(values.shape[1:])), _MOST_DIMENSIONS, "dimensions")
+        return np.where(emission.is_discrete & (values == -1), np.nan, values), None
+    return np.where(ids < 0, np.nan, ids), names
+
+
+def _times(given: Any, count: int, strict: bool) -> np.ndarray:
+    """Unless `strict`, the steps' positions stand in for what is not rising numbers or dates."""
+    given = given.to_timestamp() if hasattr(given, "freqstr") and given.dtype.kind == "O" else given
+    given = given.tz_localize(None) if getattr(given, "tz", None) else given
+    times = np.arange(count) if given is None else np.asarray(given)
+    if times.dtype.kind == "O" and all(hasattr(value, "isoformat") for value in times.flat):
+        times = times.astype("datetime64[us]")
+    if times.shape == (count,) and times.dtype.kind in "iufM" and (times[1:] > times[:-1]).all():
+        return times
+    if not strict:
+        return np.arange(count)
+    raise JpgmError(f"time: expected {count:,} rising numbers or dates, one for each step.")
+
+
+def _edges(places: np.ndarray) -> np.ndarray:
+    """Each step reaches half way to its neighbours."""
+    if len(places) == 1:
+        return places + np.array([-0.5, 0.5])
+    padded = np.pad(places, 1, "reflect", reflect_type="odd")
+    return (padded[1:] + padded[:-1]) / 2

@@ -1,8 +1,11 @@
-"""Reading BIF, as bnlearn, JavaBayes and their relatives write it."""
+"""BIF: read as bnlearn, JavaBayes and their relatives write it, and written with labelled rows."""
 
+import itertools
 import re
+from collections.abc import Iterator
 
-from jpgm.io.networks.bif_tokens import BifTokens
+from jpgm.io.networks.bif_tokens import BifTokens, quote
+from jpgm.io.networks.decimals import decimal_rows
 from jpgm.io.networks.declarations import Definition, Entry, Order, Variable, build_network
 from jpgm.models.networks.bayes_net import BayesNet
 
@@ -91,3 +94,21 @@ def _entries(tokens: BifTokens, name: str, num_parents: int) -> list[Entry]:
         else:
             tokens.unexpected(f"a row of {name}, 'table', 'default' or '}}'")
     return entries
+
+
+def bif_lines(net: BayesNet) -> Iterator[str]:
+    states = {
+        name: [quote(state) for state in names] for name, names in net.structure.variables.states.items()
+    }
+    yield "network unknown {\n}\n"
+    for name in net.variables:
+        yield f"variable {quote(name)} {{\n"
+        yield f"  type discrete [ {len(states[name])} ] {{ {', '.join(states[name])} }};\n}}\n"
+    for name, rows in decimal_rows(net):
+        parents = net.parents[name]
+        given = f" | {', '.join(map(quote, parents))}" if parents else ""
+        yield f"probability ( {quote(name)}{given} ) {{\n"
+        for key, row in zip(itertools.product(*(states[parent] for parent in parents)), rows, strict=True):
+            label = f"({', '.join(key)})" if parents else "table"
+            yield f"  {label} {', '.join(row)};\n"
+        yield "}\n"
