@@ -40,7 +40,7 @@ class Variables(Digested):
         return MappingProxyType(self._texts)
 
     def vocabulary(self, name: str) -> Vocabulary:
-        return _vocabulary_of(self._labels[name], type(self._labels[name][0]))
+        return _vocabulary_of(self._labels[name], type(self._labels[name][0]).__name__)
 
     def position(self, name: object, where: str) -> int:
         if not isinstance(name, str) or name not in self._positions:
@@ -126,13 +126,13 @@ class Numbered(Variables):
 
 
 @functools.lru_cache(maxsize=4096)
-def _vocabulary_of(labels: tuple[Label, ...], kind: type) -> Vocabulary:
+def _vocabulary_of(labels: tuple[Label, ...], kind: str) -> Vocabulary:
     """`kind` is there for the cache, to which 1, 1.0 and True are equal."""
     return Vocabulary(labels)
 
 
 def _find(states: tuple[Label, ...], state: Label) -> int | None:
-    vocabulary = _vocabulary_of(states, type(states[0]))
+    vocabulary = _vocabulary_of(states, type(states[0]).__name__)
     if is_number(state) and (numbered := _as_numbers(vocabulary)):
         is_same_kind = isinstance(state, bool) == isinstance(numbered.names[0], bool)
         return numbered.find(state) if is_same_kind else None

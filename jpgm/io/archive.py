@@ -10,7 +10,7 @@ import json
 import math
 import operator
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, get_args
 
 import jax
@@ -40,7 +40,7 @@ from jpgm.models.clustering.kmeans import KMeans
 from jpgm.models.clustering.mixture import Mixture
 from jpgm.models.crf.crf import CRF
 from jpgm.models.crf.tagger import Tagger
-from jpgm.models.features.functions import Function, Functions, check_order, fingerprint
+from jpgm.models.features.functions import Functions, check_order, fingerprint
 from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.hmm import HMM
 from jpgm.models.hmm.markov_chain import MarkovChain
@@ -57,6 +57,8 @@ Model = _Sequential | BayesNet | MarkovNet | GaussianDensity | KMeans | LDA | Ma
 _EMISSIONS = (Bernoulli, Categorical, Categoricals, Columns, Gaussian, Multinomial, Poisson)
 _BUILT_IN = (*get_args(Model), *_EMISSIONS, Schema, Tokeniser)
 
+# A feature function or a tokeniser.
+Function = Callable[..., Any]
 Tensors = dict[str, np.ndarray]
 
 

@@ -15,7 +15,7 @@ def decimal_rows(net: BayesNet) -> Iterator[tuple[str, list[list[str]]]]:
     texts = shortest_decimals(np.asarray(net.log_entries))
     for factor, (name, table) in enumerate(net.tables.items()):
         # A leaf changed by a gradient step would give a file that cannot be read back.
-        if not sums_to_one(table):
+        if not sums_to_one(np.asarray(table)):
             raise JpgmError(f"model: the rows of {name} do not sum to 1.")
         yield name, texts[net.structure.graph.entries(factor)].reshape(-1, table.shape[-1]).tolist()
 
