@@ -156,7 +156,7 @@ def _rebuild(
                 **{field: _rebuild(value, tensors, known, functions) for field, value in fields.items()}
             )
             # The device has rounded its weights, which should read back as float64.
-            return tree.with_tables(tree.exact_tables, exact=True) if fields.get("remainders") else tree
+            return tree._with_tables(tree._exact_tables, exact=True) if fields.get("remainders") else tree
         case {"tensor": name}:
             return jax.device_put(tensors[name])
         case {"vocabulary": names}:
