@@ -14,12 +14,12 @@ Moments = Real[np.ndarray, "3 *quantity"]
 
 
 class Estimate(NamedTuple):
-    """What any sampler finds. Independent draws have no `r_hat`, and `num_kept` have a non-zero weight."""
+    """What any sampler finds. `num_kept` draws have a non-zero weight. Without chains, `r_hat` is NaN."""
 
     mean: Values
     stderr: Values
     ess: Values
-    r_hat: Values | None
+    r_hat: Values
     num_samples: int
     num_kept: int
     converged: bool = False
@@ -66,7 +66,7 @@ def split_r_hat(draws: Float[np.ndarray, "chain draw"]) -> float:
         return np.nan
     # Centred, so that the squares do not cancel.
     parts = np.stack([draws[:, :half], draws[:, -half:]]) - draws[0, -1]
-    return float(np.asarray(summarise(moments(parts.sum(axis=2)), parts.shape, np.sum(parts**2)).r_hat))
+    return float(summarise(moments(parts.sum(axis=2)), parts.shape, np.sum(parts**2)).r_hat)
 
 
 def with_room_for_the_unseen(stderr: Values, ess: Values | float) -> Values:

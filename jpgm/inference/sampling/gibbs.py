@@ -1,6 +1,6 @@
 """One sweep of block Gibbs sampling. Each block is redrawn exactly, by elimination and traceback.
 
-The blocks depend on the evidence. So a plan is data, and all small plans for one graph have one shape.
+The blocks depend on the evidence. So a plan is data, and the small plans for a graph share a few shapes.
 """
 
 import math
@@ -71,9 +71,8 @@ class Sweep(Sampler):
                 return lax.dynamic_update_slice_in_dim(space, workspace.interleave(values), row[0], 0)
 
             def eliminate(index: Array, space: Array) -> Array:
-                return workspace.run_tiles(
-                    plan.tiles._replace(steps=take(plan.tiles.steps, index[None])), space
-                )
+                tile = plan.tiles._replace(steps=take(plan.tiles.steps, index[None]))
+                return workspace.run_tiles(tile, space)
 
             def draw(index: Array, states: Array) -> Array:
                 wave = choices.Wave(*(take(field, index[None]) for field in plan.waves))
@@ -159,15 +158,9 @@ def plan_sweeps(
         return np.r_[max(round_up_to_power_of_two(int(size[0])), least), size[1:]] if shape.rows else size
 
     sizes, num_rows = jax.tree.map(room, *plans), max(*needed, shape.rows)
+    common = num_rows, max(graph.sizes), turns
     return [
-        Sweep(
-            entries,
-            jax.tree.map(_pad, plan, sizes),
-            np.array(len(parts), np.int32),
-            num_rows,
-            max(graph.sizes),
-            turns,
-        )
+        Sweep(entries, jax.tree.map(_pad, plan, sizes), np.array(len(parts), np.int32), *common)
         for (parts, entries), plan in zip(cases, plans, strict=True)
     ]
 
@@ -198,9 +191,9 @@ def _choose_shape(graph: FactorGraph, colours: Sequence[_Colour], num_chains: in
             return _Shape(width, wider * height, wider * 2 * height, wider * slots, 2 * most)
     width, rows = stages.choose_width([(colour.circuit, colour.needed) for colour in colours])
     work = max((stages.split_into_stages(own.circuit, own.needed, width) for own in colours), key=len)
-    load = min(sum(query_plans.input_sizes(colour.circuit)) for colour in colours)
+    load = max(sum(query_plans.input_sizes(colour.circuit)) for colour in colours) // 8
     height = query_plans.choose_height(work, rows // len(colours), num_chains)
-    return _Shape(width, height, max(load, height, 32), math.ceil(np.mean(levels)))
+    return _Shape(width, height, max(load, 64), math.ceil(np.mean(levels)))
 
 
 def _plan(graph: FactorGraph, colours: Sequence[_Colour], shape: _Shape) -> tuple[_Plan, int]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Self, TypeVar
 
@@ -47,8 +46,8 @@ class Sampler(Pytree):
         return sums
 
     def move(self, key: PRNGKeyArray, positions: PyTree) -> PyTree:
-        """One step, from positions to positions."""
-        keys = fast_keys(key, (len(jax.tree.leaves(positions)[0]),))
+        """One step, from positions to positions. It keeps the key's generator: Philox fails under `pmap`."""
+        keys = jax.random.split(key, len(jax.tree.leaves(positions)[0]))
         return self.unpack(self.step(keys, self.pack(positions)))
 
     @property
@@ -127,12 +126,10 @@ class Chains:
     def num_chains(self) -> int:
         return sum(len(chains) for chains, _ in self.groups)
 
-    def positions(self) -> list[PyTree]:
-        """Each chain's, on the host."""
-        groups = ((chains, jax.device_get(positions)) for chains, positions in self.groups)
-        return [
-            jax.tree.map(operator.itemgetter(at), own) for chains, own in groups for at in range(len(chains))
-        ]
+    def positions(self) -> PyTree:
+        """All chains' positions, on the host."""
+        groups = (positions for _, positions in self.groups)
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: self.num_chains], *groups)
 
     def advance(self, num_steps: int, use: Callable[[int, PyTree], Result]) -> tuple[Self, list[Result]]:
         """Run one segment, and call `use(group, (sums, trace))` with each group's results."""
@@ -142,7 +139,7 @@ class Chains:
             chains, positions = self.groups[group]
             where = np.array([chains.start, self.steps_taken, num_steps], np.int32)
             positions, *found = _segment(self.sampler, self.key, positions, where, length)
-            real = jax.tree.map(operator.itemgetter(slice(len(chains))), jax.device_get(found))
+            real = jax.tree.map(lambda leaf: leaf[: len(chains)], jax.device_get(found))
             return (chains, positions), use(group, real)
 
         groups, results = zip(*listed(range(len(self.groups))).each(one), strict=True)
@@ -167,10 +164,8 @@ class Chains:
             counts[group][half] += found[0]
 
         for first in progress(range(0, len(self.groups), at_once), "chains"):
-            some, counts = (
-                dataclasses.replace(self, groups=self.groups[first : first + at_once]),
-                dict[int, np.ndarray](),
-            )
+            some = dataclasses.replace(self, groups=self.groups[first : first + at_once])
+            counts: dict[int, np.ndarray] = {}
             for half, steps in progress(segments, "sampling"):
                 some, _ = some.advance(steps, functools.partial(add, half))
             total = sum(listed(list(counts.values())).each(moments), total)
@@ -189,9 +184,8 @@ def _segment(
 
     def one(sampler: Sampler, key: PRNGKeyArray, positions: PyTree) -> tuple[PyTree, PyTree, Array | None]:
         chains = first_chain + jnp.arange(len(jax.tree.leaves(positions)[0]), dtype=jnp.int32)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(
-            fast_keys(jax.random.fold_in(key, steps_taken)), chains
-        )
+        key = fast_keys(jax.random.fold_in(key, steps_taken))
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, chains)
         return run(sampler, keys, positions, num_steps, length)
 
     return (jax.vmap(one, (0, 0, 1), 1) if key.ndim else one)(sampler, key, positions)

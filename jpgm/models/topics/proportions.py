@@ -67,12 +67,10 @@ class Proportions:
 
     def __repr__(self) -> str:
         unsettled = int(np.sum(~self.converged))
-        verdict = (
-            f"NOT converged in {unsettled:,} of {self.r_hat.size:,} documents" if unsettled else "converged"
-        )
+        verdict = f"NOT converged in {unsettled:,} of {self.r_hat.size:,} documents"
         largest = np.fmax.reduce(self.stderr, axis=None, initial=0)
         table = np.array2string(self.array, precision=3, suppress_small=True, threshold=200)
-        return f"{table}\n{verdict}; largest stderr {largest:.2g}"
+        return f"{table}\n{verdict if unsettled else 'converged'}; largest stderr {largest:.2g}"
 
 
 def infer(
@@ -92,19 +90,16 @@ def infer(
     results = Chunked(pack, len(chunks), label="documents").map(_sample, (likelihoods, key, np.int32(n)))
     for (chunk, _), found in zip(chunks, results, strict=True):
         own = filled[chunk]
-        origin, sums, squares = (
-            np.asarray(part)[: _CHAINS * len(own)].astype(float).reshape(_CHAINS, len(own), -1)
-            for part in found
-        )
+        real = np.stack([np.asarray(part)[: _CHAINS * len(own)] for part in found], dtype=float)
+        origin, sums, squares = real.reshape(3, _CHAINS, len(own), -1)
         shift, total = origin - origin[0], lengths[own, None] + alpha.sum()
         squares = (squares + shift * (2 * sums + n * shift)).sum(axis=0)
+        moments = diagnostics.moments((sums + n * shift)[None])
         # The slack excuses a topic over which the chains differ by a token or so.
-        count = diagnostics.summarise(
-            diagnostics.moments((sums + n * shift)[None]), (1, _CHAINS, n), squares, 1
-        )
+        count = diagnostics.summarise(moments, (1, _CHAINS, n), squares, slack=1)
         array[own] = (origin[0] + count.mean + alpha) / total
         stderr[own] = diagnostics.with_room_for_the_unseen(count.stderr / total, _CHAINS * n * total)
-        r_hat[own] = np.asarray(count.r_hat).max(axis=1)
+        r_hat[own] = count.r_hat.max(axis=1)
     return Proportions(array, stderr, r_hat)
 
 
@@ -129,10 +124,8 @@ def _deal(counts: CountMatrix, size: int, largest: int, alpha: np.ndarray) -> tu
 def _sample(shared: PyTree, chunk: PyTree) -> list[Array]:
     """Each row's counts after warm-up, and the sums and squares of their changes over as many steps again."""
     (likelihoods, key, num_steps), (table, words, number) = shared, chunk
-    sampler, keys = (
-        FixedSampler(table, words, likelihoods),
-        fast_keys(jax.random.fold_in(key, number), (3, 1)),
-    )
+    sampler = FixedSampler(table, words, likelihoods)
+    keys = fast_keys(jax.random.fold_in(key, number), (3, 1))
 
     def half(index: Array, carry: PyTree) -> PyTree:
         return runner.run(sampler, keys[index], carry[0]._replace(origin=carry[0].counts), num_steps)[:2]

@@ -1,7 +1,7 @@
 """Training LDA: running its chains in segments, and averaging each one's kept sweeps."""
 
 import dataclasses
-import operator
+import functools
 from collections.abc import Iterator
 from typing import Generic, Self
 
@@ -17,7 +17,7 @@ from jpgm.core.tracing import float_dtype
 from jpgm.inference.sampling.diagnostics import LARGEST_R_HAT, split_r_hat
 from jpgm.inference.sampling.runner import Chains
 from jpgm.inference.sampling.topics.fixed import assign
-from jpgm.inference.sampling.topics.sweep import CollapsedSampler, Position
+from jpgm.inference.sampling.topics.sweep import AVERAGED, CollapsedSampler, Position
 from jpgm.learning.loop import iterate
 from jpgm.models.topics.blocks import build_sampler
 from jpgm.models.topics.corpus import CountMatrix
@@ -46,8 +46,7 @@ def train(
     Dataset.of(counts).require_one_process("fitting LDA")
     (start_key, key), model = jax.random.split(unpinned(check_key(key))), unpinned(model)
     sampler = build_sampler(counts, np.asarray(model.alpha), np.asarray(model.eta))
-    starts = [_start(sampler, own, model.log_topics) for own in jax.random.split(start_key, num_chains)]
-    chains = Chains.start([(sampler, key, jax.tree.map(lambda *leaves: np.stack(leaves), *starts))])
+    chains = Chains.start([(sampler, key, _start(sampler, start_key, model.log_topics, num_chains))])
     return _Run(model, counts, sampler, thinning, chains).extended(key, num_sweeps, num_warmup)
 
 
@@ -109,12 +108,17 @@ class _Run(Generic[Model]):
         sweeps, traces = (np.concatenate(parts, axis=-1) for parts in zip(*self.draws, strict=True))
         kept, positions = traces[:, sweeps > min(self.last_warmup, self.done - 1)], self.chains.positions()
         # Chains that were interrupted in their warm-up have only their last sweep.
-        sums = [
-            jax.tree.map(operator.itemgetter(at), group)
-            for group in self.sums or []
-            for at in range(len(group["shares"]))
-        ] or [_describe(self.sampler, position) for position in positions]
-        chains = tuple(map(self._average, positions, sums, kept))
+        groups = self.sums or [_observe(self.sampler, positions)[0]]
+        means = jax.tree.map(lambda *sums: np.concatenate(sums) / kept.shape[1], *groups)
+        assignments = positions.topics.reshape(len(kept), -1)[:, np.asarray(self.sampler.slots)]
+
+        def result(chain: int) -> TopicChain[Model]:
+            topics, proportions, shares, acceptance = (means[name][chain] for name in AVERAGED)
+            model = self.model.replace(log_topics=as_leaf(log_on_host(topics)), shares=as_leaf(shares))
+            scores = float(kept[chain].mean()), float(acceptance)
+            return TopicChain(model, proportions.astype(float_dtype()), *scores, assignments[chain])
+
+        chains = tuple(map(result, range(len(kept))))
         best, r_hat = int(np.argmax(kept.mean(axis=1))), split_r_hat(kept)
         return TopicFit(
             model=chains[best].model,
@@ -129,19 +133,6 @@ class _Run(Generic[Model]):
             _resume=dataclasses.replace(self, sums=None).extended,
         )
 
-    def _average(self, position: Position, sums: PyTree, kept: np.ndarray) -> TopicChain[Model]:
-        means = {name: np.asarray(total) / len(kept) for name, total in sums.items()}
-        model = self.model.replace(
-            log_topics=as_leaf(log_on_host(means["topics"])), shares=as_leaf(means["shares"])
-        )
-        proportions, assignments = (
-            means["proportions"].astype(float_dtype()),
-            position.topics.ravel()[np.asarray(self.sampler.slots)],
-        )
-        return TopicChain(
-            model, proportions, float(kept.mean()), float(means["acceptance"]), np.asarray(assignments)
-        )
-
 
 def _check_sweeps(num_sweeps: int, num_warmup: int | None) -> tuple[int, int]:
     total = check_count("num_sweeps", num_sweeps)
@@ -151,11 +142,16 @@ def _check_sweeps(num_sweeps: int, num_warmup: int | None) -> tuple[int, int]:
     return total, warmup
 
 
-@compiled
-def _start(sampler: CollapsedSampler, key: PRNGKeyArray, log_topics: Array | None) -> Position:
+@functools.partial(compiled, static_argnums=3)
+def _start(sampler: CollapsedSampler, key: PRNGKeyArray, log_topics: Array | None, count: int) -> Position:
     if log_topics is None:
-        return jax.tree.map(lambda leaf: leaf[0], sampler.start(key, 1))
-    return sampler.at(assign(key, sampler.documents, sampler.words.rows, log_topics))
+        return sampler.start(key, count)
+
+    def one(key: PRNGKeyArray) -> Position:
+        return sampler.at(assign(key, sampler.documents, sampler.words.rows, log_topics))
+
+    size = min(sampler.group_size, count)
+    return jax.lax.map(one, jax.random.split(key, count), batch_size=size if size > 1 else None)
 
 
-_describe = jax.jit(CollapsedSampler.describe)
+_observe = compiled(CollapsedSampler.observe)

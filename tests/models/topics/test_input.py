@@ -21,7 +21,7 @@ FORMS = {
     "frame": lambda: pd.DataFrame(COUNTS, columns=WORDS),
     "WordCounts": lambda: jpgm.WordCounts(sparse.csr_array(COUNTS), WORDS),
     "texts": lambda: TEXTS,
-    "series with a gap": lambda: pd.Series([TEXTS[0], None, TEXTS[2]]),
+    "series with a missing text": lambda: pd.Series([TEXTS[0], None, TEXTS[2]]),
     "generator": lambda: iter(TEXTS),
     "lists": lambda: LISTS,
     "dicts": lambda: [{"cat": 2, "dog": 1}, {}, {"eel": 3, "dog": 1}],

@@ -52,6 +52,9 @@ class CollapsedSampler(Sampler):
             return jax.vmap(self._step)(keys, state)
         return lax.map(lambda chain: self._step(*chain), (keys, state))
 
+    def move(self, key: PRNGKeyArray, positions: Position) -> Position:
+        return super().move(fast_keys(key), positions)
+
     def observe(self, state: Position) -> tuple[dict[str, Array], Float[Array, " chain"]]:
         draw = jax.vmap(self.describe)(state)
         return {name: draw[name] for name in AVERAGED}, draw["log_likelihood"]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Set
 from typing import Self
 
 import jax
@@ -71,21 +71,21 @@ class Gibbs(InferenceMethod):
         warmup = 0 if num_samples == 1 else self.num_warmup
         return dataclasses.replace(self, num_samples=num_samples, num_warmup=warmup)
 
-    def _estimate(
-        self, query: Query, cases: Sequence[Evidence], keys: Sequence[PRNGKeyArray]
-    ) -> list[Outcome]:
-        structure, count = query.structure, len(cases)
-        settings = self.blocks, self.num_chains, self.max_bytes // count
-        plan = functools.partial(set_up, structure, query.parameters, cases, *settings)
-        states, stuck = structure.all_states, [frozenset[int]()] * count
+    def _estimate(self, query: Query, cases: list[Evidence], keys: list[PRNGKeyArray]) -> list[Outcome]:
         try:
-            setups = plan(stuck)
+            return self._run_batch(query, cases, keys)
         except TooLargeError:
-            if count == 1:
+            if len(cases) == 1:
                 raise
-            halves = slice(count // 2), slice(count // 2, None)
-            return [found for half in halves for found in self._estimate(query, cases[half], keys[half])]
+        halves = slice(len(cases) // 2), slice(len(cases) // 2, None)
+        return [found for half in halves for found in self._estimate(query, cases[half], keys[half])]
 
+    def _run_batch(self, query: Query, cases: list[Evidence], keys: list[PRNGKeyArray]) -> list[Outcome]:
+        states, count = query.structure.all_states, len(cases)
+        settings = self.blocks, self.num_chains, self.max_bytes // count
+        plan = functools.partial(set_up, query.structure, query.parameters, cases, *settings)
+        stuck = [frozenset[int]()] * count
+        setups = plan(stuck)
         batch, outcomes = [], dict[int, Outcome]()
         for row, (setup, key) in enumerate(zip(setups, keys, strict=True)):
             start_key, key = jax.random.split(key)
@@ -100,22 +100,18 @@ class Gibbs(InferenceMethod):
             nonlocal setups, stuck
             more = list(stuck)
             for row, found in unfinished.items():
-                more[row] = more[row].union(states.variable[np.asarray(found.r_hat) > _STUCK_R_HAT].tolist())
+                more[row] = more[row].union(states.variable[found.r_hat > _STUCK_R_HAT].tolist())
             wider = setups if more == stuck else plan(more)
-            grew = [
-                len(new.block_sizes) < len(old.block_sizes) for new, old in zip(wider, setups, strict=True)
-            ]
+            grew = [len(wider[row].block_sizes) < len(setups[row].block_sizes) for row in range(count)]
             if not any(grew):
                 return None
-            stuck = [new if grown else old for grown, new, old in zip(grew, more, stuck, strict=True)]
+            stuck = [more[row] if grew[row] else stuck[row] for row in range(count)]
             setups = wider if stuck == more else plan(stuck)
             return chains.with_samplers([setup.sampler for setup in setups])
 
         # Chains that cannot reach every state get one round.
-        rows, brief = (
-            set(range(count)) - outcomes.keys(),
-            {row for row in range(count) if setups[row].reducible},
-        )
+        brief = {row for row in range(count) if setups[row].reducible}
+        rows = set(range(count)) - outcomes.keys()
         found = run_rounds(self, Chains.start(batch), states, setups[0].most_samples, rows, brief, widen)
         for row, own in found.items():
             converged = own.converged and row not in brief
@@ -160,8 +156,6 @@ def _summarise(moments: diagnostics.Moments, num_chains: int, half: int, states:
     found = diagnostics.summarise(moments.astype(float), (2, num_chains, half))
     least = np.fmin.reduceat(found.ess, np.flatnonzero(states.value == 0))[states.variable]
     ess = np.where(np.isnan(found.ess), np.nan_to_num(least, nan=found.num_kept), found.ess)
-    mixed = (
-        np.asarray(found.r_hat).max() <= diagnostics.LARGEST_R_HAT and ess.min() >= diagnostics.ENOUGH_DRAWS
-    )
+    mixed = found.r_hat.max() <= diagnostics.LARGEST_R_HAT and ess.min() >= diagnostics.ENOUGH_DRAWS
     stderr = diagnostics.with_room_for_the_unseen(found.stderr, ess)
     return found._replace(stderr=stderr, ess=ess, converged=bool(mixed))

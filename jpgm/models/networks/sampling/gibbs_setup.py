@@ -93,10 +93,8 @@ def set_up(
 
 def _by_sites(structure: Factorisation, parameters: Parameters, evidence: Evidence) -> Setup:
     sampler, start, is_possible = site_gibbs.set_up(structure, parameters, evidence)
-    sizes, most = (
-        (1,) * int(np.sum(evidence.states == UNOBSERVED)),
-        _MOST_STATES_SCORED // len(structure.all_states.value),
-    )
+    sizes = (1,) * int(np.sum(evidence.states == UNOBSERVED))
+    most = _MOST_STATES_SCORED // len(structure.all_states.value)
     return Setup(sampler, start, lambda start: is_possible, sizes, most_samples=most)
 
 
@@ -133,17 +131,14 @@ def _choose_blocks(
     blocks = tied = gibbs_blocks.tied_blocks(*tables)
 
     def cheap(blocks: list[Scope]) -> bool:
-        return all(
-            is_within(gibbs_blocks.conditional(graph, own), _CHEAP_BLOCK) for own in set(blocks) - set(tied)
-        )
+        parts = (gibbs_blocks.conditional(graph, block) for block in set(blocks) - set(tied))
+        return all(is_within(part, _CHEAP_BLOCK) for part in parts)
 
     if rule == "auto":
         candidates = (gibbs_blocks.tied_blocks(*tables, math.log(ratio)) for ratio in _NEAR_ZEROS)
         blocks = next(filter(cheap, candidates), tied)
-        candidates = (
-            gibbs_blocks.grow_blocks(*tables, blocks, math.log(_STRONG_TIE), n) for n in _GROWN_SIZES
-        )
-        blocks = next(filter(cheap, candidates), blocks)
+        grow = functools.partial(gibbs_blocks.grow_blocks, *tables, blocks, math.log(_STRONG_TIE))
+        blocks = next(filter(cheap, map(grow, _GROWN_SIZES)), blocks)
         around = [scope for scope, _ in gibbs_blocks.observed_slices(*tables) if not stuck.isdisjoint(scope)]
         if around and cheap(joined := connected_groups(free, [*blocks, *around])):
             blocks = joined

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -65,7 +64,7 @@ class Importance(InferenceMethod):
         return dataclasses.replace(self, num_samples=num_samples)
 
     def _estimate(
-        self, structure: Structure, query: Query, cases: Sequence[Evidence], keys: Sequence[PRNGKeyArray]
+        self, structure: Structure, query: Query, cases: list[Evidence], keys: list[PRNGKeyArray]
     ) -> list[Outcome]:
         sampler, tables = ancestral(structure, query.parameters), np.asarray(query.parameters, np.float64)
         factors = [sampler.evidence_factors(case) for case in cases]
@@ -73,11 +72,11 @@ class Importance(InferenceMethod):
         for done in progress(range(0, self.num_samples, sampler.count), "sampling"):
             chunk = np.array([done // sampler.count, min(sampler.count, self.num_samples - done)], np.int32)
             total = total.plus(jax.device_get(_sum_batch(sampler, keys, factors, chunk, self._rejects)))
-        rows = map(_Sums, *total)
-        return [self._summarise(structure, tables, *own) for own in zip(cases, factors, rows, strict=True)]
+        rows = zip(cases, np.asarray(factors, np.float64), map(_Sums, *total), strict=True)
+        return [self._summarise(structure, tables, *row) for row in rows]
 
     def _summarise(
-        self, structure: Structure, tables: np.ndarray, case: Evidence, factors: Array, sums: _Sums
+        self, structure: Structure, tables: np.ndarray, case: Evidence, factors: np.ndarray, sums: _Sums
     ) -> Outcome:
         if not sums.kept:
             advice = "jpgm.LikelihoodWeighting() or jpgm.Gibbs()" if self._rejects else "jpgm.Gibbs()"
@@ -91,15 +90,12 @@ class Importance(InferenceMethod):
         mean, ess = weights / total, total**2 / total_squares
         spread, trusted = squares * (1 - mean) ** 2 + (total_squares - squares) * mean**2, ess[0]
         if not self._rejects:
-            bound = log_mean_square_bound(
-                structure, tables, np.asarray(case.states), np.asarray(factors, float)
-            )
+            bound = log_mean_square_bound(structure, tables, np.asarray(case.states), factors)
             log_ess = 2 * (np.log(total[0]) + sums.log_unit) - np.log(self.num_samples) - bound
             trusted = np.exp(min(np.log(trusted), log_ess))
         stderr = with_room_for_the_unseen(np.sqrt(spread) / total, max(trusted, 1.0))
-        return Estimate(
-            mean, stderr, ess, None, self.num_samples, int(sums.kept), bool(trusted >= ENOUGH_DRAWS)
-        )
+        converged = bool(trusted >= ENOUGH_DRAWS)
+        return Estimate(mean, stderr, ess, np.nan * ess, self.num_samples, int(sums.kept), converged)
 
 
 class ForwardSampling(Importance):
@@ -124,11 +120,7 @@ class LikelihoodWeighting(Importance):
 
 @functools.partial(compiled, static_argnums=4, one_core=False)
 def _sum_batch(
-    sampler: Ancestral,
-    keys: Sequence[PRNGKeyArray],
-    factors: Sequence[Array],
-    chunk: np.ndarray,
-    reject: bool,
+    sampler: Ancestral, keys: list[Array], factors: list[Array], chunk: np.ndarray, reject: bool
 ) -> _Sums:
     one = functools.partial(_sum_case, sampler, chunk[0], chunk[1], reject)
     if len(keys) == 1:

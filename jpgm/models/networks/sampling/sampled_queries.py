@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,12 +16,12 @@ from jpgm.inference.evidence import UNOBSERVED, Evidence, list_states
 from jpgm.inference.sampling.diagnostics import Estimate
 from jpgm.models.networks.methods.interface import InferenceMethod, Query
 from jpgm.runtime.devices import at_once
-from jpgm.runtime.padding import round_up_to_power_of_two
+from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 from jpgm.runtime.progress import progress
 
 # In a batch, an impossible case leaves the others their answers.
 Outcome = Estimate | ImpossibleEvidenceError
-Estimator = Callable[[Sequence[Evidence], Sequence[PRNGKeyArray]], list[Outcome]]
+Estimator = Callable[[list[Evidence], list[PRNGKeyArray]], list[Outcome]]
 
 
 def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator) -> SampledMarginals:
@@ -28,8 +29,9 @@ def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator
     message = f"method: {name} checks its draws on the host, so it cannot run under jit, vmap or grad."
     require_eager(message, query.parameters, cases.evidence, query.key)
     key, evidence, outcomes = query.required_key(method), jax.device_get(cases.evidence), list[Outcome]()
-    # One case's draws fill a CPU's cache.
-    count, batch_size = len(evidence.states), max(at_once(1) // 4, 1)
+    # One case's draws fill a CPU's cache, and those of a large field fill an accelerator.
+    batch_size = round_down_to_power_of_two(min(at_once(1) // 4, at_once(2**12) // sum(variables.sizes)))
+    count = len(evidence.states)
     for first in progress(range(0, count, batch_size), "cases"):
         size = min(batch_size, count - first)
         rows = np.minimum(first + np.arange(round_up_to_power_of_two(size)), count - 1).tolist()
@@ -41,15 +43,13 @@ def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator
     nan, has_chains = np.full(sum(variables.sizes), np.nan), method.num_chains is not None
     nothing = Estimate(nan, nan, nan, nan, method.num_samples or 0, 0, block_sizes=())
     found = [own if isinstance(own, Estimate) else nothing for own in outcomes]
-    cases.report_impossible(
-        np.array([own is nothing for own in found], bool), f"is impossible or too rare for {name}"
-    )
+    impossible = np.array([own is nothing for own in found], bool)
+    cases.report_impossible(impossible, f"is impossible or too rare for {name}")
     states = list_states(variables.sizes, query.target_ids)
     certain = (evidence.states[:, states.variable] != UNOBSERVED) | (states.size == 1)
     shaped = certain.reshape(*cases.batch_shape, certain.shape[1])
-    return as_marginals(
-        found, variables.subset(query.target_ids), states.position, shaped, query.parameters.dtype, has_chains
-    )
+    targets, dtype = variables.subset(query.target_ids), query.parameters.dtype
+    return as_marginals(found, targets, states.position, shaped, dtype, has_chains)
 
 
 def as_marginals(
@@ -67,12 +67,10 @@ def as_marginals(
         values = np.reshape([getattr(own, field)[positions] for own in found], certain.shape) * keep
         return PerState(jax.device_put(values.astype(dtype)), variables)
 
-    per_case: dict = {
-        field: np.reshape([getattr(own, field) for own in found], batch_shape)
-        if batch_shape
-        else getattr(found[0], field)
-        for field in ("converged", "num_samples", "num_kept")
-    }
+    def per_case(field: str) -> Any:
+        values = [getattr(own, field) for own in found]
+        return np.reshape(values, batch_shape) if batch_shape else values[0]
+
     blocks = tuple(own.block_sizes or () for own in found) if batch_shape else found[0].block_sizes
     return SampledMarginals(
         array=table("mean").array,
@@ -80,6 +78,8 @@ def as_marginals(
         stderr=table("stderr", ~certain),
         ess=table("ess"),
         r_hat=table("r_hat") if has_chains else None,
+        converged=per_case("converged"),
+        num_samples=per_case("num_samples"),
+        num_kept=per_case("num_kept"),
         block_sizes=blocks if has_chains else None,
-        **per_case,
     )
