@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import as_real_array, first_improper_row
@@ -58,16 +59,16 @@ def safe_log(values: Float[AnyArray, "..."], xp: ModuleType = jnp) -> Float[Arra
     return xp.where(values == 0, -xp.inf, xp.log(xp.where(values == 0, 1, values)))
 
 
-def refit(logs: LogTable, counts: Float[Array, "*row outcome"], pseudocount: Array | float) -> LogTable:
+def refit(logs: LogTable, counts: Float[Array, "*row outcome"], pseudocount: ArrayLike) -> LogTable:
     """The M-step: normalise counts. Zeros stay zero, and a row without data stays as it was."""
     counts = jnp.where(logs > -jnp.inf, counts + pseudocount, 0)
     totals = counts.sum(axis=-1, keepdims=True)
     return jnp.where(totals > 0, safe_log(counts / jnp.where(totals > 0, totals, 1)), logs)
 
 
-def log_dirichlet(logs: LogTable, pseudocount: Array | float) -> Float[Array, ""]:
+def log_dirichlet(logs: LogTable, pseudocount: ArrayLike) -> Float[Array, ""]:
     """The log prior, up to a constant, under which `refit` gives the MAP estimate."""
-    return pseudocount * jnp.where(logs > -jnp.inf, logs, 0).sum()
+    return jnp.where(logs > -jnp.inf, logs, 0).sum() * pseudocount
 
 
 def moved(logs: LogTable, step: LogTable) -> LogTable:
