@@ -3,6 +3,7 @@ site_description: Probabilistic graphical models in pure-functional JAX
 strict: true
 # Pages then link to each other when opened from disk.
 use_directory_urls: false
+exclude_docs: "*.py*"
 
 theme:
   name: material
@@ -42,8 +43,8 @@ plugins:
             show_root_heading: true
             show_source: false
             show_symbol_type_heading: true
-            filters:
-              - "!^_"
+            filters: ["!^_"]
+            extensions: [docs/reference/extension.py]
 
 nav:
   - Start:
