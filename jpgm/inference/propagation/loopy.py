@@ -23,11 +23,13 @@ from jpgm.core.tracing import AnyArray
 from jpgm.inference.evidence import Evidence, StateList, log_factors
 from jpgm.inference.exact.query_plans import OverBudgetError
 from jpgm.inference.groups import Group, Wiring
-from jpgm.runtime.devices import at_once, lanes_for
+from jpgm.runtime.devices import at_once, lanes_for, on_cpu
 from jpgm.runtime.padding import round_down_to_power_of_two
 from jpgm.runtime.rows import map_rows
 
 Messages = Float[Array, "message batch"]
+# The messages, and each case's residual and number of iterations.
+Carry = tuple[Messages, Array, Array]
 
 # Loops can drive a message towards zero without end. It must not overflow into a true zero.
 _LOWEST = -1e30
@@ -114,29 +116,30 @@ def _propagate(loopy: Loopy, evidence: Evidence) -> Propagated:
 
 
 @jax.custom_jvp
-def _settle(loopy: Loopy, seen: Float[Array, "state batch"]) -> tuple[Messages, Array, Array]:
+def _settle(loopy: Loopy, seen: Float[Array, "state batch"]) -> Carry:
     """Iterate until each case has settled. A case stops by itself, whatever its neighbours in the batch."""
 
-    def going(carry: tuple[Messages, Array, Array]) -> Bool[Array, " batch"]:
+    def going(carry: Carry) -> Bool[Array, " batch"]:
         return (carry[1] > loopy.tolerance) & (carry[2] < loopy.max_iterations)
 
-    def step(carry: tuple[Messages, Array, Array]) -> tuple[Messages, Array, Array]:
+    def step(carry: Carry) -> Carry:
         active, (messages, residual) = going(carry), _iterate(loopy, seen, carry[0])
-        return (
-            jnp.where(active[None], messages, carry[0]),
-            jnp.where(active, residual, carry[1]),
-            carry[2] + active,
-        )
+        messages = jnp.where(active[None], messages, carry[0])
+        return messages, jnp.where(active, residual, carry[1]), carry[2] + active
 
-    return lax.while_loop(lambda carry: going(carry).any(), step, _start(loopy, seen))
+    def steps(carry: Carry) -> Carry:
+        # Each test for convergence makes an accelerator wait for the host. Settled cases stand still.
+        return lax.fori_loop(0, 4, lambda _, own: step(own), carry)
+
+    return lax.while_loop(lambda carry: going(carry).any(), step if on_cpu() else steps, _start(loopy, seen))
 
 
 @_settle.defjvp
 def _(primals: tuple[Loopy, Array], tangents: tuple[Loopy, Array]) -> Any:
     # Messages can settle long before their derivatives do, as in a symmetric model, so nothing stops early.
-    def run_all(loopy: Loopy, seen: Array) -> tuple[Messages, Array, Array]:
+    def run_all(loopy: Loopy, seen: Array) -> Carry:
         @jax.checkpoint
-        def step(carry: tuple[Messages, Array, Array], _: None) -> tuple[Any, None]:
+        def step(carry: Carry, _: None) -> tuple[Any, None]:
             return (*_iterate(loopy, seen, carry[0]), carry[2] + 1), None
 
         return lax.scan(step, _start(loopy, seen), length=loopy.max_iterations)[0]
@@ -144,7 +147,7 @@ def _(primals: tuple[Loopy, Array], tangents: tuple[Loopy, Array]) -> Any:
     return jax.jvp(run_all, primals, tangents)
 
 
-def _start(loopy: Loopy, seen: Array) -> tuple[Messages, Array, Array]:
+def _start(loopy: Loopy, seen: Array) -> Carry:
     """Whatever the others start from, a factor on one variable always sends its own table."""
     batch_size = seen.shape[1]
     uniform, first = jnp.zeros((len(loopy.targets), batch_size), seen.dtype), []

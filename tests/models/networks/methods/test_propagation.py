@@ -192,3 +192,13 @@ def test_log_z_finds_an_ordered_phase_of_a_symmetric_model(coupling):
     net, bp = jpgm.MarkovNet.ising_grid(coupling, np.zeros((8, 8))), jpgm.BeliefPropagation()
     assert_allclose(net.log_partition(method=bp) + np.log(2), net.log_partition(), atol=0.05)
     assert -np.log(2) <= net.log_prob({"0_0": "+1"}, method=bp) <= 0
+
+
+@pytest.mark.slow
+def test_an_accelerator_stops_each_case_at_the_same_iteration(request):
+    rows, method = np.array([[-1, -1, -1, -1], [0, -1, -1, -1]]), BeliefPropagation(max_iterations=21)
+    expected = spin_cycle(1.0).marginals(jnp.asarray(rows), method=method)
+    request.getfixturevalue("accelerator")
+    found = spin_cycle(1.0).marginals(jnp.asarray(rows), method=method)
+    assert_array_equal(found.num_iterations, expected.num_iterations)
+    assert_allclose(found.array, expected.array, atol=1e-6)
