@@ -20,7 +20,7 @@ _SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9
 
 def quasi_newton(problem: Problem) -> Iterator[Point]:
     """L-BFGS. Optax gives each direction, and `search_line` the step along it."""
-    point, fresh = visit(problem, problem.start), True
+    point, fresh = problem.visit(problem.start), True
     yield point
     while True:
         if fresh:
@@ -62,7 +62,7 @@ def by_optimizer(problem: Problem, optimizer: optax.GradientTransformation) -> I
     position = problem.start
     state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), optimizer.init(position))
     while True:
-        point = visit(problem, position)
+        point = problem.visit(position)
         yield point
         if problem.minibatches is None:
             position, state = advance(point, state, point, problem.kinked)
@@ -70,10 +70,6 @@ def by_optimizer(problem: Problem, optimizer: optax.GradientTransformation) -> I
             # The whole data chooses each weight's side for a pass, or noise would undo the zeros.
             for estimate in problem.minibatches():
                 position, state = advance(Point(position, *estimate(position)), state, point, problem.kinked)
-
-
-def visit(problem: Problem, position: Vector) -> Point:
-    return Point(position, *problem.evaluate(position))
 
 
 def search_line(problem: Problem, point: Point, direction: Vector) -> Point | None:
@@ -91,7 +87,7 @@ def search_line(problem: Problem, point: Point, direction: Vector) -> Point | No
                 break
             long, length = length, length / 3
             continue
-        trial = visit(problem, position)
+        trial = problem.visit(position)
         left = float(_derivative_along(trial.gradient, position, point.position)) / float(promised)
         # Where rounding hides the fall, the gradient still shows whether the step went too far.
         fell = trial.loss < point.loss + _SUFFICIENT_DECREASE * float(promised) - noise

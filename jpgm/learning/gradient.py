@@ -70,7 +70,7 @@ def fit_gradient(
     if optimizer is not None:
         points = descent.by_optimizer(problem, optimizer)
     elif problem.curvature is not None:
-        from jpgm.learning.log_linear.newton import preconditioned
+        from jpgm.learning.log_linear.curvature import preconditioned
 
         points = preconditioned(problem, problem.curvature)
     else:

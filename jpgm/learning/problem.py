@@ -41,6 +41,9 @@ class Problem:
         """The loss and its gradient. Outside a trace the loss is a float64."""
         raise NotImplementedError
 
+    def visit(self, position: Vector) -> Point:
+        return Point(position, *self.evaluate(position))
+
     def scale(self, loss: float) -> float:
         """What a tolerance is a share of."""
         return self.size

@@ -88,14 +88,14 @@ def product(x: Slotted | AnyArray, weights: Weights) -> Array:
     return _join(_pieces(weights, x.ids, x.values), x.owner).reshape(-1, *weights.shape[1:])
 
 
-def transposed_product(x: Slotted | AnyArray, outputs: Array, shape: tuple[int, ...]) -> Weights:
+def transposed_product(x: Slotted | AnyArray, outputs: Array, shape: tuple[int, ...]) -> Array:
     """The gradient with respect to weights of this shape, given that with respect to the product."""
     if not isinstance(x, Slotted):
         axes = tuple(range(x.ndim - 1))
         return jnp.tensordot(x, outputs, (axes, axes), precision="highest")
     pieces = jnp.concatenate([_flat(outputs), _flat(outputs)[x.owner]])
 
-    def add_slot(total: Array, slot: tuple[Array, Array | None]) -> tuple[Array, None]:
+    def add_slot(total: Array, slot: PyTree) -> tuple[Array, None]:
         return total.at[slot[0]].add(_scaled(pieces, slot[1]), **IN_BOUNDS), None
 
     zeros = jnp.zeros((shape[0], pieces.shape[1]), pieces.dtype)
@@ -105,7 +105,7 @@ def transposed_product(x: Slotted | AnyArray, outputs: Array, shape: tuple[int, 
 def _pieces(weights: Weights, ids: AnyArray, values: AnyArray | None) -> Float[Array, "piece output"]:
     table = _flat(weights)
 
-    def add_slot(total: Array, slot: tuple[Array, Array | None]) -> tuple[Array, None]:
+    def add_slot(total: Array, slot: PyTree) -> tuple[Array, None]:
         return total + _scaled(table.at[slot[0]].get(**IN_BOUNDS), slot[1]), None
 
     zeros = jnp.zeros((ids.shape[1], table.shape[1]), table.dtype)

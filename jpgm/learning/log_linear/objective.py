@@ -29,25 +29,28 @@ from jpgm.runtime.datasets import Dataset, check_options
 Parts = Dataset[list[Part]]
 
 
-class Examples(Protocol):
+class Examples:
     """`count` labelled sequences or rows, with `size` labels in all. `features` is by table."""
 
     count: int
     size: float
     features: dict[str, AnyArray | Sparse]
-    sample_weight: Float[np.ndarray, " example"] | None
+    sample_weight: Float[np.ndarray, " example"] | None = None
 
     def check(self) -> None:
         """Raise unless some weights could make the labels possible."""
 
     def outputs(self, table: str) -> Int[np.ndarray, " row"]:
         """The column of the table that each row's labels pick, or -1 where they are not known."""
+        raise NotImplementedError
 
     def chunks(self, chosen: np.ndarray, coarse: bool) -> Iterable[Chunk]:
         """Of the examples with these numbers, or where this mask over `total_counts` is true."""
+        raise NotImplementedError
 
     def total_counts(self, ones: Tables) -> Float[np.ndarray, "example *label"]:
         """For iterative scaling: the sum of all features, given tables whose free weights are 1."""
+        raise NotImplementedError
 
 
 class Model(Protocol):
@@ -143,7 +146,7 @@ class LogLinearProblem(Problem):
 
                 self.curvature = Curvature(self, self._smooth_gradient, self.weights, self._unit, designs)
 
-    def evaluate(self, position: Vector) -> tuple[AnyArray, Vector]:
+    def evaluate(self, position: Vector) -> tuple[Any, Vector]:
         return self._evaluate(self.parts, 1.0, position)
 
     def scale(self, loss: float) -> float:
@@ -221,7 +224,7 @@ class LogLinearProblem(Problem):
             for index in rng.permutation(count)
         )
 
-    def _evaluate(self, parts: Parts, scale: float, position: Vector) -> tuple[AnyArray, Vector]:
+    def _evaluate(self, parts: Parts, scale: float, position: Vector) -> tuple[Any, Vector]:
         loss, gradient = parts.sum(self.counter(position, GRADIENT))
         penalty, gradient = _penalise(position, gradient, scale, self.penalty)
         return scale * loss + in_float64(penalty), gradient

@@ -6,7 +6,7 @@ the cache, and the cost of a part does not grow with the size of the model.
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -100,7 +100,7 @@ def build_parts(
     With `coarse`, sizes are powers of two, so that the other chunks of a stream share them too.
     """
     rows = [own for group in groups for own, _ in group]
-    tables = {
+    tables: dict[str, Iterator] = {
         name: iter(_local_tables(weights, name, x, rows, coarse))
         if isinstance(x := features.get(name), Sparse)
         else iter(_whole_tables(weights, name, x, rows))
@@ -118,7 +118,8 @@ def sum_counts(
     head: Head, weights: Vector, parts: Sequence[Part], mix: Mix
 ) -> tuple[AnyArray | float, Vector]:
     """The negative log-likelihood, as a float64 outside a trace, and a mix of the feature counts."""
-    loss, total = 0.0, _zeros_like(weights)
+    loss: AnyArray | float = 0.0
+    total = _zeros_like(weights)
     for part, (terms, counts) in zip(parts, listed(parts).map(_evaluate, (head, weights, mix)), strict=True):
         loss += in_float64(terms).sum()
         total = _add(total, {name: table.source for name, table in part.tables.items()}, counts)
@@ -137,7 +138,7 @@ _zeros_like = jax.jit(jnp.zeros_like)
 
 
 @functools.partial(compiled, one_core=False, donate_argnums=0)
-def _add(total: Vector, sources: dict[str, Array], counts: dict[str, Vector]) -> Vector:
+def _add(total: Vector, sources: dict[str, AnyArray], counts: dict[str, Vector]) -> Vector:
     for name, source in sources.items():
         total = total.at[source].add(counts[name], **_DISTINCT)
     return total

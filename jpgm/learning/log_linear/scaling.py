@@ -47,17 +47,7 @@ def fit_iis(
 ) -> Fit[Model]:
     """Improve a MaxEnt, CRF or Tagger by improved iterative scaling.
 
-    Args:
-        model: The model to start from.
-        x: Features in any form that the model takes, none of them negative.
-        hidden: Every row's or step's label.
-        l2: The penalty on the sum of squared weights.
-        sample_weight: For a MaxEnt, how many times each row counts, `[rows]`.
-        max_iterations: When to give up.
-        tolerance: The relative gain for each iteration below which it has converged.
-
-    Returns:
-        The fit, whose `history` is the penalised log-likelihood.
+    It needs every label, and no negative feature. The arguments and the result are as for `fit_gradient`.
     """
     if not isinstance(model, Trainable):
         raise cannot_be_fitted(model)
@@ -85,7 +75,7 @@ def _iterates(problem: LogLinearProblem) -> Iterator[Point]:
 
     groups, observed = rounded.map(by_level), problem.parts.sum(problem.counter(position, OBSERVED))[1]
     while True:
-        yield Point(position, *problem.evaluate(position))
+        yield problem.visit(position)
         position = _step(position, problem.penalty, observed, groups.sum(expected), levels)
 
 

@@ -15,7 +15,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import AnyArray, numpy_for, on_host
-from jpgm.core.types import Column, Label, Numbers
+from jpgm.core.types import Label, Numbers
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
 from jpgm.data.chunks import Chunks
@@ -29,13 +29,12 @@ from jpgm.data.vocabulary import Vocabulary, check_size, labels_or_ids, optional
 from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient
 from jpgm.learning.log_linear.columns import are_sparse
-from jpgm.learning.log_linear.objective import LogLinearProblem, Options, columns_of
+from jpgm.learning.log_linear.objective import Examples, LogLinearProblem, Options, columns_of
 from jpgm.learning.log_linear.parts import EXPECTED, OBSERVED
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.classifiers.maxent_training import LabelledRows, SoftmaxHead, log_softmax
-from jpgm.models.features.exact import EncodedFeatures, read_features, scores_of
+from jpgm.models.features.exact import EncodedFeatures, LogLinear, read_features, scores_of
 from jpgm.models.features.functions import Functions, Term, check_labels, listed_rows, split_weights
-from jpgm.models.features.model import LogLinear
 from jpgm.models.features.numeric import FeatureArray, as_weights, check_features, loses_digits
 from jpgm.models.features.origin import Origin, find_origin
 from jpgm.models.features.survey import count_features, pooled_labels, read_rows, zero_weights
@@ -99,15 +98,7 @@ class MaxEnt(LogLinear, Tabulated):
 
     @classmethod
     def from_functions(cls, labels: Iterable[Label], features: Iterable[Term]) -> Self:
-        """Build a model from feature functions, with one weight each.
-
-        Args:
-            labels: Strings, or whole numbers.
-            features: Functions `f(row, label)`, or `(function, weight)` pairs.
-
-        Returns:
-            A model whose `x` is a list with anything as a row.
-        """
+        """Build a model from functions `f(row, label)` or `(function, weight)` pairs. A row is anything."""
         functions, weights = split_weights("features", features)
         if not functions:
             raise JpgmError("features: expected at least one function.")
@@ -146,7 +137,7 @@ class MaxEnt(LogLinear, Tabulated):
         origin = find_origin(features, len(weights), _FAR) if bias else ()
         model = cls(weights, np.zeros(size) if bias else None)
         model = model.replace(schema=schema, label_names=names, origin=origin)
-        return fit_gradient(model, data, **{"l2": 1.0} | options)
+        return fit_gradient(model, data, l2=options.pop("l2", 1.0), **options)
 
     @parameter
     def bias(self) -> AnyArray | None:
@@ -181,15 +172,7 @@ class MaxEnt(LogLinear, Tabulated):
 
     @streaming
     def log_prob(self, x: Input, hidden: Labels | None = None) -> Float[Array, "*row"]:
-        """Compute log P(label | x).
-
-        Args:
-            x: `[rows, features]`, or one row.
-            hidden: The labels, `[rows]`. A missing one scores 0.
-
-        Returns:
-            `[rows]`.
-        """
+        """log P(hidden | x), as `[rows]`, for labels `[rows]`. A missing label scores 0."""
         if hidden is None:
             raise JpgmError(
                 "hidden: a MaxEnt gives the probability of labels given x, so it needs the labels."
@@ -218,25 +201,16 @@ class MaxEnt(LogLinear, Tabulated):
         logs, table = self._log_marginals(x)
         return annotation(self.label_names, best_ids(logs), numpy_for(logs).exp(logs), table.index)
 
-    def entropy(self, x: Input, *, sample_weight: Column | None = None) -> Float[Array, ""]:
+    def entropy(self, x: Input, *, sample_weight: Numbers | None = None) -> Float[Array, ""]:
         """The conditional entropy H(label | x) in nats: a mean over the rows, weighted by `[rows]`."""
         logs, table = self._log_marginals(x)
         xp, shares = numpy_for(logs), table.weighted(sample_weight).shares
         return jax.device_put(-((xp.exp(logs) * logs).sum(axis=1) * (shares / shares.sum())).sum())
 
     def expectations(
-        self, x: Input, labels: Labels, *, sample_weight: Column | None = None
+        self, x: Input, labels: Labels, *, sample_weight: Numbers | None = None
     ) -> "pd.DataFrame":
-        """Compare each feature's mean in the data and under the model. Without a penalty, a fit equates them.
-
-        Args:
-            x: `[rows, features]`.
-            labels: `[rows]`.
-            sample_weight: How many times each row counts, `[rows]`.
-
-        Returns:
-            The columns "empirical" and "model", with a row for each weight.
-        """
+        """For each weight, its feature's "empirical" and "model" mean. An unpenalised fit equates them."""
         import pandas as pd
 
         problem = LogLinearProblem(self, self._checked(Dataset.of(x, labels, sample_weight)), Options())
@@ -270,7 +244,7 @@ class MaxEnt(LogLinear, Tabulated):
     def _rows(self) -> TextRows:
         return strongest_rows(self.top_features(5)) if np.ndim(self.weights) == 2 else ()
 
-    def _examples(self, part: Given, is_held_out: bool = False) -> LabelledRows:
+    def _examples(self, part: Given, is_held_out: bool = False) -> Examples:
         table = self._table(part.x)
         known = self._known(part.hidden, table)
         if (known < 0).any():

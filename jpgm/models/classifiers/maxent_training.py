@@ -13,6 +13,7 @@ from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.data.sparse import Sparse
 from jpgm.learning.fit import partial_sums
+from jpgm.learning.log_linear.objective import Examples
 from jpgm.learning.log_linear.parts import Chunk, Mix
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.features.numeric import FeatureArray, without_empty_slots
@@ -27,15 +28,12 @@ class Targets(NamedTuple):
     counted: Bool[AnyArray, "row label"] | None
 
 
-class LabelledRows:
+class LabelledRows(Examples):
     def __init__(self, x: FeatureArray, known: np.ndarray, weight: np.ndarray, num_labels: int) -> None:
         self.features = {"weights": without_empty_slots(_zeroed(x, weight == 0))}
-        self._known, self.sample_weight = known, weight
+        self._known, self._weight, self.sample_weight = known, weight, weight
         self.count, self.size = len(known), float(weight.sum(dtype=float))
         self._numbers = (x.rows.total if isinstance(x, Sparse) else x.size) // self.count + num_labels
-
-    def check(self) -> None:
-        """Any label is possible."""
 
     def outputs(self, table: str) -> np.ndarray:
         return self._known
@@ -45,7 +43,7 @@ class LabelledRows:
         for rows in cut_evenly(
             np.flatnonzero(chosen.any(axis=1)) if is_mask else chosen, self._numbers, coarse
         ):
-            weight = np.where(rows >= 0, self.sample_weight[rows], 0)
+            weight = np.where(rows >= 0, self._weight[rows], 0)
             yield rows, Targets(self._known[rows], weight, chosen[rows] if is_mask else None)
 
     def total_counts(self, ones: Tables) -> Float[np.ndarray, "row label"]:
@@ -58,11 +56,11 @@ class SoftmaxHead(Pytree):
         expected = jnp.exp(logs) if batch.counted is None else jnp.where(batch.counted, jnp.exp(logs), 0)
         observed = jax.nn.one_hot(batch.known, logs.shape[1], dtype=logs.dtype)
         counts = (mix.expected * expected + mix.observed * observed) * batch.weight[:, None]
-        terms = partial_sums(-batch.weight * (observed * logs).sum(axis=1), batch.weight > 0)
+        terms = partial_sums(-(observed * logs).sum(axis=1) * batch.weight, batch.weight > 0)
         return terms, {"weights": counts, "offset": counts.sum(axis=0)}
 
 
-def log_softmax(scores: Float[AnyArray, "row label"]) -> Float[AnyArray, "row label"]:
+def log_softmax(scores: Float[AnyArray, "row label"]) -> Array:
     """NumPy can run it too, which spares a compilation for every number of rows."""
     xp, shifted = numpy_for(scores), scores - scores.max(axis=1, keepdims=True)
     return shifted - xp.log(xp.exp(shifted).sum(axis=1, keepdims=True))

@@ -30,15 +30,12 @@ from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient
 from jpgm.learning.log_linear.objective import LogLinearProblem, Options
 from jpgm.learning.log_linear.weights import Tables
-from jpgm.models.crf.inputs import Input, Inputs, encode_inputs, read_inputs, survey_inputs
-from jpgm.models.crf.padding import Padded
+from jpgm.models.crf.inputs import Input, Inputs, Padded, encode_inputs, read_inputs, survey_inputs
 from jpgm.models.crf.potentials import Matrices, Potentials, matrix_form
-from jpgm.models.crf.rules import Forbidden, Rules
-from jpgm.models.crf.tables import MOST_LABELS, read_tables
+from jpgm.models.crf.tables import MOST_LABELS, Forbidden, Rules, read_tables
 from jpgm.models.crf.training import ChainHead, LabelledChains
-from jpgm.models.features.exact import EncodedFeatures, scores_of
+from jpgm.models.features.exact import EncodedFeatures, LogLinear, scores_of
 from jpgm.models.features.functions import Functions, Term, check_labels, split_weights
-from jpgm.models.features.model import LogLinear
 from jpgm.models.features.origin import Origin, find_origin
 from jpgm.models.features.survey import count_features, pooled_labels, zero_weights
 from jpgm.models.path_queries import PathQueries, each_step
@@ -114,16 +111,13 @@ class CRF(PathQueries, LogLinear):
         *,
         forbidden: Rules = None,
     ) -> Self:
-        """Build a CRF from feature functions, with one weight each. Positions `i` count from 0.
+        """Build a CRF whose `x` is a list with anything as a step, from `(function, weight)` pairs.
 
         Args:
             labels: Strings, or whole numbers.
-            transitions: Pairs of a function `t(previous, label, x, i)` and its weight.
-            states: Pairs of a function `s(label, x, i)` and its weight.
+            transitions: With functions `t(previous, label, x, i)`, where `i` counts from 0.
+            states: With functions `s(label, x, i)`.
             forbidden: As for the constructor.
-
-        Returns:
-            A CRF whose `x` is a list with anything as a step.
         """
         names = check_labels(labels)
         moves, edge = split_weights("transitions", transitions)
@@ -161,13 +155,11 @@ class CRF(PathQueries, LogLinear):
             for name, own in features.items()
         }
         origins = {name: find_origin(own, len(tables[name]), FAR) for name, own in features.items()}
-        moves, ends = np.zeros((size, size)), np.zeros(size)
-        model = cls(
-            transition=moves, start=ends, stop=ends, labels=names and names.names, forbidden=forbidden
-        )
+        moves, ends, named = np.zeros((size, size)), np.zeros(size), names.names if names else None
+        model = cls(transition=moves, start=ends, stop=ends, labels=named, forbidden=forbidden)
         model = model.replace(**tables, origin=origins["state"], edge_origin=origins.get("edge", ()))
         model = model.replace(schema=schemas["state"], edge_schema=schemas.get("edge", Schema()))
-        return fit_gradient(model, data, **{"l2": 1.0} | options)
+        return fit_gradient(model, data, l2=options.pop("l2", 1.0), **options)
 
     @property
     def labels(self) -> tuple[Label, ...] | None:
@@ -196,16 +188,7 @@ class CRF(PathQueries, LogLinear):
 
     @streaming_sequences
     def log_prob(self, x: Input, hidden: Labels | None = None, *, lengths: Column | None = None) -> Array:
-        """Compute log P(hidden | x).
-
-        Args:
-            x: One sequence or a batch.
-            hidden: A label for each step. Missing ones are summed out.
-            lengths: For a padded batch, `[sequences]`.
-
-        Returns:
-            A scalar, or `[sequences]`.
-        """
+        """log P(hidden | x): a scalar, or `[sequences]`. Missing labels are summed out."""
         if hidden is None:
             raise JpgmError("hidden: a CRF gives the probability of labels given x, so it needs the labels.")
         padded = None if lengths is None else self._padded(x, hidden, lengths)
@@ -288,6 +271,7 @@ class CRF(PathQueries, LogLinear):
             return self._with_tables(tables)._scored(inputs, known)
 
         known, labels = self._known(part.hidden, inputs), self.labels or range(self.num_labels)
+        assert known is not None
         return LabelledChains(inputs, known, self._tables, self.forbidden, labels, chains)
 
     def _head(self, shared: Tables) -> ChainHead:
@@ -300,13 +284,14 @@ class CRF(PathQueries, LogLinear):
             with jax.enable_x64():
                 return self._inputs(part.x, rounded=True).with_steps().features["state"]
 
-        is_free = may_centre and not (options.l1 or options.l2 or self.origin)
-        if not is_free or self.start is None or self.transition is None or np.ndim(self.state) != 2:
+        is_free = not (options.l1 or options.l2 or self.origin)
+        has_bias = {"state", "start", "transition"} <= self._tables.keys() and self._tables["state"].ndim == 2
+        if not (may_centre and is_free and has_bias):
             return LogLinearProblem(self, data, options)
         tables = self._exact_tables
         if not (origin := find_origin(data.map(unrounded_features), len(tables["state"]), FAR)):
             return LogLinearProblem(self, data, options)
-        tables |= {name: tables[name] + origin @ tables["state"] for name in ("start", "transition")}
+        tables |= {name: tables[name] + np.dot(origin, tables["state"]) for name in ("start", "transition")}
         centred = self._with_tables(tables, exact=self.remainders is not None).replace(origin=origin)
         return LogLinearProblem(centred, data, options)
 
@@ -354,7 +339,7 @@ class CRF(PathQueries, LogLinear):
         steps = steps.with_source(Source(inputs.source.keys))
         return Chains(self._potentials("edge" in scores), steps, inputs.batched, self.num_labels)
 
-    def _named_like(self, x: Input | None, paths: AnyArray | Ragged) -> PyTree:
+    def _named_like(self, x: PyTree, paths: AnyArray | Ragged) -> PyTree:
         """With feature functions, every path holds labels."""
         if self.functions is None or self.state_names is None:
             return super()._named_like(x, paths)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jpgm.core.display import Tabulated, TextRows, text_table
-from jpgm.models.crf.rules import split_label
+from jpgm.models.crf.tables import split_label
 
 Sentences = Sequence[Sequence[str]]
 

@@ -1,20 +1,30 @@
 """What a CRF takes as x and as labels, checked."""
 
-import functools
 from collections.abc import Callable, Mapping, Sized
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jax import Array
+from jaxtyping import Bool, Float, PyTree
 
 from jpgm.core.errors import JpgmError, NoDataError
 from jpgm.core.layout import Layout
+from jpgm.core.pytree import Pytree
+from jpgm.core.tracing import AnyArray, numpy_for, value_check
+from jpgm.core.types import Column
 from jpgm.data.alignment import column_names, index_of
+from jpgm.data.arrays import as_array
 from jpgm.data.long_tables import Source
 from jpgm.data.ragged import Ragged, for_each_step
 from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
-from jpgm.data.types import Sequences
+from jpgm.data.types import Labels, Sequences
+from jpgm.inference.chain.queries import Chains
+from jpgm.inference.chain.running import Scorer
+from jpgm.inference.chain.scores import Scores
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.features.exact import EncodedFeatures, read_features
 from jpgm.models.features.functions import Functions
@@ -101,12 +111,7 @@ def read_inputs(
     """If `exact`, the features that meet weights are `EncodedFeatures`."""
     encoded, x = (x, x.high) if isinstance(x, EncodedFeatures) else (None, x)
     batched = isinstance(x.state if isinstance(x, Features) else x, Ragged)
-    if functions and not encoded:
-        source = x.source if batched else Source(rows=index_of(x))
-        tables_of_x = by_table(_tabulate(functions, list(x.replace(columns=None)) if batched else [x]))
-        given = {name: part.with_source(source) for name, part in tables_of_x.items()}
-    else:
-        given = by_table(x, schemas)
+    given = _tabulate(functions, x) if functions and not encoded else by_table(x, schemas)
     layout = given["state"].layout
     if "edge" in tables and "edge" not in given:
         raise JpgmError("x: this CRF has edge weights, so it takes jpgm.Features(state, edge).")
@@ -120,9 +125,7 @@ def read_inputs(
         if encoded:
             low = None if encoded.low is None else by_table(encoded.low)[name].values
             rows = EncodedFeatures(rows, low, encoded.origin[name == "edge"])
-        check = functools.partial(
-            check_features, shape=shape, describe=layout.describe, are_scores=table is None
-        )
+        check = partial(check_features, shape=shape, describe=layout.describe, are_scores=table is None)
         features[name] = read_features(rows, origins[name], check, exact and table is not None)
     return Inputs(features, layout, batched, given["state"].source)
 
@@ -143,12 +146,83 @@ def encode_inputs(inputs: Inputs, restore: Callable[..., Sequences]) -> tuple[Py
     return high, shaped([np.zeros_like(own.high) if own.low is None else own.low for own in parts])
 
 
-def _tabulate(functions: Functions, sequences: list[Sized]) -> Features:
-    if not all(hasattr(sequence, "__len__") for sequence in sequences):
+def _tabulate(functions: Functions, x: Input) -> dict[str, Ragged]:
+    sequences: list = list(x.replace(columns=None)) if isinstance(x, Ragged) else [x]
+    if not all(isinstance(sequence, Sized) for sequence in sequences):
         raise JpgmError(f"x: expected a sequence of steps, got {sequences[0]!r}.")
-    return Features(
-        *(
-            Ragged.from_lengths(np.concatenate([table(()), *map(table, sequences)]), map(len, sequences))
-            for table in (functions.of_steps, functions.of_moves)
-        )
-    )
+    source = x.source if isinstance(x, Ragged) else Source(rows=index_of(x))
+    layout = Layout(list(map(len, sequences)))
+    return {
+        name: Ragged(np.concatenate([table(()), *map(table, sequences)]), layout).with_source(source)
+        for name, table in (("state", functions.of_steps), ("edge", functions.of_moves))
+    }
+
+
+class Padded:
+    """Arrays [sequence, time, ...] as Ragged batches of equal lengths. The true lengths may be traced."""
+
+    def __init__(self, x: Input, hidden: Labels | None, lengths: Column, unknown: int) -> None:
+        encoded, x = (x, x.high) if isinstance(x, EncodedFeatures) else (None, x)
+        parts: list = list(x) if isinstance(x, Features) else [x]
+        if not all(getattr(part, "ndim", 0) >= 3 for part in parts):
+            raise JpgmError("x: with `lengths`, expected an array [sequences, time, features].")
+        count, time = parts[0].shape[:2]
+        lengths = as_array("lengths", lengths)
+        if lengths.shape != (count,) or lengths.dtype.kind not in "iu":
+            raise JpgmError(f"lengths: expected {count} whole numbers, one for each sequence.")
+        self._valid = (lengths >= 0) & (lengths <= time)
+        _check_lengths(lengths, self._valid, time)
+        self._real = lengths[:, None] > np.arange(time)[None]
+        self.x = self._batch(x)
+        if encoded:
+            low = None if encoded.low is None else self._batch(encoded.low)
+            self.x = encoded.replace(high=self.x, low=low)
+        self.hidden = None if hidden is None else self._as_ragged("hidden", hidden, unknown)
+
+    def mask(self, chains: Chains) -> Chains:
+        steps = chains.x.values, self._real.ravel(), self._valid.repeat(self._real.shape[1])
+        x = chains.x.replace(values=steps)
+        return chains._replace(scorer=_Masked(chains.scorer), x=x, has_padding=True)
+
+    def restore(self, steps: Ragged, filler: int) -> Array:
+        values = steps.values.reshape(*self._real.shape, *steps.values.shape[1:])
+        return jax.device_put(self._fill(values, filler))
+
+    def _batch(self, x: PyTree) -> PyTree:
+        return Features(*map(self._batch, x)) if isinstance(x, Features) else self._as_ragged("x", x, 0)
+
+    def _as_ragged(self, where: str, steps: Input | Labels, filler: int) -> Ragged:
+        values = as_array(where, steps)
+        if values.shape[:2] != self._real.shape or values.dtype.kind not in "biuf":
+            raise JpgmError(f"{where}: expected numbers whose shape begins {list(self._real.shape)}.")
+        values = self._fill(values.astype(int) if values.dtype.kind in "bu" else values, filler)
+        count, time = self._real.shape
+        return Ragged(values.reshape(count * time, *values.shape[2:]), Layout(np.full(count, time)))
+
+    def _fill(self, values: AnyArray, filler: int) -> AnyArray:
+        real = self._real.reshape(*self._real.shape, *[1] * (values.ndim - 2))
+        return numpy_for(values, real).where(real, values, filler)
+
+
+@value_check
+def _check_lengths(lengths: AnyArray, valid: AnyArray, time: int) -> None:
+    if not valid.all():
+        raise JpgmError(f"lengths: expected numbers from 0 to {time}, got {lengths[~valid][0]}.")
+
+
+class _Masked(Pytree):
+    """Each step of padding becomes a chain of its own, with one path, which scores 0."""
+
+    scorer: Scorer
+
+    @property
+    def fixed_transition(self) -> Float[Array, "label label"] | None:
+        return self.scorer.fixed_transition
+
+    def scores(self, values: tuple[PyTree, Array, Array], restart: Bool[Array, "time batch"]) -> Scores:
+        steps, real, valid = values
+        scores = self.scorer.scores(steps, restart | ~real)
+        only = jnp.arange(len(scores.initial)) == scores.initial.argmax()
+        filler = jnp.where(only, -scores.initial, -jnp.inf)[None, None]
+        evidence = jnp.where(real[..., None], scores.evidence, filler)
+        return scores.replace(evidence=jnp.where(valid[..., None], evidence, jnp.nan))

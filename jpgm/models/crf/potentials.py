@@ -15,7 +15,7 @@ from jpgm.core.tracing import AnyArray, float_dtype, numpy_for
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scores import Scores, shift_max_to_zero
 from jpgm.learning.log_linear.weights import Tables
-from jpgm.models.crf.rules import Forbidden, masks_by_table
+from jpgm.models.crf.tables import Forbidden, masks_by_table
 
 
 class Potentials(Pytree):

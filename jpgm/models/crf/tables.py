@@ -1,19 +1,73 @@
-"""Checking the tables of weights from which a CRF is built."""
+"""What a CRF is built from, checked: its tables of weights, and the moves that are forbidden."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
+import numpy as np
 from jax import Array
+from jaxtyping import Bool
 
-from jpgm.core.errors import JpgmError, TooLargeError
+from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.types import Label, Numbers
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.vocabulary import Vocabulary, check_size, optional_vocabulary
-from jpgm.models.crf.rules import Forbidden, Rules, forbidden_moves, masks_by_table
 from jpgm.models.features.numeric import as_weights
+
+# Rows are the label before and columns the label after. The last of each is the edge of the sequence.
+Forbidden = Bool[np.ndarray, "label_or_start label_or_stop"]
+# "BIO", "BMES", a mask, or pairs (before, after) with None for the start or the end.
+Rules: TypeAlias = str | np.ndarray | Iterable[tuple[Label | None, Label | None]] | None
 
 MOST_LABELS = 2000
 _BY_FEATURE, _BY_PAIR = ("state", "edge"), ("transition", "edge")
+_ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
+
+
+def split_label(label: str) -> tuple[str, str] | None:
+    """A span label's role (B, I, E, S or O) and its type, as in B-NP. Any other label gives None."""
+    if label.upper() == "O":
+        return "O", ""
+    role = _ROLES.get(label[:1].upper())
+    return (role, label[2:]) if role and label[1:2] in ("", "-", "_") else None
+
+
+def forbidden_moves(rules: Rules, labels: Sequence[Label]) -> Forbidden:
+    if isinstance(rules, str):
+        return _by_scheme(rules.upper(), labels)
+    ids = {label: index for index, label in enumerate([*labels, None])}
+    forbidden = np.zeros((len(ids), len(ids)), bool)
+    if isinstance(rules, np.ndarray | Array) and rules.dtype == bool and rules.shape == forbidden.shape:
+        return np.array(rules)
+    if rules is not None and not isinstance(rules, Iterable):
+        raise JpgmError(f"forbidden: expected 'BIO', 'BMES' or a list of pairs, got {rules!r}.")
+    for pair in () if rules is None else rules:
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not all(label in ids for label in pair):
+            raise JpgmError(
+                f"forbidden: expected pairs of None and the labels {listing(labels)}; got {pair!r}."
+            )
+        forbidden[ids[pair[0]], ids[pair[1]]] = True
+    return forbidden
+
+
+def masks_by_table(forbidden: Forbidden) -> dict[str, np.ndarray]:
+    """Views of the mask, each shaped like the weights that it overrules."""
+    return {"start": forbidden[-1, :-1], "transition": forbidden[:-1, :-1], "stop": forbidden[:-1, -1]}
+
+
+def _by_scheme(scheme: str, labels: Sequence[Label]) -> Forbidden:
+    if scheme not in ("BIO", "BMES"):
+        raise JpgmError(f"forbidden: expected 'BIO', 'BMES' or a list of pairs, got {scheme!r}.")
+    parts = []
+    for label in labels:
+        part = split_label(label) if isinstance(label, str) else None
+        if part is None or (scheme == "BIO" and part[0] in "ES"):
+            raise JpgmError(f"forbidden: {scheme} rules need labels such as B-NP, and one is {label!r}.")
+        parts.append(part)
+    roles, kinds = np.array([*parts, ("O", "")]).T
+    opens, continues = np.isin(roles, ["B", "I"])[:, None], np.isin(roles, ["I", "E"])[None]
+    joins = opens & continues & (kinds[:, None] == kinds[None])
+    return ~joins & (continues if scheme == "BIO" else continues | opens)
 
 
 def read_tables(

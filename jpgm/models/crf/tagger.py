@@ -1,7 +1,7 @@
 """A CRF that takes and gives strings."""
 
 import operator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -30,8 +30,7 @@ from jpgm.learning.log_linear.objective import LogLinearProblem, Options, Traina
 from jpgm.models.crf.crf import CRF, FAR
 from jpgm.models.crf.evaluation import Evaluation, evaluate
 from jpgm.models.crf.inputs import Features
-from jpgm.models.crf.rules import Rules
-from jpgm.models.crf.tables import check_num_labels
+from jpgm.models.crf.tables import Rules, check_num_labels
 from jpgm.models.crf.tagger_inputs import Sentences, Tags, read_labels, read_sentences
 from jpgm.models.crf.training import LabelledChains
 from jpgm.models.features.origin import find_origin
@@ -57,8 +56,8 @@ TOLERANCE = 1e-6
 class Tagger(Pytree, Trainable, Tabulated):
     """A CRF that labels the tokens of sentences. Make one with `fit`.
 
-    Every query takes `features` and `hidden` as `mode` does. A token is a list or dict of attributes, as for
-    python-crfsuite, or with a template, a list of columns.
+    `features` is a list of sentences. A token is a list or dict of attributes, as for python-crfsuite, or
+    with a template, a list of columns. `hidden` gives each token a label to force, or None.
 
     Example:
         >>> tagger = jpgm.Tagger.fit([[["the"], ["cat"]], [["dogs"]]], [["DT", "NN"], ["NN"]], l2=0.1).model
@@ -136,7 +135,8 @@ class Tagger(Pytree, Trainable, Tabulated):
         moves = np.zeros((size, size)) if has_moves else None
         crf = CRF(transition=moves, labels=found.names, forbidden=forbidden).replace(**tables, origin=origin)
         tagger = cls(crf, vocabularies["state"], vocabularies.get("edge"), template, characters)
-        return fit_gradient(tagger, data, **{"l2": 1.0, "tolerance": TOLERANCE} | options)
+        options = {"l2": 1.0, "tolerance": TOLERANCE} | options
+        return fit_gradient(tagger, data, **options)
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -150,19 +150,11 @@ class Tagger(Pytree, Trainable, Tabulated):
 
     def encode(self, features: Sentences) -> PyTree:
         """The `x` that `crf` takes, also under `jit`. Attributes that training did not keep are ignored."""
-        return self.crf.encode(self._encode(features).x)
+        return self.crf.encode(self._read(features, None)[0])
 
     @streaming
     def mode(self, features: Sentences, *, hidden: Tags | None = None) -> list[list[str]]:
-        """Find the most probable labelling (Viterbi).
-
-        Args:
-            features: A list of sentences.
-            hidden: For each token, a label to force, or None.
-
-        Returns:
-            For each sentence, each token's label.
-        """
+        """For each sentence, the labels of its most probable labelling (Viterbi)."""
         paths = self.crf.chains(*self._read(features, hidden)).viterbi()
         return [labels.tolist() for labels in self._decode(paths)]
 
@@ -173,9 +165,8 @@ class Tagger(Pytree, Trainable, Tabulated):
 
     def annotate(self, features: Sentences, *, hidden: Tags | None = None) -> "pd.DataFrame":
         """A DataFrame by sentence and step: the column "mode", then the probability of each label."""
-        x, known = self._read(features, hidden)
-        steps = (x.state if isinstance(x, Features) else x).with_source(Source(index_of(features)))
-        return self.crf.annotate(x._replace(state=steps) if isinstance(x, Features) else steps, hidden=known)
+        x, known = self._read(features, hidden, Source(index_of(features)))
+        return self.crf.annotate(x, hidden=known)
 
     def confidence(self, features: Sentences, *, hidden: Tags | None = None) -> list[list[tuple[str, float]]]:
         """For each sentence, the labels of `mode`, each paired with its marginal probability."""
@@ -201,15 +192,7 @@ class Tagger(Pytree, Trainable, Tabulated):
         return self.crf.log_prob(*self._read(features, hidden))
 
     def evaluate(self, features: Sentences, labels: Tags) -> Evaluation:
-        """Score `mode` by the rules of conlleval. A label that training never saw counts as an error.
-
-        Args:
-            features: A list of sentences.
-            labels: Each token's right label.
-
-        Returns:
-            The token `accuracy`, and if the labels mark spans, scores for all `chunks` and `by_type`.
-        """
+        """Score `mode` by conlleval's rules: token `accuracy`, and for spans, `chunks` and `by_type`."""
         found = self.mode(features)
         gold = read_labels(labels, Layout(list(map(len, found))), index_of(features))
         if not gold.layout.total or is_blank(gold.values).any():
@@ -219,13 +202,13 @@ class Tagger(Pytree, Trainable, Tabulated):
 
     def top_features(self, n: int = 10) -> dict[str, list[tuple[str, float]]]:
         """For each label, the `n` attributes with the largest positive weights, paired with those."""
-        return strongest(self.crf.state, self.attributes, self.labels, n)
+        return strongest(self.crf._tables["state"], self.attributes, self.labels, n)
 
     def __repr__(self) -> str:
         return f"Tagger({len(self.labels)} labels, {len(self.attributes):,} attributes)"
 
     def _rows(self) -> TextRows:
-        return strongest_rows(self.top_features(5)) if np.ndim(self.crf.state) == 2 else ()
+        return strongest_rows(self.top_features(5)) if getattr(self.crf.state, "ndim", 0) == 2 else ()
 
     def _problem(self, data: Dataset[Given], options: Options, may_centre: bool) -> LogLinearProblem:
         options = options._replace(pairs=options.pairs or "seen")
@@ -243,20 +226,21 @@ class Tagger(Pytree, Trainable, Tabulated):
         assert self.crf.state_names
         return each_step(self.crf.state_names.decode, ids)
 
-    def _encode(self, features: "Sentences | _Encoded") -> "_Encoded":
+    def _read(
+        self, features: "Sentences | _Encoded", hidden: Tags | None, keys: Source | None = None
+    ) -> tuple[PyTree, Ragged | None]:
+        """The CRF's `x` and `hidden`."""
         if isinstance(features, _Encoded):
-            return features
-        named, layout, _ = read_sentences(features, self.template, self.reads_characters)
-        known = {"state": self.state_attributes, "edge": self.edge_attributes or Vocabulary(())}
-        return _Encoded({table: look_up(own, known[table]) for table, own in named.items()}, layout)
+            sparse, layout = features
+        else:
+            named, layout, _ = read_sentences(features, self.template, self.reads_characters)
+            names = {"state": self.state_attributes, "edge": self.edge_attributes or Vocabulary(())}
+            sparse = {table: look_up(own, names[table]) for table, own in named.items()}
+        batches = [Ragged(x, layout).with_source(keys or Source()) for x in sparse.values()]
+        known = None if hidden is None else read_labels(hidden, layout, index_of(features))
+        return Features(*batches) if "edge" in sparse else batches[0], known
 
-    def _read(self, features: Sentences, hidden: Tags | None) -> tuple[Ragged | Features, Ragged | None]:
-        encoded = self._encode(features)
-        return encoded.x, None if hidden is None else read_labels(hidden, encoded.layout, index_of(features))
 
-
-class _Encoded:
-    def __init__(self, sparse: dict[str, Sparse], layout: Layout) -> None:
-        batches = {table: Ragged(x, layout) for table, x in sparse.items()}
-        self.sparse, self.layout = sparse, layout
-        self.x = Features(**batches) if "edge" in batches else batches["state"]
+class _Encoded(NamedTuple):
+    sparse: dict[str, Sparse]
+    layout: Layout

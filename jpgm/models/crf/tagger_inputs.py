@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -75,7 +75,8 @@ def _end_to_end(where: str, sentences: Sentences | Tags, allow_text: bool) -> tu
     listed = []
     for index, sentence in enumerate(sentences):
         # CRFsuite's ItemSequence gives its tokens only this way.
-        sentence = sentence.items() if type(sentence).__name__ == "ItemSequence" else sentence
+        if type(sentence).__name__ == "ItemSequence":
+            sentence = cast(Any, sentence).items()
         if not isinstance(sentence, list) and not (
             allow_text if isinstance(sentence, str) else _has_items(sentence)
         ):

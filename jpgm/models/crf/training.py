@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +13,18 @@ from jaxtyping import Bool, Int
 from jpgm.core.errors import ForbiddenMoveError, ImpossibleEvidenceError, JpgmError
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import AnyArray
 from jpgm.core.types import Label
 from jpgm.inference.chain import forward_backward
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.inference.chain.scores import PerStep, Scores, previous
 from jpgm.learning.fit import partial_sums
+from jpgm.learning.log_linear.objective import Examples
 from jpgm.learning.log_linear.parts import Chunk, Mix
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.crf.inputs import Inputs
 from jpgm.models.crf.potentials import Potentials
-from jpgm.models.crf.rules import Forbidden
+from jpgm.models.crf.tables import Forbidden
 from jpgm.models.features.numeric import without_empty_slots
 from jpgm.runtime.sequences import Footprint, pack
 
@@ -34,17 +35,15 @@ Triple = tuple[Array, Array, Array]
 class Targets(Pytree):
     """`fixed` holds scores that come with the data and meet no weights. `complete` labels are all known."""
 
-    known: Int[AnyArray, "time batch"]
-    restart: Bool[AnyArray, "time batch"]
-    real: Bool[AnyArray, "time batch"]
-    fixed: dict[str, AnyArray]
+    known: Int[Array, "time batch"]
+    restart: Bool[Array, "time batch"]
+    real: Bool[Array, "time batch"]
+    fixed: dict[str, Array]
     complete: bool = static()
 
 
-class LabelledChains:
+class LabelledChains(Examples):
     """`chains(tables, known)` scores the sequences with any weights."""
-
-    sample_weight: np.ndarray | None = None
 
     def __init__(
         self,
@@ -92,7 +91,8 @@ class LabelledChains:
         for chunk in pack(Layout(self._layout.lengths[chosen]), self._footprint):
             rows = np.ascontiguousarray(steps[chunk.step])
             fixed = {name: scores[rows] for name, scores in self._fixed.items()}
-            yield rows.ravel(), Targets(self._known[rows], chunk.restart, chunk.real, fixed, self._complete)
+            known, restart, real = cast(Triple, (self._known[rows], chunk.restart, chunk.real))
+            yield rows.ravel(), Targets(known, restart, real, fixed, self._complete)
 
     def total_counts(self, ones: Tables) -> np.ndarray:
         """The largest total of any labelling of each sequence, as in algorithm T."""
@@ -134,7 +134,7 @@ class ChainHead(Pytree):
         return partial_sums(whole - part, batch.real), pull_back(counts)[0]
 
 
-def _expect(chain: Scores, real: AnyArray) -> tuple[PerStep, Triple]:
+def _expect(chain: Scores, real: Array) -> tuple[PerStep, Triple]:
     """The log normalisers, and the expected counts."""
     if not chain.varies:
         marginals, moves, terms = forward_backward.expected_counts(chain)
@@ -147,7 +147,7 @@ def _expect(chain: Scores, real: AnyArray) -> tuple[PerStep, Triple]:
     return terms, pull_back(real.astype(terms.dtype))
 
 
-def _observe(chain: Scores, path: AnyArray, real: AnyArray) -> tuple[PerStep, Triple]:
+def _observe(chain: Scores, path: Array, real: Array) -> tuple[PerStep, Triple]:
     """What each step adds to the score of one path, and that path's counts."""
     taken = (*tuple(jnp.indices(path.shape)) * chain.varies, previous(path), path)
     states = jax.nn.one_hot(path, len(chain.initial), dtype=bool) & real[..., None]

@@ -1,10 +1,11 @@
-"""Scores to float64 accuracy, for features whose products with their weights nearly cancel.
+"""Weights, features and scores, kept to float64 accuracy where their products nearly cancel.
 
 `jit` rounds its arguments to float32, so features and weights each cross it as two float32 parts.
 """
 
 from collections.abc import Callable
 from types import ModuleType
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,9 @@ from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, read_only, static
 from jpgm.core.tracing import AnyArray, float_dtype, numpy_for, on_host, require_eager
 from jpgm.data.sparse import Sparse
+from jpgm.learning.log_linear.objective import Trainable
+from jpgm.learning.log_linear.weights import Tables
+from jpgm.models.features.functions import Functions
 from jpgm.models.features.numeric import FeatureArray
 from jpgm.models.features.origin import Origin, measured_from
 from jpgm.runtime.products import times
@@ -30,7 +34,8 @@ class EncodedFeatures(Pytree):
 
     high: PyTree
     low: PyTree
-    origin: Origin | tuple[Origin, Origin] = static()
+    # A CRF's holds one for each table.
+    origin: tuple = static()
 
 
 def remainder_of(table: np.ndarray) -> Array:
@@ -94,7 +99,7 @@ def _in_float64(
     rows, (table, remainder) = _joined(x, xp), weights
     if isinstance(rows, Sparse):
         ids = xp.maximum(rows.ids, 0)
-        fits = np.shape(remainder) == np.shape(table)
+        fits = remainder is not None and remainder.shape == table.shape
         own = unrounded(xp.asarray(table)[ids], xp.asarray(remainder)[ids] if fits else None, xp)
         values = xp.where(rows.ids < 0, 0, rows.values)
         scores = rows.rows.sums(own * values.reshape(-1, *[1] * (own.ndim - 1)))
@@ -120,3 +125,41 @@ def _values(x: FeatureArray) -> AnyArray:
 
 def _like(x: FeatureArray, values: AnyArray) -> FeatureArray:
     return x.replace(values=values) if isinstance(x, Sparse) else values
+
+
+class LogLinear(Pytree, Trainable):
+    """What a CRF and a MaxEnt share: tables of weights, and features that are measured from `origin`."""
+
+    origin: Origin = static()
+    functions: Functions | None = static()
+    remainders: tuple[Array | None, ...] | None
+
+    # The fields that hold weights, and the two of them that `remainders` is for.
+    _TABLES: ClassVar[tuple[str, ...]]
+    _EXACT: ClassVar[tuple[str, str]]
+
+    @property
+    def _tables(self) -> dict[str, Array]:
+        return {name: table for name in self._TABLES if (table := getattr(self, name)) is not None}
+
+    def _split(self, name: str) -> Split:
+        return getattr(self, name), dict(zip(self._EXACT, self.remainders or (), strict=False)).get(name)
+
+    @property
+    def _exact_tables(self) -> dict[str, AnyArray]:
+        """The tables with any digits that the model keeps beyond float32."""
+        return {name: unrounded(*self._split(name), numpy_for(self)) for name in self._tables}
+
+    def _with_tables(self, tables: Tables, exact: bool = False) -> Self:
+        """If `exact`, the model keeps its weights in float64, and computes its scores to match."""
+        leaves, remainders = {name: as_leaf(table) for name, table in tables.items()}, None
+        if exact and float_dtype() != np.float64:
+            whole = {name: read_only(np.array(tables[name], float)) for name in self._EXACT if name in tables}
+            remainders = jax.tree.map(remainder_of, tuple(map(whole.get, self._EXACT)))
+            leaves |= whole
+        return self.replace(**leaves, remainders=remainders)
+
+    with_tables, exact_tables = _with_tables, _exact_tables
+
+    def _argument_names(self) -> list[str]:
+        return [] if self.functions else super()._argument_names()

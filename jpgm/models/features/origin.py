@@ -3,6 +3,8 @@
 A feature far from zero is all but constant, and float32 can neither hold its changes nor fit them.
 """
 
+from typing import cast
+
 import numpy as np
 
 from jpgm.core.layout import Layout
@@ -21,10 +23,11 @@ def find_origin(parts: Dataset[FeatureArray], width: int, deviations: float) -> 
     rows, origin, candidates = parts.sum(len), np.zeros(width), np.arange(width)
     if are_sparse(parts, lambda x: x):
         # Only a feature that most rows hold can be far from zero. Indicators are left sparse.
-        candidates = np.flatnonzero(parts.sum(lambda x: _count_real_values(x, width)) > rows / 2)
+        sparse = cast(Dataset[Sparse], parts)
+        candidates = np.flatnonzero(sparse.sum(lambda x: _count_real_values(x, width)) > rows / 2)
         if not len(candidates):
             return ()
-        parts = parts.map(lambda x: _columns(x, candidates)[0])
+        parts = sparse.map(lambda x: _columns(x, candidates)[0])
     dense = parts.map(np.asarray)
     # Features of the wrong shape or type are left for a later check to name.
     if not dense.min(
