@@ -32,8 +32,8 @@ class Ancestral(Pytree):
     count: int = static()
 
     @jax.jit
-    def evidence_factors(self, case: Evidence) -> Float[Array, " state"]:
-        return log_factors(self.states, jax.tree.map(lambda x: x[None], case), self.log_entries.dtype)[:, 0]
+    def evidence_factors(self, cases: Evidence) -> Float[Array, "row state"]:
+        return log_factors(self.states, cases, self.log_entries.dtype).T
 
     def draw(
         self, key: PRNGKeyArray, factors: Float[Array, " state"] | None = None

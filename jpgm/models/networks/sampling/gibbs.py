@@ -19,7 +19,7 @@ from jpgm.inference.sampling.diagnostics import Estimate
 from jpgm.inference.sampling.runner import Chains
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
 from jpgm.models.networks.sampling.gibbs_setup import BlockRule, set_up
-from jpgm.models.networks.sampling.sampled_queries import Outcome, sampled_marginals
+from jpgm.models.networks.sampling.sampled_queries import Outcome, sampled_marginals, select
 
 _STUCK_R_HAT = 1.5
 _WANTED_STDERR = 0.005
@@ -71,25 +71,26 @@ class Gibbs(InferenceMethod):
         warmup = 0 if num_samples == 1 else self.num_warmup
         return dataclasses.replace(self, num_samples=num_samples, num_warmup=warmup)
 
-    def _estimate(self, query: Query, cases: list[Evidence], keys: list[PRNGKeyArray]) -> list[Outcome]:
+    def _estimate(self, query: Query, cases: Evidence, key: PRNGKeyArray, rows: np.ndarray) -> list[Outcome]:
         try:
-            return self._run_batch(query, cases, keys)
+            return self._run_batch(query, cases, key, rows)
         except TooLargeError:
-            if len(cases) == 1:
+            if len(rows) == 1:
                 raise
-        halves = slice(len(cases) // 2), slice(len(cases) // 2, None)
-        return [found for half in halves for found in self._estimate(query, cases[half], keys[half])]
+        halves = slice(len(rows) // 2), slice(len(rows) // 2, None)
+        return [own for half in halves for own in self._estimate(query, select(cases, half), key, rows[half])]
 
-    def _run_batch(self, query: Query, cases: list[Evidence], keys: list[PRNGKeyArray]) -> list[Outcome]:
-        states, count = query.structure.all_states, len(cases)
+    def _run_batch(self, query: Query, cases: Evidence, key: PRNGKeyArray, rows: np.ndarray) -> list[Outcome]:
+        states, count = query.structure.all_states, len(rows)
         settings = self.blocks, self.num_chains, self.max_bytes // count
-        plan = functools.partial(set_up, query.structure, query.parameters, cases, *settings)
+        each = [select(cases, row) for row in range(count)]
+        plan = functools.partial(set_up, query.structure, query.parameters, each, *settings)
         stuck = [frozenset[int]()] * count
         setups = plan(stuck)
         batch, outcomes = [], dict[int, Outcome]()
-        for row, (setup, key) in enumerate(zip(setups, keys, strict=True)):
-            start_key, key = jax.random.split(key)
-            batch.append((setup.sampler, key, np.asarray(setup.start(start_key, self.num_chains))))
+        for row, setup in enumerate(setups):
+            start_key, run_key = jax.random.split(jax.random.fold_in(key, rows[row]))
+            batch.append((setup.sampler, run_key, np.asarray(setup.start(start_key, self.num_chains))))
             try:
                 setup.check(batch[-1][2][0])
             except ImpossibleEvidenceError as error:
@@ -111,8 +112,8 @@ class Gibbs(InferenceMethod):
 
         # Chains that cannot reach every state get one round.
         brief = {row for row in range(count) if setups[row].reducible}
-        rows = set(range(count)) - outcomes.keys()
-        found = run_rounds(self, Chains.start(batch), states, setups[0].most_samples, rows, brief, widen)
+        possible = set(range(count)) - outcomes.keys()
+        found = run_rounds(self, Chains.start(batch), states, setups[0].most_samples, possible, brief, widen)
         for row, own in found.items():
             converged = own.converged and row not in brief
             outcomes[row] = own._replace(converged=converged, block_sizes=setups[row].block_sizes)

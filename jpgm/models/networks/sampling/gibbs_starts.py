@@ -132,7 +132,7 @@ def _forward(
 ) -> tuple[States, Bool[Array, ""]]:
     """Pick among forward draws that agree with the evidence, and say whether there were any."""
     draw_key, pick_key = jax.random.split(key)
-    factors = sampler.evidence_factors(evidence)
+    factors = sampler.evidence_factors(jax.tree.map(lambda array: array[None], evidence))[0]
 
     def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         drawn, log_sums = sampler.draw(jax.random.fold_in(draw_key, carry[0]), factors)

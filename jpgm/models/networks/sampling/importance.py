@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.indexing import take
@@ -64,19 +64,21 @@ class Importance(InferenceMethod):
         return dataclasses.replace(self, num_samples=num_samples)
 
     def _estimate(
-        self, structure: Structure, query: Query, cases: list[Evidence], keys: list[PRNGKeyArray]
+        self, structure: Structure, query: Query, cases: Evidence, key: PRNGKeyArray, rows: np.ndarray
     ) -> list[Outcome]:
         sampler, tables = ancestral(structure, query.parameters), np.asarray(query.parameters, np.float64)
-        factors = [sampler.evidence_factors(case) for case in cases]
-        total = _Sums(np.full(len(cases), -np.inf), np.zeros((len(cases), 2, 1)), np.zeros(len(cases), int))
+        factors = sampler.evidence_factors(cases)
+        total = _Sums(np.full(len(rows), -np.inf), np.zeros((len(rows), 2, 1)), np.zeros(len(rows), int))
         for done in progress(range(0, self.num_samples, sampler.count), "sampling"):
             chunk = np.array([done // sampler.count, min(sampler.count, self.num_samples - done)], np.int32)
-            total = total.plus(jax.device_get(_sum_batch(sampler, keys, factors, chunk, self._rejects)))
-        rows = zip(cases, np.asarray(factors, np.float64), map(_Sums, *total), strict=True)
-        return [self._summarise(structure, tables, *row) for row in rows]
+            total = total.plus(
+                jax.device_get(_sum_batch(sampler, key, (rows, factors), chunk, self._rejects))
+            )
+        each = zip(np.asarray(cases.states), np.asarray(factors, np.float64), map(_Sums, *total), strict=True)
+        return [self._summarise(structure, tables, *case) for case in each]
 
     def _summarise(
-        self, structure: Structure, tables: np.ndarray, case: Evidence, factors: np.ndarray, sums: _Sums
+        self, structure: Structure, tables: np.ndarray, observed: np.ndarray, factors: np.ndarray, sums: _Sums
     ) -> Outcome:
         if not sums.kept:
             advice = "jpgm.LikelihoodWeighting() or jpgm.Gibbs()" if self._rejects else "jpgm.Gibbs()"
@@ -90,7 +92,7 @@ class Importance(InferenceMethod):
         mean, ess = weights / total, total**2 / total_squares
         spread, trusted = squares * (1 - mean) ** 2 + (total_squares - squares) * mean**2, ess[0]
         if not self._rejects:
-            bound = log_mean_square_bound(structure, tables, np.asarray(case.states), factors)
+            bound = log_mean_square_bound(structure, tables, observed, factors)
             log_ess = 2 * (np.log(total[0]) + sums.log_unit) - np.log(self.num_samples) - bound
             trusted = np.exp(min(np.log(trusted), log_ess))
         stderr = with_room_for_the_unseen(np.sqrt(spread) / total, max(trusted, 1.0))
@@ -120,18 +122,17 @@ class LikelihoodWeighting(Importance):
 
 @functools.partial(compiled, static_argnums=4, one_core=False)
 def _sum_batch(
-    sampler: Ancestral, keys: list[Array], factors: list[Array], chunk: np.ndarray, reject: bool
+    sampler: Ancestral, key: PRNGKeyArray, batch: PyTree, chunk: np.ndarray, reject: bool
 ) -> _Sums:
-    one = functools.partial(_sum_case, sampler, chunk[0], chunk[1], reject)
-    if len(keys) == 1:
-        return _Sums(*(own[None] for own in one(keys[0], factors[0])))
-    return jax.vmap(one)(jnp.stack(keys), jnp.stack(factors))
+    def one(case: tuple[Array, Array]) -> _Sums:
+        own = jax.random.fold_in(jax.random.fold_in(key, case[0]), chunk[0])
+        return _sum_case(sampler, own, case[1], chunk[1], reject)
+
+    return jax.vmap(one)(batch) if len(batch[0]) > 1 else jax.lax.map(one, batch)
 
 
-def _sum_case(
-    sampler: Ancestral, number: Array, wanted: Array, reject: bool, key: PRNGKeyArray, factors: Array
-) -> _Sums:
-    key, accept_key = jax.random.split(jax.random.fold_in(key, number))
+def _sum_case(sampler: Ancestral, key: PRNGKeyArray, factors: Array, wanted: Array, reject: bool) -> _Sums:
+    key, accept_key = jax.random.split(key)
     drawn, log_sums = sampler.draw(key, None if reject else factors)
     held = take(drawn, sampler.states.variable) == sampler.states.value[:, None]
     if reject:

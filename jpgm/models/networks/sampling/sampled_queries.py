@@ -1,12 +1,11 @@
 """Marginals by sampling: cases go to a sampler in batches, and its estimates become one result."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, PRNGKeyArray
+from jaxtyping import Bool, Int, PRNGKeyArray
 
 from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.tracing import require_eager
@@ -21,7 +20,8 @@ from jpgm.runtime.progress import progress
 
 # In a batch, an impossible case leaves the others their answers.
 Outcome = Estimate | ImpossibleEvidenceError
-Estimator = Callable[[list[Evidence], list[PRNGKeyArray]], list[Outcome]]
+# Takes a batch of cases, and their row numbers to fold into the key.
+Estimator = Callable[[Evidence, PRNGKeyArray, Int[np.ndarray, " row"]], list[Outcome]]
 
 
 def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator) -> SampledMarginals:
@@ -34,9 +34,8 @@ def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator
     count = len(evidence.states)
     for first in progress(range(0, count, batch_size), "cases"):
         size = min(batch_size, count - first)
-        rows = np.minimum(first + np.arange(round_up_to_power_of_two(size)), count - 1).tolist()
-        batch = [jax.tree.map(operator.itemgetter(row), evidence) for row in rows]
-        outcomes += estimate(batch, [jax.random.fold_in(key, row) for row in rows])[:size]
+        rows = np.minimum(first + np.arange(round_up_to_power_of_two(size)), count - 1).astype(np.int32)
+        outcomes += estimate(select(evidence, rows), key, rows)[:size]
     if not cases.batch_shape and isinstance(outcomes[0], ImpossibleEvidenceError):
         raise outcomes[0]
 
@@ -50,6 +49,10 @@ def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator
     shaped = certain.reshape(*cases.batch_shape, certain.shape[1])
     targets, dtype = variables.subset(query.target_ids), query.parameters.dtype
     return as_marginals(found, targets, states.position, shaped, dtype, has_chains)
+
+
+def select(cases: Evidence, rows: int | slice | np.ndarray) -> Evidence:
+    return jax.tree.map(lambda array: array[rows], cases)
 
 
 def as_marginals(
