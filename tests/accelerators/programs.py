@@ -16,8 +16,6 @@ from jax.extend import core
 
 import jpgm
 
-_MOST_ELEMENTS_TO_RUN = 2**25
-
 
 class Program(NamedTuple):
     name: str
@@ -48,13 +46,13 @@ class _TooLargeToRun(BaseException):
     pass
 
 
-def calls_of(call: Callable[[], object]) -> list[Program]:
-    """Each run of a program by `call`, in order. One that is too large for a test to run ends the call."""
+def calls_of(call: Callable[[], object], stop_above: float = math.inf) -> list[Program]:
+    """Each run of a program by `call`, in order. One with an array over `stop_above` ends it, unrun."""
     found, run = [], pjit._pjit_call_impl_python
 
     def catch(*arguments, **parameters):
         found.append(Program(parameters["name"], parameters["jaxpr"], parameters["compiler_options_kvs"]))
-        if _largest_array(found[-1].jaxpr) > _MOST_ELEMENTS_TO_RUN:
+        if _largest_array(found[-1].jaxpr) > stop_above:
             raise _TooLargeToRun
         return run(*arguments, **parameters)
 
@@ -71,8 +69,8 @@ def calls_of(call: Callable[[], object]) -> list[Program]:
     return found
 
 
-def programs_of(call: Callable[[], object]) -> list[Program]:
-    return list(dict.fromkeys(calls_of(call)))
+def programs_of(call: Callable[[], object], stop_above: float = math.inf) -> list[Program]:
+    return list(dict.fromkeys(calls_of(call, stop_above)))
 
 
 @functools.cache

@@ -21,10 +21,10 @@ REPRODUCIBLE = {"xla_gpu_exclude_nondeterministic_ops": True}
 LAUNCHES_PER_WAIT = 32
 
 
-def main_programs(call, count=1):
-    """The largest programs that the call runs, by their operations times their largest array."""
-    programs = sorted(programs_of(call), key=lambda own: len(own.equations()) * own.largest_array())
-    return [Compiled(program) for program in programs[-count:]]
+def main_program(call):
+    """The call's largest program, by its operations times its largest array."""
+    programs = programs_of(call, stop_above=2**23)
+    return Compiled(max(programs, key=lambda own: len(own.equations()) * own.largest_array()))
 
 
 def waits_of(program):
@@ -156,12 +156,13 @@ def lda(rng, key):
     ],
 )
 def test_a_familys_main_program_suits_the_card(job, accelerator, key):
-    for program in main_programs(lambda: job(np.random.default_rng(0), key)):
-        assert program.float_atomics == []
-        assert waits_of(program) == []
-        assert program.bytes < accelerator.size / 4
-        # A scatter that fell back to a loop over its updates would take far more.
-        assert program.launches < 20_000, program
+    program = main_program(lambda: job(np.random.default_rng(0), key))
+    assert program.float_atomics == []
+    assert waits_of(program) == []
+    assert program.bytes < accelerator.size / 4
+    # A scatter that the compiler cannot sort becomes a loop with a turn for each update.
+    assert [loop for loop in program.loops if (loop.trips or 0) > 2**11] == []
+    assert program.launches < 2**18
 
 
 @pytest.mark.parametrize(
@@ -169,18 +170,16 @@ def test_a_familys_main_program_suits_the_card(job, accelerator, key):
 )
 def test_an_hmms_chunks_follow_the_size_of_its_emission(verb, accelerator):
     steps = np.random.default_rng(0).standard_normal((2048, 256, 128), np.float32)
-    (program,) = main_programs(
-        lambda: verb(hmm_with(gaussian(32, 128, "full")), jpgm.Ragged.from_list(steps))
-    )
+    program = main_program(lambda: verb(hmm_with(gaussian(32, 128, "full")), jpgm.Ragged.from_list(steps)))
     assert program.bytes < accelerator.size / 4
 
 
 @pytest.mark.parametrize("verb", ["marginals", "perplexity"])
 def test_a_few_short_documents_take_little_memory_with_many_topics(verb, accelerator, key):
     rng = np.random.default_rng(0)
-    model, x = jpgm.LDA(rng.dirichlet(np.ones(2000), 1000), alpha=0.1), words(rng, 170, 20)
+    model, x = jpgm.LDA(rng.dirichlet(np.ones(2000), 1000), alpha=0.1), words(rng, 170, 100)
     options = {"key": key, "num_sweeps": 1} if verb == "marginals" else {}
-    (program,) = main_programs(lambda: getattr(model, verb)(x, **options))
+    program = main_program(lambda: getattr(model, verb)(x, **options))
     assert program.bytes < GIB
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jpgm.core import tracing
 from jpgm.core.display import numbers
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers
@@ -89,8 +90,7 @@ class Gaussian(Emission):
     def covariance(self) -> Any:
         """The covariances, in the shape of their `kind`. Single numbers have a variance for each state."""
         scale = as_numbers("scale", self.scale)
-        is_factor = self.kind in ("full", "tied")
-        covariance = (scale[..., None, :] * scale[..., None, :, :]).sum(axis=-1) if is_factor else scale**2
+        covariance = tracing.matmul(scale, scale.mT) if self.kind in ("full", "tied") else scale**2
         return covariance.reshape(-1) if self.scalar and self.kind != "tied" else covariance
 
     @property
