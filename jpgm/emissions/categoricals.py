@@ -14,7 +14,7 @@ from jpgm.core.errors import JpgmError, listing, warn
 from jpgm.core.layout import Layout
 from jpgm.core.pytree import static
 from jpgm.core.tracing import numpy_for
-from jpgm.core.types import Column, Label
+from jpgm.core.types import Label, Values
 from jpgm.data.arrays import is_categorical, is_frame
 from jpgm.data.categories import distinct_values, learn_categories, look_up_labels
 from jpgm.data.missing import MISSING, UNSEEN
@@ -148,7 +148,7 @@ def _columns(x: Ragged) -> Iterable[tuple[Hashable, Any]]:
     return x.values.items() if is_frame(x.values) else enumerate(np.asarray(x.values).T)
 
 
-def _categories(name: Hashable, values: Column, declared: object, x: Ragged) -> tuple[Label, ...]:
+def _categories(name: Hashable, values: Values, declared: object, x: Ragged) -> tuple[Label, ...]:
     where = f"x, column {name!r}"
     if vocabulary := optional_vocabulary(f"symbols of {name}", declared):
         look_up_labels(where, values, vocabulary, False, x.layout.describe)
@@ -163,7 +163,7 @@ def _categories(name: Hashable, values: Column, declared: object, x: Ragged) -> 
     return vocabulary.names
 
 
-def _check_unseen(name: Hashable, values: Column, symbols: tuple, some_are_known: bool) -> None:
+def _check_unseen(name: Hashable, values: Values, symbols: tuple, some_are_known: bool) -> None:
     """A category that is only written another way must not be taken for a new one."""
     unseen = distinct_values(values)[1][:-1]
     folded = {str(symbol).strip().casefold(): symbol for symbol in symbols}

@@ -6,6 +6,7 @@ It needs JAX's CUDA plugin on the path, and JAX_PLATFORMS=cpu; `.ci/h100` sees t
 import functools
 import importlib.util
 import re
+import warnings
 from typing import NamedTuple
 
 import jax
@@ -60,7 +61,10 @@ class Compiled:
         traced = program.jitted().trace(*program.arguments(sharding=_on_card()))
         toolkit = importlib.util.find_spec("nvidia.cuda_nvcc").submodule_search_locations[0]
         options |= {"xla_gpu_cuda_data_dir": toolkit, "xla_gpu_disable_gpuasm_optimizations": True}
-        compiled = traced.lower(lowering_platforms=("cuda",)).compile(dict(program.options) | options)
+        with warnings.catch_warnings():
+            # Without a card, JAX cannot load a program back from a developer's cache, and compiles it again.
+            warnings.filterwarnings("ignore", "Error reading persistent compilation cache")
+            compiled = traced.lower(lowering_platforms=("cuda",)).compile(dict(program.options) | options)
         memory = compiled.memory_analysis()
         self.name, self.text = program.name, compiled.as_text()
         self.working_bytes = memory.temp_size_in_bytes

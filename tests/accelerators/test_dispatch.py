@@ -36,7 +36,7 @@ def test_the_host_does_not_loop_over(job, accelerator, key):
     assert many < few + 14
 
 
-@pytest.mark.parametrize("make", jobs.BY_EM)
+@pytest.mark.parametrize("make", [jobs.hmm, jobs.network, jobs.mixture])
 def test_a_fit_uploads_its_data_once(make, accelerator, capfd):
     def uploaded(iterations):
         with jax.transfer_guard_host_to_device("log_explicit"):

@@ -15,16 +15,22 @@ from tests.accelerators.programs import Program, programs_of
 
 pytestmark = pytest.mark.skipif(not HAS_COMPILER, reason="run it with .ci/h100")
 
-GIB = 2**30
+GIB, MOST_ELEMENTS_TO_RUN = 2**30, 2**23
 REPRODUCIBLE = {"xla_gpu_exclude_nondeterministic_ops": True}
 # A loop of unknown length waits for the host after each turn. This many launches hide the wait.
 LAUNCHES_PER_WAIT = 32
 
 
+def largest(programs):
+    return max(programs, key=lambda own: len(own.equations()) * own.largest_array())
+
+
 def main_program(call):
-    """The call's largest program, by its operations times its largest array."""
-    programs = programs_of(call, stop_above=2**23)
-    return Compiled(max(programs, key=lambda own: len(own.equations()) * own.largest_array()))
+    return Compiled(largest(programs_of(call, MOST_ELEMENTS_TO_RUN)))
+
+
+def has_while_loop(program):
+    return any(equation.primitive.name == "while" for equation in program.equations())
 
 
 def waits_of(program):
@@ -155,14 +161,16 @@ def lda(rng, key):
         lda,
     ],
 )
-def test_a_familys_main_program_suits_the_card(job, accelerator, key):
-    program = main_program(lambda: job(np.random.default_rng(0), key))
-    assert program.float_atomics == []
-    assert waits_of(program) == []
-    assert program.bytes < accelerator.size / 4
-    # A scatter that the compiler cannot sort becomes a loop with a turn for each update.
-    assert [loop for loop in program.loops if (loop.trips or 0) > 2**11] == []
-    assert program.launches < 2**18
+def test_a_familys_main_programs_suit_the_card(job, accelerator, key):
+    programs = programs_of(lambda: job(np.random.default_rng(0), key), MOST_ELEMENTS_TO_RUN)
+    for program in map(Compiled, {largest(programs), *filter(has_while_loop, programs)}):
+        assert program.float_atomics == []
+        # Belief propagation stops on convergence, so it has to ask after each iteration.
+        assert len(waits_of(program)) <= (job is belief_propagation), program
+        assert program.bytes < accelerator.size / 4
+        # A scatter that the compiler cannot sort becomes a loop with a turn for each update.
+        assert [loop for loop in program.loops if (loop.trips or 0) > 2**11] == []
+        assert program.launches < 2**18
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,6 @@ from tests.runtime import jobs
 
 pytestmark = pytest.mark.slow
 
-# This form of one long sequence is for a CPU alone.
-CPU_ONLY = {"_on_scores"}
-
 
 def faults_of(program):
     text = jax.export.export(program.jitted(), platforms=["cuda", "tpu"])(*program.arguments()).mlir_module()
@@ -102,6 +99,7 @@ def use_rows(key):
     job, counts = jobs.build(jobs.mixture), sparse.csr_array(jobs.build(jobs.counts).x)
     incomplete, labels = np.where(job.x > 4, np.nan, job.x), np.arange(jobs.ROWS) % 2
     job.model.marginals(job.x), job.model.impute(incomplete), job.model.em_step(job.x), jobs.by_gradient(job)
+    job.model.log_prob(jax.device_put(job.x)), job.model.log_prob(job.model.encode(job.x[:5]))
     job.model.sample(key, 3), job.model.sample_posterior(key, job.x), job.model.conditional({0: 1.0})
     jpgm.Mixture.fit(key, incomplete, 2, restarts=2, max_iterations=1), jpgm.to_network(job.model, job.x[0])
     jpgm.fit_gradient(job.model, job.x.round(), max_iterations=1)
@@ -126,7 +124,8 @@ def test_every_program_lowers_cleanly_and_is_reproducible(accelerator, monkeypat
     assert {program.name for program in programs if adds_in_any_order(program)} == set()
     inner = {equation.params.get("name") for program in programs for equation in program.equations()}
     assert len(jitted := names_of_jitted_functions()) > 20
-    assert jitted - inner - {program.name for program in programs} == CPU_ONLY
+    # That one only slices, and only sequences of millions of steps.
+    assert jitted - inner - {program.name for program in programs} == {"_window"}
 
 
 @pytest.mark.parametrize("make", [jobs.hmm, jobs.network, jobs.mixture])
