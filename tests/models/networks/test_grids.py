@@ -9,7 +9,7 @@ from numpyro.infer import MCMC
 
 import jpgm
 from jpgm import IteratedConditionalModes, MarkovNet
-from jpgm.models.networks.sampling import site_gibbs
+from jpgm.models.networks.sampling import gibbs_setup
 from tests.builders import noisy_picture, possible_rows, random_field, spin_cycle
 from tests.oracles import enumeration
 
@@ -18,7 +18,7 @@ ICM = IteratedConditionalModes()
 
 @pytest.fixture
 def by_sites(monkeypatch):
-    monkeypatch.setattr(site_gibbs, "MOST_VARIABLES_FOR_BLOCKS", 0)
+    monkeypatch.setattr(gibbs_setup, "MOST_VARIABLES_FOR_BLOCKS", 0)
 
 
 def small_networks():

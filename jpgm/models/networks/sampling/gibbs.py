@@ -90,9 +90,10 @@ class Gibbs(InferenceMethod):
         batch, outcomes = [], dict[int, Outcome]()
         for row, setup in enumerate(setups):
             start_key, run_key = jax.random.split(jax.random.fold_in(key, rows[row]))
-            batch.append((setup.sampler, run_key, np.asarray(setup.start(start_key, self.num_chains))))
+            starts = np.asarray(setup.start(start_key, self.num_chains))
+            batch.append((setup.sampler, run_key, starts))
             try:
-                setup.check(batch[-1][2][0])
+                setup.check(starts)
             except ImpossibleEvidenceError as error:
                 outcomes[row] = error
 

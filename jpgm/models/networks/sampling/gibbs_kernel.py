@@ -46,7 +46,7 @@ class GibbsKernel(SamplerKernel):
         (setup,) = set_up(net.structure, net.parameters, [case], *settings, [set()], shared=False)
         self.block_sizes, self.reducible = setup.block_sizes, setup.reducible
         # `init` may run under a trace, where it could not raise.
-        setup.check(np.asarray(setup.start(jax.random.key(0), method.num_chains))[0])
+        setup.check(np.asarray(setup.start(jax.random.key(0), method.num_chains)))
         super().__init__(setup.sampler, setup.start, functools.partial(_describe, net.structure.variables))
 
     def _start_from(self, draws: Mapping[str, jax.Array], positions: jax.Array) -> jax.Array:

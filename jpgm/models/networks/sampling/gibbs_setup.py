@@ -5,20 +5,25 @@ import math
 from collections.abc import Callable, Sequence, Set
 from typing import Literal, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Int, PRNGKeyArray
 
 from jpgm.core.errors import ImpossibleEvidenceError, TooLargeError
-from jpgm.inference.evidence import UNOBSERVED, Evidence
+from jpgm.core.tracing import AnyArray
+from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, log_factors
 from jpgm.inference.exact.ordering import is_within
 from jpgm.inference.exact.query_plans import OverBudgetError
 from jpgm.inference.graph import FactorGraph, Scope, connected_groups
-from jpgm.inference.sampling import gibbs_blocks
+from jpgm.inference.groups import Group
+from jpgm.inference.sampling import gibbs_blocks, sites
+from jpgm.inference.sampling.checkerboard import MOST_STATES, Checkerboard
 from jpgm.inference.sampling.gibbs import States, Sweep, plan_sweeps
 from jpgm.inference.sampling.runner import Sampler
 from jpgm.models.networks.factorisation import Factorisation, Parameters
-from jpgm.models.networks.sampling import gibbs_starts, site_gibbs
-from jpgm.models.networks.structure import Structure
+from jpgm.models.networks.fields import Pairwise
+from jpgm.models.networks.sampling.gibbs_starts import Case, block_starts, site_starts
+from jpgm.runtime.executor import compiled
 
 BlockRule = Literal["auto", "zeros", "single"] | Sequence[Sequence[str]]
 
@@ -28,8 +33,7 @@ _NEAR_ZEROS = (1e-3, 1e-5, 1e-8)
 _STRONG_TIE = 0.02
 _GROWN_SIZES = (12, 4)
 _CHEAP_BLOCK = 50_000
-# A log weight so low that a state which breaks a constraint is never drawn while another exists.
-_BROKEN_CONSTRAINT = -10_000.0
+MOST_VARIABLES_FOR_BLOCKS = 1000
 _MOST_SAMPLES = 2_000_000
 _MOST_STATES_SCORED = 2**32
 
@@ -39,28 +43,17 @@ class Setup(NamedTuple):
 
     sampler: Sampler
     start: Callable[[PRNGKeyArray, int], States]
-    is_possible: Callable[[Int[np.ndarray, " variable"]], bool]
+    are_possible: Callable[[np.ndarray], Bool[AnyArray, " #chain"]]
     block_sizes: tuple[int, ...]
     reducible: bool = False
     most_samples: int = _MOST_SAMPLES
 
-    def check(self, start: Int[np.ndarray, " variable"]) -> None:
+    def check(self, starts: Int[np.ndarray, "chain variable"]) -> None:
         """Starts are possible states whenever any was found, so an impossible one condemns the evidence."""
-        if not self.is_possible(start):
+        if not self.are_possible(starts[:1]).all():
             rare = "it is impossible, or too rare to start these blocks from"
             cause = rare if self.reducible else "it has probability zero"
             raise ImpossibleEvidenceError(f"evidence: Gibbs found no state that agrees with it; {cause}.")
-
-
-class _Case(NamedTuple):
-    """Soft evidence adds a factor on every variable."""
-
-    evidence: Evidence
-    graph: FactorGraph
-    entries: Float[np.ndarray, " entry"]
-    observed: Int[np.ndarray, " variable"]
-    blocks: list[Scope]
-    reducible: bool
 
 
 def set_up(
@@ -74,7 +67,7 @@ def set_up(
     shared: bool = True,
 ) -> list[Setup]:
     """Samplers of one shape for a batch. Automatic blocks join `stuck` variables to their neighbours."""
-    if isinstance(rule, str) and site_gibbs.suits(structure, parameters):
+    if isinstance(rule, str) and _suits_sites(structure, parameters):
         return [_by_sites(structure, parameters, evidence) for evidence in batch]
     cases = [_choose_blocks(structure, parameters, rule, *own) for own in zip(batch, stuck, strict=True)]
     colours = [(gibbs_blocks.colour_classes(case.graph, case.blocks), case.entries) for case in cases]
@@ -88,40 +81,46 @@ def set_up(
             f"Gibbs must redraw up to {largest} variables {kind} as one block. For {num_chains} chains "
             f"that {error}. Use fewer chains, a larger max_bytes, or jpgm.{other}()."
         ) from None
-    return [_by_blocks(structure, parameters, *own) for own in zip(cases, sweeps, strict=True)]
+    return list(map(_by_blocks, cases, sweeps))
 
 
-def _by_sites(structure: Factorisation, parameters: Parameters, evidence: Evidence) -> Setup:
-    sampler, start, is_possible = site_gibbs.set_up(structure, parameters, evidence)
-    sizes = (1,) * int(np.sum(evidence.states == UNOBSERVED))
-    most = _MOST_STATES_SCORED // len(structure.all_states.value)
-    return Setup(sampler, start, lambda start: is_possible, sizes, most_samples=most)
+def _by_blocks(case: Case, sweep: Sweep) -> Setup:
+    start, sizes = functools.partial(block_starts, case, sweep), sorted(map(len, case.blocks), reverse=True)
+    return Setup(sweep, start, case.are_possible, tuple(sizes), case.reducible)
 
 
-def _by_blocks(structure: Factorisation, parameters: Parameters, case: _Case, sweep: Sweep) -> Setup:
-    evidence, graph, entries, observed, blocks, reducible = case
-    if isinstance(structure, Structure) and reducible:
-        start = functools.partial(gibbs_starts.forward_starts, structure, parameters, evidence)
-    elif reducible:
-        start = functools.partial(gibbs_starts.searched_starts, graph, sweep, observed)
+def _suits_sites(structure: Factorisation, parameters: Parameters) -> bool:
+    """A large Markov network needs no blocks, as long as no factor on several variables has a zero."""
+    if structure.is_directed or len(structure.variables.sizes) <= MOST_VARIABLES_FOR_BLOCKS:
+        return False
+    return not any(np.isneginf(g.tables).any() for g in structure.groups(parameters) if len(g.scopes) > 1)
+
+
+def _by_sites(structure: Factorisation, parameters: Parameters, case: Evidence) -> Setup:
+    groups, sizes = structure.groups(parameters), np.array(structure.variables.sizes, np.int32)
+    own = np.asarray(_own_factors(groups, sizes, structure.all_states, case, int(sizes.max())))
+    sampler: Sampler
+    if isinstance(structure, Pairwise) and structure.is_grid and len(own) <= MOST_STATES:
+        by_pixel, pattern = own.reshape(-1, *structure.variables.shape), structure.pattern.astype(own.dtype)
+        sampler = Checkerboard.of(by_pixel, structure.split(parameters)[1], pattern)
     else:
-        broken = gibbs_blocks.count_broken_constraints(graph, entries, observed)
-        flat = sweep.replace(log_entries=_BROKEN_CONSTRAINT * broken)
-        start = (
-            functools.partial(gibbs_starts.spread_starts, structure, parameters, evidence, flat)
-            if isinstance(structure, Structure)
-            else functools.partial(gibbs_starts.field_starts, graph, flat, observed)
-        )
+        sampler = sites.Sites(groups, structure.schedule, own)
+    start, blocks = functools.partial(site_starts, own), (1,) * int(np.sum(case.states == UNOBSERVED))
+    possible, most = ~np.isneginf(own).all(axis=0).any(), _MOST_STATES_SCORED // int(sizes.sum())
+    return Setup(sampler, start, lambda starts: possible, blocks, most_samples=most)
 
-    def is_possible(start: Int[np.ndarray, " variable"]) -> bool:
-        return not any(np.isneginf(entry) for _, entry in gibbs_blocks.observed_slices(graph, entries, start))
 
-    return Setup(sweep, start, is_possible, tuple(sorted(map(len, blocks), reverse=True)), reducible)
+@functools.partial(compiled, static_argnums=4)
+def _own_factors(
+    groups: list[Group], sizes: AnyArray, states: StateList, case: Evidence, most: int
+) -> AnyArray:
+    seen = log_factors(states, jax.tree.map(lambda row: row[None], case), groups[0].tables.dtype)
+    return sites.own_factors(groups, sizes, seen[:, 0], most)
 
 
 def _choose_blocks(
     structure: Factorisation, parameters: Parameters, rule: BlockRule, evidence: Evidence, stuck: Set[int]
-) -> _Case:
+) -> Case:
     graph, entries = structure.graph, np.asarray(structure.log_entries(parameters))
     if evidence.log_likelihoods is not None:
         graph = FactorGraph(graph.sizes, (*graph.scopes, *zip(range(len(graph.sizes)))))
@@ -147,4 +146,4 @@ def _choose_blocks(
         blocks = connected_groups(free, [[v for v in block if observed[v] == UNOBSERVED] for block in named])
     block_of = {variable: index for index, block in enumerate(blocks) for variable in block}
     reducible = any(len({block_of[variable] for variable in block}) > 1 for block in tied)
-    return _Case(evidence, *tables, blocks, reducible)
+    return Case(structure, parameters, evidence, *tables, blocks, reducible)
