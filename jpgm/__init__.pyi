@@ -49,8 +49,8 @@ from jpgm.models.hmm.arc_hmm import ArcHMM as ArcHMM
 from jpgm.models.hmm.hmm import HMM as HMM
 from jpgm.models.hmm.markov_chain import MarkovChain as MarkovChain
 from jpgm.models.networks.bayes_net import BayesNet as BayesNet
-from jpgm.models.networks.learning.priors import BDeu as BDeu
-from jpgm.models.networks.learning.priors import Dirichlet as Dirichlet
+from jpgm.models.networks.learning.tables import BDeu as BDeu
+from jpgm.models.networks.learning.tables import Dirichlet as Dirichlet
 from jpgm.models.networks.markov_net import MarkovNet as MarkovNet
 from jpgm.models.networks.methods.beliefs import Beliefs as Beliefs
 from jpgm.models.networks.methods.conditional_modes import (

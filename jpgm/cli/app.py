@@ -142,7 +142,7 @@ def learn(
         raise JpgmError("give --pseudocount or --bdeu, not both.")
     check_output(output, data, Path(structure))
     from jpgm.cli.learn import learn
-    from jpgm.models.networks.learning.priors import BDeu, Dirichlet
+    from jpgm.models.networks.learning.tables import BDeu, Dirichlet
 
     prior = Dirichlet(1 if pseudocount is None else pseudocount) if bdeu is None else BDeu(bdeu)
     encodings = Encodings(encoding, structure, data)

@@ -18,7 +18,7 @@ from jpgm.io.networks.arcs import read_arcs
 from jpgm.io.tables.case_reader import CaseReader
 from jpgm.io.tables.states_seen import SeenStates
 from jpgm.models.networks.bayes_net import BayesNet
-from jpgm.models.networks.learning.priors import BDeu, Dirichlet
+from jpgm.models.networks.learning.tables import BDeu, Dirichlet
 
 _MOST_HIDDEN_STATES = 10_000
 _ENOUGH_TO_REPEAT = 20

@@ -39,6 +39,7 @@ _ROUNDING = 1e-5
 _FEWEST_SAMPLES = 100
 
 Methods = Sequence[InferenceMethod] | Mapping[str, InferenceMethod]
+Labelled = dict[str, InferenceMethod]
 # A result or the reason why there is none, and the seconds that it took.
 Outcome = tuple[Marginals | JpgmError, float]
 
@@ -51,7 +52,7 @@ def compare(
     methods: Methods | None = None,
     variables: Sequence[str] | None = None,
 ) -> Comparison:
-    """Compute marginals by the junction tree and by each of `methods`, and score them against it.
+    """Compute marginals by the junction tree and by each of `methods`, and score their errors and times.
 
     Args:
         model: A network, or a model that `to_network` unrolls on `x`. An `LDA` and a tiny corpus, or a
@@ -60,17 +61,26 @@ def compare(
         methods: A list of `InferenceMethod`, or a dict that labels them. By default, the samplers that suit
             the model and belief propagation. One that finds no answer gets a note, not an error.
         variables: The variables to compare; by default all.
-
-    Returns:
-        The marginals, errors, coverage and times of every method.
     """
-    key = check_key(key)
-    keys = (jax.random.fold_in(key, number) for number in itertools.count())
-    if isinstance(model, Network):
-        return _compare_networks(model, cast(Evidence, x), keys, methods, variables)
+    keys = map(functools.partial(jax.random.fold_in, check_key(key)), itertools.count())
     if isinstance(model, Unrollable):
-        return _compare_networks(to_network(model, cast(Sequences, x)), None, keys, methods, variables)
-    return _compare_topics(model, x, keys, methods, variables)
+        model, x = to_network(model, cast(Sequences, x)), None
+    if not isinstance(model, Network):
+        if variables is not None:
+            raise JpgmError("variables: for LDA, compare always lists every kind of pair of tokens.")
+        return _compare_topics(model, x, keys, _label([Gibbs()] if methods is None else methods))
+    labelled = _label(default_methods(model) if methods is None else methods)
+    marginals = functools.partial(model.marginals, cast(Evidence, x), variables=variables)
+
+    def run(method: InferenceMethod) -> Outcome:
+        return _timed(functools.partial(marginals, method=method, key=next(keys)))
+
+    exact, cold = run(JunctionTree())
+    if isinstance(exact, JpgmError):
+        raise exact
+    score, outcome = functools.partial(_score, exact, _scored_states(model, x, exact)), run(JunctionTree())
+    comparison = Comparison(exact, {}, [score("exact", JunctionTree(), outcome, cold - outcome[1])], [], {})
+    return _add_methods(comparison, labelled, run, score)
 
 
 def default_methods(net: Network, num_samples: int | None = None) -> list[InferenceMethod]:
@@ -79,48 +89,23 @@ def default_methods(net: Network, num_samples: int | None = None) -> list[Infere
     return [method.with_samples(num_samples) if num_samples else method for method in methods]
 
 
-def _compare_networks(
-    net: Network,
-    x: Evidence,
-    keys: Iterator[PRNGKeyArray],
-    methods: Methods | None,
-    names: Sequence[str] | None,
-) -> Comparison:
-    cases = parse_cases(net.structure.variables, x)
-    labelled = _label(default_methods(net) if methods is None else methods)
-
-    def run(method: InferenceMethod) -> Outcome:
-        return _timed(functools.partial(net.marginals, x, variables=names, method=method, key=next(keys)))
-
-    exact, cold = run(JunctionTree())
-    if isinstance(exact, JpgmError):
-        raise exact
-    states = np.asarray(cases.evidence.states)[:, net.structure.variables.positions(list(exact), "variables")]
-    unobserved = np.repeat(states == UNOBSERVED, exact.variables.sizes, axis=1).reshape(exact.array.shape)
+def _scored_states(net: Network, x: object, exact: Marginals) -> Bool[np.ndarray, "*row state"]:
+    """Those of the unobserved variables in the possible rows, or if there are none, of the observed ones."""
     if not (possible := ~np.isnan(np.asarray(exact.array))).any():
         raise ImpossibleEvidenceError("evidence: no row of it is possible, so there is nothing to compare.")
-    scored = unobserved & possible
-    score = functools.partial(_score, exact, scored if scored.any() else possible)
-    outcome = run(JunctionTree())
-    comparison = Comparison(exact, {}, [score("exact", JunctionTree(), outcome, cold - outcome[1])], [], {})
-    return _add_methods(comparison, labelled, run, score)
+    variables = net.structure.variables
+    ids = parse_cases(variables, x).evidence.states[:, variables.positions(list(exact), "variables")]
+    scored = possible & np.repeat(ids == UNOBSERVED, exact.variables.sizes, axis=1).reshape(possible.shape)
+    return scored if scored.any() else possible
 
 
-def _compare_topics(
-    model: object,
-    x: object,
-    keys: Iterator[PRNGKeyArray],
-    methods: Methods | None,
-    names: Sequence[str] | None,
-) -> Comparison:
+def _compare_topics(model: object, x: object, keys: Iterator[PRNGKeyArray], labelled: Labelled) -> Comparison:
     # NumPyro is slow to import, and exact queries never need it.
     from jpgm.interop.shared_topics import SharedTopics, as_kernel
     from jpgm.models.topics.kernel import TopicKernel
 
     topics = check_type("model", model, Network | Unrollable | LDA | TopicKernel, "one of jpgm's models")
-    if names is not None:
-        raise JpgmError("variables: for LDA, compare always lists every kind of pair of tokens.")
-    labelled, question = _label([Gibbs()] if methods is None else methods), SharedTopics(as_kernel(topics, x))
+    question = SharedTopics(as_kernel(topics, cast(Documents, x)))
     start = time.perf_counter()
     exact, log_evidence = question.enumerate()
     score = functools.partial(_score, exact, np.ones(len(exact.array), bool))
@@ -134,7 +119,7 @@ def _compare_topics(
 
 def _add_methods(
     comparison: Comparison,
-    labelled: dict[str, InferenceMethod],
+    labelled: Labelled,
     run: Callable[[InferenceMethod], Outcome],
     score: Callable[[str, InferenceMethod, Outcome, float], Score],
 ) -> Comparison:
@@ -162,7 +147,7 @@ def _add_methods(
     return comparison
 
 
-def _label(methods: Methods) -> dict[str, InferenceMethod]:
+def _label(methods: Methods) -> Labelled:
     if isinstance(methods, Mapping):
         return {str(label): check_method("methods", method) for label, method in methods.items()}
     if not isinstance(methods, list | tuple):

@@ -28,13 +28,7 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `compare` returns.
-
-    Attributes:
-        exact: The exact marginals.
-        results: Each method's marginals, by its label.
-        notes: Each method's block sizes, kept draws or reason for failing.
-    """
+    """`results` holds each method's marginals by label, and `notes` its blocks, kept draws or failure."""
 
     exact: Marginals
     results: dict[str, Marginals]

@@ -31,12 +31,8 @@ Generative = ChainModel | Mixture | BayesNet
 def to_distribution(model: Generative, length: int | None = None) -> Distribution:
     """Wrap a model as a NumPyro distribution, with its hidden variables summed out.
 
-    Args:
-        model: An HMM, ArcHMM, MarkovChain, Mixture or BayesNet. Models stacked by `jax.vmap` give a batch.
-        length: The number of observations in a sequence.
-
-    Returns:
-        A distribution whose event is a sequence, a Mixture's row, or a BayesNet's state ids.
+    One event is a sequence of `length` observations, a Mixture's row, or a BayesNet's state ids.
+    Models stacked by `jax.vmap` give a batch of distributions.
     """
     check_type("model", model, Generative, "an HMM, ArcHMM, MarkovChain, Mixture or BayesNet")
     if isinstance(model, ChainModel) == (length is None):

@@ -18,9 +18,8 @@ from jpgm.models.networks.bayes_net import BayesNet
 def to_numpyro(net: BayesNet) -> Callable[..., dict[str, Array]]:
     """Write a Bayesian network as a NumPyro model with a categorical site for each variable, by its name.
 
-    Returns:
-        A function from evidence to all state ids. The evidence is a dict from variable to a state's name
-        or to ids [rows], and the other variables are marked for enumeration.
+    The model takes evidence, a dict from variable to a state's name or to ids [rows], and returns all
+    state ids. The other variables are marked for enumeration.
     """
     check_type("net", net, BayesNet, "a BayesNet")
 

@@ -26,14 +26,9 @@ Unrollable = ChainModel | CRF | Tagger | Components
 def to_network(model: Unrollable, x: Sequences | Rows, *, hidden: Labels | None = None) -> MarkovNet:
     """Unroll a model on one input as a Markov network, whose log partition is log P(x), or a CRF's log Z(x).
 
-    Args:
-        model: A MarkovChain, HMM, ArcHMM, CRF, Tagger, NaiveBayes or Mixture.
-        x: One sequence, or one row.
-        hidden: Known states of a sequence's steps.
-
-    Returns:
-        For a sequence, step t is the variable str(t). Factor t scores step t alone, the next is the start,
-        and the transitions follow. A row is the variable "label", with its likelihood and then its prior.
+    For one sequence, with any known states as `hidden`, step t is the variable str(t). Factor t scores step t
+    alone, the next is the start, and the transitions follow. For a NaiveBayes or Mixture on one row, the
+    variable is "label", with the likelihood as factor 0 and the prior as factor 1.
     """
     check_type("model", model, Unrollable, "one of sequences or rows")
     # Each model checks that x has its own form.

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core import extended
+from jpgm.core.extended import Extended
 from jpgm.core.indexing import take
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, to_device
@@ -60,6 +61,7 @@ class Program(Pytree):
 
 # The program, the log entries, their zeros, and whatever else a query needs.
 Shared = tuple[Program, Array, Zeros | None, Any]
+Filled = tuple[Workspace, Float[Array, " batch"]]
 
 
 class _Draws(Pytree):
@@ -80,12 +82,12 @@ def tables(
     return steepened(best, problem.zeros.probe, best == 0), log_mass
 
 
-def log_share(problem: Problem, whole: extended.Extended) -> tuple[Float[Array, " row"], LogMass]:
+def log_share(problem: Problem, whole: Extended) -> tuple[Float[Array, " row"], LogMass]:
     """The log of each row's mass as a share of `whole`."""
     return _run(_log_share, problem, Request(problem.part), 1, whole)
 
 
-def mass(problem: Problem) -> tuple[extended.Extended, LogMass]:
+def mass(problem: Problem) -> tuple[Extended, LogMass]:
     return _run(_mass, problem, Request(problem.part), 2)
 
 
@@ -131,13 +133,10 @@ def sample(
     return drawn.reshape(num_rows, repeats * at_once, num_variables), log_mass[::repeats]
 
 
-def _run(
-    function: RowFunction, problem: Problem, request: Request, outputs: int, extra: PyTree = None
-) -> Any:
-    program, batching = _prepare(problem, request, len(problem.evidence.states), outputs)
-    return map_rows(
-        function, (program, problem.log_entries, problem.zeros, extra), problem.evidence, *batching
-    )
+def _run(function: RowFunction, problem: Problem, request: Request, width: int, extra: PyTree = None) -> Any:
+    program, batching = _prepare(problem, request, len(problem.evidence.states), width)
+    shared = program, problem.log_entries, problem.zeros, extra
+    return map_rows(function, shared, problem.evidence, *batching)
 
 
 def _prepare(
@@ -185,15 +184,13 @@ def _program(request: Request, batch_size: int, row_bytes: int, max_bytes: int) 
     return to_device(program)
 
 
-def _fill(
-    program: Program, log_entries: Array, evidence: Evidence, operation: Operation
-) -> tuple[Workspace, LogMass]:
+def _fill(program: Program, log_entries: Array, evidence: Evidence, operation: Operation) -> Filled:
     factors = workspace.slice_factors(program.slices, log_entries, evidence.states.T)
     inputs = [factors, log_factors(program.states, evidence, log_entries.dtype)]
     return _fill_from(program, inputs, operation)
 
 
-def _fill_from(program: Program, logs: list[Array], operation: Operation) -> tuple[Workspace, Array]:
+def _fill_from(program: Program, logs: list[Array], operation: Operation) -> Filled:
     loaded = workspace.load(list(map(extended.from_log, logs)), program.num_rows, logs[-1].shape[1])
     filled = workspace.run_tiles(program.tiles, loaded, operation)
     return filled, extended.to_log(workspace.read(filled, program.total))[0]
@@ -201,7 +198,7 @@ def _fill_from(program: Program, logs: list[Array], operation: Operation) -> tup
 
 def _read(
     shared: Shared, evidence: Evidence, operation: Operation, *rows: AnyArray
-) -> tuple[list[extended.Extended], LogMass, Callable[[Any], Any]]:
+) -> tuple[list[Extended], LogMass, Callable[[Any], Any]]:
     """Fill the workspace and read rows of it. Also return what marks the gradients at zero that were lost."""
     program, log_entries, zeros, _ = shared
     if zeros is None:
@@ -226,10 +223,7 @@ def _read(
 
 
 def _tables(
-    divide: Callable[[extended.Extended, extended.Extended], Array],
-    operation: Operation,
-    shared: Shared,
-    evidence: Evidence,
+    divide: Callable[[Extended, Extended], Array], operation: Operation, shared: Shared, evidence: Evidence
 ) -> tuple[Array, LogMass]:
     parts, log_mass, mark = _read(shared, evidence, operation, shared[0].answers, shared[0].answer_totals)
     return mark((divide(*parts).T, log_mass))
@@ -242,7 +236,7 @@ _TABLES, _LOG_TABLES = (
 )
 
 
-def _mass(shared: Shared, evidence: Evidence) -> tuple[extended.Extended, LogMass]:
+def _mass(shared: Shared, evidence: Evidence) -> tuple[Extended, LogMass]:
     (total,), log_mass, mark = _read(shared, evidence, jnp.add, shared[0].total)
     return mark((extended.unbounded(total).map(lambda part: part[0]), log_mass))
 

@@ -23,8 +23,14 @@ from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
 from jpgm.models.networks.fields import FactorList
 from jpgm.models.networks.learning.counts import Counts, training_rows
-from jpgm.models.networks.learning.priors import TablePrior
-from jpgm.models.networks.learning.tables import Arcs, TableLearner, counted_tables, read_structure, starts
+from jpgm.models.networks.learning.tables import (
+    Arcs,
+    TableLearner,
+    TablePrior,
+    counted_tables,
+    read_structure,
+    starts,
+)
 from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.networks.network import Network, count_and_index
 from jpgm.models.networks.potentials import States
@@ -56,12 +62,9 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
     def from_tables(
         cls, states: States, parents: Mapping[str, Iterable[str]], tables: Mapping[str, Numbers]
     ) -> Self:
-        """Build a network from three dicts, each keyed by the variables' names.
+        """Build a network from three dicts by variable name. A root may be left out of `parents`.
 
-        Args:
-            states: The names of each variable's states.
-            parents: Each variable's parents. A root may be left out.
-            tables: Each variable's probabilities, [*parents in order, the variable].
+        A table's axes are the variable's parents in order, and then the variable.
         """
         for name, argument in (("states", states), ("parents", parents), ("tables", tables)):
             check_type(name, argument, Mapping, "a dict keyed by variable name")
@@ -99,11 +102,9 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
         max_iterations: int = MAX_ITERATIONS,
         tolerance: float = TOLERANCE,
     ) -> Fit[Self]:
-        """Like `estimate`, by EM, for rows with missing values. See `jpgm.fit_em` for when it stops.
+        """Like `estimate`, by EM, for rows with missing values. A variable only in `states` is hidden.
 
-        Args:
-            states: A variable that is named here and has no column is hidden.
-            restarts: The random starts to try if a variable is mostly missing. Otherwise it starts uniform.
+        If a variable is mostly missing it tries `restarts` random starts, and otherwise uniform tables.
         """
         key, data = check_key(key), Dataset.of(x, cut=is_cut(x, False))
         found = read_structure(structure, data, states)
@@ -113,15 +114,10 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
         return fit_from_starts(nets[0]._learner(prior), counts, nets, max_iterations, tolerance)
 
     def em_step(self, x: Evidence, *, prior: TablePrior = None, frozen: Collection[str] = ()) -> Self:
-        """Take one iteration of `jpgm.fit_em`, as a pure function that works under `jit`, `vmap` and `scan`.
+        """Return the network after one iteration of `jpgm.fit_em`, which describes the arguments.
 
-        Args:
-            x: A DataFrame of states, or ids [rows, variables] with -1 for missing, which may be traced.
-            prior: A `Dirichlet` or `BDeu`. By default, 1 is added to each count.
-            frozen: The variables whose tables stay as they are.
-
-        Returns:
-            The next network. An impossible row raises an error, or under a trace makes the tables NaN.
+        It is pure: it works under `jit`, `vmap` and `scan`, and ids [rows, variables] may be traced.
+        An impossible row raises an error, or under a trace makes the tables NaN.
         """
         return self._learner(prior, frozen).em_step(self, x)
 

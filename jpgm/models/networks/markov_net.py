@@ -60,12 +60,7 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
 
     @classmethod
     def from_factors(cls, states: States, factors: Factors) -> Self:
-        """Build a network from tables of potentials.
-
-        Args:
-            states: Each variable's states, by its name.
-            factors: Pairs of variable names and a table that has an axis for each of them.
-        """
+        """Build a network from each variable's `states`, and pairs of names and a table of potentials."""
         parameters, scales, structure, zeros = read_factors(states, factors, energies=False)
         return cls(parameters, scales, structure).keeping_zeros(parameters=zeros)
 
@@ -101,7 +96,6 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
         Args:
             biases: [states] or [variables, states]. `couplings` and `graph` are as in `ising`.
             compatibility: Symmetric [states, states]; by default 1 for equal states and 0 for others.
-            states: The names of the states.
         """
         names = optional_vocabulary("states", states) or (axis_labels("biases", biases, 1))
         biases = by_label("biases", biases, names) if is_frame(biases) else biases
@@ -110,11 +104,9 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
 
     @classmethod
     def ising_grid(cls, couplings: Numbers, biases: Float[AnyArray, "height width"]) -> Self:
-        """Build an Ising model on pixels with four neighbours each.
+        """Build an Ising model on pixels with four neighbours each, from biases [height, width].
 
-        Args:
-            couplings: One number, or (vertical [height - 1, width], horizontal [height, width - 1]).
-            biases: [height, width].
+        `couplings` is one number, or (vertical [height - 1, width], horizontal [height, width - 1]).
         """
         return cls(*spins.ising(spins.on_grid(couplings, biases, spins=True)))
 
@@ -193,7 +185,7 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
             raise JpgmError(f"x: an energy needs the state of every variable, and {name} is unobserved (-1).")
         states = cases.evidence.states
         wanted = 1 if len(states) == 1 else min(2**20 // len(self.log_scales), 1024)
-        shared = self.structure.groups(self.parameters), np.array(self._sizes, np.int32)
+        shared = self.structure.groups(self.parameters), np.array(self.structure.variables.sizes, np.int32)
         logs = map_rows(_log_potential, shared, states, round_down_to_power_of_two(wanted), workers=1)
         return cases.unflatten(-steep_where_impossible(logs, probe_of(self)) - self._log_scale)
 

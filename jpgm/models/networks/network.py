@@ -1,8 +1,7 @@
 """The queries that Bayesian and Markov networks share."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax import Array
@@ -39,7 +38,9 @@ class Network(KeepsZeros, GraphQueries):
         x: The evidence: a dict of states for one case, a DataFrame of states, or ids [rows, variables]
             with -1 for unobserved. A batch puts an axis of rows first in the result.
         likelihoods: Soft evidence: a dict from variable to an array [states] or [rows, states].
+        variables: The variables asked about; by default all.
         method: An `InferenceMethod`; by default `JunctionTree()`.
+        key: A random key, for a method that samples.
     """
 
     parameters: Parameters
@@ -79,23 +80,16 @@ class Network(KeepsZeros, GraphQueries):
         return label_cases(variables, ids.reshape(-1, ids.shape[-1]), index_of_cases(variables, rows))
 
     def annotate(
-        self,
-        x: Evidence = None,
-        *,
-        variables: Sequence[str] | None = None,
-        likelihoods: Likelihoods = None,
-        method: InferenceMethod | None = None,
-        key: PRNGKeyArray | None = None,
+        self, x: Evidence = None, *, variables: Sequence[str] | None = None, **options: Any
     ) -> "pd.DataFrame":
-        """Compute `marginals`, with the same arguments, as a DataFrame on the index of x.
+        """Tabulate `marginals`, which takes the `options`, on the index of x.
 
-        Returns:
-            For each variable, its most probable state as "mode" and then each state's probability.
-            One name as `variables` gives that variable's columns alone.
+        Each variable has its most probable state as "mode", and then each state's probability.
+        One name as `variables` gives that variable's columns alone.
         """
         import pandas as pd
 
-        found = self.marginals(x, variables=variables, likelihoods=likelihoods, method=method, key=key)
+        found = self.marginals(x, variables=variables, **options)
         index = found.row_labels.index if found.row_labels else None
         tables = {name: on_host(shares).reshape(-1, shares.shape[-1]) for name, shares in found.items()}
         frames = {
@@ -116,15 +110,7 @@ class Network(KeepsZeros, GraphQueries):
         method: InferenceMethod | None = None,
         key: PRNGKeyArray | None = None,
     ) -> Marginals:
-        """Compute the posterior of each variable given the evidence.
-
-        Args:
-            variables: The variables asked about; by default all.
-            key: A random key, for a method that samples.
-
-        Returns:
-            A mapping from each variable to its probabilities, [states] or [rows, states].
-        """
+        """Compute each variable's posterior, [states] or [rows, states], as a mapping from its name."""
         query, method = self._query(x, likelihoods, self._targets(variables), key), chosen_method(method)
         return _labelled(method, query, method.marginals(query))
 
@@ -150,9 +136,10 @@ class Network(KeepsZeros, GraphQueries):
         method: InferenceMethod | None = None,
     ) -> Float[Array, "*row_and_state"]:
         """Compute the posterior table over a few `variables`, which has an axis for each."""
-        targets, sizes = self.structure.variables.positions(variables, "variables"), self._sizes
+        targets = self.structure.variables.positions(variables, "variables")
         query, method = self._query(x, likelihoods, targets), chosen_method(method)
-        return query.cases.unflatten(_rows(method, query, method.joint(query), *(sizes[v] for v in targets)))
+        shape = [self.structure.variables.sizes[variable] for variable in targets]
+        return query.cases.unflatten(_rows(method, query, method.joint(query), *shape))
 
     @streaming
     def log_prob(
@@ -163,14 +150,7 @@ class Network(KeepsZeros, GraphQueries):
         likelihoods: Likelihoods = None,
         method: InferenceMethod | None = None,
     ) -> Float[Array, "*row"]:
-        """Compute log P(x), summed over the unobserved variables.
-
-        Args:
-            hidden: More states, in any form that x takes, for log P(x and hidden).
-
-        Returns:
-            A number, or [rows]. Impossible evidence gives -inf.
-        """
+        """Compute log P(x), a number or [rows]. With more states as `hidden`, it is log P(x and hidden)."""
         query, method = self._query(x, likelihoods, hidden=hidden), chosen_method(method)
         return self._with_soft_evidence(method, query, method.log_prob(query))
 
@@ -184,15 +164,14 @@ class Network(KeepsZeros, GraphQueries):
     ) -> dict[str, Label] | Int[AnyArray, "*row_and_variable"]:
         """Find the most probable state of all variables together, the observed ones included.
 
-        Returns:
-            A dict of states for one case given by names. Otherwise, and on a grid, ids [rows, variables].
+        One case given by names gets a dict of states. Anything else, and a grid, gets ids [rows, variables].
         """
         query, method = self._query(x, likelihoods, self._targets(None)), chosen_method(method)
         cases, shape = query.cases, self.structure.variables.shape
         by_name = (isinstance(x, Mapping | None) or is_series(x)) and not (cases.batch_shape or shape[1:])
         if by_name:
             require_eager(_NO_NAMES, self, cases.evidence)
-        best = _rows(method, query, method.mode(query), len(self._sizes))
+        best = _rows(method, query, method.mode(query), len(query.target_ids))
         if by_name:
             cases.report_impossible(np.any(best < 0, axis=1), "is impossible, or the method found no state")
             ids = read_ids(self.structure.variables, best, "method")[0]
@@ -208,17 +187,10 @@ class Network(KeepsZeros, GraphQueries):
         likelihoods: Likelihoods = None,
         method: InferenceMethod | None = None,
     ) -> Int[Array, "*row_and_draw variable"]:
-        """Draw from the posterior. The exact methods give independent draws.
-
-        Returns:
-            Ids [rows, num_samples, variables], without the rows for one case and the draws for None.
-        """
-        query, method = (
-            self._query(x, likelihoods, self._targets(None), check_key(key)),
-            chosen_method(method),
-        )
-        count, index = count_and_index(num_samples)
-        drawn = _rows(method, query, method.sample(query, count), count, len(self._sizes))[:, index]
+        """Draw ids [rows, num_samples, variables] from the posterior, without any axis not asked for."""
+        query = self._query(x, likelihoods, self._targets(None), check_key(key))
+        method, (count, index) = chosen_method(method), count_and_index(num_samples)
+        drawn = _rows(method, query, method.sample(query, count), count, len(query.target_ids))[:, index]
         ids = query.cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
         return marked(self.structure.variables, ids, query.cases.index if num_samples is None else None)
 
@@ -241,13 +213,9 @@ class Network(KeepsZeros, GraphQueries):
         return independence.markov_properties(joint, numbered, tolerance)
 
     @property
-    def _sizes(self) -> Sequence[int]:
-        return self.structure.variables.sizes
-
-    @property
     def _scales(self) -> Float[AnyArray, " factor"]:
         """The constant that the parameters leave out of each log factor."""
-        return np.zeros(len(self._sizes), self.parameters.dtype)
+        return np.zeros(len(self.structure.variables.sizes), self.parameters.dtype)
 
     @property
     def _log_scale(self) -> Float[AnyArray, ""]:
@@ -256,7 +224,7 @@ class Network(KeepsZeros, GraphQueries):
 
     def _targets(self, variables: Sequence[str] | None) -> Sequence[int]:
         names = self.structure.variables
-        return range(math.prod(names.shape)) if variables is None else names.positions(variables, "variables")
+        return range(len(names.sizes)) if variables is None else names.positions(variables, "variables")
 
     def _query(
         self,

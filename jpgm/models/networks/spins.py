@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 Weights: TypeAlias = Numbers | SparseMatrix | Mapping[Hashable, Numbers] | str
 Edges: TypeAlias = Union["nx.Graph", Numbers, None]
 
+# The parameters, each factor's log scale, and the structure.
+Parts = tuple[Array, Array, Pairwise]
+
 SPINS = ("-1", "+1")
 
 
@@ -88,16 +91,13 @@ def on_grid(couplings: Numbers, biases: Numbers, spins: bool) -> Links:
     return Links((height, width), None, xp.concatenate([part.ravel() for part in parts]), flat)
 
 
-def ising(links: Links) -> tuple[Array, Array, Pairwise]:
-    """Return the parameters, each factor's log scale, and the structure."""
+def ising(links: Links) -> Parts:
     biases = _per_variable(links, ())
     _check_values("biases", biases)
     return _assemble(links, biases, np.zeros(1), SPINS, np.array([[1, -1], [-1, 1]]))
 
 
-def potts(
-    links: Links, compatibility: Numbers | None, states: Iterable[Label] | None
-) -> tuple[Array, Array, Pairwise]:
+def potts(links: Links, compatibility: Numbers | None, states: Iterable[Label] | None) -> Parts:
     size = links.biases.shape[-1] if links.biases.ndim else 0
     if size < 2:
         raise JpgmError("biases: its last axis needs a number for each of at least 2 states; zeros will do.")
@@ -122,18 +122,17 @@ def potts(
 
 def _assemble(
     links: Links, biases: AnyArray, scales: np.ndarray, states: tuple[Label, ...], pattern: np.ndarray
-) -> tuple[Array, Array, Pairwise]:
+) -> Parts:
     count = _count(links)
     if not count:
         raise JpgmError("biases: a network needs at least one variable.")
     if (total := count * len(states)) > MOST_ENTRIES:
         raise TooLargeError(f"the variables would have {total:,} states; the limit is {MOST_ENTRIES:,}.")
     _check_values("couplings", links.couplings)
-    variables = (
-        Variables(dict.fromkeys(as_names("graph", map(str, links.nodes)), states))
-        if isinstance(links.nodes, list)
-        else Numbered(links.nodes, states)
-    )
+    if isinstance(links.nodes, list):
+        variables = Variables(dict.fromkeys(as_names("graph", map(str, links.nodes)), states))
+    else:
+        variables = Numbered(links.nodes, states)
     if links.edges is not None and len(loops := links.edges[links.edges[:, 0] == links.edges[:, 1]]):
         name = variables.names[loops[0, 0]]
         raise JpgmError(f"variable {name} is coupled to itself; use its bias instead.")

@@ -26,12 +26,12 @@ from jpgm.models.networks.structure import Structure
 if TYPE_CHECKING:
     import pandas as pd
 
+Entries = Float[AnyArray, "*model entry"]
+
 _SCALE_STEP = 16
 
 
-def flatten_tables(
-    structure: Structure, tables: Mapping[str, Numbers]
-) -> tuple[Float[Array, " entry"], Zeros | None]:
+def flatten_tables(structure: Structure, tables: Mapping[str, Numbers]) -> tuple[Array, Zeros | None]:
     """Check the tables, renormalise their rows and lay their logs end to end. Find any traced zeros."""
     variables = structure.variables
     for name in tables:
@@ -48,9 +48,7 @@ def flatten_tables(
     return jnp.where(traced, safe_log(scaled), known), Zeros.find(given, scaled)
 
 
-def row_totals(
-    graph: FactorGraph, values: Float[AnyArray, "*model entry"]
-) -> Float[AnyArray, "*model entry"]:
+def row_totals(graph: FactorGraph, values: Entries) -> Entries:
     """For each entry of a Bayesian network, the sum over its row of its table."""
     widths = np.repeat(graph.sizes, np.diff(graph.entry_starts) // graph.sizes)
     row = np.repeat(np.arange(len(widths)), widths)
@@ -114,9 +112,8 @@ def _checked(structure: Structure, position: int, given: Numbers) -> Float[AnyAr
     table = as_numbers(where, by_states(where, given, structure.variables, names))
     shape = structure.graph.shape(structure.graph.scopes[position])
     if table.shape != shape:
-        raise JpgmError(
-            f"{where} has the shape {table.shape}, but its axes ({', '.join(names)}) need {shape}."
-        )
+        axes = ", ".join(names)
+        raise JpgmError(f"{where} has the shape {table.shape}, but its axes ({axes}) need {shape}.")
     rows = table.reshape(-1, shape[-1])
     if has_tracers(rows):
         return rows.ravel()

@@ -21,6 +21,7 @@ from jpgm.models.networks.methods.exact import solve
 from jpgm.models.networks.methods.interface import Query
 from jpgm.models.networks.network import Network
 from jpgm.models.networks.potentials import States
+from jpgm.models.networks.tables import Entries
 from jpgm.runtime.datasets import Dataset
 
 Ids = Int[np.ndarray, "row variable"]
@@ -58,9 +59,7 @@ def observed_shares(data: Dataset[Ids]) -> Float[np.ndarray, " variable"]:
     return counts / total
 
 
-def may_confuse_states(
-    graph: FactorGraph, data: Dataset[Ids], shares: Float[np.ndarray, " variable"]
-) -> bool:
+def may_confuse_states(graph: FactorGraph, data: Dataset[Ids], shares: np.ndarray) -> bool:
     """Whether learning from uniform tables could leave two states of a variable alike, or mix them up."""
     linked = {pair for scope in graph.scopes for pair in itertools.permutations(scope, 2)}
     pairs = sorted((a, b) for a, b in linked if shares[a] < 1 and graph.sizes[a] > 1)
@@ -96,9 +95,7 @@ class Counts:
             reason = str(error).split(". ")[0]
             raise TooLargeError(f"Learning this network needs exact inference. {reason}.") from None
 
-    def __call__(
-        self, log_entries: Float[AnyArray, "*model entry"]
-    ) -> tuple[Float[AnyArray, "*model"], Float[AnyArray, "*model entry"]]:
+    def __call__(self, log_entries: Entries) -> tuple[Float[AnyArray, "*model"], Entries]:
         """The sum over rows of the log of the mass that agrees with each, and the counts."""
         total = (self._counted * numpy_for(log_entries).where(self._counted > 0, log_entries, 0)).sum(axis=-1)
         if self._infer is None:

@@ -1,15 +1,17 @@
-"""Learning a Bayesian network's tables: by counting, or by expectation maximisation."""
+"""Learning a Bayesian network's tables under a Dirichlet prior: by counting, or by EM."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Union, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, PRNGKeyArray
 
-from jpgm.core.checks import check_count, check_type, host_generator
+from jpgm.core.checks import as_real_array, check_count, check_not_negative, check_type, host_generator
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.probabilities import as_leaf, safe_log
 from jpgm.core.tracing import AnyArray, numpy_for, on_host, value_check
+from jpgm.core.types import Numbers
 from jpgm.core.zeros import probe_of, with_unknown_slopes
 from jpgm.data.cases import read_cases
 from jpgm.data.samples import Given
@@ -18,21 +20,69 @@ from jpgm.inference.graph import FactorGraph
 from jpgm.learning.contract import Learner
 from jpgm.models.networks.graphs import is_graph
 from jpgm.models.networks.learning import counts
-from jpgm.models.networks.learning.priors import TablePrior, pseudocounts
 from jpgm.models.networks.network import Network
 from jpgm.models.networks.potentials import States
 from jpgm.models.networks.structure import Structure
-from jpgm.models.networks.tables import row_totals
+from jpgm.models.networks.tables import Entries, by_states, row_totals
 from jpgm.runtime.datasets import Dataset
 
 if TYPE_CHECKING:
     import networkx as nx
 
 Arcs: TypeAlias = Union[Network, Mapping[str, Iterable[str]], Collection[tuple[str, str]], "nx.DiGraph[str]"]
-Entries = Float[AnyArray, "*model entry"]
 Net = TypeVar("Net", bound=Network)
 
 _NEARLY_UNIFORM = 10_000
+
+
+@dataclass(frozen=True)
+class Dirichlet:
+    """Add `pseudocount` to every count. 0 gives plain maximum likelihood.
+
+    A dict gives some variables their own: a number, or an array that broadcasts to the table. The rest get 1.
+    """
+
+    pseudocount: float | Mapping[str, Numbers] = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.pseudocount, Mapping):
+            check_not_negative("pseudocount", self.pseudocount)
+
+
+@dataclass(frozen=True)
+class BDeu:
+    """Spread `sample_size` imagined cases evenly over each table."""
+
+    sample_size: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_not_negative("sample_size", self.sample_size)
+
+
+TablePrior = Dirichlet | BDeu | None
+
+
+def _pseudocounts(prior: TablePrior, structure: Structure) -> Float[np.ndarray, " entry"]:
+    graph, prior = structure.graph, Dirichlet() if prior is None else prior
+    sizes = np.diff(graph.entry_starts)
+    if isinstance(prior, BDeu):
+        return np.repeat(prior.sample_size / sizes, sizes)
+    if not isinstance(prior, Dirichlet):
+        raise JpgmError(f"prior: a network takes jpgm.Dirichlet(...) or jpgm.BDeu(...), not {prior!r}.")
+    if not isinstance(prior.pseudocount, Mapping):
+        return np.full(sizes.sum(), float(prior.pseudocount))
+    added = np.ones(sizes.sum())
+    for name, given in prior.pseudocount.items():
+        variable, where = structure.variables.position(name, "prior"), f"prior: {name}"
+        names = (*structure.parents[name], name)
+        values = as_real_array(where, by_states(where, given, structure.variables, names))
+        shape = graph.shape(graph.scopes[variable])
+        axes = zip(values.shape[::-1], shape[::-1], strict=False)
+        fits = values.ndim <= len(shape) and all(n in (1, size) for n, size in axes)
+        if not fits or not (np.isfinite(values) & (values >= 0)).all():
+            raise JpgmError(f"{where} needs numbers that are not negative, for a table of the shape {shape}.")
+        added[graph.entries(variable)] = np.broadcast_to(values, shape).ravel()
+    return added
 
 
 def read_structure(given: object, data: Dataset[Given], states: States | None) -> Structure:
@@ -68,7 +118,7 @@ def counted_tables(structure: Structure, data: Dataset[Given], prior: TablePrior
             )
         return counts.count_entries(structure.graph, rows)
 
-    return _normalised(structure.graph, pseudocounts(prior, structure) + data.sum(count))
+    return _normalised(structure.graph, _pseudocounts(prior, structure) + data.sum(count))
 
 
 def starts(structure: Structure, rows: Dataset[counts.Ids], key: PRNGKeyArray, count: int) -> list[Entries]:
@@ -98,7 +148,7 @@ class TableLearner(Learner[Any, Any]):
         mask = np.zeros(structure.graph.entry_starts[-1], bool)
         for name in [frozen] if isinstance(frozen, str) or not isinstance(frozen, Iterable) else frozen:
             mask[structure.graph.entries(structure.variables.position(name, "frozen"))] = True
-        return cls(np.where(mask, 0, pseudocounts(prior, structure)), mask)
+        return cls(np.where(mask, 0, _pseudocounts(prior, structure)), mask)
 
     def read(self, model: Network, x: object, hidden: object = None) -> counts.Counts:
         return counts.read_counts(model, x, hidden)

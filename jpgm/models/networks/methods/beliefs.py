@@ -24,10 +24,8 @@ Link = tuple[int, tuple[str, ...]]
 class Beliefs(Marginals):
     """Marginals by belief propagation. For a batch, every field has a value for each row.
 
-    Attributes:
-        log_partition: The Bethe estimate of the log mass that agrees with the evidence, or for
-            max-product of the best joint state's.
-        exact: Whether the graph has no loop, so that nothing is estimated.
+    `log_partition` is the Bethe estimate of the log of the mass that agrees with the evidence, or for
+    max-product of the best joint state's. `exact` says that the graph has no loop, so nothing is estimated.
     """
 
     converged: Bool[Array, "*row"]

@@ -5,17 +5,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
+import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.errors import TooLargeError
 from jpgm.core.tracing import AnyArray
 from jpgm.data.results import Marginals
 from jpgm.inference.exact import queries
+from jpgm.inference.exact.ordering import is_within
 from jpgm.inference.exact.queries import LogMass, Problem
 from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError
-from jpgm.models.networks.factorisation import Factorisation
+from jpgm.inference.graph import Part, connected_groups
+from jpgm.models.networks.factorisation import Factorisation, Parameters
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts, check_has_mass
-from jpgm.models.networks.methods.pruning import is_cheap, relevant_part
+from jpgm.models.networks.tables import known_entries
+
+# Below this many clique entries, running everything is quicker than compiling for a smaller part.
+_CHEAP = 2_000_000
 
 Result = TypeVar("Result")
 Answer = TypeVar("Answer", bound=tuple[object, LogMass])
@@ -71,8 +77,7 @@ class Exact(InferenceMethod):
 class JunctionTree(Exact):
     """Exact inference in which one pass up and one pass down answer for every variable. It is the default.
 
-    Args:
-        max_bytes: A query that needs more working memory raises `TooLargeError`.
+    A query that needs more than `max_bytes` of working memory raises `TooLargeError`.
     """
 
     two_pass = True
@@ -81,8 +86,7 @@ class JunctionTree(Exact):
 class VariableElimination(Exact):
     """Exact inference with a separate elimination for each variable asked about.
 
-    Args:
-        max_bytes: A query that needs more working memory raises `TooLargeError`.
+    A query that needs more than `max_bytes` of working memory raises `TooLargeError`.
     """
 
     two_pass = False
@@ -101,12 +105,45 @@ def solve(engine: Callable[[Problem], Result], query: Query, max_bytes: int = DE
     graph, log_entries = structure.graph, structure.log_entries(parameters)
     whole_first = least_bytes <= max_bytes and (len(targets) == len(graph.sizes) or is_cheap(structure))
     for pruned in (False, True) if whole_first else (True,):
-        part = relevant_part(structure, log_entries, cases, targets) if pruned else graph.whole()
+        part = _relevant_part(query, log_entries) if pruned else graph.whole()
         try:
             return engine(Problem(part, log_entries, cases.evidence, max_bytes, cases.zeros))
         except OverBudgetError as error:
             refusal = error
     raise _refusal(structure, refusal)
+
+
+def is_cheap(structure: Factorisation) -> bool:
+    return is_within(structure.graph.whole(), _CHEAP)
+
+
+def _relevant_part(query: Query, log_entries: Parameters) -> Part:
+    """Prune for the targets; with none, for the probability of the evidence.
+
+    1. In a Bayesian network, only ancestors of the targets and the evidence matter.
+    2. Tables are sliced at the variables that every row observes.
+    3. What is then cut off from the targets only scales the answer, unless a zero in it makes
+       the evidence impossible.
+    """
+    structure, cases, targets = query.structure, query.cases, query.target_ids
+    graph, observed = structure.graph, cases.observed
+    if observed is None:
+        return graph.whole()
+    part = structure.part_for([*targets, *cases.soft, *np.flatnonzero(observed.any(axis=0)).tolist()])
+    part = part._replace(given=frozenset(np.flatnonzero(observed.all(axis=0)).tolist()))
+    if not targets or (zeros := known_entries(log_entries, -np.inf)) is None:
+        return part
+
+    scopes = dict(zip(part.factors, part.scopes(), strict=True))
+    with_zeros = {factor for factor in part.factors if zeros[graph.entries(factor)].any()}
+    anchors = {*targets, *cases.soft, *(variable for factor in with_zeros for variable in scopes[factor])}
+    groups = connected_groups(part.variables, scopes.values())
+    kept = {v for group in groups if anchors.intersection(group) for v in group}
+    factors = tuple(f for f in part.factors if f in with_zeros or kept.intersection(scopes[f]))
+    # The engine needs some factor.
+    factors = factors or part.factors[:1]
+    needed = kept.union(*(scopes[factor] for factor in factors))
+    return Part(graph, tuple(sorted(needed)), factors, part.given)
 
 
 def _refusal(structure: Factorisation, error: OverBudgetError) -> TooLargeError:

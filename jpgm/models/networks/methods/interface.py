@@ -39,9 +39,7 @@ class Factorised(Protocol):
 class Query:
     """A question to a network, as an `InferenceMethod` receives it. One case arrives as a batch of one row.
 
-    Attributes:
-        network: The `BayesNet` or `MarkovNet`. Either has `states` and `log_factors`.
-        key: The random key that the caller passed, or None.
+    `network` is the model, with its `states` and `log_factors`; `key` is the caller's, or None.
     """
 
     network: Factorised
@@ -95,11 +93,7 @@ class InferenceMethod:
 
     Each takes a `Query`, and returns NumPy or JAX arrays with one row for each row of evidence. The network
     checks their shapes and labels them. A query that is not defined raises a `JpgmError`.
-
-    Attributes:
-        num_samples: The number of draws that a sampler makes, or None.
-        num_chains: The number of Markov chains that it runs, or None.
-        num_warmup: The steps that each chain discards first, or None.
+    A sampler may also set `num_samples`, `num_chains` and `num_warmup`, which `jpgm.compare` reads.
     """
 
     num_samples: int | None = None
