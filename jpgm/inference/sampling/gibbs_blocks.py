@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -10,77 +11,64 @@ from jpgm.inference.evidence import UNOBSERVED
 from jpgm.inference.graph import FactorGraph, Part, Scope, connected_groups
 
 
-def tied_blocks(
-    graph: FactorGraph,
-    log_entries: Float[np.ndarray, " entry"],
-    observed: Int[np.ndarray, " variable"],
-    log_ratio: float = -np.inf,
-) -> list[Scope]:
-    """Group the unobserved variables that zeros tie together.
+class Conditioned(NamedTuple):
+    """A graph's log entries, sliced at the observed states."""
 
-    The possible joint states are then every combination of each block's own, so a sampler that
-    redraws whole blocks can reach them all. With `log_ratio`, entries that far below the largest
-    of their table count as zeros too.
-    """
-    links = []
-    for free, table in observed_slices(graph, log_entries, observed):
-        for threshold in {-np.inf, table.max() + log_ratio}:
-            links.append([v for axis, v in enumerate(free) if _is_tied(table > threshold, axis)])
-    return connected_groups(np.flatnonzero(observed == UNOBSERVED).tolist(), links)
+    graph: FactorGraph
+    entries: Float[np.ndarray, " entry"]
+    observed: Int[np.ndarray, " variable"]
 
+    def tied_blocks(self, log_ratio: float = -np.inf) -> list[Scope]:
+        """Group the unobserved variables that zeros tie together.
 
-def grow_blocks(
-    graph: FactorGraph,
-    log_entries: Float[np.ndarray, " entry"],
-    observed: Int[np.ndarray, " variable"],
-    blocks: Sequence[Scope],
-    log_ratio: float,
-    most_variables: int,
-) -> list[Scope]:
-    """Join blocks across tables with entries `log_ratio` below their largest, as long as they stay small.
+        The possible joint states are then every combination of each block's own, so a sampler that
+        redraws whole blocks can reach them all. With `log_ratio`, entries that far below the largest
+        of their table count as zeros too.
+        """
+        links = []
+        for free, table in self.slices():
+            for threshold in {-np.inf, table.max() + log_ratio}:
+                links.append([v for axis, v in enumerate(free) if _is_tied(table > threshold, axis)])
+        return connected_groups(np.flatnonzero(self.observed == UNOBSERVED).tolist(), links)
 
-    The most nearly deterministic tables go first, since chains cross them most slowly.
-    """
-    block_of = {variable: block for block in blocks for variable in block}
-    slices = observed_slices(graph, log_entries, observed)
-    for free, table in sorted(slices, key=lambda pair: -np.mean(pair[1] <= pair[1].max() + log_ratio)):
-        support = table > table.max() + log_ratio
-        tied = [variable for axis, variable in enumerate(free) if _is_tied(support, axis)]
-        for variable in reversed(tied[:-1]):
-            joined = tuple(sorted({*block_of[variable], *block_of[tied[-1]]}))
-            if len(joined) <= most_variables:
-                block_of |= dict.fromkeys(joined, joined)
-    return sorted(set(block_of.values()))
+    def grow_blocks(self, blocks: Sequence[Scope], log_ratio: float, most_variables: int) -> list[Scope]:
+        """Join blocks across tables with entries `log_ratio` below their largest, as long as they stay small.
 
+        The most nearly deterministic tables go first, since chains cross them most slowly.
+        """
+        block_of = {variable: block for block in blocks for variable in block}
+        for free, table in sorted(
+            self.slices(), key=lambda pair: -np.mean(pair[1] <= pair[1].max() + log_ratio)
+        ):
+            support = table > table.max() + log_ratio
+            tied = [variable for axis, variable in enumerate(free) if _is_tied(support, axis)]
+            for variable in reversed(tied[:-1]):
+                joined = tuple(sorted({*block_of[variable], *block_of[tied[-1]]}))
+                if len(joined) <= most_variables:
+                    block_of |= dict.fromkeys(joined, joined)
+        return sorted(set(block_of.values()))
 
-def count_broken_constraints(
-    graph: FactorGraph, log_entries: Float[np.ndarray, " entry"], observed: Int[np.ndarray, " variable"]
-) -> Float[np.ndarray, " entry"]:
-    """For each entry, how many blocks put it outside its table's support.
+    def count_broken_constraints(self) -> Float[np.ndarray, " entry"]:
+        """For each entry, how many blocks put it outside its table's support.
 
-    Unlike the zeros themselves, this tells a block which of its states are possible even while
-    its neighbours are in impossible ones.
-    """
-    counts = np.zeros_like(log_entries)
-    slices = zip(
-        observed_slices(graph, log_entries, observed), observed_slices(graph, counts, observed), strict=True
-    )
-    for (_, table), (_, count) in slices:
-        support, axes = table > -np.inf, set(range(table.ndim))
-        tied = {axis for axis in axes if _is_tied(support, axis)}
-        for group in (tied, *({axis} for axis in axes - tied)):
-            count += ~support.any(axis=tuple(axes - group), keepdims=True)
-    return counts
+        Unlike the zeros themselves, this tells a block which of its states are possible even while
+        its neighbours are in impossible ones.
+        """
+        counts = np.zeros_like(self.entries)
+        for (_, table), (_, count) in zip(self.slices(), self._replace(entries=counts).slices(), strict=True):
+            support, axes = table > -np.inf, set(range(table.ndim))
+            tied = {axis for axis in axes if _is_tied(support, axis)}
+            for group in (tied, *({axis} for axis in axes - tied)):
+                count += ~support.any(axis=tuple(axes - group), keepdims=True)
+        return counts
 
-
-def observed_slices(
-    graph: FactorGraph, entries: Float[np.ndarray, " entry"], observed: Int[np.ndarray, " variable"]
-) -> Iterator[tuple[list[int], Float[np.ndarray, "..."]]]:
-    """Each factor's unobserved variables, and a view of its table over them."""
-    for factor, scope in enumerate(graph.scopes):
-        index = [slice(None) if observed[v] == UNOBSERVED else observed[v] for v in scope]
-        table = entries[graph.entries(factor)].reshape(graph.shape(scope))
-        yield [v for v in scope if observed[v] == UNOBSERVED], table[(*index, ...)]
+    def slices(self) -> Iterator[tuple[list[int], Float[np.ndarray, "..."]]]:
+        """Each factor's unobserved variables, and a view of its table over them."""
+        graph, entries, observed = self
+        for factor, scope in enumerate(graph.scopes):
+            index = [slice(None) if observed[v] == UNOBSERVED else observed[v] for v in scope]
+            table = entries[graph.entries(factor)].reshape(graph.shape(scope))
+            yield [v for v in scope if observed[v] == UNOBSERVED], table[(*index, ...)]
 
 
 def colour_classes(graph: FactorGraph, blocks: Sequence[Scope]) -> list[Part]:

@@ -16,9 +16,10 @@ from jpgm.inference.exact.ordering import is_within
 from jpgm.inference.exact.query_plans import OverBudgetError
 from jpgm.inference.graph import FactorGraph, Scope, connected_groups
 from jpgm.inference.groups import Group
-from jpgm.inference.sampling import gibbs_blocks, sites
+from jpgm.inference.sampling import sites
 from jpgm.inference.sampling.checkerboard import MOST_STATES, Checkerboard
 from jpgm.inference.sampling.gibbs import States, Sweep, plan_sweeps
+from jpgm.inference.sampling.gibbs_blocks import Conditioned, colour_classes, conditional
 from jpgm.inference.sampling.runner import Sampler
 from jpgm.models.networks.factorisation import Factorisation, Parameters
 from jpgm.models.networks.fields import Pairwise
@@ -43,7 +44,7 @@ class Setup(NamedTuple):
 
     sampler: Sampler
     start: Callable[[PRNGKeyArray, int], States]
-    are_possible: Callable[[np.ndarray], Bool[AnyArray, " #chain"]]
+    are_possible: Callable[[np.ndarray], Bool[AnyArray, " chain"]]
     block_sizes: tuple[int, ...]
     reducible: bool = False
     most_samples: int = _MOST_SAMPLES
@@ -70,9 +71,9 @@ def set_up(
     if isinstance(rule, str) and _suits_sites(structure, parameters):
         return [_by_sites(structure, parameters, evidence) for evidence in batch]
     cases = [_choose_blocks(structure, parameters, rule, *own) for own in zip(batch, stuck, strict=True)]
-    colours = [(gibbs_blocks.colour_classes(case.graph, case.blocks), case.entries) for case in cases]
+    colours = [(colour_classes(case.tables.graph, case.blocks), case.tables.entries) for case in cases]
     try:
-        sweeps = plan_sweeps(cases[0].graph, colours, num_chains, max_bytes, shared)
+        sweeps = plan_sweeps(cases[0].tables.graph, colours, num_chains, max_bytes, shared)
     except OverBudgetError as error:
         kind = "that zeros tie together" if isinstance(rule, str) else "in the blocks given"
         other = "LikelihoodWeighting" if structure.is_directed else "BeliefPropagation"
@@ -107,7 +108,7 @@ def _by_sites(structure: Factorisation, parameters: Parameters, case: Evidence) 
         sampler = sites.Sites(groups, structure.schedule, own)
     start, blocks = functools.partial(site_starts, own), (1,) * int(np.sum(case.states == UNOBSERVED))
     possible, most = ~np.isneginf(own).all(axis=0).any(), _MOST_STATES_SCORED // int(sizes.sum())
-    return Setup(sampler, start, lambda starts: possible, blocks, most_samples=most)
+    return Setup(sampler, start, lambda starts: np.full(len(starts), possible), blocks, most_samples=most)
 
 
 @functools.partial(compiled, static_argnums=4)
@@ -126,19 +127,18 @@ def _choose_blocks(
         graph = FactorGraph(graph.sizes, (*graph.scopes, *zip(range(len(graph.sizes)))))
         entries = np.concatenate([entries, evidence.log_likelihoods], dtype=entries.dtype)
     observed = np.where(np.array(graph.sizes) == 1, 0, evidence.states).astype(np.int32)
-    tables, free = (graph, entries, observed), np.flatnonzero(observed == UNOBSERVED).tolist()
-    blocks = tied = gibbs_blocks.tied_blocks(*tables)
+    tables, free = Conditioned(graph, entries, observed), np.flatnonzero(observed == UNOBSERVED).tolist()
+    blocks = tied = tables.tied_blocks()
 
     def cheap(blocks: list[Scope]) -> bool:
-        parts = (gibbs_blocks.conditional(graph, block) for block in set(blocks) - set(tied))
-        return all(is_within(part, _CHEAP_BLOCK) for part in parts)
+        return all(is_within(conditional(graph, block), _CHEAP_BLOCK) for block in set(blocks) - set(tied))
 
     if rule == "auto":
-        candidates = (gibbs_blocks.tied_blocks(*tables, math.log(ratio)) for ratio in _NEAR_ZEROS)
+        candidates = (tables.tied_blocks(math.log(ratio)) for ratio in _NEAR_ZEROS)
         blocks = next(filter(cheap, candidates), tied)
-        grow = functools.partial(gibbs_blocks.grow_blocks, *tables, blocks, math.log(_STRONG_TIE))
-        blocks = next(filter(cheap, map(grow, _GROWN_SIZES)), blocks)
-        around = [scope for scope, _ in gibbs_blocks.observed_slices(*tables) if not stuck.isdisjoint(scope)]
+        candidates = (tables.grow_blocks(blocks, math.log(_STRONG_TIE), size) for size in _GROWN_SIZES)
+        blocks = next(filter(cheap, candidates), blocks)
+        around = [scope for scope, _ in tables.slices() if not stuck.isdisjoint(scope)]
         if around and cheap(joined := connected_groups(free, [*blocks, *around])):
             blocks = joined
     elif rule != "zeros":
@@ -146,4 +146,4 @@ def _choose_blocks(
         blocks = connected_groups(free, [[v for v in block if observed[v] == UNOBSERVED] for block in named])
     block_of = {variable: index for index, block in enumerate(blocks) for variable in block}
     reducible = any(len({block_of[variable] for variable in block}) > 1 for block in tied)
-    return Case(structure, parameters, evidence, *tables, blocks, reducible)
+    return Case(structure, parameters, evidence, tables, blocks, reducible)

@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Int, PRNGKeyArray
 
 from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.inference.evidence import UNOBSERVED, Evidence
 from jpgm.inference.exact.choices import invert
-from jpgm.inference.graph import FactorGraph, Scope, row_major_strides
+from jpgm.inference.graph import Scope, row_major_strides
 from jpgm.inference.groups import wire
 from jpgm.inference.sampling.gibbs import States, Sweep
-from jpgm.inference.sampling.gibbs_blocks import count_broken_constraints
+from jpgm.inference.sampling.gibbs_blocks import Conditioned
 from jpgm.models.networks.factorisation import Factorisation, Parameters
 from jpgm.models.networks.sampling.ancestral import Ancestral, ancestral
 from jpgm.models.networks.structure import Structure
@@ -31,22 +31,21 @@ _BROKEN_CONSTRAINT = -10_000.0
 
 
 class Case(NamedTuple):
-    """A network with evidence, and its blocks. In `graph`, soft evidence is a factor on every variable."""
+    """A network with evidence, and its blocks. In `tables`, soft evidence is a factor on every variable."""
 
     structure: Factorisation
     parameters: Parameters
     evidence: Evidence
-    graph: FactorGraph
-    entries: Float[np.ndarray, " entry"]
-    observed: Int[np.ndarray, " variable"]
+    tables: Conditioned
     blocks: list[Scope]
     reducible: bool
 
     def are_possible(self, states: Int[AnyArray, "chain variable"]) -> Bool[AnyArray, " chain"]:
-        possible, zeros = np.ones(len(states), bool), numpy_for(states).asarray(np.isneginf(self.entries))
-        for wired in wire(self.graph):
+        graph, entries, _ = self.tables
+        possible, zeros = np.ones(len(states), bool), numpy_for(states).asarray(np.isneginf(entries))
+        for wired in wire(graph):
             offsets = states[:, wired.scopes] * np.array(row_major_strides(wired.shape), int)[None, :, None]
-            at = np.take(self.graph.entry_starts, wired.factors)[None] + offsets.sum(axis=1)
+            at = np.take(graph.entry_starts, wired.factors)[None] + offsets.sum(axis=1)
             possible = possible & ~zeros[at].any(axis=1)
         return possible
 
@@ -58,14 +57,14 @@ def block_starts(case: Case, sweep: Sweep, key: PRNGKeyArray, num_chains: int) -
     find a phase that disordered ones could take for ever to reach. Blocks too small to find a possible state
     start from forward draws, or with no parents to draw first, anneal towards states that meet no zero.
     """
-    structure, parameters, evidence, graph, entries, observed, _, reducible = case
+    structure, parameters, evidence, (graph, entries, observed), _, reducible = case
     if reducible and isinstance(structure, Structure):
         return _forward(ancestral(structure, parameters), evidence, key, np.False_, num_chains)[0]
     if reducible:
         broken = sweep.replace(log_entries=-np.isneginf(entries).astype(entries.dtype))
         possible = case.are_possible(states := _anneal(broken, observed, key, num_chains))
         return jnp.where(possible[:, None], states, states[possible.argmax()][None])
-    flat = sweep.replace(log_entries=_BROKEN_CONSTRAINT * count_broken_constraints(graph, entries, observed))
+    flat = sweep.replace(log_entries=_BROKEN_CONSTRAINT * case.tables.count_broken_constraints())
     uniform_key, likely_key, hub_key = jax.random.split(key, 3)
     starts = _uniform(flat, observed, uniform_key, num_chains)
     if not isinstance(structure, Structure):

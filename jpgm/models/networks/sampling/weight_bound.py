@@ -6,7 +6,7 @@ Equal weights look ideal even when a cause too rare to be drawn would outweigh t
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.inference.sampling.gibbs_blocks import observed_slices
+from jpgm.inference.sampling.gibbs_blocks import Conditioned
 from jpgm.models.networks.structure import Structure
 
 _MOST_ENTRIES = 4096
@@ -29,7 +29,7 @@ def log_mean_square_bound(
     graph, total = structure.graph, 0.0
     rank = {variable: position for position, variable in enumerate(structure.parents_first)}
     buckets: list[list[Term]] = [[] for _ in graph.sizes]
-    slices = list(observed_slices(graph, log_entries, observed))
+    slices = list(Conditioned(graph, log_entries, observed).slices())
     for variable in reversed(structure.parents_first):
         (free, table), factor = slices[variable], log_factors[graph.states(variable)]
         if variable not in free:
