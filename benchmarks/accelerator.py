@@ -4,6 +4,7 @@ python -m benchmarks.accelerator [JOB ...] [--small]
 """
 
 import argparse
+import importlib.util
 import sys
 import warnings
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from scipy import sparse
 import jpgm
 from benchmarks.command import describe_machine
 from benchmarks.hmm_parts.workloads import make_batch, make_model
-from benchmarks.timing import race, timed
+from benchmarks.timing import timed
 
 COLUMNS = ("job", "size", "first call s", "compiled ms", "repeats", "CPU ms", "ratio", "error", "dynamax ms")
 _SMALLER, _ITERATIONS = 256, 10
@@ -126,18 +127,17 @@ JOBS = {
 def measure(job: Job, has_accelerator: bool) -> tuple[list[str], bool]:
     """A row of the table, and whether the answer is the CPU's and the same every time."""
     jax.clear_caches()
-    answer, first = timed(job.work)
-    (again, seconds, _), *peers = race([job.work, *filter(None, [job.dynamax])], rounds=3)
+    (answer, first), (again, seconds) = timed(job.work), _timed_when_compiled(job.work)
     agrees = repeats = np.array_equal(answer, again)
-    against_cpu = ["-"] * 3
+    against_cpu, dynamax = ["-"] * 3, "-"
     if has_accelerator:
         with jax.default_device(jax.devices("cpu")[0]):
-            ((expected, on_cpu, _),) = race([job.work], rounds=1)
+            expected, on_cpu = _timed_when_compiled(job.work)
         error = _error(answer, expected)
         agrees &= error <= job.tolerance
         against_cpu = [f"{on_cpu * 1e3:,.0f}", f"{on_cpu / seconds:.1f}x", f"{error:.0e}"]
-    dynamax = "-"
-    for theirs, its_seconds, _ in peers:
+    if job.dynamax:
+        theirs, its_seconds = _timed_when_compiled(job.dynamax)
         dynamax = (
             f"{its_seconds * 1e3:,.0f} ({its_seconds / seconds:.1f}x, error {_error(theirs, answer):.0e})"
         )
@@ -168,6 +168,11 @@ def main() -> None:
         sys.exit(f"These differ from the CPU's answers, or from run to run: {', '.join(failed)}.")
 
 
+def _timed_when_compiled(work: Callable[[], jax.Array | np.ndarray]) -> tuple[jax.Array | np.ndarray, float]:
+    timed(work)
+    return timed(work)
+
+
 def _error(found: jax.Array | np.ndarray, expected: jax.Array | np.ndarray) -> float:
     return float(np.abs(np.ravel(np.asarray(found)) - np.ravel(np.asarray(expected))).mean(dtype=float))
 
@@ -175,11 +180,10 @@ def _error(found: jax.Array | np.ndarray, expected: jax.Array | np.ndarray) -> f
 def _hmm(shrink: int) -> tuple:
     model = make_model(16, "Gaussian")
     x = make_batch(model, np.full(2**13 // shrink, 256))
-    try:
+    peer = None
+    if all(map(importlib.util.find_spec, ("dynamax", "hmmlearn"))):
         from benchmarks.hmm_parts.contestants import Dynamax
-    except ImportError:
-        peer = None
-    else:
+
         peer = Dynamax(model, x)
     return f"{len(x):,} x 256 steps, 16 states", model, x, peer
 
