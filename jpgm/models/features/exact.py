@@ -159,7 +159,5 @@ class LogLinear(Pytree, Trainable):
             leaves |= whole
         return self.replace(**leaves, remainders=remainders)
 
-    with_tables, exact_tables = _with_tables, _exact_tables
-
     def _argument_names(self) -> list[str]:
         return [] if self.functions else super()._argument_names()
