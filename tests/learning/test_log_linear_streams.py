@@ -28,6 +28,7 @@ def test_a_stream_gives_the_fit_of_the_whole(name):
     assert_same(summary(job.in_chunks(*PARTS).run(), job), summary(job.run(), job))
 
 
+@pytest.mark.slow
 def test_sizes_that_differ_only_between_chunks_reach_the_optimum():
     job = JOBS["sorted_sizes"]
     fit = job.in_chunks(*(slice(start, start + 10) for start in range(0, len(job.x), 10))).run()

@@ -45,7 +45,10 @@ class Entries(NamedTuple):
     def signed_quantile(self, share: float, width: int) -> PerColumn:
         counts, found = np.bincount(self.columns, minlength=width), np.zeros(width)
         places = np.cumsum(counts) - counts + (share * (counts - 1)).astype(int)
-        found[counts > 0] = self.values[np.lexsort((self.values, self.columns))[places[counts > 0]]]
+        # Several times as fast as `lexsort`, because narrow integers get a radix sort.
+        order = np.argsort(self.values)
+        order = order[np.argsort(self.columns[order].astype(np.min_scalar_type(width)), kind="stable")]
+        found[counts > 0] = self.values[order[places[counts > 0]]]
         return found
 
 
@@ -67,15 +70,15 @@ class WeightedRows:
         spans = [slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(self.x), _ROWS_AT_ONCE)]
         return Chunked(lambda index: (matrix[spans[index]], self.weight[spans[index]]), len(spans))
 
-    def sums(self, term: Term, weighted: bool) -> PerColumn:
+    def sums(self, terms: tuple[Term, ...], weighted: bool) -> list[PerColumn]:
         if isinstance(x := self.x, Sparse):
-            terms = term(np.asarray(x.values, float), ids := np.asarray(x.ids))
-            terms = terms * self.weight.repeat(x.rows.lengths) if weighted else terms
-            return np.bincount(ids, terms, self.width)
+            ids, values = np.asarray(x.ids), np.asarray(x.values, float)
+            weight = self.weight.repeat(x.rows.lengths) if weighted else 1
+            return [np.bincount(ids, term(values, ids) * weight, self.width) for term in terms]
 
-        def add(block: tuple[np.ndarray, np.ndarray]) -> PerColumn:
-            terms = term(block[0].astype(float), slice(None)).astype(float, copy=False)
-            return np.einsum("r,rf->f", block[1], terms) if weighted else terms.sum(axis=0)
+        def add(block: tuple[np.ndarray, np.ndarray]) -> list[PerColumn]:
+            values, weight = block[0].astype(float), block[1] if weighted else np.ones(len(block[1]))
+            return [np.einsum("r,rf->f", weight, term(values, slice(None))) for term in terms]
 
         return add_up(self.blocks().each(add))
 
@@ -102,7 +105,7 @@ class Columns:
         self.squares, self.counts = self.sums(lambda values, _: values**2, lambda values, _: values != 0)
 
     def sums(self, *terms: Term, weighted: bool = True) -> list[PerColumn]:
-        return self.parts.sum(lambda part: [part.sums(term, weighted) for term in terms])
+        return self.parts.sum(lambda part: part.sums(terms, weighted))
 
     def sample(self, columns: np.ndarray) -> Entries:
         """About a thousand entries from each of these columns."""

@@ -56,7 +56,9 @@ class Design:
         return self._root(chosen, None), robust
 
     def _ill_conditioned(self) -> tuple[Int[np.ndarray, " real"], Int[np.ndarray, " indicator"]]:
-        squares, is_real = self.columns.squares, self.columns.squares != self.columns.counts
+        squares = self.columns.squares
+        # The two sums of an indicator may be added in different orders.
+        is_real = ~np.isclose(squares, self.columns.counts, rtol=1e-13, atol=0)
         # The penalty bounds the ratio of curvatures.
         if not is_real.any() or squares.max() <= _MOST_STIFF * self._l2:
             return np.zeros(0, int), np.zeros(0, int)
@@ -79,15 +81,13 @@ class Design:
         median = sample.signed_quantile(0.5, width)
         deviations = sample.values - median[sample.columns]
         usual = Entries(sample.columns[deviations != 0], deviations[deviations != 0]).quantile(0.5, width)
-        squares, count, squared_deviations, num_deviations = self.columns.sums(
-            lambda values, _: values**2,
-            lambda values, _: values != 0,
+        squared_deviations, num_deviations = self.columns.sums(
             lambda values, at: (values != 0) * (values - median[at]) ** 2,
             lambda values, at: (values != 0) & (values != median[at]),
-            weighted=False,
         )
         has_heavy_tail = squared_deviations > num_deviations * (_MOST_SPREAD * usual) ** 2
-        has_tiny_values = squares > count * (_MOST_ABOVE_SMALL * self._small(sample)) ** 2
+        limit = _MOST_ABOVE_SMALL * self._small(sample)
+        has_tiny_values = self.columns.squares > self.columns.counts * limit**2
         return ((num_deviations > 0) & (has_heavy_tail | has_tiny_values))[chosen]
 
     def _small(self, sample: Entries) -> PerColumn:

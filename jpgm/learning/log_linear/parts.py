@@ -22,7 +22,7 @@ from jpgm.core.tracing import AnyArray, in_float64
 from jpgm.data.sparse import Sparse
 from jpgm.learning.log_linear.weights import FreeWeights
 from jpgm.learning.problem import Vector
-from jpgm.runtime.executor import compiled, listed
+from jpgm.runtime.executor import listed
 from jpgm.runtime.padding import round_up_to_power_of_two
 from jpgm.runtime.products import Slotted, count_slots, product, to_slots, transposed_product
 
@@ -137,7 +137,7 @@ def _evaluate(shared: tuple[Head, Vector, Mix], part: Part) -> tuple[Array, dict
 _zeros_like = jax.jit(jnp.zeros_like)
 
 
-@functools.partial(compiled, one_core=False, donate_argnums=0)
+@functools.partial(jax.jit, donate_argnums=0)
 def _add(total: Vector, sources: dict[str, AnyArray], counts: dict[str, Vector]) -> Vector:
     for name, source in sources.items():
         total = total.at[source].add(counts[name], **_DISTINCT)
