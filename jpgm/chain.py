@@ -17,9 +17,22 @@ from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, float_dtype, numpy_for, on_host, value_check
 from jpgm.core.types import Numbers
 from jpgm.data.ragged import Ragged, as_ragged
-from jpgm.inference.chain.in_time import parallel_in_time as parallel_in_time
+from jpgm.inference.chain.in_time import parallel_in_time
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scores import Scores
+
+__all__ = [
+    "backward",
+    "entropy",
+    "forward",
+    "log_partition",
+    "marginals",
+    "n_best",
+    "pair_marginals",
+    "parallel_in_time",
+    "sample",
+    "viterbi",
+]
 
 # Scores along one sequence, or a batch of them.
 PerStep = Numbers | Ragged

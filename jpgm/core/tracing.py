@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Bool
 
 from jpgm.core.errors import JpgmError
@@ -15,6 +16,9 @@ from jpgm.core.errors import JpgmError
 AnyArray = jax.Array | np.ndarray
 Arguments = ParamSpec("Arguments")
 Tree = TypeVar("Tree")
+
+with jax.core.eval_context():
+    _TOP_LEVEL = get_opaque_trace_state()
 
 
 def has_tracers(*trees: object) -> bool:
@@ -30,7 +34,8 @@ def are_concrete(tree: object) -> bool:
 
 def is_traced(*trees: object) -> bool:
     """Whether computing on these values would give tracers, as even constants do under `jit`."""
-    return has_tracers(trees) or has_tracers(jax.device_put(np.int32(0)))
+    # The last test takes as long as a small query, so it is left out where nothing at all is traced.
+    return has_tracers(trees) or (get_opaque_trace_state() != _TOP_LEVEL and has_tracers(jax.device_put(0)))
 
 
 def value_check(check: Callable[Arguments, None]) -> Callable[Arguments, None]:

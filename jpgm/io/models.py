@@ -19,8 +19,8 @@ from jpgm.io.networks.xdsl import read_xdsl
 from jpgm.io.networks.xml_tree import declared_encoding
 from jpgm.io.networks.xmlbif import read_xmlbif, xmlbif_lines
 from jpgm.io.writing import write_whole, write_whole_bytes
-from jpgm.learning.checkpoints import SAVER, Saver
 from jpgm.learning.fit import hint_at_model
+from jpgm.learning.loop import SAVER, Saver
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.markov_net import MarkovNet
 

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
@@ -12,15 +11,11 @@ from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.types import Numbers
 from jpgm.data.chunks import Chunks
 from jpgm.data.types import Evidence, Labels, Rows, Sequences
-from jpgm.learning import checkpoints, pooling
 from jpgm.learning.contract import Data, Learner, LearnsByEM, stack, unstack
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record, cannot_be_fitted
 from jpgm.learning.loop import iterate
-from jpgm.learning.task import Task, above_floors
-from jpgm.runtime import processes
 from jpgm.runtime.datasets import Dataset, check_options
 from jpgm.runtime.devices import unpinned
-from jpgm.runtime.progress import progress
 from jpgm.runtime.streams import is_cut
 
 MAX_ITERATIONS = 1000
@@ -58,10 +53,6 @@ def fit_em(
     Returns:
         The best model, with the objective at each iteration.
     """
-    if hasattr(model, "em_task"):  # LEGACY
-        given = {"hidden": hidden, "prior": prior, "frozen": frozen, **options}
-        given |= {} if sample_weight is None else {"sample_weight": sample_weight}
-        return run_em(pooling.em_task(model, x, given), [model], max_iterations, tolerance)[0]
     if not isinstance(model, LearnsByEM):
         raise cannot_be_fitted(model)
     data = Dataset.of(x, hidden, sample_weight, cut=is_cut(x, model._reads_sequences))
@@ -166,52 +157,3 @@ def _joined(trial: Fit[Model], final: Fit[Model]) -> Fit[Model]:
     bound = np.maximum if trial.history[-1] < trial.history[0] else np.minimum
     history = np.concatenate([bound(trial.history[:-1], final.history[0]), final.history])
     return dataclasses.replace(final, history=history)
-
-
-# LEGACY
-def run_em(task: Task, starts: Sequence[Any], max_iterations: int, tolerance: float) -> list[Fit[Any]]:
-    """Run every start in one batch, until each has converged or failed."""
-    max_iterations = check_count("max_iterations", max_iterations, least=0)
-    check_not_negative("tolerance", tolerance)
-    if not task.is_pooled:
-        processes.check_alone()
-    records = [Record(task.size) for _ in starts]
-    converged: dict[int, bool] = {}
-    models = stack([above_floors(task.begin(start)) for start in starts])
-
-    def fit(index: int) -> Fit[Any]:
-        record = records[index]
-        return Fit(
-            task.finish(unstack(record.best, index)),
-            task.sign * np.array(record.history),
-            converged.get(index, False),
-        )
-
-    def best() -> Fit[Any]:
-        return fit(int(np.argmax([record.history[-1] for record in records])))
-
-    try:
-        for iteration in progress(range(max_iterations + 1), "fitting"):
-            likelihoods, statistics = task.tally(models)
-            objectives = likelihoods + task.log_prior(models)
-            if iteration == 0 and not np.isfinite(objectives).any():
-                raise ImpossibleEvidenceError(
-                    "x: it has probability zero under the starting model; `log_prob` shows where."
-                )
-            for index, (record, objective) in enumerate(zip(records, objectives.tolist(), strict=True)):
-                if index in converged:
-                    continue
-                record.add(objective if np.isfinite(objective) else -np.inf, models)
-                if not objective > record.history[-1] - _ROUNDING * (abs(record.history[-1]) + task.size):
-                    converged[index] = False
-                elif record.has_stalled(task.window, tolerance * task.scale(objective)):
-                    converged[index] = True
-            checkpoints.offer(iteration, lambda: best().model)
-            if len(converged) == len(records) or iteration == max_iterations:
-                break
-            models = task.maximise(models, statistics)
-    except KeyboardInterrupt:
-        if not all(record.history for record in records):
-            raise
-        raise FitInterrupted(best()) from None
-    return list(map(fit, range(len(records))))

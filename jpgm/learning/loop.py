@@ -1,12 +1,21 @@
 """The one loop over iterations. It shows progress, saves checkpoints and turns Ctrl-C into a result."""
 
+import contextvars
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from jpgm.learning.checkpoints import SAVER
 from jpgm.learning.fit import FitInterrupted
 from jpgm.runtime import processes
 from jpgm.runtime.progress import progress
+
+
+class Saver(NamedTuple):
+    save: Callable[[Any], None]
+    every: int
+
+
+# `jpgm.checkpoints` sets it.
+SAVER: contextvars.ContextVar[Saver | None] = contextvars.ContextVar("saver", default=None)
 
 
 def iterate(iterations: Iterable[int], total: int, best: Callable[[], Any], label: str = "fitting") -> None:

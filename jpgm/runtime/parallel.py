@@ -16,15 +16,11 @@ import jax
 from jpgm.runtime.devices import count_devices, device_for, on_cpu
 from jpgm.runtime.progress import progress
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each call in flight has working memory of its own.
 _CORES = min(os.cpu_count() or 1, 8)
-# Compiler options for calls that each get a core: splitting their small loops as well only costs time.
-ONE_CORE: dict[str, Any] = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,
-}
 
 
 def count_workers(most: int | None = None) -> int:
@@ -38,7 +34,7 @@ def count_workers(most: int | None = None) -> int:
 
 
 def in_parallel(
-    function: Callable[[Any], Result], items: Sequence[Any], workers: int, label: str | None = None
+    function: Callable[[Item], Result], items: Sequence[Item], workers: int, label: str | None = None
 ) -> Iterator[Result]:
     """Like `map`, with a progress bar if there is a label. `function` must wait for its own results.
 
@@ -67,7 +63,7 @@ def in_parallel(
             yield running.popleft().result()
 
 
-def _on(device: Any, function: Callable[[Any], Result], item: Any) -> Result:
+def _on(device: jax.Device, function: Callable[[Item], Result], item: Item) -> Result:
     with jax.default_device(device):
         return function(item)
 

@@ -4,9 +4,7 @@ Every process must make the same calls in the same order. Each then sees the sam
 order, so all get the same result to the last bit, and take the same decisions.
 """
 
-import contextlib
 import dataclasses
-import functools
 import hashlib
 import pickle
 from collections.abc import Callable
@@ -90,28 +88,3 @@ def _outline(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return value.shape, str(value.dtype)
     return getattr(value, "__name__", type(value).__name__) if callable(value) else value
-
-
-# LEGACY
-def _combined(reduce, tree):  # type: ignore[no-untyped-def]
-    if not spans_processes():
-        return tree
-    leaves, structure = jax.tree.flatten(tree)
-    found = gathered(lambda: jax.device_get(leaves), "legacy")
-    new = [reduce(np.stack(own), axis=0) for own in zip(*found, strict=True)]
-    return structure.unflatten(
-        jax.device_put(a) if isinstance(b, jax.Array) else a for a, b in zip(new, leaves, strict=True)
-    )
-
-
-total, least, greatest = (functools.partial(_combined, own) for own in (np.sum, np.min, np.max))
-same_start, together = first, contextlib.nullcontext
-
-
-def is_first() -> bool:
-    return own_number() == 0
-
-
-def check_alone(what: str = "learning from scratch") -> None:
-    if spans_processes():
-        raise JpgmError(f"spread: {what} would see only this process's data.")

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 import jpgm
+from tests.learning import log_linear_jobs
 from tests.runtime import jobs
 
 CASES = [(jobs.by_em, make) for make in jobs.BY_EM] + [(jobs.by_gradient, make) for make in jobs.BY_GRADIENT]
@@ -40,6 +41,7 @@ def fit_all(number, folder):
     report = {
         "other sizes": message_of(lambda: jpgm.fit_em(other, job.x)),
         "bad share": message_of(lambda: jpgm.fit_em(job.model, job.x[:, : 2 - number])),
+        "log-linear": log_linear_jobs.fit_share(number),
         "topics": message_of(lambda: jpgm.LDA.fit(key, [[1, 2], [3, 0]], 2)),
         "from scratch": [jobs.described(from_share(make, number)) for make in jobs.FROM_SCRATCH],
         "rows answered": len(job.model.log_prob(job.x)),

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_allclose
 
+from tests.learning import log_linear_jobs
 from tests.runtime import jobs, process
 
 pytestmark = pytest.mark.slow
@@ -51,6 +52,9 @@ def test_two_processes_get_the_single_process_fits(tmp_path):
         expected = jobs.described(learn(*data))
         assert names == expected[0]
         assert_allclose(numbers, expected[1], rtol=1e-4, err_msg=make.__name__)
+    assert first["log-linear"] == second["log-linear"]
+    for found, job in zip(first["log-linear"], log_linear_jobs.JOBS.values(), strict=True):
+        log_linear_jobs.assert_same(found, log_linear_jobs.summary(job.run(), job))
     assert (first["rows answered"], second["rows answered"]) == (334, 669)
     assert "process 1 could not use its share" in first["bad share"]
     assert "expected the shape" in second["bad share"]
