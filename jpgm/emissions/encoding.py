@@ -118,5 +118,10 @@ def share_a_mean(mean: Float[Array, "state 2 dim"], scale: Array) -> bool:
     return not has_tracers(mean, scale) and bool((np.ptp(np.asarray(mean)[:, 0], axis=0) == 0).any())
 
 
+def if_finite(values: Array) -> np.ndarray | None:
+    """The values on the host, if they are known to be finite."""
+    return None if has_tracers(values) or not np.isfinite(values).all() else np.asarray(values)
+
+
 def traced_zeros(values: Array) -> Zeros | None:
     return Zeros.find(values) if has_tracers(values) else None

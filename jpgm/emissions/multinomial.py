@@ -13,13 +13,13 @@ from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.display import likeliest
 from jpgm.core.pytree import Pytree
-from jpgm.core.tracing import numpy_for
 from jpgm.core.types import Numbers
 from jpgm.core.zeros import Factored
 from jpgm.data.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Observations, Scores, Weights
 from jpgm.emissions.counts import Counts, Entries
+from jpgm.emissions.encoding import if_finite
 from jpgm.emissions.poisson import log_pmf
 from jpgm.emissions.tabular import Tabular
 
@@ -93,12 +93,9 @@ class Multinomial(Tabular):
         top = lax.stop_gradient(table.max(axis=0, keepdims=True))
         return self._scores(x, table - jnp.where(top == -jnp.inf, 0, top))
 
-    def for_ranking_sparse_rows(self) -> "_Ranking":
-        xp = numpy_for(self)
-        logs = xp.asarray(self.log_probs)
-        emitted = (top := logs.max(axis=0, keepdims=True)) > -np.inf
-        table = xp.where(emitted | (not self.unseen_is_missing), logs - xp.where(emitted, top, 0), 0)
-        return _Ranking(probabilities.as_leaf(table.T))
+    def for_ranking_sparse_rows(self) -> "Self | _Ranking":
+        logs = if_finite(self.log_probs)
+        return self if logs is None else _Ranking(probabilities.as_leaf((logs - logs.max(axis=0)).T))
 
     def statistics(self, x: Counts, weights: Weights) -> Float[Array, "state word"]:
         if isinstance(x, Entries):
@@ -183,7 +180,7 @@ class _Ranking(Pytree):
     table: Float[Array, "word state"]
 
     def relative_log_prob(self, x: Entries) -> Scores:
-        return counts.log_product(x, self.table.T)
+        return counts.product(x, self.table.T)
 
 
 def _log_factorial(count: Array) -> Array:

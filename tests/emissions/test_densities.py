@@ -141,3 +141,19 @@ def test_an_m_step_over_several_batches_of_incomplete_rows():
         expected[0, 0] += np.average(missing, weights=weight) * (own[0, 0] - own[0, 1:] @ regression)
         assert_allclose(fitted.mean[state], np.average(filled, 0, weight), atol=1e-4)
         assert_allclose(fitted.covariance[state], expected, atol=1e-4)
+
+
+def test_a_full_gaussian_takes_no_steps():
+    emission, x = random_gaussian("full")[0], split(np.zeros((0, 3)))
+    assert emission.log_prob(x).shape == (0, 2)
+    assert not emission.statistics(x, np.zeros((0, 2))).weight.any()
+
+
+def test_the_gradient_with_missing_components_is_the_marginals():
+    emission, mean, covariance = random_gaussian("full")
+    x = np.array([[0.5, -1, 2], [1, np.nan, 0], [0, 1, 1], [np.nan, 2, np.nan]])
+    found = jax.jit(jax.grad(lambda own: own.log_prob(split(x))[:, 0].sum()))(emission).centre[0, 0]
+    expected = np.zeros(3)
+    for point, seen in zip(x, ~np.isnan(x), strict=True):
+        expected[seen] += np.linalg.solve(covariance[0][np.ix_(seen, seen)], (point - mean[0])[seen])
+    assert_allclose(found, expected, rtol=1e-4)

@@ -33,6 +33,7 @@ _MOST_SHRINKING = 1e-5
 # A standard deviation within this factor of the floor rests on it.
 AT_FLOOR = 1.01
 _FAR = 30
+_UNIQUE: dict[str, Any] = {"mode": "drop", "unique_indices": True}
 _STEPS_IN_CACHE = 1024
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -104,13 +105,9 @@ def full_log_prob(x: Points, mean: Means, factor: Factors) -> Scores:
         (own, z), seen = _given_seen(point, mean, factor), (~jnp.isnan(point[0])).sum()
         return -0.5 * (z**2).sum(axis=1) - _log_determinant(own) - seen * _HALF_LOG_TWO_PI
 
-    def corrected() -> Array:
-        found = _on_incomplete(lambda rows: (jax.vmap(one_step)(take(x, rows)), None), incomplete, factor)[0]
-        return jnp.where(incomplete[:, None], found, logs)
-
     incomplete, z = _standardise(x, mean, factor)
     logs = -0.5 * (z**2).sum(axis=1).T - (_log_determinant(factor) + x.shape[2] * _HALF_LOG_TWO_PI)[None]
-    return lax.cond(incomplete.any(), corrected, lambda: logs)
+    return _corrected(logs, lambda rows: jax.vmap(one_step)(take(x, rows)), incomplete, factor)
 
 
 def full_sums(x: Points, weights: Weights, mean: Means, factor: Factors) -> Sums:
@@ -119,17 +116,14 @@ def full_sums(x: Points, weights: Weights, mean: Means, factor: Factors) -> Sums
         second = matmul(weighted, z.mT) + unexplained
         return Sums(weights.sum(axis=0), weighted.sum(axis=2), second)
 
-    def of_batch(rows: Array) -> tuple[None, Sums]:
+    def of_batch(rows: Array) -> Sums:
         z, b = jax.vmap(_standard_given_seen, (0, None, None))(take(x, rows), mean, factor)
         own = jnp.where(rows[:, None] < len(x), take(weights, rows), 0)
         left = jnp.eye(x.shape[2])[None, None] - matmul(b.mT, b)
-        return None, sums(z.transpose(1, 2, 0), own, (own[..., None, None] * left).sum(axis=0))
+        return sums(z.transpose(1, 2, 0), own, (own[..., None, None] * left).sum(axis=0))
 
     incomplete, z = _standardise(x, mean, factor)
-    complete = sums(z, jnp.where(incomplete[:, None], 0, weights))
-    return lax.cond(
-        incomplete.any(), lambda: _on_incomplete(of_batch, incomplete, factor, complete)[1], lambda: complete
-    )
+    return _corrected(sums(z, jnp.where(incomplete[:, None], 0, weights)), of_batch, incomplete, factor)
 
 
 def full_update(sums: Sums, mean: Means, factor: Factors, floor: Deviations, tied: bool) -> Parameters:
@@ -238,25 +232,35 @@ def _standardise(x: Points, mean: Means, factor: Factors) -> tuple[Bool[Array, "
     return jnp.isnan(x).any(axis=(1, 2)), matmul(linalg.invert_lower(factor), apart)
 
 
-def _on_incomplete(
-    function: Callable[[Array], tuple], incomplete: Array, factor: Factors, total: Sums | None = None
-) -> tuple[Any, Any]:
-    """Run `function` on batches of the incomplete steps' indices, as each costs a factorisation a state.
+def _corrected(result: Array | Sums, function: Callable, incomplete: Array, factor: Factors) -> Any:
+    """Add the incomplete steps' sums to `result`, or replace their rows in it.
 
-    It gives values by step, which are put in the steps' places, and sums, which are added to `total`.
+    Each of them costs a factorisation for every state, so `function` gets only batches of their indices.
     """
-    steps, size = len(incomplete), max(min(_batch_size(factor), len(incomplete)), 1)
-    (order,) = jnp.nonzero(incomplete, size=steps + -steps % size, fill_value=steps)
+    if not (steps := len(incomplete)):
+        return result
+    size = math.ceil(steps / math.ceil(steps / _batch_size(factor)))
     # Kept for the gradient, the factorisations of all batches would not fit in memory.
     function = jax.checkpoint(function, prevent_cse=False)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, order[:size]))
+    zeros = jax.tree.map(
+        jnp.zeros_like, jax.eval_shape(function, jax.ShapeDtypeStruct((size,), jnp.result_type(int)))
+    )
 
     def step(total: Sums | None, rows: Array) -> tuple[Any, Any]:
-        values, sums = lax.cond(rows[0] < steps, function, lambda _: zeros, rows)
-        return jax.tree.map(jnp.add, total, sums), values
+        found = lax.cond(rows[0] < steps, function, lambda _: zeros, rows)
+        return (None, found) if total is None else (jax.tree.map(jnp.add, total, found), None)
 
-    total, values = lax.scan(step, total, order.reshape(-1, size))
-    return None if values is None else take(lax.collapse(values, 0, 2), incomplete.cumsum() - 1), total
+    def correct() -> Any:
+        # The incomplete steps come first in `order`, and indices past the end fill it up.
+        index = jnp.arange(steps + -steps % size)
+        places = jnp.where(incomplete, incomplete.cumsum() - 1, len(index) + index[:steps])
+        order = (steps + index).at[places].set(index[:steps], **_UNIQUE)
+        if isinstance(result, Sums):
+            return lax.scan(step, result, order.reshape(-1, size))[0]
+        rows = lax.collapse(lax.scan(step, None, order.reshape(-1, size))[1], 0, 2)
+        return result.at[order].set(rows, **_UNIQUE)
+
+    return lax.cond(incomplete.any(), correct, lambda: result)
 
 
 def _given_seen(point: Float[Array, "2 dim"], mean: Means, factor: Factors) -> tuple[Factors, Scales]:
