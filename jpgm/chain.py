@@ -9,14 +9,13 @@ For a batch, `evidence` and a transition that varies are each a `Ragged`, and so
 from typing import Any
 
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, float_dtype, numpy_for, on_host, value_check
 from jpgm.core.types import Numbers
-from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.inference.chain.in_time import parallel_in_time
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scores import Scores

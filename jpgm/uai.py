@@ -14,10 +14,10 @@ from jpgm.core.checks import as_real_array, first_improper_row
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.types import FilePath, Numbers
-from jpgm.data.cases import marked, read_cases
+from jpgm.data.networks.cases import marked, read_cases
+from jpgm.data.networks.variables import Variables
 from jpgm.data.results import Marginals
 from jpgm.data.types import Evidence
-from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.files import NUMBER, as_path
 from jpgm.io.networks.uai.model import Network, variables_of

@@ -11,7 +11,7 @@ import typer
 
 from jpgm.cli import tagger_app, topics_app
 from jpgm.cli.cache import use_compilation_cache
-from jpgm.cli.outputs import EncodingOption, Encodings, Seed, check_output, save_network
+from jpgm.cli.common import EncodingOption, Encodings, Seed, check_output, save_network
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(

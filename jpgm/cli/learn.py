@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from jpgm.cli.arguments import open_network
-from jpgm.cli.outputs import Encodings, print_warning, save_network
+from jpgm.cli.common import Encodings, print_warning, save_network
 from jpgm.core.errors import JpgmError, listing, suggestion
-from jpgm.data.cases import marked
-from jpgm.data.variables import Variables
+from jpgm.data.networks.cases import marked
+from jpgm.data.networks.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.loose_names import VariableNames
 from jpgm.io.models import check_writable

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jpgm.cli.arguments import SAMPLERS, make_method, open_network, parse_observations, parse_targets
-from jpgm.cli.outputs import print_warning
+from jpgm.cli.common import print_warning
 from jpgm.cli.reports import marginals_table
 from jpgm.core.errors import JpgmWarning, TooLargeError, listing
 from jpgm.data.results import Marginals, SampledMarginals

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jpgm.cli.outputs import EncodingOption, Encodings, ModelOutput, Output, check_model_output, check_output
+from jpgm.cli.common import EncodingOption, Encodings, ModelOutput, Output, check_model_output, check_output
 from jpgm.core.errors import JpgmError
 
 app = typer.Typer(help="Label sequences with a CRF, on CoNLL column files or CoNLL-U.", rich_markup_mode=None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jpgm.cli.outputs import Encodings, save_interrupted
+from jpgm.cli.common import Encodings, save_interrupted
 from jpgm.core.errors import ForbiddenMoveError, JpgmError, listing
 from jpgm.data.text.template import parse_template
 from jpgm.io.corpora.conll import FIELDS, Corpus, read_corpus, read_uncut

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jpgm.cli.outputs import Encodings, print_warning, save_interrupted
+from jpgm.cli.common import Encodings, print_warning, save_interrupted
 from jpgm.core.display import text_table
 from jpgm.core.errors import JpgmError, listing
 from jpgm.data.text.counts import WordCounts

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jpgm.cli.outputs import (
+from jpgm.cli.common import (
     EncodingOption,
     Encodings,
     ModelOutput,

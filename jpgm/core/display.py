@@ -12,7 +12,6 @@ from jpgm.core.errors import listing
 from jpgm.core.tracing import AnyArray
 
 TextRows = Iterable[Sequence[str]]
-Rows = TextRows
 Class = TypeVar("Class", bound=type)
 
 _ROWS_SHOWN = 120

@@ -32,7 +32,7 @@ class Pytree:
 
     # With None, `replace` takes only stored fields. Otherwise it takes the constructor's arguments too,
     # and carries these fields over unless the constructor sets them.
-    kept_when_rebuilt: ClassVar[tuple[str, ...] | None] = None
+    _kept_when_rebuilt: ClassVar[tuple[str, ...] | None] = None
     # Set by `core.zeros.KeepsZeros`. Its leaf is no field, since it exists only under a trace.
     _has_zeros: ClassVar[bool] = False
 
@@ -57,12 +57,12 @@ class Pytree:
             values = dict(zip(leaves + statics, (*children, *structure), strict=True))
             if cls._has_zeros and are_concrete(values["zeros"]):
                 del values["zeros"]
-            return cls.from_fields(**values)
+            return cls._from_fields(**values)
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     @classmethod
-    def from_fields(cls, **fields: object) -> Self:
+    def _from_fields(cls, **fields: object) -> Self:
         """Build from the stored fields, without the constructor's checks and conversions."""
         tree = object.__new__(cls)
         vars(tree).update(fields)
@@ -73,7 +73,7 @@ class Pytree:
         stored = [field.name for field in dataclasses.fields(cast(Any, self))]
         is_stored = changes.keys() <= set(stored)
         if is_stored and not any(_needs_checking(getattr(self, name), new) for name, new in changes.items()):
-            return self.from_fields(**(vars(self) | changes))
+            return self._from_fields(**(vars(self) | changes))
         names = self._argument_names()
         if changes.keys() <= set(names):
             return self._rebuilt(
@@ -90,21 +90,21 @@ class Pytree:
                 raise JpgmError(
                     f"replace: {name} takes an array of the shape {list(getattr(self, name).shape)}."
                 )
-        return self.from_fields(**(vars(self) | changes))
+        return self._from_fields(**(vars(self) | changes))
 
-    def fits_in_place_of(self, old: object) -> bool:
+    def _fits_in_place_of(self, old: object) -> bool:
         """Whether a model that holds `old` can take this without its constructor's checks."""
         return True
 
     def _argument_names(self) -> list[str]:
-        return [] if self.kept_when_rebuilt is None else _parameters_of(cast(Any, type(self)))
+        return [] if self._kept_when_rebuilt is None else _parameters_of(cast(Any, type(self)))
 
     def _rebuilt(self, arguments: dict[str, Any]) -> Self:
         new = type(self)(**arguments)
         kept = (
-            name for name in self.kept_when_rebuilt or () if name not in arguments and not getattr(new, name)
+            name for name in self._kept_when_rebuilt or () if name not in arguments and not getattr(new, name)
         )
-        return new.from_fields(**(vars(new) | {name: getattr(self, name) for name in kept}))
+        return new._from_fields(**(vars(new) | {name: getattr(self, name) for name in kept}))
 
     def __repr__(self) -> str:
         return fields_repr(self)
@@ -130,7 +130,7 @@ def _parameters_of(cls: type) -> list[str]:
 def _needs_checking(old: object, new: object) -> bool:
     """Whether the new value must go through the constructor. Traced values cannot be checked."""
     if isinstance(new, Pytree):
-        return not new.fits_in_place_of(old)
+        return not new._fits_in_place_of(old)
     is_numbers = isinstance(new, list | int | float | np.ndarray | jax.Array) or is_pandas(new)
     return is_numbers and not has_tracers(old, new) and (old is None or hasattr(old, "shape"))
 

@@ -3,6 +3,7 @@
 pandas and SciPy are slow to import, so their objects are known by their attributes.
 """
 
+import importlib
 import numbers
 import os
 import sys
@@ -15,6 +16,14 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
     from typing_extensions import TypeIs
+else:
+
+    class _Pandas:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(importlib.import_module("pandas"), name)
+
+    # Stands for the module, and imports it on first use.
+    pd = _Pandas()
 
 FilePath: TypeAlias = str | os.PathLike[str]
 # The name of a state, symbol, class or word.

@@ -15,8 +15,8 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Bool, Float, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jpgm.core.extended import Extended, from_log
 from jpgm.core.probabilities import as_numbers, from_log_table
@@ -95,13 +95,15 @@ class Factored(NamedTuple):
     def as_float(self, probe: Array) -> Array:
         """The numbers themselves, of which none but zeros may have a log far above 0."""
         too_large = self.log > _MOST_EXCESS
-        return jnp.where(too_large, steep(probe), self.share * jnp.exp(jnp.where(too_large, 0, self.log)))
+        return jnp.where(
+            too_large, infinite_gradient(probe), self.share * jnp.exp(jnp.where(too_large, 0, self.log))
+        )
 
     def over_scale(self) -> Array:
         """The numbers over exp(log), with that held constant."""
         return self.share * jnp.exp(_change(jnp.where(self.log == -jnp.inf, 0, self.log)))
 
-    def as_wide(self) -> Extended:
+    def as_extended(self) -> Extended:
         mantissa, exponent, _ = from_log(self.log)
         return Extended(self.share * mantissa, exponent, lax.stop_gradient(mantissa))
 
@@ -112,7 +114,7 @@ class KeepsZeros:
     zeros: Mapping[str, Zeros] | None = None
     _has_zeros: ClassVar[bool] = True
 
-    def keeping_zeros(self, **found: Zeros | None) -> Self:
+    def _keeping_zeros(self, **found: Zeros | None) -> Self:
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), zeros=named_zeros(**{**(self.zeros or {}), **found}))
         return copy
@@ -123,17 +125,17 @@ class KeepsZeros:
         # A new leaf's marks are cleared and not dropped, since `scan` needs the structure to stay.
         stale = {name: own for name, own in (self.zeros or {}).items() if name in changes}
         cleared = {name: Zeros(jnp.zeros_like(getattr(copy, name)), own.probe) for name, own in stale.items()}
-        return copy.keeping_zeros(**cleared) if cleared else copy
+        return copy._keeping_zeros(**cleared) if cleared else copy
 
-    def marks(self, leaf: str) -> Array | None:
+    def _zero_marks(self, leaf: str) -> Array | None:
         return self.zeros[leaf].marks if self.zeros and leaf in self.zeros else None
 
-    def factored(self, leaf: str) -> Factored:
-        return Factored.of(getattr(self, leaf), self.marks(leaf))
+    def _factored_leaf(self, leaf: str) -> Factored:
+        return Factored.of(getattr(self, leaf), self._zero_marks(leaf))
 
-    def exponentiated(self, leaf: str) -> Any:
+    def _exponentiated(self, leaf: str) -> Any:
         """A log leaf's probabilities; outside a trace as NumPy float64."""
-        return exponentiate(getattr(self, leaf), self.marks(leaf))
+        return exponentiate(getattr(self, leaf), self._zero_marks(leaf))
 
 
 def named_zeros(**found: Zeros | None) -> dict[str, Zeros] | None:
@@ -154,20 +156,22 @@ def probe_of(*trees: PyTree) -> Probe:
 
 def unknown_marks(logs: Array, probe: Array) -> Array:
     """For a table whose zeros depend on those of `probe` in a way that was not computed."""
-    return jnp.where(logs == -jnp.inf, 1 + steep(probe), 0)
+    return jnp.where(logs == -jnp.inf, 1 + infinite_gradient(probe), 0)
 
 
-def with_unknown_slopes(model: Tree, probe: Probe) -> Tree:
+def with_unknown_gradients(model: Tree, probe: Probe) -> Tree:
     """Mark a model as computed without regard to the zeros of `probe`."""
     if probe is None:
         return model
 
     def mark(node: PyTree) -> Any:
         if not isinstance(node, KeepsZeros):
-            return steepened(node, probe, jnp.isfinite(node))
+            return with_infinite_gradient(node, probe, jnp.isfinite(node))
         kept = jax.tree.map(mark, node, is_leaf=lambda own: own is not node and isinstance(own, KeepsZeros))
         for name, own in (node.zeros or {}).items():
-            kept = kept.keeping_zeros(**{name: own._replace(marks=unknown_marks(getattr(node, name), probe))})
+            kept = kept._keeping_zeros(
+                **{name: own._replace(marks=unknown_marks(getattr(node, name), probe))}
+            )
         return kept
 
     return mark(model)
@@ -205,7 +209,7 @@ def find_scales(
     return found, taken(numbers, lost), lost
 
 
-def steepened(results: Tree, probe: Probe, where: AnyArray | bool = True) -> Tree:
+def with_infinite_gradient(results: Tree, probe: Probe, where: AnyArray | bool = True) -> Tree:
     """The same values, whose derivatives along the zeros of `probe` are inf or NaN."""
     if probe is None:
         return results
@@ -217,16 +221,16 @@ def steepened(results: Tree, probe: Probe, where: AnyArray | bool = True) -> Tre
         gradient = jnp.where(x == -jnp.inf, jnp.inf, jnp.finfo(x.dtype).max)
         # This factor makes mixed second derivatives infinite too.
         one = jnp.exp(_change(jnp.where(jnp.isfinite(x), x, 0)))
-        return x + steep(probe, jnp.where(where, gradient, 0)) * one
+        return x + infinite_gradient(probe, jnp.where(where, gradient, 0)) * one
 
     return jax.tree.map(with_infinite, results)
 
 
-def steep_where_impossible(logs: AnyArray, probe: Probe) -> Any:
-    return logs if probe is None else steepened(logs, probe, logs == -jnp.inf)
+def infinite_gradient_where_impossible(logs: AnyArray, probe: Probe) -> Any:
+    return logs if probe is None else with_infinite_gradient(logs, probe, logs == -jnp.inf)
 
 
-def steep(probe: Array, gradient: Array | None = None) -> Array:
+def infinite_gradient(probe: Array, gradient: Array | None = None) -> Array:
     """Zero, with an infinite derivative along the zeros of `probe`, and none along anything else.
 
     Two finite factors overflow any tangent but 0, which one infinite factor would turn into NaN.

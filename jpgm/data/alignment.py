@@ -1,17 +1,14 @@
 """Matching pandas labels: the index of rows, and the axes of a table of parameters."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, listing, suggestion
-from jpgm.core.types import is_pandas, is_series
+from jpgm.core.types import is_pandas, is_series, pd
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_names, as_text
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def index_of(x: object) -> "pd.Index | None":

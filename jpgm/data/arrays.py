@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,9 @@ import numpy as np
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import has_tracers
-from jpgm.core.types import Values, is_categorical, is_frame, is_number, is_series
-from jpgm.data.missing import fill_blanks, is_blank
+from jpgm.core.types import Values, is_categorical, is_frame, is_number, is_series, pd
+from jpgm.data.missing import fill_nulls, is_null
 from jpgm.data.sparse import as_sparse
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Encoded(Pytree):
@@ -48,7 +45,6 @@ def records_as_frame(x: object) -> Any:
     """Turn a list of records, as `iterrows` and `itertuples` give them, into a DataFrame."""
     if not (isinstance(x, list | tuple) and x and as_record(x[0])) or has_tracers(x):
         return x
-    import pandas as pd
 
     return pd.DataFrame(list(map(as_record, x)))
 
@@ -81,7 +77,7 @@ def as_measurements(where: str, frame: "pd.DataFrame") -> np.ndarray:
             f"{where}: column {name!r} holds {frame[name].dtype} values, and here all must be numbers."
         )
     array = as_array(where, frame)
-    return fill_blanks(array, np.nan).reshape(frame.shape) if array.dtype.kind == "O" else array
+    return fill_nulls(array, np.nan).reshape(frame.shape) if array.dtype.kind == "O" else array
 
 
 def first_other_than_numbers(frame: "pd.DataFrame") -> Any:
@@ -89,7 +85,7 @@ def first_other_than_numbers(frame: "pd.DataFrame") -> Any:
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf":
             cells = np.asarray(frame.iloc[:, position], object)
-            if not all(map(is_number, cells[~is_blank(cells)])):
+            if not all(map(is_number, cells[~is_null(cells)])):
                 return frame.columns[position]
     return None
 
@@ -103,7 +99,7 @@ def holds_names(values: Values | Encoded) -> bool:
     cells = np.asarray(getattr(values.dtype, "categories", values), object).ravel()
     if cells.size and isinstance(cells[0], str):
         return True
-    cells = cells[~is_blank(cells)]
+    cells = cells[~is_null(cells)]
     return not cells.size or not all(
         issubclass(kind, numbers.Real | np.bool_) for kind in set(map(type, cells))
     )

@@ -10,10 +10,10 @@ from jaxtyping import Int
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError, TooLargeError, listing, suggestion
 from jpgm.core.tracing import AnyArray, has_tracers
-from jpgm.core.types import Column, Label, Values, is_categorical, is_number
+from jpgm.core.types import Column, Label, Values, is_categorical, is_number, pd
 from jpgm.data.arrays import Encoded, holds_names
-from jpgm.data.missing import MISSING, UNSEEN, count_values, fill_blanks, is_blank, refuse_signed
-from jpgm.data.ragged import Ragged
+from jpgm.data.missing import MISSING, UNSEEN, count_values, fill_nulls, is_null, refuse_signed
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_text
 
 # Past the end of every table, so that a trace gives NaN for it.
@@ -23,7 +23,6 @@ MOST_CLASSES = 2**20
 
 def distinct_values(values: Column) -> tuple[Int[np.ndarray, " cell"], list[Label | None]]:
     """Each cell's code, and the label of each code. A missing value has the label None."""
-    import pandas as pd
 
     try:
         codes, found = pd.factorize(cast(np.ndarray, values))
@@ -65,7 +64,7 @@ def survey(
     """
     size = None if size is None else check_count(option, size)
     values = _one_per_step(where, x.values)
-    are_floats = values.dtype.kind == "f" and not is_blank(values).any()
+    are_floats = values.dtype.kind == "f" and not is_null(values).any()
     if is_categorical(values) or holds_names(values) or _holds_booleans(values) or (are_floats and observed):
         vocabulary = learn_categories(where, values, unused=observed)
         count = len(vocabulary.names) if vocabulary else 0
@@ -76,7 +75,7 @@ def survey(
     else:
         vocabulary, ids = None, _whole_numbers(where, values)
         if ids.min(initial=0) < 0:
-            refuse_signed(where, count_values(np.minimum(ids[~is_blank(values)], 2)))
+            refuse_signed(where, count_values(np.minimum(ids[~is_null(values)], 2)))
         count = size or int(ids.max(initial=MISSING)) + 1
     if count <= 0:
         to_ids(where, x, None, 1)
@@ -123,7 +122,7 @@ def symbol_ids(x: Ragged, vocabulary: Vocabulary | None, size: int, allow_unseen
     values = x.values
     if not isinstance(values, Encoded) and values.dtype.kind == "f" and len(values):
         is_expected = vocabulary and vocabulary.is_numeric
-        if not is_expected and (has_tracers(values) or not is_blank(values).any()):
+        if not is_expected and (has_tracers(values) or not is_null(values).any()):
             raise _not_ids("x", values)
     return to_ids("x", x, vocabulary, size, allow_unseen)
 
@@ -177,12 +176,12 @@ def _traced_ids(values: AnyArray, vocabulary: Vocabulary | None, allow_unseen: b
         order = np.argsort(vocabulary.names)
         table = jnp.asarray(np.array(vocabulary.names)[order] + 0)
         at = jnp.minimum(jnp.searchsorted(table, values), len(table) - 1)
-        is_missing = is_blank(values) | (values == vocabulary.missing_number)
+        is_missing = is_null(values) | (values == vocabulary.missing_number)
         other = jnp.where(is_missing, MISSING, UNSEEN if allow_unseen else BAD_ID)
         return jnp.where(table[at] == values, jnp.asarray(order)[at], other).astype(jnp.int32)
     if values.dtype.kind == "f":
         whole = jnp.where(values % 1 == 0, jnp.clip(values, -3, BAD_ID), BAD_ID)
-        values = jnp.where(is_blank(values), MISSING, whole).astype(jnp.int32)
+        values = jnp.where(is_null(values), MISSING, whole).astype(jnp.int32)
     ids = narrow_ids(values)
     return jnp.where(ids < (UNSEEN if allow_unseen else MISSING), BAD_ID, ids)
 
@@ -190,11 +189,11 @@ def _traced_ids(values: AnyArray, vocabulary: Vocabulary | None, allow_unseen: b
 def _holds_booleans(values: Values) -> bool:
     if values.dtype.kind != "O":
         return bool(values.dtype.kind == "b")
-    return all(isinstance(value, bool | np.bool_) for value in values[~is_blank(values)])
+    return all(isinstance(value, bool | np.bool_) for value in values[~is_null(values)])
 
 
 def _whole_numbers(where: str, values: Values) -> Int[np.ndarray, " step"]:
-    values = fill_blanks(values, MISSING) if values.dtype.kind == "O" else np.asarray(values)
+    values = fill_nulls(values, MISSING) if values.dtype.kind == "O" else np.asarray(values)
     if values.dtype.kind == "f":
         filled = np.where(np.isnan(values), MISSING, values)
         if ((filled == filled.round()) & (np.abs(filled) < 2**62)).all():

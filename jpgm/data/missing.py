@@ -8,18 +8,17 @@ import numpy as np
 from jaxtyping import Bool
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.types import Values
+from jpgm.core.types import Values, pd
 
 # The ids of a missing value, and of a symbol that a learnt model does not have.
 MISSING, UNSEEN = -1, -2
 _RARE = 20
 
 
-def is_blank(values: Values) -> Bool[np.ndarray, "..."]:
+def is_null(values: Values) -> Bool[np.ndarray, "..."]:
     """None, NaN, pandas' NA and NaT, and the empty string."""
     if values.dtype.kind in "biuf":
         return cast(np.ndarray, values != values)
-    import pandas as pd
 
     cells = np.asarray(values, object)
     return np.where(pd.isna(cells), "", cells) == ""
@@ -27,15 +26,15 @@ def is_blank(values: Values) -> Bool[np.ndarray, "..."]:
 
 def is_missing(values: Values, minus_one_is_a_value: bool | np.ndarray = False) -> Bool[np.ndarray, "..."]:
     """Null, or the -1 that marks a missing id or count."""
-    null = is_blank(values)
+    null = is_null(values)
     cells = values if values.dtype.kind in "biuf" else np.where(null, 0, np.asarray(values, object))
     return null | ((cells == MISSING) & np.logical_not(minus_one_is_a_value))
 
 
-def fill_blanks(values: Values, filler: float) -> np.ndarray:
+def fill_nulls(values: Values, filler: float) -> np.ndarray:
     """Put `filler` in place of the nulls, and convert to a numeric array if the rest are numbers."""
     cells = np.asarray(values, object)
-    return np.array(np.where(is_blank(cells), filler, cells).tolist()).reshape(cells.shape)
+    return np.array(np.where(is_null(cells), filler, cells).tolist()).reshape(cells.shape)
 
 
 def refuse_signed(where: str, counts: Mapping[Any, int], as_values: str = "a pandas Categorical") -> None:

@@ -2,22 +2,18 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, has_tracers, numpy_for, reshaped
-from jpgm.core.types import Label
-from jpgm.data.variables import Variables
+from jpgm.core.types import Label, pd
+from jpgm.data.networks.variables import Variables
 from jpgm.data.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _VARIABLES_SHOWN = 40
 
@@ -69,7 +65,6 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
 
     def to_frame(self) -> "pd.DataFrame":
         """As a DataFrame: a row for each (variable, state), or for a batch a row for each case."""
-        import pandas as pd
 
         pairs = [(name, state) for name, states in self.variables.labels.items() for state in states]
         levels = [pd.Index(level, dtype=object).infer_objects() for level in zip(*pairs, strict=True)]
@@ -185,7 +180,6 @@ def annotation(
     index: "pd.Index | None" = None,
 ) -> "pd.DataFrame":
     """What `annotate` returns: "mode", then a probability for each state."""
-    import pandas as pd
 
     if has_tracers(mode, probabilities):
         raise JpgmError("annotate: it makes a DataFrame, so it cannot run under jit, vmap or grad.")

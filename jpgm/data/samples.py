@@ -12,10 +12,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jpgm.core.errors import JpgmError, NoDataError
+from jpgm.core.types import is_categorical, is_frame, pd
 from jpgm.data.alignment import in_row_order, index_of
-from jpgm.data.arrays import Encoded, as_array, is_categorical, is_frame, records_as_frame
-from jpgm.data.ragged import Ragged, as_ragged, for_each_step
+from jpgm.data.arrays import Encoded, as_array, records_as_frame
 from jpgm.data.schema import lists_words
+from jpgm.data.sequences.ragged import Ragged, as_ragged, for_each_step
 from jpgm.data.sparse import as_csr
 from jpgm.data.table import check_sample_weight, for_each_row
 from jpgm.data.text.attributes import read_rows
@@ -78,7 +79,6 @@ class Sample:
         )
 
     def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " row"]]:
-        import pandas as pd
 
         x = records_as_frame(part.x)
         if isinstance(x, str | Encoded | Ragged):
@@ -118,7 +118,6 @@ class Sample:
         )
 
     def _telling_rows(self, x: Any) -> Int[np.ndarray, " row"]:
-        import pandas as pd
 
         if hasattr(x, "indptr") or not len(x):
             return np.zeros(0, int)
@@ -153,7 +152,6 @@ class SequenceSample(Sample):
         return Given(*steps)
 
     def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " step"]]:
-        import pandas as pd
 
         steps = as_ragged("x", part.x)
         hidden = (
@@ -189,7 +187,6 @@ def _joined(parts: Sequence[_Rows]) -> _Rows:
 
 
 def _concatenate(parts: Sequence[Any]) -> Any:
-    import pandas as pd
     from scipy import sparse
 
     first = parts[0]

@@ -2,27 +2,24 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.types import Label, is_categorical, is_frame, is_pandas, is_series
+from jpgm.core.types import Label, is_categorical, is_frame, is_pandas, is_series, pd
 from jpgm.data.alignment import check_series_name, column_names, counts_from_zero, find_columns, index_of
 from jpgm.data.arrays import Encoded, as_array, as_measurements, as_record, holds_names, records_as_frame
 from jpgm.data.chunks import Chunks
-from jpgm.data.missing import fill_blanks
-from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.missing import fill_nulls
+from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.data.sparse import Sparse, as_csr, as_sparse
 from jpgm.data.table import Table
 from jpgm.data.text.attributes import are_named, learn_attributes, look_up, read_rows
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, is_text, tokenised
 from jpgm.data.types import Row, Rows, Sequences
 from jpgm.data.vocabulary import Vocabulary, as_names
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Schema(Pytree):
@@ -266,13 +263,12 @@ def _as_array(x: object) -> Any:
         return as_measurements("x", x)
     values = as_array("x", x)
     is_numbers = values.dtype.kind == "O" and values.ndim == 2 and not holds_names(values)
-    return fill_blanks(values, np.nan) if is_numbers else values
+    return fill_nulls(values, np.nan) if is_numbers else values
 
 
 def _as_frame(x: Any) -> Any:
     if not (isinstance(x, Mapping) or _are_records(x)):
         return x
-    import pandas as pd
 
     try:
         return pd.DataFrame(x)

@@ -10,10 +10,10 @@ from jaxtyping import Float, Int
 
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, numpy_for
 from jpgm.core.types import Numbers
+from jpgm.data.sequences.layout import Layout
 
 
 class Sparse(Pytree):
@@ -54,7 +54,7 @@ class Sparse(Pytree):
         if len(widths := {part.width for part in parts if part.width is not None}) > 1:
             raise JpgmError(f"sequences: they have different numbers of features, {sorted(widths)}.")
         xp = numpy_for(parts)
-        return cls.from_fields(
+        return cls._from_fields(
             ids=xp.concatenate([part.ids for part in parts]),
             values=xp.concatenate([part.values for part in parts]),
             rows=Layout(np.concatenate([part.rows.lengths for part in parts])),
@@ -91,7 +91,7 @@ def as_sparse(x: Any) -> Sparse | None:
     if not hasattr(x, "tocsr"):
         return x if isinstance(x, Sparse) else None
     matrix = x.reshape(-1, x.shape[-1]).tocsr()
-    return Sparse.from_fields(
+    return Sparse._from_fields(
         ids=matrix.indices,
         values=_as_floats(matrix.data),
         rows=Layout(np.diff(matrix.indptr)),

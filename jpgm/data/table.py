@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -11,16 +11,13 @@ from jaxtyping import Float, Int
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, NoDataError
-from jpgm.core.layout import RowLayout
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, is_traced
-from jpgm.core.types import Numbers, is_frame
+from jpgm.core.types import Numbers, is_frame, pd
 from jpgm.data.alignment import in_row_order
 from jpgm.data.arrays import Encoded, as_array, as_measurements
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.layout import RowLayout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Labels
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _WEIGHT_RANGE = 1e30
 
@@ -73,7 +70,7 @@ class Table:
         return float(len(self) if self.weights is None else np.sum(self.weights, dtype=float))
 
     @functools.cached_property
-    def may_have_gaps(self) -> bool:
+    def may_have_missing(self) -> bool:
         return not (_holds_floats(self.values) and not np.isnan(self.values.min(initial=0)))
 
     def encoded(self, encode: Callable[[Ragged], object]) -> Any:
@@ -119,7 +116,7 @@ class Table:
 
     def complete_first(self) -> Int[np.ndarray, " row"] | None:
         """An order that keeps the incomplete rows, which can be far slower, in chunks of their own."""
-        if not (self.may_have_gaps and _holds_floats(self.values) and self.values.ndim == 2):
+        if not (self.may_have_missing and _holds_floats(self.values) and self.values.ndim == 2):
             return None
         return np.argsort(np.isnan(self.values.min(axis=1)), kind="stable")
 

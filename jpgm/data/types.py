@@ -1,18 +1,15 @@
 """The forms in which users pass data. Queries that stream also take `Chunks` of them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TypeAlias, Union
 
 import jax
 import numpy as np
 
-from jpgm.core.types import Column, Label, SparseMatrix
+from jpgm.core.types import Column, Label, SparseMatrix, pd
 from jpgm.data.arrays import Encoded
-from jpgm.data.ragged import Ragged, Steps
+from jpgm.data.sequences.ragged import Ragged, Steps
 from jpgm.data.sparse import Sparse
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # One row or step: a value, a vector, a text, a list of words, or values by column name.
 Row: TypeAlias = Label | Column | Mapping[str, Label | None] | None

@@ -8,20 +8,20 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError, TooLargeError, listing
-from jpgm.core.layout import RowLayout
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, float_dtype, value_check
 from jpgm.core.zeros import Factored
 from jpgm.data.alignment import axis_labels
-from jpgm.data.ragged import Ragged
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.layout import RowLayout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary
 from jpgm.emissions.encoding import numeric_values
 
@@ -57,7 +57,7 @@ class Emission(Pytree):
     takes_frames: ClassVar[bool] = False
     # Whether observations are whole numbers.
     is_discrete: ClassVar[bool] = False
-    kept_when_rebuilt: ClassVar[tuple[str, ...]] = ()
+    _kept_when_rebuilt: ClassVar[tuple[str, ...]] = ()
     # The pandas table that it was built from, if any, until a model has read the labels off it.
     pandas_table: ClassVar[Any] = None
 
@@ -131,9 +131,9 @@ class Emission(Pytree):
 
     def labelled_statistics(self, x: Observations, labels: Array, shares: Float[Array, " step"]) -> Any:
         """`statistics` for steps of known states, with the weights `shares`."""
-        return tally_observed(self, x, jax.nn.one_hot(labels, self.num_states) * shares[:, None])
+        return observed_statistics(self, x, jax.nn.one_hot(labels, self.num_states) * shares[:, None])
 
-    def settles_at_once(self, x: Ragged) -> bool:
+    def has_closed_form(self, x: Ragged) -> bool:
         """Whether one update from any parameters is the best fit to x, given the states."""
         return False
 
@@ -169,7 +169,7 @@ class Emission(Pytree):
         """Turn what `sample` gives into values that `encode` takes."""
         return x
 
-    def fits_in_place_of(self, old: object) -> bool:
+    def _fits_in_place_of(self, old: object) -> bool:
         states = {np.shape(leaf)[:1] for own in (self, old) for leaf in jax.tree.leaves(own)[:1]}
         return self.pandas_table is None and (not isinstance(old, Emission) or len(states) == 1)
 
@@ -250,7 +250,7 @@ def take_over(emission: object, states: Vocabulary | None, example: str) -> tupl
     rows = axis_labels("emission", table, 0)
     if states and rows and rows != states and rows.ids.keys() == states.ids.keys():
         raise JpgmError(f"emission: its rows run {listing(rows.names)}; expected {listing(states.names)}.")
-    emission = emission.from_fields(**(vars(emission) | {"pandas_table": None}))
+    emission = emission._from_fields(**(vars(emission) | {"pandas_table": None}))
     return emission, Schema.of_table(table) if emission.width else Schema()
 
 
@@ -295,7 +295,7 @@ def factor_observed(emission: Emission, x: Observations, relative: bool = False)
     return emission.factored_log_prob(x, relative).where(~missing)
 
 
-def tally_observed(emission: Emission, x: Observations, weights: Weights) -> PyTree[Array]:
+def observed_statistics(emission: Emission, x: Observations, weights: Weights) -> PyTree[Array]:
     """`statistics`, without the missing steps."""
     x, missing = _fill_missing(x)
     return emission.statistics(x, jnp.where(missing, 0, weights))

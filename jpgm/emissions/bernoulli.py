@@ -5,8 +5,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
@@ -15,7 +14,7 @@ from jpgm.core.pytree import parameter
 from jpgm.core.tracing import numpy_for
 from jpgm.core.types import Numbers
 from jpgm.data.missing import count_values, refuse_signed
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Observations, Scores, Weights, require
 from jpgm.emissions.counts import Counts, Entries

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.display import likeliest
@@ -15,7 +14,7 @@ from jpgm.core.types import Label, Numbers
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.categories import BAD_ID, survey, symbol_ids
 from jpgm.data.missing import MISSING, UNSEEN
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary, check_size, numbers_or_ids, optional_vocabulary, portable_ids
 from jpgm.emissions.base import MOST_PROBABILITIES, Scores, Weights, check_table_size
 from jpgm.emissions.tabular import Tabular
@@ -62,7 +61,7 @@ class Categorical(Tabular):
             vocabulary, count = survey("x", x, num_symbols, "num_symbols", MOST_PROBABILITIES, observed=True)
         check_table_size(num_states, count)
         logs = probabilities.as_leaf(np.full((num_states, count), -np.log(count)))
-        return cls.from_fields(log_probs=logs, vocabulary=vocabulary, unseen_is_missing=False)
+        return cls._from_fields(log_probs=logs, vocabulary=vocabulary, unseen_is_missing=False)
 
     @property
     def symbols(self) -> tuple[Label, ...] | None:

@@ -6,20 +6,18 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.errors import JpgmError, listing, warn
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import static
 from jpgm.core.tracing import numpy_for
-from jpgm.core.types import Label, Values
-from jpgm.data.arrays import is_categorical, is_frame
+from jpgm.core.types import Label, Values, is_categorical, is_frame, is_interval
 from jpgm.data.categories import distinct_values, learn_categories, look_up_labels
 from jpgm.data.missing import MISSING, UNSEEN
-from jpgm.data.ragged import Ragged
-from jpgm.data.vocabulary import Vocabulary, is_interval, optional_vocabulary
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
+from jpgm.data.vocabulary import Vocabulary, optional_vocabulary
 from jpgm.emissions.base import Emission, Scores, Weights, check_table_size
 from jpgm.emissions.categorical import Categorical, count_scatter_copies, count_symbols
 from jpgm.emissions.encoding import Alphabets, cell_ids, cell_symbols
@@ -113,7 +111,7 @@ class Categoricals(Tabular):
     def column(self, position: int) -> Emission:
         logs = self.log_probs[:, self._layout.starts[position] : self._layout.ends[position]]
         vocabulary = Vocabulary(self.symbols[position])
-        return Categorical.from_fields(log_probs=logs, vocabulary=vocabulary, unseen_is_missing=True)
+        return Categorical._from_fields(log_probs=logs, vocabulary=vocabulary, unseen_is_missing=True)
 
     def __repr__(self) -> str:
         return f"Categorical({self._layout.total:,} symbols)"

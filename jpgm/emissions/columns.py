@@ -7,17 +7,17 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.errors import JpgmError, UnknownNameError, listing, suggestion
-from jpgm.core.layout import RowLayout
 from jpgm.core.pytree import static
+from jpgm.core.types import is_frame
 from jpgm.core.zeros import Factored
-from jpgm.data.arrays import as_array, as_measurements, is_frame
-from jpgm.data.ragged import Ragged
-from jpgm.emissions.base import FEW, Emission, Weights, factor_observed, score_observed, tally_observed
+from jpgm.data.arrays import as_array, as_measurements
+from jpgm.data.sequences.layout import RowLayout
+from jpgm.data.sequences.ragged import Ragged
+from jpgm.emissions.base import FEW, Emission, Weights, factor_observed, observed_statistics, score_observed
 from jpgm.emissions.encoding import as_frame
 
 # Observations or statistics, with an item for each part.
@@ -126,7 +126,7 @@ class Columns(Emission):
         return functools.reduce(Factored.times, parts)
 
     def statistics(self, x: Parts, weights: Weights) -> Parts:
-        return tuple(tally_observed(part, own, weights) for part, own in zip(self.parts, x, strict=True))
+        return tuple(observed_statistics(part, own, weights) for part, own in zip(self.parts, x, strict=True))
 
     def update(self, statistics: Parts) -> Self:
         return self.replace(parts=self._each("update", statistics))
@@ -152,8 +152,8 @@ class Columns(Emission):
     def has_collapsed(self, x: Parts, few: float = FEW) -> bool:
         return any(self._each("has_collapsed", x, few))
 
-    def settles_at_once(self, x: Ragged) -> bool:
-        return all(self._each("settles_at_once", self._split(x)))
+    def has_closed_form(self, x: Ragged) -> bool:
+        return all(self._each("has_closed_form", self._split(x)))
 
     def for_data(self, x: Ragged) -> Self:
         return self.replace(parts=self._each("for_data", self._split(x)))

@@ -4,33 +4,28 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int
+from jax import lax
+from jaxtyping import Array, Float, Int
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.indexing import CLIP, take
-from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, float_dtype
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import Scores, Weights, check_table_size, wrong_shape
 from jpgm.emissions.encoding import dense_counts
-from jpgm.runtime.padding import round_up_to_power_of_two
+from jpgm.runtime.padding import SparseRows, round_up_to_power_of_two
 from jpgm.runtime.rows import PIECE_WIDTH, count_pieces
 
 _EMBEDDING = 64
 _FEWEST_PIECES = 64
 
 
-class Entries(Pytree):
+class Entries(SparseRows):
     """A sparse matrix's rows, cut into pieces of one width. Empty slots have the count 0."""
 
     row: Int[AnyArray, " piece"]
     word: Int[AnyArray, "piece slot"]
     count: Float[AnyArray, "piece slot"]
-    num_rows: int = static()
-
-    def __len__(self) -> int:
-        return self.num_rows
 
 
 # Dense counts are NaN where they are missing.
@@ -141,7 +136,7 @@ def _entries(x: Ragged) -> Entries:
     # A row's last piece runs on into the next row.
     filled, keep = pieces > 0, np.tri(PIECE_WIDTH, dtype=counts.dtype)
     counts[ends[filled] - 1] *= keep[(np.diff(bounds)[filled] - 1) % PIECE_WIDTH]
-    return Entries(np.pad(row, more, constant_values=max(len(pieces) - 1, 0)), words, counts, len(pieces))
+    return Entries(len(pieces), np.pad(row, more, constant_values=max(len(pieces) - 1, 0)), words, counts)
 
 
 def _windows(cells: np.ndarray, starts: np.ndarray) -> np.ndarray:

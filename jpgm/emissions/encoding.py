@@ -10,16 +10,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int
+from jax import lax
+from jaxtyping import Array, Float, Int
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers
-from jpgm.core.types import Label
+from jpgm.core.types import Label, is_number, pd
 from jpgm.core.zeros import Zeros
-from jpgm.data.arrays import Encoded, is_number
-from jpgm.data.missing import MISSING, UNSEEN, fill_blanks, is_missing
-from jpgm.data.ragged import Ragged
+from jpgm.data.arrays import Encoded
+from jpgm.data.missing import MISSING, UNSEEN, fill_nulls, is_missing
+from jpgm.data.sequences.ragged import Ragged
 
 # The symbols of each categorical column.
 Alphabets = tuple[tuple[Label, ...], ...]
@@ -34,7 +34,7 @@ def numeric_values(x: Ragged) -> Any:
     if isinstance(values, Encoded):
         raise JpgmError("x: expected plain data here, not what `encode` gives.")
     if values.dtype.kind == "O":
-        values = fill_blanks(values, np.nan)
+        values = fill_nulls(values, np.nan)
     if values.dtype.kind in "OUScMm":
         found = f"column {x.columns[0]!r} holds" if x.columns and len(x.columns) == 1 else "got"
         raise JpgmError(f"x: expected numbers, with NaN for missing; {found} {values.dtype} values.")
@@ -106,7 +106,6 @@ def cell_symbols(ids: Int[AnyArray, "step column"], alphabets: Alphabets) -> Any
 
 def as_frame(columns: dict[Hashable, AnyArray]) -> Any:
     """A DataFrame, or under a trace the dict itself."""
-    import pandas as pd
 
     if has_tracers(columns):
         return columns

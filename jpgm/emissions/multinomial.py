@@ -5,9 +5,9 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.scipy.special import gammaln
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
@@ -15,7 +15,7 @@ from jpgm.core.display import likeliest
 from jpgm.core.pytree import Pytree
 from jpgm.core.types import Numbers
 from jpgm.core.zeros import Factored
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions import counts
 from jpgm.emissions.base import Observations, Scores, Weights
 from jpgm.emissions.counts import Counts, Entries
@@ -111,7 +111,7 @@ class Multinomial(Tabular):
             return counts.by_label(x, labels, shares, self.log_probs.shape)
         return super().labelled_statistics(x, labels, shares)
 
-    def settles_at_once(self, x: Ragged) -> bool:
+    def has_closed_form(self, x: Ragged) -> bool:
         return hasattr(x.values, "indptr") or not np.isnan(self.encode(x)).any()
 
     def sample(self, key: PRNGKeyArray, states: Int[Array, " step"]) -> Int[Array, "step word"]:

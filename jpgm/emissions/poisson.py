@@ -6,17 +6,15 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.special import gammaln
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import AnyArray, float_dtype, numpy_for, value_check
-from jpgm.core.types import Numbers
+from jpgm.core.types import Numbers, is_series
 from jpgm.core.zeros import UNIT, Factored, KeepsZeros
-from jpgm.data.arrays import is_series
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import Emission, Moments, Scores, Weights, mix, require, wrong_shape
 from jpgm.emissions.encoding import numeric_values, traced_zeros
 
@@ -63,7 +61,7 @@ class Poisson(KeepsZeros, Emission):
         return jnp.where(((x >= 0) & (x % 1 == 0))[:, None], log_prob, jnp.nan)
 
     def with_traced_zeros(self) -> Self:
-        return self.keeping_zeros(rate=traced_zeros(self.rate))
+        return self._keeping_zeros(rate=traced_zeros(self.rate))
 
     def factored_log_prob(self, x: Float[Array, " step"], relative: bool) -> Factored:
         log_prob, rate = self.log_prob(x), self.rate[None]

@@ -3,16 +3,14 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core import probabilities
 from jpgm.core.pytree import parameter, static
-from jpgm.core.types import Numbers
+from jpgm.core.types import Numbers, is_frame
 from jpgm.core.zeros import Factored, KeepsZeros, Zeros, named_zeros
-from jpgm.data.arrays import is_frame
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import Emission, Observations, Scores
 
 
@@ -24,7 +22,7 @@ class Tabular(KeepsZeros, Emission):
 
     prior_follows_data = False
     is_discrete = True
-    kept_when_rebuilt = ("unseen_is_missing",)
+    _kept_when_rebuilt = ("unseen_is_missing",)
 
     def _store(self, given: Numbers, probs: Numbers, shape: tuple[int | str, ...]) -> None:
         """Check and keep the table `probs`, which was made from what the user has `given`."""
@@ -35,7 +33,7 @@ class Tabular(KeepsZeros, Emission):
     @parameter
     def probs(self) -> Any:
         """The table of probabilities, with a row for each state."""
-        return self.exponentiated("log_probs")
+        return self._exponentiated("log_probs")
 
     @property
     def num_parameters(self) -> int:
@@ -47,7 +45,7 @@ class Tabular(KeepsZeros, Emission):
     def factored_log_prob(self, x: Observations, relative: bool) -> Factored:
         if self.zeros is None:
             return super().factored_log_prob(x, relative)
-        logs, shares = self.factored("log_probs")
+        logs, shares = self._factored_leaf("log_probs")
         zero = (shares == 0) & ~self._ignored()
         logs, shares = jnp.where(zero, logs, self.log_probs), jnp.where(zero, shares, 0)
         return self._factored(x, logs, (zero.astype(logs.dtype), shares, shares**2), relative)
@@ -55,7 +53,7 @@ class Tabular(KeepsZeros, Emission):
     def update(self, statistics: Array) -> Self:
         return self.replace(log_probs=probabilities.refit(self.log_probs, statistics, 0))
 
-    def settles_at_once(self, x: Ragged) -> bool:
+    def has_closed_form(self, x: Ragged) -> bool:
         return True
 
     def with_pseudocounts(self, statistics: Array, pseudocount: ArrayLike) -> Array:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from jpgm.core.indexing import take
 from jpgm.core.tracing import AnyArray

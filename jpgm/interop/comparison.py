@@ -2,15 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jpgm.core.display import html_paragraph, html_table, text_table
+from jpgm.core.types import pd
 from jpgm.data.results import Marginals, SampledMarginals
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Score(NamedTuple):
@@ -38,14 +36,12 @@ class Comparison:
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each method: its errors, coverage of 95% intervals, convergence and times."""
-        import pandas as pd
 
         return pd.DataFrame(self.scores, columns=list(Score._fields)).set_index("method")
 
     @property
     def convergence(self) -> "pd.DataFrame":
         """Error against number of samples, from a separate run for each row."""
-        import pandas as pd
 
         return pd.DataFrame(self.curve, columns=list(Score._fields)).drop(columns="compile_seconds")
 
@@ -99,7 +95,6 @@ class TopicComparison(Comparison):
     @property
     def pairs(self) -> "pd.DataFrame":
         """The probability that each pair shares a topic: exact, and from each method with its error."""
-        import pandas as pd
 
         columns = {"exact": self.exact.to_array()}
         for label, result in self.results.items():

@@ -8,16 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 from numpyro.distributions import Distribution, biject_to, constraints
 
 from jpgm.core.checks import check_count, check_type
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import AnyArray, numpy_for, on_host
 from jpgm.core.types import Numbers
-from jpgm.data.cases import marked
-from jpgm.data.ragged import Ragged
+from jpgm.data.networks.cases import marked
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import Emission
 from jpgm.emissions.columns import Columns
 from jpgm.models.clustering.mixture import Mixture

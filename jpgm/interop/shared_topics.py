@@ -9,14 +9,13 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.tracing import AnyArray, float_dtype
+from jpgm.data.networks.variables import Variables
 from jpgm.data.results import Marginals, SampledMarginals
 from jpgm.data.text.counts import Documents
-from jpgm.data.variables import Variables
 from jpgm.inference.evidence import list_states
 from jpgm.inference.sampling.runner import Chains, Sampler, indicators
 from jpgm.inference.sampling.topics.sweep import CollapsedSampler, Position

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import jax.numpy as jnp
 import numpyro
-from jax import Array
+from jaxtyping import Array
 from numpyro.distributions import Categorical
 
 from jpgm.core.checks import check_type

@@ -37,11 +37,11 @@ def to_network(model: Unrollable, x: Sequences | Rows, *, hidden: Labels | None 
         return _marked(_one_label(model, given, hidden), probe_of(model, model.emission.with_traced_zeros()))
     if isinstance(model, Tagger):
         known: Any = None if hidden is None else [hidden]
-        chains = model.crf.chains(model.encode([given]), known, absolute=True)
+        chains = model.crf._read_chains(model.encode([given]), known, absolute=True)
     elif isinstance(model, CRF):
-        chains = model.chains(given, hidden, absolute=True).single("to_network")
+        chains = model._read_chains(given, hidden, absolute=True).single("to_network")
     else:
-        chains = model.chains(given, hidden).single("to_network")
+        chains = model._read_chains(given, hidden).single("to_network")
     steps = [str(step) for step in range(chains.x.layout.total)]
     if not steps:
         raise JpgmError("x: to_network takes a sequence of at least one step.")
@@ -69,7 +69,7 @@ def _marked(net: MarkovNet, probe: Probe) -> MarkovNet:
     """Energies cannot carry the derivatives of zeros, so queries on the network must not give them as 0."""
     if probe is None:
         return net
-    return net.keeping_zeros(parameters=Zeros(unknown_marks(net.parameters, probe), probe))
+    return net._keeping_zeros(parameters=Zeros(unknown_marks(net.parameters, probe), probe))
 
 
 def _one_label(model: Components, x: Rows, hidden: Labels | None) -> MarkovNet:

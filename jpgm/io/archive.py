@@ -20,10 +20,10 @@ from safetensors import SafetensorError
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Pytree
-from jpgm.core.types import is_interval
+from jpgm.core.types import is_interval, pd
+from jpgm.data.networks.variables import Numbered, Variables
 from jpgm.data.schema import Schema
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser
-from jpgm.data.variables import Numbered, Variables
 from jpgm.data.vocabulary import Vocabulary
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
@@ -152,7 +152,7 @@ def _rebuild(
                 raise JpgmError(f"it needs the class {name}; pass it as jpgm.load(path, classes=[...]).")
             if set(fields) != set(_fields_of(known[name])):
                 raise JpgmError(f"its {name} has the fields {sorted(fields)}, and the class now has others.")
-            tree: Any = known[name].from_fields(
+            tree: Any = known[name]._from_fields(
                 **{field: _rebuild(value, tensors, known, functions) for field, value in fields.items()}
             )
             # The device has rounded its weights, which should read back as float64.
@@ -200,7 +200,6 @@ def _rebuild_interval(entry: dict[str, Any]) -> Any:
     # A variable named "interval" has a list of states.
     if not isinstance(entry.get("interval"), str) or entry.keys() != {"interval", "ends"}:
         return entry
-    import pandas as pd
 
     return pd.Interval(entry["ends"][0], entry["ends"][1], entry["interval"])
 

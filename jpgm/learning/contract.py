@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import float_dtype
@@ -16,6 +15,7 @@ from jpgm.learning.fit import Model
 from jpgm.learning.problem import Problem
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled
+from jpgm.runtime.streams import Streams
 
 # Terms that add up to a log-likelihood. The host adds them, in float64.
 Terms = Float[Array, " term"]
@@ -112,11 +112,8 @@ class Learner(Generic[Model, Data], Pytree):
         return np.asarray(for_each_model(type(self).log_prior, self, (models,))) if self.has_prior else 0.0
 
 
-class LearnsByEM:
+class LearnsByEM(Streams):
     """A model that `fit_em` takes."""
-
-    # An array is one sequence to this model, so a memory-mapped one cannot be cut into rows.
-    _reads_sequences: ClassVar[bool] = False
 
     def _learner(self) -> Learner[Any, Any]:
         """Any keyword arguments are the options of `fit_em`."""

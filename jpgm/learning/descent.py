@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jaxtyping import Array
 
 from jpgm.learning.fit import rounding
 from jpgm.learning.problem import Point, Problem, Vector

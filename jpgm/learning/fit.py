@@ -6,11 +6,10 @@ from typing import Any, Generic, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jpgm.core.checks import check_not_negative
-from jpgm.core.display import Rows, Tabulated
+from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.tracing import AnyArray, float_dtype
 
@@ -49,7 +48,7 @@ class Fit(Tabulated, Generic[Model]):
         ending = f"{verdict} after {len(self.history) - 1} iterations"
         return f"Fit({self.model!r}, objective {self.history[-1]:.3f}, {ending})"
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> TextRows:
         return self.model._rows() if isinstance(self.model, Tabulated) else ()
 
 

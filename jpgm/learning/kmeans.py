@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int
+from jax import lax
+from jaxtyping import Array, Float, Int
 
 from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.tracing import AnyArray, matmul

@@ -1,17 +1,23 @@
 """Fitting an emission to rows or steps whose states are known, and the floors that data sets on it."""
 
-import jax
-import numpy as np
-from jax import Array
-from jaxtyping import Float, PyTree
+import functools
+import operator
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import float_dtype
 from jpgm.data.table import Table
-from jpgm.emissions.base import Emission
+from jpgm.emissions.base import Emission, observed_statistics, score_observed
 from jpgm.emissions.gaussian.family import Gaussian
-from jpgm.emissions.labelled import score_and_tally, settle, updated
 from jpgm.runtime.datasets import Dataset
+from jpgm.runtime.executor import compiled
 from jpgm.runtime.rows import ChunkedTable, Encoder, RowBatch
+
+MOST_ROUNDS = 20_000
 
 
 def fit_to_labels(
@@ -25,16 +31,24 @@ def fit_to_labels(
     """Fit each state to its own rows, and to all rows with the weight `label_smoothing`."""
     chunked = tables.map(lambda table: chunk_table(table, emission, encode))
     extra = (np.zeros(emission.num_states) + label_smoothing).astype(float_dtype())
-
-    def e_step(now: Emission) -> tuple[float, PyTree]:
-        return chunked.sum(lambda part: part.sum(_score_and_statistics, (now, extra)))
-
-    return settle(emission, e_step, pseudocount, tables.sum(lambda table: table.size), rounds)
+    size, scores = tables.sum(lambda table: table.size), []
+    # Statistics are exact only near the parameters that made them, and missing components take long.
+    for done in range(rounds or MOST_ROUNDS):
+        e_step = operator.methodcaller("sum", _score_and_statistics, (emission, extra))
+        score, statistics = chunked.sum(e_step)
+        emission = updated(emission, statistics, pseudocount)
+        scores.append(float(score))
+        # Float32 hides the last gains, so the whole second half of the rounds must show none.
+        if done + 1 == rounds or (done > 1 and scores[-1] - scores[(done + 1) // 2] <= 1e-8 * size):
+            return emission
+    raise JpgmError(
+        "x: so many components are missing that no estimate settles; add a prior on the emission."
+    )
 
 
 def count_by_label(emission: Emission, tables: Dataset[Table], pseudocount: float) -> Emission:
     """`fit_to_labels` in one pass where that is exact, at a cost that does not grow with the states."""
-    if not tables.min(lambda table: emission.settles_at_once(table.ragged)):
+    if not tables.min(lambda table: emission.has_closed_form(table.ragged)):
         return fit_to_labels(emission, tables, emission.encode, pseudocount)
     cells = emission.num_states * (emission.width or 1)
 
@@ -42,9 +56,12 @@ def count_by_label(emission: Emission, tables: Dataset[Table], pseudocount: floa
         width = 1 if table.is_sparse else emission.numbers_per_step
         return ChunkedTable(table, emission.encode, width, least_entries=4 * cells).sum(_statistics, emission)
 
-    return updated(
-        emission, jax.tree.map(lambda leaf: leaf.astype(float_dtype()), tables.sum(count)), pseudocount
-    )
+    return updated(emission, tables.sum(count), pseudocount)
+
+
+@functools.partial(compiled, one_core=False)
+def updated(emission: Emission, statistics: PyTree, pseudocount: float) -> Emission:
+    return emission.update(emission.with_pseudocounts(statistics, pseudocount))
 
 
 def chunk_table(table: Table, emission: Emission, encode: Encoder, count: int = 1) -> ChunkedTable:
@@ -75,4 +92,6 @@ def _statistics(emission: Emission, batch: RowBatch) -> PyTree:
 def _score_and_statistics(shared: tuple[Emission, Array], batch: RowBatch) -> tuple[Array, PyTree]:
     emission, label_smoothing = shared
     shares = jax.nn.one_hot(batch.known, emission.num_states) + label_smoothing[None]
-    return score_and_tally(emission, batch.x, shares * batch.weights[:, None])
+    weights, scores = shares * batch.weights[:, None], score_observed(emission.log_prob, batch.x)
+    total = (weights * jnp.where(scores > -jnp.inf, scores, 0)).sum()
+    return total, observed_statistics(emission, batch.x, weights)

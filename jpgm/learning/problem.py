@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 Vector = Float[Array, " parameter"]
 Evaluate = Callable[[Vector], tuple[Any, Vector]]

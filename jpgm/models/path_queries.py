@@ -2,32 +2,29 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
-from jax import Array
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, on_host
+from jpgm.core.types import pd
 from jpgm.data.categories import to_ids
-from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.results import annotation
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.data.types import Labels, Sequences
 from jpgm.data.vocabulary import Vocabulary, numbers_or_ids
 from jpgm.inference.chain.queries import BestPaths, Chains
-from jpgm.runtime.streams import stays_on_device, streaming_sequences
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.runtime.streams import Streams, streaming
 
 # State ids: [time], or a batch of them.
 Paths = AnyArray | Ragged
 
 
-class PathQueries(Pytree):
+class PathQueries(Pytree, Streams):
     """Every query takes x as one sequence [time, ...] or a `Ragged` batch, and answers a batch with one.
 
     `hidden` [time] gives any states that are known, with -1 or None at the other steps.
@@ -36,8 +33,9 @@ class PathQueries(Pytree):
     state_names: Vocabulary | None = static()
     schema: Schema
 
-    @streaming_sequences
-    @stays_on_device
+    _reads_sequences: ClassVar[bool] = True
+
+    @streaming
     def marginals(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """P(state at t | all of x), by forward-backward.
 
@@ -48,47 +46,43 @@ class PathQueries(Pytree):
         Returns:
             [time, states], or a `Ragged` of those.
         """
-        return self.chains(x, hidden).marginals()
+        return self._read_chains(x, hidden).marginals()
 
-    @streaming_sequences
-    @stays_on_device
+    @streaming
     def pair_marginals(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """P(state at t, state at t + 1 | all of x), as [time - 1, states, states]."""
-        return self.chains(x, hidden).pair_marginals()
+        return self._read_chains(x, hidden).pair_marginals()
 
-    @streaming_sequences
-    @stays_on_device
+    @streaming
     def mode(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """The most probable state path (Viterbi), as [time]. Symbols by name give states by name."""
-        return self._named_like(x, self.chains(x, hidden).viterbi())
+        return self._named_like(x, self._read_chains(x, hidden).viterbi())
 
-    @streaming_sequences
-    @stays_on_device
+    @streaming
     def posterior_decode(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """The most probable state at each step, as [time]. Together they may be an impossible path."""
-        return self._named_like(x, self.chains(x, hidden).posterior_decode())
+        return self._named_like(x, self._read_chains(x, hidden).posterior_decode())
 
     def n_best(self, x: Sequences, n: int, *, hidden: Labels | None = None) -> BestPaths | list[BestPaths]:
         """The n best `paths` [n, time] as ids, and their `scores` [n]: for an HMM, log P(x, path)."""
-        return self._n_best(self.chains(x, hidden), n)
+        return self._n_best(self._read_chains(x, hidden), n)
 
-    @streaming_sequences
-    @stays_on_device
+    @streaming
     def entropy(self, x: Sequences, *, hidden: Labels | None = None) -> Array:
         """The entropy of the posterior over paths, in nats: a number, or [sequences] for a batch."""
-        return self.chains(x, hidden).entropy()
+        return self._read_chains(x, hidden).entropy()
 
     def sample_posterior(
         self, key: PRNGKeyArray, x: Sequences, num_samples: int | None = None, *, hidden: Labels | None = None
     ) -> Any:
         """Draw paths of state ids given x: [time], or [num_samples, time]. In a batch, time comes first."""
-        return self._as_drawn(self.chains(x, hidden).sample(key, num_samples))
+        return self._as_drawn(self._read_chains(x, hidden).sample(key, num_samples))
 
     def annotate(self, x: Sequences, *, hidden: Labels | None = None) -> "pd.DataFrame":
         """A DataFrame on the index of x: the column "mode", then the probability of each state."""
-        chains = self.chains(x, hidden)
+        chains = self._read_chains(x, hidden)
         path, shares = (getattr(found, "values", found) for found in (chains.viterbi(), chains.marginals()))
-        steps = self.steps(x)
+        steps = self._read_steps(x)
         # An ArcHMM's symbol goes with the state that it leads into.
         own = np.delete(np.arange(len(path)), chains.x.layout.starts[chains.x.lengths > steps.lengths])
         table = annotation(self.state_names, on_host(path)[own], on_host(shares)[own])
@@ -109,16 +103,13 @@ class PathQueries(Pytree):
             else names.decode(ids).tolist()
         )
 
-    def chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
+    def _read_chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
         """Check and encode the data for the engine."""
         raise NotImplementedError
 
-    def steps(self, x: Sequences) -> Ragged:
+    def _read_steps(self, x: Sequences) -> Ragged:
         """The observations as a batch, with the columns in the model's order."""
         return self.schema.steps(x)
-
-    def _answers_alike_traced(self, query: str) -> bool:
-        return False
 
     def _named_like(self, x: Sequences, paths: Paths) -> Any:
         """A most probable path. Numbers and booleans always stand for themselves."""

@@ -18,8 +18,8 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.types import Column, Label
 from jpgm.data.alignment import index_of
 from jpgm.data.categories import to_ids
-from jpgm.data.missing import fill_blanks
-from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.missing import fill_nulls
+from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.data.types import Sequences
 from jpgm.data.vocabulary import optional_vocabulary
 from jpgm.emissions.categorical import Categorical
@@ -128,7 +128,7 @@ def _state_ids(model: ChainModel, path: Sequences) -> np.ndarray:
 
 
 def _state_lines(model: ChainModel, state: int) -> list[str]:
-    emits, start = model.describe_state(state), model.initial[state]
+    emits, start = model._describe_state(state), model.initial[state]
     lines = [
         names_or_ids(model.states, model.num_states)[state],
         *(emits.split("; " if "; " in emits else ", ") if emits else ()),
@@ -235,7 +235,7 @@ def _values(model: ChainModel, x: Ragged) -> tuple[np.ndarray, list[str] | None]
     elif isinstance(emission := model.emission, Categorical):
         ids, names = emission.encode(x), names_or_ids(emission.symbols, emission.log_probs.shape[-1])
     else:
-        values = np.asarray(fill_blanks(x.values, np.nan) if x.values.dtype == object else x.values, float)
+        values = np.asarray(fill_nulls(x.values, np.nan) if x.values.dtype == object else x.values, float)
         check_fits("x", int(np.prod(values.shape[1:])), _MOST_DIMENSIONS, "dimensions")
         return np.where(emission.is_discrete & (values == -1), np.nan, values), None
     return np.where(ids < 0, np.nan, ids), names

@@ -10,7 +10,7 @@ from matplotlib.patches import Polygon
 from jpgm.core.checks import check_type
 from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
-from jpgm.data.missing import fill_blanks
+from jpgm.data.missing import fill_nulls
 from jpgm.data.types import Rows
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian.family import Gaussian
@@ -102,7 +102,7 @@ def _rows(
     unnamed = model.replace(label_names=None) if isinstance(model, NaiveBayes) else model
     labels = np.asarray(unnamed.mode(table.values))
     points = np.asarray(table.values).reshape(len(table), width or 1)[:, shown]
-    points = np.asarray(fill_blanks(points, np.nan) if points.dtype == object else points, float)
+    points = np.asarray(fill_nulls(points, np.nan) if points.dtype == object else points, float)
     kept = ~np.isnan(points).any(axis=1) & (labels >= 0)
     return points[kept], labels[kept]
 

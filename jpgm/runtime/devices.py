@@ -11,7 +11,7 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import Tree, has_tracers, is_traced
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 
 # An accelerator takes one CPU chunk for each this many bytes of its memory.
 _BYTES_PER_CHUNK = 2**28
@@ -105,7 +105,7 @@ def at_once(in_cache: int) -> int:
     return in_cache << (chunks.bit_length() - 1)
 
 
-def lanes_for(count: int, most: int) -> int:
+def batch_size_for(count: int, most: int) -> int:
     """An accelerator's chunk could hold far more rows than there are, or than one device's share."""
     bits = (-(-count // count_devices()) - 1).bit_length()
     # On one device, powers of eight keep the programs few.

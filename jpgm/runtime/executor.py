@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jpgm.core.tracing import is_traced
+from jpgm.core.tracing import has_tracers, is_traced
 from jpgm.runtime.devices import bytes_to_keep, on_cpu, unpinned
 from jpgm.runtime.parallel import count_workers, in_parallel
 
@@ -73,7 +73,7 @@ class Chunked(Generic[Chunk]):
         one_core: bool = True,
     ) -> None:
         self._pack, self._count, self._workers, self._label = pack, count, workers, label
-        self._is_traced, self._apply = is_traced(data), _APPLY[one_core]
+        self._is_traced, self._apply = has_tracers(data), _APPLY[one_core]
         self._room = bytes_to_keep() if keep and not self._is_traced else 0
         self._kept: dict[int, Chunk] = {}
 

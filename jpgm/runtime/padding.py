@@ -1,23 +1,22 @@
 """Rounding sizes and padding arrays, so that a few compiled programs serve data of any size."""
 
 from collections.abc import Sequence
-from typing import Protocol, Self, runtime_checkable
 
 import jax
 import numpy as np
 from jaxtyping import Int, PyTree
 
+from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, numpy_for
 
 
-@runtime_checkable
-class SparseRows(Protocol):
-    """A pytree whose arrays list entries. It is padded by counting more rows."""
+class SparseRows(Pytree):
+    """Rows whose arrays list entries. They are padded by counting more rows."""
 
-    @property
-    def num_rows(self) -> int: ...
+    num_rows: int = static()
 
-    def replace(self, **changes: int) -> Self: ...
+    def __len__(self) -> int:
+        return self.num_rows
 
 
 def round_up_to_power_of_two(count: int) -> int:

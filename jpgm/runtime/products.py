@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int, PyTree
+from jax import lax
+from jaxtyping import Array, Float, Int, PyTree
 
 from jpgm.core.indexing import IN_BOUNDS
-from jpgm.core.layout import Layout
 from jpgm.core.tracing import AnyArray, is_traced
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
-from jpgm.runtime.devices import at_once, count_devices, lanes_for
+from jpgm.runtime.devices import at_once, batch_size_for, count_devices
 from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 from jpgm.runtime.rows import RowFunction, map_rows
 
@@ -128,7 +128,7 @@ def _in_chunks(function: RowFunction, weights: Weights, rows: PyTree) -> np.ndar
     first = rows[0] if isinstance(rows, tuple) else rows
     width = max(math.prod(first.shape[1:]), math.prod(weights.shape[1:]), 1)
     most = max(min(round_down_to_power_of_two(at_once(_NUMBERS_AT_ONCE) // width), at_once(512)), 16)
-    batch_size = lanes_for(len(first), most)
+    batch_size = batch_size_for(len(first), most)
     return map_rows(function, weights, rows, batch_size, 1 if len(first) <= 4 * batch_size else 16)
 
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int, PyTree
+from jax import lax
+from jaxtyping import Array, Float, Int, PyTree
 
 from jpgm.core.tracing import AnyArray, is_traced, on_host
 from jpgm.data.arrays import Encoded
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.table import Table
 from jpgm.runtime.devices import at_once, bytes_to_keep, count_devices, on_cpu
 from jpgm.runtime.executor import Chunked, add_up, compiled

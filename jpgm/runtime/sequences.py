@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int, PyTree
 
-from jpgm.core.layout import Layout
 from jpgm.core.tracing import AnyArray, has_tracers, is_traced, numpy_for, on_host
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.runtime.devices import at_once, count_devices, on_cpu
 from jpgm.runtime.executor import Chunked
 from jpgm.runtime.padding import padded, round_down_to_power_of_two

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,10 @@ from jaxtyping import PyTree
 
 from jpgm.core.checks import check_key
 from jpgm.core.errors import JpgmError, located
-from jpgm.core.layout import Layout
 from jpgm.core.tracing import AnyArray, is_traced
 from jpgm.data.chunks import Chunks
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.runtime.devices import is_on_accelerator
 from jpgm.runtime.executor import compiled
 from jpgm.runtime.padding import cut_by_cost
@@ -31,9 +31,15 @@ _ALIGNED = ("hidden", "sample_weight")
 _END = object()
 
 
-class Answering(Protocol):
-    def _answers_alike_traced(self, query: str) -> bool:
-        """Whether `jit` leaves this query's result as it is. It cannot give names, for one."""
+class Streams:
+    """A model whose queries are marked `streaming`."""
+
+    # An array is one sequence to this model, so a memory-mapped one cannot be cut into rows.
+    _reads_sequences: ClassVar[bool] = False
+
+    def _stays_on_device(self, query: str) -> bool:
+        """Whether this query gives the same result under `jit`, which cannot give names, for one."""
+        return False
 
 
 class Piece(NamedTuple):
@@ -60,11 +66,8 @@ def is_cut(x: object, of_sequences: bool) -> bool:
 def pieces(x: Any, options: Mapping[str, Any]) -> Iterator[Piece]:
     aligned = {name: options[name] for name in _ALIGNED if options.get(name) is not None}
     for name, value in aligned.items():
-        if not (
-            isinstance(value, Chunks)
-            if isinstance(x, Chunks)
-            else isinstance(value, Sized) and len(value) == len(x)
-        ):
+        is_alike = isinstance(value, Sized) and not isinstance(x, Chunks) and len(value) == len(x)
+        if not (isinstance(value, Chunks) if isinstance(x, Chunks) else is_alike):
             raise JpgmError(f"{name}: expected an entry for each of x; as Chunks, if x is.")
     if not isinstance(x, Chunks):
         for start, stop in itertools.pairwise(_bounds(x)):
@@ -78,15 +81,33 @@ def pieces(x: Any, options: Mapping[str, Any]) -> Iterator[Piece]:
         yield Piece(chunk, {**options, **dict(zip(aligned, values, strict=True))}, f"in chunk {number}")
 
 
-def streaming(query: Query, of_sequences: bool = False) -> Query:
-    """Let a query take `Chunks`, giving one result for each, and read a mapped array a piece at a time."""
+def streaming(query: Query) -> Query:
+    """Let a query take `Chunks`, read a mapped array in pieces, and leave data on an accelerator there."""
     signature = inspect.signature(query)
     _, data, *_ = signature.parameters
 
+    @functools.partial(compiled, one_core=False)
+    def on_device(model: Streams, x: PyTree) -> tuple[PyTree, jax.Array]:
+        """Values cannot be checked here. A result that is NaN, infinite or -1 shows that one is amiss."""
+        leaves = jax.tree.leaves(result := query(model, x))
+        valid = [jnp.isfinite(leaf) if leaf.dtype.kind == "f" else leaf >= 0 for leaf in leaves]
+        return result, jnp.stack([own.all() for own in valid]).all()
+
     @functools.wraps(query)
-    def wrapped(model: object, *arguments: object, **keywords: object) -> Any:
+    def wrapped(model: Streams, *arguments: object, **keywords: object) -> Any:
         x = arguments[0] if arguments else keywords.get(data)
-        if not (isinstance(x, Chunks) or is_cut(x, of_sequences)):
+        is_alone = sum(value is not None for value in (*arguments, *keywords.values())) == 1
+        if (
+            is_alone
+            and is_on_accelerator(x)
+            and model._stays_on_device(query.__name__)
+            and not is_traced(model)
+        ):
+            result, is_valid = on_device(model, x)
+            # Otherwise the usual way gives its error or warning.
+            if is_valid:
+                return result.with_source(cast(Ragged, x).source) if isinstance(result, Ragged) else result
+        if not (isinstance(x, Chunks) or is_cut(x, model._reads_sequences)):
             return query(model, *arguments, **keywords)
         _, x, *rest = (bound := signature.bind(model, *arguments, **keywords).arguments).values()
         options = dict(zip(list(bound)[2:], rest, strict=True))
@@ -105,47 +126,6 @@ def streaming(query: Query, of_sequences: bool = False) -> Query:
         is_plain = all(name in (*_ALIGNED, "variables") or value is None for name, value in options.items())
         is_plain &= not isinstance(options.get("hidden"), Mapping)
         return _joined(results()) if is_plain and not is_traced(model) else query(model, x, **options)
-
-    return cast(Query, wrapped)
-
-
-def streaming_sequences(query: Query) -> Query:
-    """`streaming` for a model that reads an array as one sequence, which cannot be cut."""
-    return streaming(query, of_sequences=True)
-
-
-def stays_on_device(query: Query) -> Query:
-    """Run a query as one program if x lies on an accelerator already, so that x never visits the host.
-
-    Values cannot be checked there. A result that is NaN, infinite or -1 shows that something is amiss, and
-    the query then runs again in the usual way, with its errors and warnings.
-    """
-
-    @functools.partial(compiled, one_core=False)
-    def on_device(model: Answering, x: PyTree) -> tuple[PyTree, jax.Array]:
-        result = query(model, x)
-        valid = [
-            jnp.isfinite(leaf) if leaf.dtype.kind == "f" else leaf >= 0 for leaf in jax.tree.leaves(result)
-        ]
-        return result, jnp.stack([own.all() for own in valid]).all()
-
-    @functools.wraps(query)
-    def wrapped(model: Answering, x: object, *arguments: object, **keywords: object) -> object:
-        is_plain = all(value is None for value in (*arguments, *keywords.values()))
-        if (
-            is_plain
-            and is_on_accelerator(x)
-            and model._answers_alike_traced(query.__name__)
-            and not is_traced(model)
-        ):
-            result, is_valid = on_device(model, x)
-            if is_valid:
-                return (
-                    result.with_source(x.source)
-                    if isinstance(result, Ragged) and isinstance(x, Ragged)
-                    else result
-                )
-        return query(model, x, *arguments, **keywords)
 
     return cast(Query, wrapped)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jpgm.core.layout import Layout
+from jpgm.data.sequences.layout import Layout
 from jpgm.runtime.sequences import Footprint, pack
 
 RNG = np.random.default_rng(0)

@@ -12,9 +12,9 @@ import numpy as np
 from jpgm.core.checks import check_count
 from jpgm.core.display import TextRows
 from jpgm.core.errors import JpgmError
-from jpgm.core.layout import Layout
 from jpgm.core.tracing import float_dtype
 from jpgm.core.types import Label, Numbers
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
 from jpgm.data.text import name_index
 from jpgm.data.vocabulary import Name, Vocabulary
@@ -113,7 +113,7 @@ def _names_checked(named: Named) -> Iterator[None]:
 
 def _sparse(named: Named, ids: np.ndarray, vocabulary: Vocabulary) -> Sparse:
     values = np.ones(len(ids), float_dtype()) if named.values is None else np.array(named.values, float)
-    return Sparse.from_fields(ids=ids, values=values, rows=named.rows, width=max(len(vocabulary.names), 1))
+    return Sparse._from_fields(ids=ids, values=values, rows=named.rows, width=max(len(vocabulary.names), 1))
 
 
 def _flatten(row: object, prefix: str) -> Iterator[tuple[str, float]]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError, listing
-from jpgm.core.layout import Layout
 from jpgm.core.types import Column, Label, Numbers, SparseMatrix, is_frame, is_number, is_series
 from jpgm.data.arrays import as_measurements, first_other_than_numbers
 from jpgm.data.chunks import Chunks
-from jpgm.data.missing import is_blank
+from jpgm.data.missing import is_null
 from jpgm.data.schema import Schema, lists_words
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse, as_csr
 from jpgm.data.text.tokeniser import is_text
 from jpgm.data.vocabulary import as_labels, as_text, optional_vocabulary
@@ -72,7 +72,7 @@ def read_documents(schema: Schema, x: Documents, width: int) -> Any:
             raise JpgmError(f"x: none of its columns is a word of the model; they are {listing(names)}.")
         layout = Layout(np.diff(counts.indptr))
         return whole_counts(
-            Sparse.from_fields(ids=ids[counts.indices], values=counts.data, rows=layout, width=width)
+            Sparse._from_fields(ids=ids[counts.indices], values=counts.data, rows=layout, width=width)
         )
     # Ids alone do not say how many words lie beyond their last.
     if isinstance(x, WordCounts) and names is None and counts.shape[1] < width:
@@ -92,7 +92,7 @@ def as_documents(x: Any) -> Any:
     x = list(x) if is_stream or isinstance(x, Iterator) or (is_series(x) and x.dtype.kind == "O") else x
     if not isinstance(x, list | tuple) or is_text(x) or is_one_document(x):
         return x
-    x = [[] if not isinstance(row, Iterable) and is_blank(np.array([row], object))[0] else row for row in x]
+    x = [[] if not isinstance(row, Iterable) and is_null(np.array([row], object))[0] else row for row in x]
     first = next((row for row in x if not isinstance(row, list | tuple) or row), None)
     return _from_pairs(x) if isinstance(first, list | tuple) and _is_pair(first[0]) else x
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt64
 
+from jpgm.core.types import pd
 from jpgm.data.vocabulary import Vocabulary
 
 _BLOCK = 2**15
@@ -45,7 +46,6 @@ def find(names: Sequence[str], vocabulary: Vocabulary) -> Int[np.ndarray, " name
 
 @functools.lru_cache(maxsize=8)
 def _index(vocabulary: Vocabulary) -> tuple[_Words, int, Any]:
-    import pandas as pd
 
     known = _to_words(vocabulary.names)
     tables = ((known, salt, pd.Index(known.hashes(salt))) for salt in range(16))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.layout import Layout
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.text.attributes import Named
 
 _MACRO = re.compile(r"%x\s*\[\s*([-+]?\d{1,9})\s*,\s*(\d{1,9})\s*\]", re.IGNORECASE)

@@ -9,6 +9,7 @@ from typing import Any, Self
 from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
+from jpgm.core.types import pd
 from jpgm.data.text.stop_words import ENGLISH
 
 
@@ -31,7 +32,7 @@ class Tokeniser(Pytree):
     stop_words: tuple[str, ...] = static()
     min_count: int = static()
 
-    kept_when_rebuilt = ()
+    _kept_when_rebuilt = ()
 
     def __init__(
         self,
@@ -104,7 +105,6 @@ def is_text(x: Any) -> bool:
 
 def tokenised(x: Any, tokeniser: Callable[[str], Iterable[str]] | None) -> Any:
     """Cut each text into words. A missing text has none, and whatever is not text passes through."""
-    import pandas as pd
 
     if not is_text(x):
         return x

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Bool, Float, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jpgm.core.indexing import take
 from jpgm.core.tracing import AnyArray, numpy_for

@@ -8,8 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import float_dtype

@@ -6,8 +6,7 @@ from typing import Any, Literal, Self, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import tracing
 from jpgm.core.display import numbers
@@ -15,10 +14,10 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import AnyArray, numpy_for
-from jpgm.core.types import Numbers
+from jpgm.core.types import Numbers, is_frame
 from jpgm.data.alignment import axis_labels, by_label, index_of
-from jpgm.data.arrays import Encoded, is_frame
-from jpgm.data.ragged import Ragged
+from jpgm.data.arrays import Encoded
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import FEW, Emission, Moments, Scores, Weights, mix, require, wrong_shape
 from jpgm.emissions.encoding import join, numeric_values, share_a_mean, split
 from jpgm.emissions.gaussian import collapse, densities

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.emissions.gaussian.densities import AT_FLOOR, Means, Points, Scales, minus

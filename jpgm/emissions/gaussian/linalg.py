@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jpgm.core.errors import JpgmError
 from jpgm.runtime.devices import on_cpu

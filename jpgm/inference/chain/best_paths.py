@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float, Int
+from jax import lax
+from jaxtyping import Array, Float, Int
 
 from jpgm.inference.chain.in_time import Algebra, prefixes
 from jpgm.inference.chain.scores import (

@@ -11,11 +11,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float
 
-from jpgm.core.layout import Layout
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.inference.chain import best_paths, forward_backward, in_time
 from jpgm.inference.chain.running import Algorithm, Outcome, Recursion, Scorer
 from jpgm.inference.chain.scaled import known_to_be_safe

@@ -11,12 +11,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import extended
 from jpgm.core.tracing import for_all
-from jpgm.core.zeros import steepened
+from jpgm.core.zeros import with_infinite_gradient
 from jpgm.inference.chain import safe, scaled
 from jpgm.inference.chain.scores import PerState, PerStep, Scores, scan_chain, with_batch_axis
 
@@ -27,7 +27,7 @@ def _without_zeros(algorithm: Callable[[Scores], Any]) -> Callable[[Scores], Any
     @functools.wraps(algorithm)
     def run(scores: Scores) -> Any:
         probe = None if scores.factored is None else scores.factored.probe
-        return steepened(algorithm(scores.replace(factored=None)), probe)
+        return with_infinite_gradient(algorithm(scores.replace(factored=None)), probe)
 
     return run
 

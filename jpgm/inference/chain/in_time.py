@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Bool, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, PyTree
 
 from jpgm.core.errors import JpgmError
 from jpgm.runtime.devices import at_once, on_cpu

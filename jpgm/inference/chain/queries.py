@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.checks import check_count, check_key, report_impossible
 from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
-from jpgm.core.layout import Layout
 from jpgm.core.tracing import AnyArray, numpy_for, on_host
-from jpgm.core.zeros import probe_of, steep_where_impossible
-from jpgm.data.ragged import Ragged
+from jpgm.core.zeros import infinite_gradient_where_impossible, probe_of
 from jpgm.data.results import best_ids
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.inference.chain import best_paths, blocks, forward_backward
 from jpgm.inference.chain.running import Algorithm, Outcome, Scorer, run
 from jpgm.runtime.sequences import Footprint
@@ -80,7 +79,7 @@ class Chains(NamedTuple):
         paths, _, scores = self._replace(for_posterior=None)._posterior(
             best_paths.n_best, count, np.zeros(count)
         )
-        scores, found = steep_where_impossible(scores, probe_of(self.scorer)), []
+        scores, found = infinite_gradient_where_impossible(scores, probe_of(self.scorer)), []
         for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
             if not isinstance(paths, np.ndarray):
                 found.append(BestPaths(jnp.where(its_scores[:, None] > -jnp.inf, steps.T, -1), its_scores))
@@ -107,7 +106,7 @@ class Chains(NamedTuple):
 
     def log_delta_and_psi(self) -> tuple[PyTree, PyTree]:
         (delta, psi), terms, _ = self._run(best_paths.trellis, self.num_states)
-        delta = steep_where_impossible(delta + self._running_sums(terms), probe_of(self.scorer))
+        delta = infinite_gradient_where_impossible(delta + self._running_sums(terms), probe_of(self.scorer))
         return self._per_step(delta), self._per_step(psi)
 
     def single(self, query: str) -> "Chains":

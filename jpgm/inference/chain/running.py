@@ -5,12 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jaxtyping import Bool, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.inference.chain import in_time
 from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.inference.chain.scores import Scores

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float
+from jax import lax
+from jaxtyping import Array, Float
 
 from jpgm.core import extended
 from jpgm.core.extended import Extended
-from jpgm.core.zeros import Factored, find_scales, steepened
+from jpgm.core.zeros import Factored, find_scales, with_infinite_gradient
 from jpgm.inference.chain.in_time import Algebra
 from jpgm.inference.chain.scores import (
     PerState,
@@ -37,7 +37,7 @@ def _through_zeros(algorithm: Callable[[Scores], Result]) -> Callable[[Scores], 
             return algorithm(scores)
         probe = scores.factored.probe
         _, scores, lost = find_scales(scores, probe, lambda own: (None, _bounds(own)[1]), always=False)
-        return steepened(algorithm(scores), probe, lost)
+        return with_infinite_gradient(algorithm(scores), probe, lost)
 
     return run
 
@@ -169,7 +169,7 @@ def _log_normalisers_at_zeros(scores: Scores, probe: Array) -> PerStep:
     total = extended.add_along(Extended(bounds.mantissa * shares, bounds.exponent, bounds.mantissa), -1)
     at_ends = jnp.where(scores.last, _share_of_bound(total)[..., 0], 1)
     log_shares = extended.to_log(Extended(at_ends, jnp.zeros_like(at_ends), jnp.ones_like(at_ends)))
-    return steepened(log_sums + log_shares, probe, lost)
+    return with_infinite_gradient(log_sums + log_shares, probe, lost)
 
 
 def _share_of_bound(x: Extended) -> Array:
@@ -179,7 +179,7 @@ def _share_of_bound(x: Extended) -> Array:
 
 def _moves(scores: Scores) -> Extended:
     factored = scores.factored
-    return extended.from_log(scores.transition) if factored is None else factored.transition.as_wide()
+    return extended.from_log(scores.transition) if factored is None else factored.transition.as_extended()
 
 
 def _entering(scores: Scores) -> tuple[Extended, PerStep]:
@@ -189,7 +189,7 @@ def _entering(scores: Scores) -> tuple[Extended, PerStep]:
         return extended.from_log(evidence), top
     first = scores.factored.initial.map(lambda x: x[None, None]).where(scores.restart[..., None])
     evidence, top = shifted_sum(scores.factored.evidence.log, first.log, -1)
-    return Factored(evidence, scores.factored.evidence.share * first.share).as_wide(), top
+    return Factored(evidence, scores.factored.evidence.share * first.share).as_extended(), top
 
 
 def _where(condition: Array, mantissa: float, exponent: float, x: Extended) -> Extended:

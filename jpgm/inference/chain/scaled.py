@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core.probabilities import safe_log
 from jpgm.core.tracing import AnyArray, numpy_for

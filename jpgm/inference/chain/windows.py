@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jpgm.inference.chain import forward_backward
 from jpgm.inference.chain.scores import PerStep, Scores

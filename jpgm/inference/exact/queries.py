@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core import extended
 from jpgm.core.extended import Extended
 from jpgm.core.indexing import take
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, to_device
-from jpgm.core.zeros import Factored, Zeros, find_scales, steepened
+from jpgm.core.zeros import Factored, Zeros, find_scales, with_infinite_gradient
 from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, list_states, log_factors
 from jpgm.inference.exact import choices, query_plans, stages, tiling, workspace
 from jpgm.inference.exact.query_plans import Request
 from jpgm.inference.exact.workspace import Operation, Workspace
 from jpgm.inference.graph import Part, Scope
-from jpgm.runtime.devices import lanes_for
+from jpgm.runtime.devices import batch_size_for
 from jpgm.runtime.padding import round_up_to_power_of_two
 from jpgm.runtime.rows import RowFunction, chunk_weighted, map_rows
 
@@ -79,7 +79,7 @@ def tables(
         return _run(_TABLES[maximise], problem, request, outputs)
     # Zeros take no part in a positive maximum. Among themselves they tie, so there is no derivative.
     best, log_mass = _run(_TABLES[maximise], problem._replace(zeros=None), request, outputs)
-    return steepened(best, problem.zeros.probe, best == 0), log_mass
+    return with_infinite_gradient(best, problem.zeros.probe, best == 0), log_mass
 
 
 def log_share(problem: Problem, whole: Extended) -> tuple[Float[Array, " row"], LogMass]:
@@ -145,7 +145,7 @@ def _prepare(
     """The program, its batch size, the batches in a chunk, and the most chunks to run at once."""
     row_bytes = 2 * problem.log_entries.dtype.itemsize
     plan = query_plans.affordable_plan(request, row_bytes, problem.max_bytes)
-    batch_size = lanes_for(count, query_plans.choose_batch_size(plan.rows, row_bytes, problem.max_bytes))
+    batch_size = batch_size_for(count, query_plans.choose_batch_size(plan.rows, row_bytes, problem.max_bytes))
     while drawing and batch_size > 1 and batch_size * outputs > _DRAWN_AT_ONCE:
         batch_size //= 2
     # A few cases cost nearly as much as sixteen.
@@ -217,8 +217,8 @@ def _read(
         share if evidence.marks is None else take(share.T, program.states.position),
     )
     (exponents, _), inputs, lost = find_scales([factors, seen], zeros.probe, scales)
-    read = workspace.run_at_scales(program.tiles, [own.as_wide() for own in inputs], exponents)
-    mark = functools.partial(steepened, probe=zeros.probe, where=lost)
+    read = workspace.run_at_scales(program.tiles, [own.as_extended() for own in inputs], exponents)
+    mark = functools.partial(with_infinite_gradient, probe=zeros.probe, where=lost)
     return list(map(read, rows)), extended.to_log(read(program.total))[0], mark
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int
+from jax import lax
+from jaxtyping import Array, Float, Int
 
 from jpgm.core import extended
 from jpgm.core.indexing import take

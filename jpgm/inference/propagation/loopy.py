@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
 from jpgm.core.indexing import IN_BOUNDS, take
 from jpgm.core.probabilities import safe_log
@@ -23,7 +23,7 @@ from jpgm.core.tracing import AnyArray
 from jpgm.inference.evidence import Evidence, StateList, log_factors
 from jpgm.inference.exact.query_plans import OverBudgetError
 from jpgm.inference.groups import Group, Wiring
-from jpgm.runtime.devices import at_once, lanes_for, on_cpu
+from jpgm.runtime.devices import at_once, batch_size_for, on_cpu
 from jpgm.runtime.padding import round_down_to_power_of_two
 from jpgm.runtime.rows import map_rows
 
@@ -90,7 +90,7 @@ def propagate(loopy: Loopy, evidence: Evidence, numbers: int, max_bytes: int) ->
     count = len(evidence.states)
     affordable = max(max_bytes // (numbers * loopy.groups[0].tables.dtype.itemsize), 1)
     # A batch runs until its slowest case settles, so on a CPU it is no wider than the vectors need.
-    wanted = lanes_for(count, min(max(at_once(_IN_CACHE) // numbers, 32), at_once(64)))
+    wanted = batch_size_for(count, min(max(at_once(_IN_CACHE) // numbers, 32), at_once(64)))
     # A large graph fills the vectors by itself.
     alone = count == 1 or numbers > 16 * at_once(_IN_CACHE)
     batch_size = 1 if alone else round_down_to_power_of_two(min(wanted, affordable))

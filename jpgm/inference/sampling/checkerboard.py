@@ -11,8 +11,8 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.indexing import take
 from jpgm.core.pytree import static

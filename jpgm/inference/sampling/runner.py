@@ -8,8 +8,8 @@ from typing import Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Int, PRNGKeyArray, PyTree
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.pytree import Pytree
 from jpgm.inference.sampling.diagnostics import Moments, moments

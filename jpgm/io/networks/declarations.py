@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jpgm.core.checks import first_improper_row
 from jpgm.core.errors import JpgmError, located, suggestion
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.data.vocabulary import as_names
 from jpgm.io.networks.source import SourceFile
 from jpgm.models.networks.bayes_net import BayesNet

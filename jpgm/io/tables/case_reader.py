@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError
-from jpgm.data.cases import marked
-from jpgm.data.variables import Variables
+from jpgm.data.networks.cases import marked
+from jpgm.data.networks.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.files import NUMBER, PARQUET_SUFFIXES, inner_suffix
 from jpgm.io.loose_names import LooseNames, fold

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Int, PyTree
+from jaxtyping import Array, Int, PyTree
 
 from jpgm.core.indexing import CLIP
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, in_float64
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
 from jpgm.learning.log_linear.weights import FreeWeights
 from jpgm.learning.problem import Vector

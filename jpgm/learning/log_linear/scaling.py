@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float
+from jax import lax
+from jaxtyping import Array, Float
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.types import Column

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jpgm.core.layout import Layout
 from jpgm.core.tracing import AnyArray, float_dtype
+from jpgm.data.sequences.layout import Layout
 
 Tables = Mapping[str, AnyArray]
 # The table that is a free bias, if the model has one.

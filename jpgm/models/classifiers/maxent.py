@@ -3,19 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import AnyArray, numpy_for, on_host
-from jpgm.core.types import Label, Numbers
+from jpgm.core.types import Label, Numbers, pd
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
 from jpgm.data.chunks import Chunks
@@ -39,17 +38,14 @@ from jpgm.models.features.numeric import FeatureArray, as_weights, check_feature
 from jpgm.models.features.origin import Origin, find_origin
 from jpgm.models.features.survey import count_features, pooled_labels, read_rows, zero_weights
 from jpgm.runtime.datasets import Dataset
-from jpgm.runtime.streams import streaming
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.runtime.streams import Streams, streaming
 
 Input = Rows | EncodedFeatures
 # A model keeps the mean of a feature that lies this many standard deviations from zero.
 _FAR = 8
 
 
-class MaxEnt(LogLinear, Tabulated):
+class MaxEnt(LogLinear, Tabulated, Streams):
     """Multinomial logistic regression: P(label | x) is proportional to `exp(x @ weights + bias)`.
 
     `x` is an array, DataFrame or sparse matrix `[rows, features]`, or a list or dict of named features for
@@ -71,7 +67,7 @@ class MaxEnt(LogLinear, Tabulated):
     label_names: Vocabulary | None = static()
     schema: Schema
 
-    kept_when_rebuilt = ("schema",)
+    _kept_when_rebuilt = ("schema",)
     _TABLES = _EXACT = ("weights", "offset")
 
     def __init__(
@@ -211,7 +207,6 @@ class MaxEnt(LogLinear, Tabulated):
         self, x: Input, labels: Labels, *, sample_weight: Numbers | None = None
     ) -> "pd.DataFrame":
         """For each weight, its feature's "empirical" and "model" mean. An unpenalised fit equates them."""
-        import pandas as pd
 
         problem = LogLinearProblem(self, self._checked(Dataset.of(x, labels, sample_weight)), Options())
         with problem.precision():

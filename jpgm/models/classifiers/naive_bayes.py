@@ -11,10 +11,9 @@ from jpgm.core.checks import check_not_negative, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import check_finite, in_float64, matmul, numpy_for
-from jpgm.core.types import Numbers
+from jpgm.core.types import Label, Numbers, is_frame, pd
 from jpgm.core.zeros import Zeros
 from jpgm.data.alignment import axis_labels
-from jpgm.data.arrays import is_frame
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
 from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Given
@@ -22,7 +21,7 @@ from jpgm.data.schema import Schema
 from jpgm.data.table import Table, for_each_row
 from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.data.types import Labels, Rows
-from jpgm.data.vocabulary import Label, Vocabulary, check_size, optional_vocabulary
+from jpgm.data.vocabulary import Vocabulary, check_size, optional_vocabulary
 from jpgm.emissions.base import Emission
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
@@ -62,8 +61,6 @@ class NaiveBayes(Components):
         self, class_prior: ClassPrior, emission: Emission, labels: Iterable[Label] | None = None
     ) -> None:
         if isinstance(class_prior, Mapping) and numpy_for(class_prior) is np:
-            import pandas as pd
-
             class_prior = pd.Series(class_prior)
         names = optional_vocabulary("labels", labels)
         names = names or axis_labels("emission", getattr(emission, "pandas_table", None), 0)
@@ -132,7 +129,7 @@ class NaiveBayes(Components):
     @parameter
     def class_prior(self) -> Any:
         """P(label), in the order of `labels`."""
-        return self.exponentiated("log_weights")
+        return self._exponentiated("log_weights")
 
     @property
     def labels(self) -> tuple[Label, ...] | None:
@@ -214,7 +211,7 @@ class NaiveBayes(Components):
             log_weights=log_weights,
             emission=emission.widened(probabilities.as_leaf(totals), emission).learnt(),
         )
-        return model.keeping_zeros(log_weights=zeros)
+        return model._keeping_zeros(log_weights=zeros)
 
     def _ids(self, where: str, labels: Iterable[Label]) -> Any:
         listed = list(labels)

@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count, check_key, report_impossible
@@ -16,8 +15,8 @@ from jpgm.core.display import Tabulated, is_distribution, likeliest, names_or_id
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, in_float64, numpy_for, value_check
-from jpgm.core.types import Numbers
-from jpgm.core.zeros import KeepsZeros, Zeros, named_zeros, probe_of, with_unknown_slopes
+from jpgm.core.types import Numbers, pd
+from jpgm.core.zeros import KeepsZeros, Zeros, named_zeros, probe_of, with_unknown_gradients
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import Encoded
 from jpgm.data.categories import to_ids
@@ -41,10 +40,7 @@ from jpgm.models.clustering.mixture_learner import SMOOTHING, MixtureLearner
 from jpgm.models.clustering.selection import check_weights_count_rows
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.rows import RowBatch, RowFunction, map_table
-from jpgm.runtime.streams import stays_on_device, streaming
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.runtime.streams import streaming
 
 _COLUMNS_SHOWN = 6
 
@@ -65,7 +61,7 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
     _weights_name: ClassVar[str] = "weights"
     _widens_constants: ClassVar[bool] = False
 
-    kept_when_rebuilt = ("schema",)
+    _kept_when_rebuilt = ("schema",)
 
     def __init__(self, weights: Numbers, emission: Emission, labels: Vocabulary | None = None) -> None:
         order = labels or axis_labels("emission", getattr(emission, "pandas_table", None), 0)
@@ -96,7 +92,6 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         return Encoded(table.encoded(self.emission.encode))
 
     @streaming
-    @stays_on_device
     def log_prob(self, x: Rows, hidden: Labels | None = None) -> Float[Array, "*row"]:
         """log P(x) for each row, with missing values summed out.
 
@@ -111,13 +106,11 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         return as_result(self._log_probs(table), table)
 
     @streaming
-    @stays_on_device
     def log_marginals(self, x: Rows) -> Float[Array, "*row component"]:
         """log P(label | x) as [rows, labels], which cannot underflow."""
         return as_result(*self._log_marginals(x))
 
     @streaming
-    @stays_on_device
     def marginals(self, x: Rows) -> Float[Array, "*row component"]:
         """P(label | x) as [rows, labels]: a mixture's responsibilities."""
         if probe_of(self._scorer()) is not None:
@@ -128,7 +121,6 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         return as_result(xp.where(xp.isnan(logs), np.nan, xp.exp(logs)), table)
 
     @streaming
-    @stays_on_device
     def mode(self, x: Rows) -> Any:
         """The most probable label of each row, as [rows]. Under a trace, an id stands for a name."""
         return self._best(*self._log_marginals(x))
@@ -194,9 +186,9 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         """
         batch = RowBatch.of(self._table(x, hidden).weighted(sample_weight), self.emission.encode)
         stepped = mixture_learner.em_step(self._learner(None, frozen, smoothing, hard), self, batch)
-        return with_unknown_slopes(stepped, probe_of(self._scorer()))
+        return with_unknown_gradients(stepped, probe_of(self._scorer()))
 
-    def _answers_alike_traced(self, query: str) -> bool:
+    def _stays_on_device(self, query: str) -> bool:
         return query != "mode" or self._label_names is None
 
     def _learner(

@@ -5,16 +5,15 @@ from collections.abc import Mapping
 from typing import Any, Self, cast
 
 import numpy as np
-from jax import Array
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import Pytree, parameter
 from jpgm.core.tracing import numpy_for
-from jpgm.core.types import Numbers
+from jpgm.core.types import Numbers, is_series
 from jpgm.data.alignment import axis_labels, by_label
-from jpgm.data.arrays import Encoded, is_series
+from jpgm.data.arrays import Encoded
 from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Sample
 from jpgm.data.schema import Schema
@@ -27,10 +26,10 @@ from jpgm.learning.labelled import count_by_label
 from jpgm.models.clustering import families
 from jpgm.models.clustering.mixture import Columns, Mixture
 from jpgm.runtime.datasets import Dataset
-from jpgm.runtime.streams import streaming
+from jpgm.runtime.streams import Streams, streaming
 
 
-class GaussianDensity(Pytree):
+class GaussianDensity(Pytree, Streams):
     """One normal distribution.
 
     Args:
@@ -46,7 +45,7 @@ class GaussianDensity(Pytree):
 
     mixture: Mixture
 
-    kept_when_rebuilt = ()
+    _kept_when_rebuilt = ()
 
     def __init__(self, mean: Numbers, covariance: Numbers) -> None:
         labelled = mean if is_series(mean) else covariance
@@ -92,7 +91,7 @@ class GaussianDensity(Pytree):
         # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
         if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(floor.numerical))).T):
             emission = emission.replace(floor=floor).above_floor()
-        return cls.from_fields(mixture=Mixture([1], emission.learnt()).replace(schema=schema))
+        return cls._from_fields(mixture=Mixture([1], emission.learnt()).replace(schema=schema))
 
     @parameter
     def mean(self) -> Any:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing, suggestion
-from jpgm.data.arrays import holds_names, is_frame
-from jpgm.data.missing import is_blank
-from jpgm.data.ragged import Ragged
+from jpgm.core.types import is_frame, pd
+from jpgm.data.arrays import holds_names
+from jpgm.data.missing import is_null
 from jpgm.data.samples import Sample
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.table import Table
 from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.emissions.base import Emission, check_family, make_blank, options_of
@@ -91,10 +92,7 @@ def blank_for(
 def _refuse_missing_columns(values: Any) -> None:
     columns = values.items() if is_frame(values) else enumerate(values.reshape(len(values), -1).T)
     for name, column in columns:
-        if (
-            is_blank(np.asarray(getattr(column, "iloc", column)[:1]))[0]
-            and is_blank(np.asarray(column)).all()
-        ):
+        if is_null(np.asarray(getattr(column, "iloc", column)[:1]))[0] and is_null(np.asarray(column)).all():
             raise JpgmError(f"x: column {name!r} is missing in every row.")
 
 
@@ -126,7 +124,6 @@ def _groups(values: Any, emission: Families) -> list[tuple[Any, list[int]]]:
 
 
 def _by_content(label: Hashable, column: Any) -> Any:
-    import pandas as pd
 
     content = "floating" if column.dtype.kind == "f" else pd.api.types.infer_dtype(column, skipna=True)
     if content not in _BY_CONTENT:

@@ -9,7 +9,8 @@ import numpy as np
 from jpgm.core.checks import report_impossible
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import AnyArray, is_traced
-from jpgm.data.arrays import Encoded, holds_names, is_categorical, is_frame
+from jpgm.core.types import is_categorical, is_frame, pd
+from jpgm.data.arrays import Encoded, holds_names
 from jpgm.data.missing import MISSING, is_missing
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table, as_result
@@ -72,7 +73,6 @@ def _has_minus_one(emission: Emission) -> bool:
 
 
 def _like(original: Rows, values: np.ndarray, schema: Schema, single: bool) -> Any:
-    import pandas as pd
 
     names = schema.features
     if isinstance(original, pd.DataFrame):
@@ -99,7 +99,6 @@ def _like(original: Rows, values: np.ndarray, schema: Schema, single: bool) -> A
 
 
 def _column_like(old: Any, values: np.ndarray) -> Any:
-    import pandas as pd
 
     new = pd.Series(values, old.index, name=old.name).infer_objects()
     if is_categorical(old):

@@ -3,11 +3,10 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, host_generator, key_first
 from jpgm.core.display import Tabulated, names_or_ids
@@ -15,13 +14,13 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree, parameter, static
 from jpgm.core.tracing import check_finite, float_dtype, numpy_for
-from jpgm.core.types import Numbers
+from jpgm.core.types import Numbers, pd
 from jpgm.data.arrays import Encoded
 from jpgm.data.chunks import Chunks
-from jpgm.data.ragged import Ragged
 from jpgm.data.results import annotation
 from jpgm.data.samples import Sample
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.table import Table, as_result
 from jpgm.data.types import Rows
 from jpgm.emissions.base import numeric_values, wrong_shape
@@ -35,10 +34,7 @@ from jpgm.models.clustering.kmeans_learner import Clustered, Lloyd
 from jpgm.models.clustering.samples import sample_for
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.rows import RowBatch, RowFunction, map_table
-from jpgm.runtime.streams import stays_on_device, streaming
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.runtime.streams import streaming
 
 _TOLERANCE = 1e-7
 _COLUMNS_SHOWN = 16
@@ -64,7 +60,7 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
     schema: Schema
     scalar: bool = static()
 
-    kept_when_rebuilt = ("schema",)
+    _kept_when_rebuilt = ("schema",)
 
     def __init__(self, centres: Numbers) -> None:
         values = as_numbers("centres", centres)
@@ -147,14 +143,12 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
         return annotation(None, self._each_row(lloyd.labels, table), None, table.index)
 
     @streaming
-    @stays_on_device
     def mode(self, x: Rows) -> Int[Array, "*row"]:
         """Each row's nearest centre, as [rows]; -1 if all of the row is missing."""
         table = self._table(x)
         return as_result(self._each_row(lloyd.labels, table), table)
 
     @streaming
-    @stays_on_device
     def distances(self, x: Rows) -> Float[Array, "*row cluster"]:
         """The Euclidean distance from each row to each centre, as [rows, clusters]."""
         table = self._table(x)
@@ -175,7 +169,7 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
         batch = RowBatch.of(self._table(x).weighted(sample_weight), self._points)
         return self.replace(centre=kmeans_learner.em_step(self.centre, batch))
 
-    def _answers_alike_traced(self, query: str) -> bool:
+    def _stays_on_device(self, query: str) -> bool:
         return True
 
     def _learner(self) -> Lloyd:

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.types import Numbers
@@ -46,7 +46,7 @@ class Lloyd(Learner[Any, Clustered]):
         return abs(objective) + size
 
     def e_steps(self, models: Any, part: Clustered) -> tuple[Float[np.ndarray, "model term"], PyTree]:
-        centres = _prepare_each(models.centre, part.table.may_have_gaps)
+        centres = _prepare_each(models.centre, part.table.may_have_missing)
         errors, totals, sums = part.chunks().sum(_e_step_of_each, centres)
         if not np.isfinite(errors).all():
             raise JpgmError("x: some rows lie so far from the centres that their squared distance overflows.")
@@ -78,7 +78,8 @@ def _reseeded(
     def worst(part: Clustered) -> tuple[float, np.ndarray]:
         table = part.table
         errors = (
-            part.chunks().map(lloyd.squared_errors, lloyd.prepare(centre, table.may_have_gaps)) * table.shares
+            part.chunks().map(lloyd.squared_errors, lloyd.prepare(centre, table.may_have_missing))
+            * table.shares
         )
         row = int(np.argmax(errors))
         return errors[row], np.asarray(table[row : row + 1].values, float).reshape(1, -1)

@@ -14,8 +14,7 @@ from jpgm.core.checks import check_count, check_key, host_generator, key_first
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import parameter
 from jpgm.core.tracing import check_finite
-from jpgm.core.types import Numbers
-from jpgm.data.arrays import is_series
+from jpgm.core.types import Numbers, is_series
 from jpgm.data.chunks import Chunks
 from jpgm.data.schema import Schema
 from jpgm.data.text.tokeniser import Tokeniser
@@ -137,7 +136,7 @@ class Mixture(Components):
     @parameter
     def weights(self) -> Any:
         """P(component), as [components]."""
-        return self.exponentiated("log_weights")
+        return self._exponentiated("log_weights")
 
     @property
     def num_components(self) -> int:
@@ -176,8 +175,8 @@ class Mixture(Components):
         )
         if not self.zeros:
             return rest
-        marks = jnp.where(self.marks("log_weights") == 0, 0, 1 + seen.marginals(point[None])[0])
-        return rest.keeping_zeros(log_weights=self.zeros["log_weights"]._replace(marks=marks))
+        marks = jnp.where(self._zero_marks("log_weights") == 0, 0, 1 + seen.marginals(point[None])[0])
+        return rest._keeping_zeros(log_weights=self.zeros["log_weights"]._replace(marks=marks))
 
     def __repr__(self) -> str:
         return f"Mixture({self.num_components} components, {self.emission!r})"

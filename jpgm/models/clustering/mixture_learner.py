@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_not_negative
@@ -19,10 +18,9 @@ from jpgm.emissions.base import Emission
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian.expanded import Expansion
 from jpgm.emissions.gaussian.family import Gaussian
-from jpgm.emissions.labelled import updated
 from jpgm.learning.contract import Learner, Terms, count_stacked, e_step_of_each, same_structure, stack
 from jpgm.learning.fit import check_frozen, partial_sums
-from jpgm.learning.labelled import above_floors, chunk_table, count_by_label
+from jpgm.learning.labelled import above_floors, chunk_table, count_by_label, updated
 from jpgm.models.clustering import scoring
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled, cut_for_models
@@ -95,7 +93,7 @@ class MixtureLearner(Learner[Any, TrainingRows]):
         if "emission" in self.frozen:
             return model
         emission = data.min(lambda part: model.emission.for_data(part.table.ragged))
-        if self.widens and not data.min(lambda part: emission.settles_at_once(part.table.ragged)):
+        if self.widens and not data.min(lambda part: emission.has_closed_form(part.table.ragged)):
             labelled = data.map(lambda part: labelled_rows(part.table))
             if (totals := class_totals(labelled, len(model.log_weights))).any():
                 emission = emission.widened(totals, count_by_label(emission, labelled, SMOOTHING))
@@ -106,7 +104,7 @@ class MixtureLearner(Learner[Any, TrainingRows]):
         return model if "emission" in self.frozen else model.replace(emission=model.emission.learnt())
 
     def e_steps(self, models: Any, part: TrainingRows) -> tuple[Float[np.ndarray, "model term"], PyTree]:
-        own = self.replace(may_miss=part.table.may_have_gaps)
+        own = self.replace(may_miss=part.table.may_have_missing)
         return own._by_expansion(models, part) or Learner.e_steps(own, models, part)
 
     def _by_expansion(self, models: Any, part: TrainingRows) -> tuple[np.ndarray, PyTree] | None:

@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float, Int, PyTree
+from jax import lax
+from jaxtyping import Array, Float, Int, PyTree
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
-from jpgm.core.zeros import Factored, Zeros, probe_of, steep, steep_where_impossible
-from jpgm.emissions.base import factor_observed, score_observed, tally_observed
+from jpgm.core.zeros import Factored, Zeros, infinite_gradient, infinite_gradient_where_impossible, probe_of
+from jpgm.emissions.base import factor_observed, observed_statistics, score_observed
 from jpgm.learning.fit import partial_sums
 from jpgm.runtime.rows import RowBatch
 
@@ -49,7 +49,7 @@ class Scorer(Pytree):
         logs, shares = _normalise(
             joint.exact, lambda top: joint._replace(log=joint.log - top).as_float(probe)
         )
-        return steep_where_impossible(logs, probe), shares
+        return infinite_gradient_where_impossible(logs, probe), shares
 
 
 def log_prob(scorer: Scorer, batch: RowBatch) -> Float[Array, " row"]:
@@ -81,7 +81,7 @@ def e_step(scorer: Scorer, batch: RowBatch) -> tuple[Float[Array, " term"], tupl
     terms, shares = _hard(joint) if scorer.hard else _normalise(joint)
     shares = jnp.where(real[None], shares * batch.weights[None], 0)
     statistics = (
-        tally_observed(scorer.emission, batch.x, shares.T)
+        observed_statistics(scorer.emission, batch.x, shares.T)
         if scorer.may_miss
         else scorer.emission.statistics(batch.x, shares.T)
     )
@@ -99,8 +99,8 @@ def _given(joint: Joint, known: Int[AnyArray, " row"] | None) -> Joint:
 def _log_marginals_at_zeros(joint: Factored, probe: Array) -> Joint:
     joint = joint._replace(log=joint.log - lax.stop_gradient(joint.exact.max(axis=0, keepdims=True)))
     logs = joint.exact - jnp.log(joint.as_float(probe).sum(axis=0, keepdims=True))
-    # Unlike `steepened`, this leaves a loss on the other labels its derivative.
-    return logs + jnp.where(logs == -jnp.inf, steep(probe), 0)
+    # Unlike `with_infinite_gradient`, this leaves a loss on the other labels its derivative.
+    return logs + jnp.where(logs == -jnp.inf, infinite_gradient(probe), 0)
 
 
 def _normalise(

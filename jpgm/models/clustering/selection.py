@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
 from jpgm.core.display import html_paragraph
 from jpgm.core.errors import JpgmError, listing, warn
 from jpgm.core.tracing import value_check
+from jpgm.core.types import pd
 from jpgm.data.samples import Given
 from jpgm.learning.fit import Fit, Model
 from jpgm.runtime.datasets import Dataset
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _ROWS_FOR_SPREAD = 16_000
 
@@ -46,7 +44,6 @@ def check_weights_count_rows(size: float, is_weighted: bool) -> None:
 
 def choose(fits: dict[int, Fit[Any]], data: Dataset[Given], sample: Given) -> Selection[Any]:
     """A component that has shrunk onto a few points has a likelihood that says nothing, so it never wins."""
-    import pandas as pd
 
     first = next(iter(fits.values())).model
     seen = first._table(sample.x).for_training(sample.sample_weight)

@@ -7,22 +7,21 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import parameter, static
 from jpgm.core.tracing import AnyArray, detached, numpy_for, value_check
 from jpgm.core.types import Column, Label, Numbers
 from jpgm.data.alignment import column_names
 from jpgm.data.categories import survey, to_ids
 from jpgm.data.chunks import Chunks
-from jpgm.data.long_tables import Source
 from jpgm.data.missing import MISSING
-from jpgm.data.ragged import Ragged, for_each_step
 from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.long_tables import Source
+from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels
 from jpgm.data.vocabulary import Vocabulary, numbers_or_ids
 from jpgm.inference.chain.queries import BestPaths, Chains
@@ -41,7 +40,7 @@ from jpgm.models.features.survey import count_features, pooled_labels, zero_weig
 from jpgm.models.path_queries import PathQueries, each_step
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled
-from jpgm.runtime.streams import streaming_sequences
+from jpgm.runtime.streams import streaming
 
 # A CRF has no free bias, so centring moves its optimum, and waits for this many standard deviations.
 FAR = 16
@@ -82,7 +81,7 @@ class CRF(PathQueries, LogLinear):
     forbidden_ids: tuple[int, ...] = static()
     edge_origin: Origin = static()
 
-    kept_when_rebuilt = ("schema", "edge_schema", "origin", "edge_origin")
+    _kept_when_rebuilt = ("schema", "edge_schema", "origin", "edge_origin")
     _TABLES, _EXACT = ("state", "transition", "start", "stop", "edge"), ("state", "edge")
 
     def __init__(
@@ -186,13 +185,13 @@ class CRF(PathQueries, LogLinear):
         is_plain = low is None and not (self.origin or self.edge_origin or self.functions)
         return high if is_plain else EncodedFeatures(high, low, (self.origin, self.edge_origin))
 
-    @streaming_sequences
+    @streaming
     def log_prob(self, x: Input, hidden: Labels | None = None, *, lengths: Column | None = None) -> Array:
         """log P(hidden | x): a scalar, or `[sequences]`. Missing labels are summed out."""
         if hidden is None:
             raise JpgmError("hidden: a CRF gives the probability of labels given x, so it needs the labels.")
         padded = None if lengths is None else self._padded(x, hidden, lengths)
-        known = self.chains(padded.x, padded.hidden) if padded else self.chains(x, hidden)
+        known = self._read_chains(padded.x, padded.hidden) if padded else self._read_chains(x, hidden)
         known = known._replace(scorer=self._potentials(known.x.values[1] is not None).replace(relative=True))
         free = known._replace(x=known.x.replace(values=(*known.x.values[:2], None)))
         if padded:
@@ -209,32 +208,32 @@ class CRF(PathQueries, LogLinear):
     ) -> Array:
         """log Z(x): a scalar, or `[sequences]`. With every label in `hidden`, that labelling's score."""
         if lengths is None:
-            return self.chains(x, hidden, absolute=True).log_partition()
+            return self._read_chains(x, hidden, absolute=True).log_partition()
         return self._masked(x, hidden, lengths, absolute=True)[1].log_partition()
 
-    @streaming_sequences
+    @streaming
     def marginals(
         self, x: Input, *, hidden: Labels | None = None, lengths: Column | None = None
     ) -> Array | Ragged:
         """P(label at t | x), as `[time, labels]` for each sequence. Padding gets 0."""
         if lengths is None:
-            return self.chains(x, hidden).marginals()
+            return self._read_chains(x, hidden).marginals()
         padded, chains = self._masked(x, hidden, lengths)
         return padded.restore(chains.marginals(), 0)
 
-    @streaming_sequences
+    @streaming
     def mode(
         self, x: Input, *, hidden: Labels | None = None, lengths: Column | None = None
     ) -> AnyArray | Ragged:
         """The most probable labelling (Viterbi), as ids `[time]` for each sequence. Padding gets -1."""
         if lengths is None:
-            return self._named_like(x, self.chains(x, hidden).viterbi())
+            return self._named_like(x, self._read_chains(x, hidden).viterbi())
         padded, chains = self._masked(x, hidden, lengths)
         return numbers_or_ids(self.state_names, padded.restore(chains.viterbi(), -1))
 
     def n_best(self, x: Input, n: int, *, hidden: Labels | None = None) -> BestPaths | list[BestPaths]:
         """Each sequence's `n` best `paths` `[n, time]`, and their `scores` `[n]`, not normalised."""
-        return self._n_best(self.chains(x, hidden, absolute=True), n)
+        return self._n_best(self._read_chains(x, hidden, absolute=True), n)
 
     def feature_counts(self, x: Input, *, hidden: Labels | None = None) -> dict[str, Array]:
         """Expected feature counts, summed over a batch, in a dict of arrays shaped like the weights.
@@ -248,13 +247,13 @@ class CRF(PathQueries, LogLinear):
 
     def matrices(self, x: Input) -> Matrices:
         """For one sequence, the matrix form: `M` `[time + 1, labels, labels]`, `alpha`, `beta` and `Z`."""
-        chains = self.chains(x, absolute=True).single("matrices")
+        chains = self._read_chains(x, absolute=True).single("matrices")
         return matrix_form(chains, self._potentials(chains.x.values[1] is not None))
 
-    def steps(self, x: Input) -> Ragged:
+    def _read_steps(self, x: Input) -> Ragged:
         return self._inputs(x).outline
 
-    def chains(self, x: Input, hidden: Labels | None = None, absolute: bool = False) -> Chains:
+    def _read_chains(self, x: Input, hidden: Labels | None = None, absolute: bool = False) -> Chains:
         """Unless `absolute`, each step's scores may be off by a constant, which saves their digits."""
         inputs = self._inputs(x)
         return self._scored(inputs, self._known(hidden, inputs), absolute)
@@ -325,7 +324,7 @@ class CRF(PathQueries, LogLinear):
         self, x: Input, hidden: Labels | None, lengths: Column, absolute: bool = False
     ) -> tuple[Padded, Chains]:
         padded = self._padded(x, hidden, lengths)
-        return padded, padded.mask(self.chains(padded.x, padded.hidden, absolute))
+        return padded, padded.mask(self._read_chains(padded.x, padded.hidden, absolute))
 
     def _potentials(self, varies: bool) -> Potentials:
         return Potentials.of(self._tables, self.forbidden, varies)

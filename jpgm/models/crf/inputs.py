@@ -7,20 +7,19 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jpgm.core.errors import JpgmError, NoDataError
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, numpy_for, value_check
 from jpgm.core.types import Column
 from jpgm.data.alignment import column_names, index_of
 from jpgm.data.arrays import as_array
-from jpgm.data.long_tables import Source
-from jpgm.data.ragged import Ragged, for_each_step
 from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.long_tables import Source
+from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels, Sequences
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.running import Scorer

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError

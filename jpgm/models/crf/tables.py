@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from jax import Array
-from jaxtyping import Bool
+from jaxtyping import Array, Bool
 
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.probabilities import as_numbers

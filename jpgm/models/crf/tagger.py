@@ -1,25 +1,24 @@
 """A CRF that takes and gives strings."""
 
 import operator
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jax import Array
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from jpgm.core.checks import check_count
 from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError, NoDataError
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.types import Label
+from jpgm.core.types import Label, pd
 from jpgm.data.alignment import index_of
 from jpgm.data.categories import learn_categories
 from jpgm.data.chunks import Chunks
-from jpgm.data.long_tables import Source
-from jpgm.data.missing import is_blank
-from jpgm.data.ragged import Ragged
+from jpgm.data.missing import is_null
 from jpgm.data.samples import Given
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.long_tables import Source
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.sparse import Sparse
 from jpgm.data.text.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.data.text.template import parse_template
@@ -44,16 +43,13 @@ from jpgm.models.features.survey import (
 )
 from jpgm.models.path_queries import each_step
 from jpgm.runtime.datasets import Dataset
-from jpgm.runtime.streams import streaming
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.runtime.streams import Streams, streaming
 
 # CRFsuite stops at the same gain.
 TOLERANCE = 1e-6
 
 
-class Tagger(Pytree, Trainable, Tabulated):
+class Tagger(Pytree, Trainable, Tabulated, Streams):
     """A CRF that labels the tokens of sentences. Make one with `fit`.
 
     `features` is a list of sentences. A token is a list or dict of attributes, as for python-crfsuite, or
@@ -155,13 +151,13 @@ class Tagger(Pytree, Trainable, Tabulated):
     @streaming
     def mode(self, features: Sentences, *, hidden: Tags | None = None) -> list[list[str]]:
         """For each sentence, the labels of its most probable labelling (Viterbi)."""
-        paths = self.crf.chains(*self._read(features, hidden)).viterbi()
+        paths = self.crf._read_chains(*self._read(features, hidden)).viterbi()
         return [labels.tolist() for labels in self._decode(paths)]
 
     @streaming
     def marginals(self, features: Sentences, *, hidden: Tags | None = None) -> Ragged:
         """For each sentence, each token's probability of each label, as `[tokens, labels]`."""
-        return self.crf.chains(*self._read(features, hidden)).marginals()
+        return self.crf._read_chains(*self._read(features, hidden)).marginals()
 
     def annotate(self, features: Sentences, *, hidden: Tags | None = None) -> "pd.DataFrame":
         """A DataFrame by sentence and step: the column "mode", then the probability of each label."""
@@ -170,7 +166,7 @@ class Tagger(Pytree, Trainable, Tabulated):
 
     def confidence(self, features: Sentences, *, hidden: Tags | None = None) -> list[list[tuple[str, float]]]:
         """For each sentence, the labels of `mode`, each paired with its marginal probability."""
-        chains = self.crf.chains(*self._read(features, hidden))
+        chains = self.crf._read_chains(*self._read(features, hidden))
         paths, marginals = chains.viterbi(), np.asarray(chains.marginals().values)
         shares = paths.replace(values=marginals[np.arange(len(marginals)), np.asarray(paths.values)])
         both = zip(self._decode(paths), shares, strict=True)
@@ -180,7 +176,7 @@ class Tagger(Pytree, Trainable, Tabulated):
         self, features: Sentences, n: int, *, hidden: Tags | None = None
     ) -> list[list[tuple[list[str], float]]]:
         """For each sentence, its `n` most probable labellings, each paired with its probability."""
-        chains, found = self.crf.chains(*self._read(features, hidden)), []
+        chains, found = self.crf._read_chains(*self._read(features, hidden)), []
         for (paths, scores), total in zip(chains.n_best(n), np.asarray(chains.log_partition()), strict=True):
             probabilities = np.exp(np.minimum(np.asarray(scores) - total, 0))
             found.append(list(zip(self._decode(paths).tolist(), probabilities.tolist(), strict=True)))
@@ -195,7 +191,7 @@ class Tagger(Pytree, Trainable, Tabulated):
         """Score `mode` by conlleval's rules: token `accuracy`, and for spans, `chunks` and `by_type`."""
         found = self.mode(features)
         gold = read_labels(labels, Layout(list(map(len, found))), index_of(features))
-        if not gold.layout.total or is_blank(gold.values).any():
+        if not gold.layout.total or is_null(gold.values).any():
             raise JpgmError("labels: evaluation needs some tokens, and the right label of each.")
         gold_text, found_text = ([list(map(as_text, own)) for own in side] for side in (gold, found))
         return evaluate(gold_text, found_text, list(map(as_text, self.labels)))

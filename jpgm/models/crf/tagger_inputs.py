@@ -3,21 +3,17 @@
 import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.layout import Layout
-from jpgm.core.types import Label
+from jpgm.core.types import Label, is_frame, is_number, pd
 from jpgm.data.alignment import in_row_order
-from jpgm.data.arrays import is_frame, is_number
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.text.attributes import Named, read_attributes
 from jpgm.data.text.template import expand, parse_template, read_columns
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # A token is a list or dict of attributes, a template's columns, or for a template one string.
 Sentences: TypeAlias = Iterable[Iterable[Collection[str]]]

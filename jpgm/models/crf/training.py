@@ -7,13 +7,12 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Int
+from jaxtyping import Array, Bool, Int
 
 from jpgm.core.errors import ForbiddenMoveError, ImpossibleEvidenceError, JpgmError
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.types import Label
+from jpgm.data.sequences.layout import Layout
 from jpgm.inference.chain import forward_backward
 from jpgm.inference.chain.queries import Chains
 from jpgm.inference.chain.scaled import known_to_be_safe

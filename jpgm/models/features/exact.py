@@ -10,8 +10,8 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import PyTree
+from jax import lax
+from jaxtyping import Array, PyTree
 
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, read_only, static

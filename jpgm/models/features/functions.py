@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-from jax import Array
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.types import Label
+from jpgm.core.types import Label, is_frame
 from jpgm.data.alignment import index_of
-from jpgm.data.arrays import is_frame
 from jpgm.data.table import Table
 from jpgm.models.features.numeric import as_weights
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from jax import Array
+from jaxtyping import Array
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf, as_numbers

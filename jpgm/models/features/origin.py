@@ -7,8 +7,8 @@ from typing import cast
 
 import numpy as np
 
-from jpgm.core.layout import Layout
 from jpgm.core.tracing import AnyArray, float_dtype, in_float64, numpy_for
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
 from jpgm.learning.log_linear.columns import are_sparse
 from jpgm.models.features.numeric import FeatureArray

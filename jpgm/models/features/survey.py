@@ -8,16 +8,16 @@ from collections import Counter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jax import Array
+from jaxtyping import Array
 
 from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
-from jpgm.core.layout import Layout
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.tracing import float_dtype
 from jpgm.data.categories import distinct_values
-from jpgm.data.ragged import Ragged
 from jpgm.data.samples import Given, count_items
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.sparse import Sparse
 from jpgm.data.table import Table, for_each_row
 from jpgm.data.vocabulary import Vocabulary

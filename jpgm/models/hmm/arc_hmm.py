@@ -5,20 +5,20 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jpgm.core.checks import check_count, key_first
-from jpgm.core.layout import Layout
 from jpgm.core.probabilities import to_log_table
 from jpgm.core.pytree import parameter
 from jpgm.core.tracing import numpy_for
-from jpgm.core.types import Numbers
+from jpgm.core.types import Label, Numbers
 from jpgm.core.zeros import Zeros
 from jpgm.data.missing import MISSING
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Sequences
-from jpgm.data.vocabulary import Label, optional_vocabulary
+from jpgm.data.vocabulary import optional_vocabulary
 from jpgm.emissions.categorical import Categorical
 from jpgm.models.hmm.drawing import draw
 from jpgm.models.hmm.emitting import Draw, EmittingModel
@@ -56,11 +56,13 @@ class ArcHMM(EmittingModel):
         self._set_chain(initial, transition, states)
         log_probs = to_log_table("probs", probs, (self.num_states, self.num_states, "symbols"))
         vocabulary = optional_vocabulary("symbols", symbols, log_probs.shape[-1])
-        emission = Categorical.from_fields(
+        emission = Categorical._from_fields(
             log_probs=lax.collapse(log_probs, 0, 2), vocabulary=vocabulary, unseen_is_missing=False
         )
         if zeros := Zeros.of_rows(probs):
-            emission = emission.keeping_zeros(log_probs=zeros._replace(marks=lax.collapse(zeros.marks, 0, 2)))
+            emission = emission._keeping_zeros(
+                log_probs=zeros._replace(marks=lax.collapse(zeros.marks, 0, 2))
+            )
         vars(self).update(emission=emission)
 
     @parameter

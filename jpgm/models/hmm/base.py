@@ -2,37 +2,37 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float
+from jax import lax
+from jaxtyping import Array, Float
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
 from jpgm.core.display import Tabulated, is_distribution, likeliest, names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import parameter
-from jpgm.core.types import Numbers
+from jpgm.core.types import Label, Numbers
 from jpgm.core.zeros import (
     KeepsZeros,
     Zeros,
+    infinite_gradient_where_impossible,
     named_zeros,
     probe_of,
-    steep_where_impossible,
-    with_unknown_slopes,
+    with_unknown_gradients,
 )
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import holds_names
 from jpgm.data.categories import to_ids
-from jpgm.data.long_tables import Source
-from jpgm.data.ragged import Ragged, for_each_step
 from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.long_tables import Source
+from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels, Sequences
-from jpgm.data.vocabulary import Label, check_size, optional_vocabulary
+from jpgm.data.vocabulary import check_size, optional_vocabulary
 from jpgm.emissions.base import find_missing
 from jpgm.inference.chain.queries import Chains
 from jpgm.learning.contract import LearnsByEM, LearnsByGradient
@@ -46,25 +46,24 @@ from jpgm.models.hmm.trellis import Trellis
 from jpgm.models.path_queries import PathQueries, Paths
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import array_module
-from jpgm.runtime.streams import stays_on_device, streaming_sequences
+from jpgm.runtime.streams import streaming
 
 
 class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradient):
     log_initial: Float[Array, " state"]
     log_transition: Float[Array, "state state"]
 
-    _reads_sequences: ClassVar[bool] = True
-    kept_when_rebuilt = ("schema",)
+    _kept_when_rebuilt = ("schema",)
 
     @parameter
     def initial(self) -> Any:
         """P(first state), as [states]."""
-        return self.exponentiated("log_initial")
+        return self._exponentiated("log_initial")
 
     @parameter
     def transition(self) -> Any:
         """P(next state | state), as [from, to]."""
-        return self.exponentiated("log_transition")
+        return self._exponentiated("log_transition")
 
     @property
     def states(self) -> tuple[Label, ...] | None:
@@ -81,8 +80,7 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         """The free parameters, which `aic` and `bic` count."""
         return probabilities.count_free(self.log_initial) + probabilities.count_free(self.log_transition)
 
-    @streaming_sequences
-    @stays_on_device
+    @streaming
     def log_prob(self, x: Sequences, hidden: Labels | None = None) -> Array:
         """log P(x), by the forward algorithm. Missing steps are summed out.
 
@@ -98,7 +96,7 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
             return self._strictly(
                 lambda own: jax.device_put(np.full(shape, baum_welch.mapped_log_prob(own, x, hidden), dtype))
             )
-        chains = self.chains(x, hidden)
+        chains = self._read_chains(x, hidden)
         return self._strictly(lambda own: own._log_prob(chains._replace(scorer=own._query_scorer)))
 
     def _strictly(self, log_prob: Callable[[Self], Array]) -> Array:
@@ -113,18 +111,17 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         totals = chains.x.layout.sums(
             terms - xp.where(noise, terms if xp is np else lax.stop_gradient(terms), 0)
         )
-        totals = steep_where_impossible(totals, probe_of(chains.scorer))
+        totals = infinite_gradient_where_impossible(totals, probe_of(chains.scorer))
         return jax.device_put(totals if chains.batched else totals[0])
 
-    @streaming_sequences
-    @stays_on_device
+    @streaming
     def filter(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
         """P(state at t | x up to t), as [time, states]."""
-        return self.chains(x, hidden).filtered()
+        return self._read_chains(x, hidden).filtered()
 
     def trellis(self, x: Sequences) -> Trellis:
         """The tables alpha, beta, gamma, xi, delta and psi of the textbook algorithms, for one sequence."""
-        chains = self.chains(x).single("trellis")
+        chains = self._read_chains(x).single("trellis")
         return Trellis(
             chains.log_alpha(),
             chains.log_beta(),
@@ -143,7 +140,7 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
 
     def bic(self, x: Sequences, *, num_parameters: int | None = None) -> float:
         """parameters * log(observed steps) - 2 log P(x); lower is better."""
-        observed = max(int(count_observed(self.chains(x).x.values)), 1)
+        observed = max(int(count_observed(self._read_chains(x).x.values)), 1)
         return self._penalised_deviance(x, num_parameters, math.log(observed))
 
     def em_step(
@@ -165,15 +162,15 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         Returns:
             The next model.
         """
-        steps, learner = self.chains(x, hidden).x, self._learner(prior, frozen).for_models(self)
+        steps, learner = self._read_chains(x, hidden).x, self._learner(prior, frozen).for_models(self)
         if not steps.layout.total:
             raise JpgmError("x: it has no step to learn from.")
-        return with_unknown_slopes(
+        return with_unknown_gradients(
             cast(Self, baum_welch.em_step(learner, self, steps)), probe_of(self._query_scorer)
         )
 
-    def chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
-        given = self.steps(x)
+    def _read_chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
+        given = self._read_steps(x)
         steps = self._encode_steps(given)
         if hidden is not None:
             known = for_each_step("hidden", hidden, given if given.layout == steps.layout else steps)
@@ -199,9 +196,11 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         """It also keeps the derivatives of probabilities that are zero."""
         scorer = self._scorer
         emission = scorer.emission and scorer.emission.with_traced_zeros()
-        return type(scorer)(self.log_initial, self.log_transition, emission).keeping_zeros(**self.zeros or {})
+        return type(scorer)(self.log_initial, self.log_transition, emission)._keeping_zeros(
+            **self.zeros or {}
+        )
 
-    def _answers_alike_traced(self, query: str) -> bool:
+    def _stays_on_device(self, query: str) -> bool:
         return True
 
     def _learner(self, prior: Prior | None = None, frozen: Collection[str] = ()) -> BaumWelch:
@@ -212,7 +211,7 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
     ) -> LikelihoodProblem:
         return LikelihoodProblem(self._learner(prior, frozen), self, data)
 
-    def describe_state(self, state: int) -> str:
+    def _describe_state(self, state: int) -> str:
         """What it emits."""
         return ""
 
@@ -220,11 +219,11 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         if not is_distribution(self.log_initial):
             return
         names, initial, transition = names_or_ids(self.states, self.num_states), self.initial, self.transition
-        emits, targets = ["emits"] * bool(self.describe_state(0)), [f"to {name}:" for name in names]
+        emits, targets = ["emits"] * bool(self._describe_state(0)), [f"to {name}:" for name in names]
         yield ["state", "initial", "likeliest moves", *emits]
         for at, name in enumerate(names):
             moves = likeliest(transition[at], targets, 4)
-            yield [name, f"{initial[at]:.3g}", moves, *(self.describe_state(at) for _ in emits)]
+            yield [name, f"{initial[at]:.3g}", moves, *(self._describe_state(at) for _ in emits)]
 
     def _set_chain(self, initial: Numbers, transition: Numbers, states: Iterable[Label] | None) -> None:
         names = optional_vocabulary("states", states) or axis_labels("transition", transition, 0)
@@ -244,13 +243,13 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         return count * cost - 2 * float(np.asarray(self.log_prob(x)).sum(dtype=np.float64))
 
     def _named_like(self, x: Sequences, paths: Paths) -> Any:
-        if self.state_names and not self.state_names.is_numeric and holds_names(self.steps(x).values):
+        if self.state_names and not self.state_names.is_numeric and holds_names(self._read_steps(x).values):
             return self.decode(paths)
         return super()._named_like(x, paths)
 
     def _look_ahead(self, x: Sequences, steps: int) -> Float[Array, "*sequence step state"]:
         """The last state's distribution, then that of `steps` more."""
-        chains = self.chains(x)
+        chains = self._read_chains(x)
         filtered, layout = chains.filtered().values if chains.batched else chains.filtered(), chains.x.layout
         last = (
             jnp.zeros((len(layout.lengths), self.num_states))

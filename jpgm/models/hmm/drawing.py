@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Int, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.tracing import reshaped

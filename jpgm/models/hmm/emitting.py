@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jax import Array
+from jaxtyping import Array
 
 from jpgm.core.checks import report_impossible
 from jpgm.core.display import shown_briefly
 from jpgm.core.tracing import value_check
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Row, Sequences
 from jpgm.emissions.base import Emission
 from jpgm.emissions.unseen import strict_log_prob, warn_unseen
@@ -33,7 +33,7 @@ class EmittingModel(ChainModel):
 
     def encode(self, x: Sequences) -> Any:
         """x in a form that passes through `jit`: symbols as ids, and real numbers with all their digits."""
-        steps = self.steps(x)
+        steps = self._read_steps(x)
         values = self.emission.portable(self.emission.encode(steps))
         return steps.replace(values=values, columns=None) if isinstance(x, Ragged) else values
 

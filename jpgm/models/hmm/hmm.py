@@ -4,16 +4,14 @@ import functools
 from collections.abc import Iterable
 from typing import Any, Self
 
-from jax import Array
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jpgm.core.checks import key_first
 from jpgm.core.errors import JpgmError
-from jpgm.core.types import Numbers
+from jpgm.core.types import Label, Numbers
 from jpgm.data.chunks import Chunks
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Labels, Sequences
-from jpgm.data.vocabulary import Label
 from jpgm.emissions.base import Emission, take_over
 from jpgm.inference.chain.queries import Chains
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
@@ -113,7 +111,7 @@ class HMM(EmittingModel):
         )
         sample, observed = (
             learner.read(starts[0], shown.x, shown.hidden),
-            starts[0].chains(shown.x).x.values[0],
+            starts[0]._read_chains(shown.x).x.values[0],
         )
         return fit_from_starts(
             learner,
@@ -135,8 +133,8 @@ class HMM(EmittingModel):
         """For the next `steps`: the symbols' probabilities [steps, symbols], or means and covariances."""
         return self.emission.forecast(self.predict_states(x, steps))
 
-    def chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
-        chains = super().chains(x, hidden)
+    def _read_chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
+        chains = super()._read_chains(x, hidden)
         return chains._replace(for_posterior=lambda steps: (self.emission.for_posterior(steps[0]), steps[1]))
 
     def _encode_steps(self, x: Ragged) -> Ragged:
@@ -146,7 +144,7 @@ class HMM(EmittingModel):
     def _scorer(self) -> StateScorer:
         return StateScorer(self.log_initial, self.log_transition, self.emission)
 
-    def describe_state(self, state: int) -> str:
+    def _describe_state(self, state: int) -> str:
         return self.emission.describe(state)
 
     def __repr__(self) -> str:

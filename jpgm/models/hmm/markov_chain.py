@@ -5,24 +5,22 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jpgm.core.checks import as_real_array, check_count, key_first
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.tracing import AnyArray, matmul, require_eager
-from jpgm.core.types import Numbers
-from jpgm.core.zeros import probe_of, steep_where_impossible
+from jpgm.core.types import Label, Numbers, is_frame
+from jpgm.core.zeros import infinite_gradient_where_impossible, probe_of
 from jpgm.data.alignment import axis_labels, by_label, column_names, counts_from_zero
-from jpgm.data.arrays import is_frame
 from jpgm.data.categories import symbol_ids
 from jpgm.data.chunks import Chunks
 from jpgm.data.missing import MISSING
-from jpgm.data.ragged import Ragged, as_ragged
 from jpgm.data.samples import SequenceSample
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.data.types import Labels, Sequences
-from jpgm.data.vocabulary import Label, optional_vocabulary, portable_ids
+from jpgm.data.vocabulary import optional_vocabulary, portable_ids
 from jpgm.learning.fit import Prior
 from jpgm.models.hmm.base import ChainModel
 from jpgm.models.hmm.drawing import draw
@@ -30,7 +28,7 @@ from jpgm.models.hmm.learning import counting
 from jpgm.models.hmm.learning.sequences import is_long_and_mapped
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import array_module
-from jpgm.runtime.streams import streaming_sequences
+from jpgm.runtime.streams import streaming
 
 
 class MarkovChain(ChainModel):
@@ -95,16 +93,16 @@ class MarkovChain(ChainModel):
 
     def encode(self, x: Sequences) -> Any:
         """Turn states' labels into ids, which can pass through `jit`."""
-        steps = self.steps(x)
+        steps = self._read_steps(x)
         values = portable_ids(self.state_names, self._encode_steps(steps).values[1])
         return steps.replace(values=values, columns=None) if isinstance(x, Ragged) else values
 
-    @streaming_sequences
+    @streaming
     def log_prob(self, x: Sequences, hidden: Labels | None = None) -> Array:
         """log P(x), with missing steps summed out: a number, or [sequences] for a `Ragged` batch."""
         if is_long_and_mapped(x):
             return super().log_prob(x, hidden=hidden)
-        chains = self.chains(x, hidden)
+        chains = self._read_chains(x, hidden)
         ids, layout = chains.x.values[1], chains.x.layout
         if not isinstance(ids, np.ndarray) or (ids == MISSING).any():
             return super().log_prob(x)
@@ -112,7 +110,7 @@ class MarkovChain(ChainModel):
         before = np.roll(ids, 1)
         before[layout.starts[layout.lengths > 0]] = self.num_states
         rows = array_module(self).concatenate([self.log_transition, self.log_initial[None]])
-        totals = steep_where_impossible(layout.sums(rows[before, ids]), probe_of(self))
+        totals = infinite_gradient_where_impossible(layout.sums(rows[before, ids]), probe_of(self))
         return jax.device_put(totals if chains.batched else totals[0])
 
     @key_first

@@ -3,8 +3,8 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Bool, Float, Int, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
@@ -44,7 +44,7 @@ class StateScorer(KeepsZeros, Pytree):
             return Scores(self.log_initial, *self.log_scores(observed, restart.shape), restart).given(known)
         moves_and_evidence = self._factored_scores(observed, restart.shape)
         return (
-            FactoredScores(self.factored("log_initial"), *moves_and_evidence, probe)
+            FactoredScores(self._factored_leaf("log_initial"), *moves_and_evidence, probe)
             .scores(restart)
             .given(known)
         )
@@ -79,8 +79,8 @@ class StateScorer(KeepsZeros, Pytree):
     def _factored_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
         """Like `log_scores`, in the form that keeps the derivatives of zeros."""
         if self.emission is None:
-            return self.factored("log_transition"), Factored(self.log_scores(observed, shape)[1])
-        return self.factored("log_transition"), self._factored_emissions(
+            return self._factored_leaf("log_transition"), Factored(self.log_scores(observed, shape)[1])
+        return self._factored_leaf("log_transition"), self._factored_emissions(
             observed, (*shape, len(self.log_initial))
         )
 
@@ -105,5 +105,5 @@ class ArcScorer(StateScorer):
 
     def _factored_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
         arcs = self._factored_emissions(observed, (*shape, *self.log_transition.shape))
-        moves = self.factored("log_transition").map(lambda x: x[None, None]).times(arcs)
+        moves = self._factored_leaf("log_transition").map(lambda x: x[None, None]).times(arcs)
         return moves, Factored(jnp.zeros(arcs.log.shape[:-1], arcs.log.dtype))

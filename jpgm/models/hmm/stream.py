@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core import extended
 from jpgm.core.pytree import Pytree
-from jpgm.core.zeros import probe_of, steepened
+from jpgm.core.zeros import probe_of, with_infinite_gradient
 from jpgm.emissions.base import score_observed
 from jpgm.inference.chain import safe
 from jpgm.models.hmm.scoring import StateScorer
@@ -30,7 +29,7 @@ class Stream(Pytree):
 def start(scorer: StateScorer) -> Stream:
     zero = jnp.zeros((), scorer.log_initial.dtype)
     return Stream(
-        scorer.exponentiated("log_initial"),
+        scorer._exponentiated("log_initial"),
         zero,
         extended.from_log(scorer.log_initial[None]),
         jnp.array(False),
@@ -55,7 +54,7 @@ def advance(scorer: StateScorer, stream: Stream, observed: Array) -> Stream:
     term = jnp.where(is_seen, log_sum[0], -jnp.inf) - stream.rounding
     total = stream.log_prob + term
     return Stream(
-        *steepened((filtered[0], total), probe_of(scorer)),
+        *with_infinite_gradient((filtered[0], total), probe_of(scorer)),
         alpha,
         jnp.array(True),
         jnp.where(jnp.isfinite(total), (total - stream.log_prob) - term, 0),

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from jpgm.core.display import shown_briefly
 from jpgm.core.probabilities import from_log_table

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_key, check_type, key_first
 from jpgm.core.display import Tabulated, TextRows
@@ -16,8 +15,8 @@ from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, reshaped
 from jpgm.core.types import Numbers
 from jpgm.data.chunks import Chunks
+from jpgm.data.networks.variables import Variables
 from jpgm.data.types import Evidence
-from jpgm.data.variables import Variables
 from jpgm.learning.contract import LearnsByEM
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
@@ -56,7 +55,7 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
     log_entries: Float[Array, " entry"]
     structure: Structure = static()
 
-    kept_when_rebuilt = ()
+    _kept_when_rebuilt = ()
 
     @classmethod
     def from_tables(
@@ -70,7 +69,7 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
             check_type(name, argument, Mapping, "a dict keyed by variable name")
         structure = Structure(Variables(states), parents)
         log_entries, zeros = flatten_tables(structure, tables)
-        return cls(log_entries, structure).keeping_zeros(log_entries=zeros)
+        return cls(log_entries, structure)._keeping_zeros(log_entries=zeros)
 
     @classmethod
     def estimate(
@@ -129,7 +128,9 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
     @property
     def tables(self) -> Mapping[str, AnyArray]:
         """Each variable's probabilities; eagerly as NumPy float64, which can hold 1e-60."""
-        return TableView(self.structure, self.log_entries, as_logs=False, marks=self.marks("log_entries"))
+        return TableView(
+            self.structure, self.log_entries, as_logs=False, marks=self._zero_marks("log_entries")
+        )
 
     @property
     def log_tables(self) -> Mapping[str, AnyArray]:
@@ -149,7 +150,7 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
         """The same distribution with each table as a factor, so on the moral graph and with Z = 1."""
         factors = FactorList(self.structure.variables, self.structure.graph.scopes)
         zeros = (self.zeros or {}).get("log_entries")
-        return MarkovNet(self.log_entries, as_leaf(self._scales), factors).keeping_zeros(parameters=zeros)
+        return MarkovNet(self.log_entries, as_leaf(self._scales), factors)._keeping_zeros(parameters=zeros)
 
     def _learner(self, prior: TablePrior = None, frozen: Collection[str] = ()) -> TableLearner:
         return TableLearner.of(self.structure, prior, frozen)

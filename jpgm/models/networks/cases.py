@@ -1,28 +1,23 @@
 """Evidence as users give it, checked and turned into arrays."""
 
 from collections.abc import Mapping, Set
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core.checks import check_type, report_impossible
 from jpgm.core.errors import JpgmError, listing, warn
 from jpgm.core.probabilities import as_numbers, safe_log
 from jpgm.core.tracing import AnyArray, detached, float_dtype, has_tracers, numpy_for, reshaped
-from jpgm.core.types import Label, Numbers, is_pandas
+from jpgm.core.types import Label, Numbers, is_frame, is_number, is_pandas, is_series, pd
 from jpgm.core.zeros import Zeros, probe_of
 from jpgm.data.alignment import in_row_order, index_of
-from jpgm.data.arrays import is_frame, is_number, is_series
-from jpgm.data.cases import as_case_or_batch, index_of_cases, read_cases
-from jpgm.data.variables import Variables
+from jpgm.data.networks.cases import as_case_or_batch, index_of_cases, read_cases
+from jpgm.data.networks.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED, Evidence
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Likelihoods = Mapping[str, Numbers | Mapping[Label, Numbers]] | None
 

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from jpgm.core.errors import TooLargeError
 from jpgm.core.pytree import Digested
 from jpgm.core.tracing import AnyArray, on_host
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.inference.evidence import StateList, list_states
 from jpgm.inference.graph import FactorGraph, Part, Scope
 from jpgm.inference.groups import Group, Wiring, is_forest, wire

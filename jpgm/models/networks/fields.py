@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.errors import TooLargeError, listing
 from jpgm.core.tracing import AnyArray, numpy_for, on_host
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.inference.graph import FactorGraph, Scope
 from jpgm.inference.groups import Group, Wiring
 from jpgm.models.networks.factorisation import Factorisation, Parameters

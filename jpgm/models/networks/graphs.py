@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jpgm.core.errors import JpgmError, TooLargeError, listing
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.inference.groups import linked_pairs
 from jpgm.models.networks.factorisation import Factorisation
 from jpgm.models.networks.structure import Structure

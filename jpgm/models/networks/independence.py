@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 
 if TYPE_CHECKING:
     import networkx as nx

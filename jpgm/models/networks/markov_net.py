@@ -7,17 +7,15 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, parameter, read_only, static
 from jpgm.core.tracing import AnyArray, in_float64
-from jpgm.core.types import Label, Numbers
-from jpgm.core.zeros import exponentiate, probe_of, steep_where_impossible
+from jpgm.core.types import Label, Numbers, is_frame
+from jpgm.core.zeros import exponentiate, infinite_gradient_where_impossible, probe_of
 from jpgm.data.alignment import axis_labels, by_label
-from jpgm.data.arrays import is_frame
 from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Given
 from jpgm.data.types import Evidence
@@ -62,7 +60,7 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
     def from_factors(cls, states: States, factors: Factors) -> Self:
         """Build a network from each variable's `states`, and pairs of names and a table of potentials."""
         parameters, scales, structure, zeros = read_factors(states, factors, energies=False)
-        return cls(parameters, scales, structure).keeping_zeros(parameters=zeros)
+        return cls(parameters, scales, structure)._keeping_zeros(parameters=zeros)
 
     @classmethod
     def from_energies(cls, states: States, factors: Factors) -> Self:
@@ -143,7 +141,7 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
     @property
     def factors(self) -> list[Factor]:
         """Each factor's variables and potentials; eagerly as NumPy float64."""
-        graph, marks = self.structure.graph, self.marks("parameters")
+        graph, marks = self.structure.graph, self._zero_marks("parameters")
         with np.errstate(over="ignore"):
             return [
                 (names, read_only(exponentiate(table, graph.cut(f, marks))))
@@ -187,7 +185,7 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
         wanted = 1 if len(states) == 1 else min(2**20 // len(self.log_scales), 1024)
         shared = self.structure.groups(self.parameters), np.array(self.structure.variables.sizes, np.int32)
         logs = map_rows(_log_potential, shared, states, round_down_to_power_of_two(wanted), workers=1)
-        return cases.unflatten(-steep_where_impossible(logs, probe_of(self)) - self._log_scale)
+        return cases.unflatten(-infinite_gradient_where_impossible(logs, probe_of(self)) - self._log_scale)
 
     def sample(
         self, key: PRNGKeyArray, num_samples: int | None = None, *, method: InferenceMethod | None = None

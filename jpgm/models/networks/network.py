@@ -4,18 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import read_only
 from jpgm.core.tracing import AnyArray, detached, float_dtype, in_float64, numpy_for, on_host, require_eager
-from jpgm.core.types import Label
-from jpgm.core.zeros import KeepsZeros, probe_of, steep_where_impossible
-from jpgm.data.arrays import is_frame, is_series
-from jpgm.data.cases import index_of_cases, label_cases, marked, read_cases, read_ids
+from jpgm.core.types import Label, is_frame, is_series, pd
+from jpgm.core.zeros import KeepsZeros, infinite_gradient_where_impossible, probe_of
 from jpgm.data.chunks import Chunks
+from jpgm.data.networks.cases import index_of_cases, label_cases, marked, read_cases, read_ids
 from jpgm.data.results import Marginals, annotation, best_ids
 from jpgm.data.types import Evidence
 from jpgm.models.networks import independence
@@ -24,14 +22,13 @@ from jpgm.models.networks.factorisation import Parameters
 from jpgm.models.networks.graphs import GraphQueries, Names, three_groups
 from jpgm.models.networks.methods.exact import JunctionTree
 from jpgm.models.networks.methods.interface import Factor, InferenceMethod, PerVariable, Query, check_method
-from jpgm.runtime.streams import streaming
+from jpgm.runtime.streams import Streams, streaming
 
 if TYPE_CHECKING:
     import networkx as nx
-    import pandas as pd
 
 
-class Network(KeepsZeros, GraphQueries):
+class Network(KeepsZeros, GraphQueries, Streams):
     """The queries of `BayesNet` and `MarkovNet`. These arguments mean the same in all of them.
 
     Args:
@@ -87,7 +84,6 @@ class Network(KeepsZeros, GraphQueries):
         Each variable has its most probable state as "mode", and then each state's probability.
         One name as `variables` gives that variable's columns alone.
         """
-        import pandas as pd
 
         found = self.marginals(x, variables=variables, **options)
         index = found.row_labels.index if found.row_labels else None
@@ -242,7 +238,7 @@ class Network(KeepsZeros, GraphQueries):
     @staticmethod
     def _with_soft_evidence(method: InferenceMethod, query: Query, logs: AnyArray) -> Float[Array, "*row"]:
         """Put back the scale that was taken out of the likelihoods."""
-        logs = steep_where_impossible(_rows(method, query, logs), probe_of(query.cases.zeros))
+        logs = infinite_gradient_where_impossible(_rows(method, query, logs), probe_of(query.cases.zeros))
         return query.cases.unflatten(logs + query.cases.log_scale)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from jax import Array
+from jaxtyping import Array
 
 from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError, listing
@@ -11,7 +11,7 @@ from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.tracing import AnyArray, numpy_for, value_check
 from jpgm.core.types import Label, Numbers
 from jpgm.core.zeros import Zeros
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.data.vocabulary import as_names
 from jpgm.inference.graph import Scope
 from jpgm.models.networks.fields import FactorList

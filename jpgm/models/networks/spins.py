@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.tracing import AnyArray, numpy_for, value_check
-from jpgm.core.types import Label, Numbers, SparseMatrix, is_frame, is_pandas
+from jpgm.core.types import Label, Numbers, SparseMatrix, is_frame, is_pandas, pd
 from jpgm.data.alignment import by_label
-from jpgm.data.variables import Numbered, Variables
+from jpgm.data.networks.variables import Numbered, Variables
 from jpgm.data.vocabulary import Vocabulary, as_labels, as_names
 from jpgm.models.networks.factorisation import MOST_ENTRIES
 from jpgm.models.networks.fields import Pairwise
@@ -25,7 +24,6 @@ from jpgm.models.networks.tables import known_entries, split_scale
 
 if TYPE_CHECKING:
     import networkx as nx
-    import pandas as pd
 
 # With a networkx graph, a dict by node or edge will do, and so will the name of an attribute.
 Weights: TypeAlias = Numbers | SparseMatrix | Mapping[Hashable, Numbers] | str

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 
 from jpgm.core.errors import JpgmError, TooLargeError
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.data.vocabulary import as_names
 from jpgm.inference.graph import FactorGraph, Part
 from jpgm.models.networks.factorisation import Factorisation

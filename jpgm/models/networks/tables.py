@@ -2,29 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_numbers, safe_log
 from jpgm.core.pytree import read_only
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, on_host, to_device
-from jpgm.core.types import Numbers
+from jpgm.core.types import Numbers, is_frame, pd
 from jpgm.core.zeros import Zeros, exponentiate
 from jpgm.data.alignment import by_label, index_of
-from jpgm.data.arrays import is_frame
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.inference.graph import FactorGraph
 from jpgm.models.networks.structure import Structure
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Entries = Float[AnyArray, "*model entry"]
 

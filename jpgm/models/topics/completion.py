@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float
+from jax import lax
+from jaxtyping import Array, Float
 
 from jpgm.core.errors import JpgmError
 from jpgm.inference.sampling.topics.fixed import Likelihoods

@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, TooLargeError, listing, warn
-from jpgm.core.types import Label
-from jpgm.data.arrays import is_number
+from jpgm.core.types import Label, is_number
 from jpgm.data.schema import Schema, lists_words
 from jpgm.data.text.counts import (
     Documents,

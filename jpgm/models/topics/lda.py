@@ -1,19 +1,18 @@
 """The topic model."""
 
 import numbers
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from jax import Array
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jpgm.core.checks import check_count, check_key, host_generator, key_first, report_impossible
-from jpgm.core.display import Rows, Tabulated
+from jpgm.core.display import Tabulated, TextRows
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, from_log_table, to_log_table
 from jpgm.core.pytree import Pytree, parameter, static
 from jpgm.core.tracing import require_eager
-from jpgm.core.types import Label, Numbers
+from jpgm.core.types import Label, Numbers, pd
 from jpgm.data.alignment import axis_labels, by_label, index_of
 from jpgm.data.results import annotation, best_ids
 from jpgm.data.schema import Schema
@@ -35,15 +34,12 @@ from jpgm.models.topics.generating import CorpusDraw, draw_corpus
 from jpgm.models.topics.priors import check_priors
 from jpgm.models.topics.proportions import Proportions
 from jpgm.models.topics.training import train
-from jpgm.runtime.streams import streaming
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.runtime.streams import Streams, streaming
 
 _EAGER = "LDA packs documents on the host, so it cannot run under jit or vmap."
 
 
-class LDA(Pytree, Tabulated):
+class LDA(Pytree, Tabulated, Streams):
     """Latent Dirichlet allocation.
 
     A document's topic proportions are Dirichlet(alpha). Each of its tokens draws a topic from them, and a
@@ -71,7 +67,7 @@ class LDA(Pytree, Tabulated):
     vocabulary: Vocabulary | None = static()
     tokeniser: Tokeniser | OwnTokeniser | None
 
-    kept_when_rebuilt = ()
+    _kept_when_rebuilt = ()
 
     def __init__(
         self,
@@ -138,7 +134,7 @@ class LDA(Pytree, Tabulated):
         min_documents = check_count("min_documents", min_documents)
         counts, vocabulary, splitter = learn_corpus(x, words, tokeniser, min_documents, max_share)
         priors = {"alpha": as_leaf(alpha), "eta": as_leaf(eta)}
-        untrained = cls.from_fields(
+        untrained = cls._from_fields(
             log_topics=None, shares=None, vocabulary=vocabulary, tokeniser=splitter, **priors
         )
         return train(key, untrained, counts, num_sweeps, num_warmup, thinning, num_chains)
@@ -247,7 +243,7 @@ class LDA(Pytree, Tabulated):
     def __repr__(self) -> str:
         return "LDA({:,} topics, {:,} words)".format(*self.log_topics.shape[-2:])
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> TextRows:
         if np.ndim(self.log_topics) == 2:
             yield ["topic", "share", "top words"]
             for topic, words in enumerate(self.top_words()):

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float, PRNGKeyArray, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from numpy.typing import DTypeLike
 
 from jpgm.core.tracing import float_dtype

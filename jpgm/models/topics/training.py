@@ -7,8 +7,7 @@ from typing import Generic, Self
 
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jpgm.core.checks import check_count, check_key, log_on_host
 from jpgm.core.errors import JpgmError

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.indexing import IN_BOUNDS, take_in_bounds
 from jpgm.core.pytree import Pytree

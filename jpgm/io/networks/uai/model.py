@@ -10,7 +10,7 @@ from jaxtyping import Shaped
 
 from jpgm.core.checks import check_type, log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing, located
-from jpgm.data.variables import Variables
+from jpgm.data.networks.variables import Variables
 from jpgm.io.networks.decimals import decimal_rows, shortest_decimals, sums_to_one
 from jpgm.io.networks.uai.dialects import Listed, ordered_tables
 from jpgm.io.networks.uai.words import Words

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float, PyTree
+from jax import lax
+from jaxtyping import Array, Float, PyTree
 
 from jpgm.core import probabilities
 from jpgm.core.pytree import static
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Labels, Sequences
-from jpgm.emissions.base import Emission, tally_observed
+from jpgm.emissions.base import Emission, observed_statistics
 from jpgm.inference.chain import forward_backward, in_time, windows
 from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.inference.chain.scores import PerStep, Scores
@@ -95,7 +95,7 @@ class BaumWelch(Learner[Any, TrainingSequences]):
 
     def with_total_size(self, size: float) -> Self:
         share = None if self.share is None else self.prior["emission"] / size
-        return self.from_fields(**(vars(self) | {"share": share}))
+        return self._from_fields(**(vars(self) | {"share": share}))
 
     def for_models(self, models: Chain) -> Self:
         return self.replace(scalable=known_to_be_safe(models._scorer.fixed_transition))
@@ -168,7 +168,7 @@ class BaumWelch(Learner[Any, TrainingSequences]):
                 # What a state cannot emit is a structural zero.
                 weights += jnp.where(scorer.log_emissions(chunk.values[0]) > -jnp.inf, self.share, 0)
             weights = jnp.where(chunk.real.reshape(-1, 1), weights, 0)
-            statistics = tally_observed(scorer.emission, lax.collapse(chunk.values[0], 0, 2), weights)
+            statistics = observed_statistics(scorer.emission, lax.collapse(chunk.values[0], 0, 2), weights)
         firsts = (chunk.restart & chunk.real).astype(marginals.dtype).ravel()
         initial = jnp.matmul(firsts, marginals.reshape(len(firsts), -1), precision="highest")
         return self._terms(model, chunk, log_sums), Statistics(initial, transition, statistics)

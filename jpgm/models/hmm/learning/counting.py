@@ -6,7 +6,7 @@ from jaxtyping import Float, Int
 from jpgm.core.errors import JpgmError
 from jpgm.data.categories import survey, to_ids
 from jpgm.data.missing import MISSING
-from jpgm.data.ragged import Ragged
+from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary
 from jpgm.learning.fit import Prior
 from jpgm.runtime.datasets import Dataset

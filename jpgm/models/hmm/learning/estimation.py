@@ -8,12 +8,13 @@ from jaxtyping import PRNGKeyArray
 
 from jpgm.core.checks import check_count, host_generator
 from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
+from jpgm.core.types import is_categorical
 from jpgm.data.alignment import column_names
-from jpgm.data.arrays import Encoded, holds_names, is_categorical
-from jpgm.data.missing import MISSING, fill_blanks
-from jpgm.data.ragged import Ragged, as_ragged, for_each_step
+from jpgm.data.arrays import Encoded, holds_names
+from jpgm.data.missing import MISSING, fill_nulls
 from jpgm.data.samples import Given, SequenceSample
 from jpgm.data.schema import Schema
+from jpgm.data.sequences.ragged import Ragged, as_ragged, for_each_step
 from jpgm.data.types import Labels, Sequences
 from jpgm.emissions.base import MOST_PROBABILITIES, Emission, find_missing, make_blank
 from jpgm.emissions.categorical import Categorical
@@ -85,7 +86,7 @@ def starts(
         {"state_names": names, "schema": Schema(column_names(x))},
     )
     model = cls(uniform[0], uniform, _blank(x, family, size, options)).replace(**labels)
-    steps = model.chains(x, shown.hidden).x
+    steps = model._read_chains(x, shown.hidden).x
     if find_missing(steps.values[0]).all():
         raise JpgmError("x: it has no observed step to learn from.")
     count, emission = check_count("restarts", restarts) if size > 1 else 1, model.emission.for_data(x)
@@ -110,7 +111,7 @@ def _family_for(x: Ragged, options: Options) -> type[Emission]:
         return Categorical if options.keys() & {"symbols", "num_symbols"} else Gaussian
     if options.keys() & {"symbols", "num_symbols"} or is_categorical(values) or holds_names(values):
         return Categorical
-    numbers = fill_blanks(values, MISSING) if values.dtype.kind == "O" else np.asarray(values)
+    numbers = fill_nulls(values, MISSING) if values.dtype.kind == "O" else np.asarray(values)
     if numbers.dtype.kind not in "biu":
         return Gaussian
     if numbers.shape[1:] not in ((), (1,)):

@@ -6,11 +6,11 @@ from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
-from jax import Array
+from jaxtyping import Array
 
 from jpgm.core.errors import JpgmError, NoDataError, located
 from jpgm.core.tracing import require_eager
-from jpgm.data.ragged import Ragged, as_ragged
+from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.data.types import Labels, Sequences
 from jpgm.emissions.base import Emission, find_missing
 from jpgm.inference.chain.queries import Chains
@@ -32,9 +32,9 @@ class Chain(Protocol):
     @property
     def _scorer(self) -> StateScorer: ...
 
-    def steps(self, x: Sequences) -> Ragged: ...
+    def _read_steps(self, x: Sequences) -> Ragged: ...
 
-    def chains(self, x: Sequences, hidden: Labels | None = None) -> Chains: ...
+    def _read_chains(self, x: Sequences, hidden: Labels | None = None) -> Chains: ...
 
     def replace(self, **changes: Array | Emission) -> Self: ...
 
@@ -45,7 +45,7 @@ class TrainingSequences:
     def __init__(self, model: Chain, x: Sequences, hidden: Labels | None) -> None:
         self._model, self._x, self._hidden, self.footprint = (
             model,
-            model.steps(x),
+            model._read_steps(x),
             hidden,
             model._scorer.footprint,
         )
@@ -63,7 +63,7 @@ class TrainingSequences:
 
     @functools.cached_property
     def _steps(self) -> Ragged:
-        return self._model.chains(self._x, self._hidden).x
+        return self._model._read_chains(self._x, self._hidden).x
 
     def _cut(self, count: int) -> ChunkedSequences:
         return ChunkedSequences(self._steps, pack(self._steps.layout, self.footprint.times(count)), keep=True)
@@ -90,7 +90,7 @@ class MappedWindows(Sequence[PackedSteps]):
         start = self._starts[index]
         hidden = None if self._hidden is None else self._hidden[start : start + self._length]
         with located(f"counting from step {start:,}"):
-            steps = self._model.chains(self._observed(start), hidden).x
+            steps = self._model._read_chains(self._observed(start), hidden).x
         place = np.arange(steps.layout.total)[:, None]
         values = jax.tree.map(lambda leaf: np.asarray(leaf)[:, None], steps.values)
         return PackedSteps(values, place + start == 0, (place > 0) | (start == 0))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from jpgm.core.layout import Layout
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.table import Table
 from jpgm.emissions.base import Emission, find_missing
 from jpgm.learning.kmeans import cluster, standardised

@@ -9,9 +9,9 @@ from jaxtyping import Float, Int
 
 from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
 from jpgm.core.tracing import AnyArray, numpy_for
-from jpgm.data.cases import learn_variables, marked, read_cases
+from jpgm.data.networks.cases import learn_variables, marked, read_cases
+from jpgm.data.networks.variables import Variables
 from jpgm.data.samples import Given, Sample
-from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED, Evidence
 from jpgm.inference.exact.queries import expected_counts
 from jpgm.inference.graph import FactorGraph

@@ -6,8 +6,7 @@ from typing import cast
 
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jpgm.core.checks import check_not_negative
 from jpgm.core.errors import JpgmError

@@ -12,8 +12,8 @@ from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
 from jpgm.core.probabilities import as_leaf, safe_log
 from jpgm.core.tracing import AnyArray, numpy_for, on_host, value_check
 from jpgm.core.types import Numbers
-from jpgm.core.zeros import probe_of, with_unknown_slopes
-from jpgm.data.cases import read_cases
+from jpgm.core.zeros import probe_of, with_unknown_gradients
+from jpgm.data.networks.cases import read_cases
 from jpgm.data.samples import Given
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.inference.graph import FactorGraph
@@ -174,7 +174,7 @@ class TableLearner(Learner[Any, Any]):
         _check_possible(log_likelihood)
         logs = self.m_steps(net, statistics).parameters
         logs = numpy_for(logs).where(log_likelihood > -np.inf, logs, np.nan)
-        return with_unknown_slopes(net.replace(log_entries=as_leaf(logs)), probe_of(net))
+        return with_unknown_gradients(net.replace(log_entries=as_leaf(logs)), probe_of(net))
 
 
 @value_check

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import static

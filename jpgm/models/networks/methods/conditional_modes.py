@@ -6,14 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, numpy_for, value_check
 from jpgm.data import types
-from jpgm.data.cases import read_cases
+from jpgm.data.networks.cases import read_cases
 from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, log_factors
 from jpgm.inference.groups import Group, log_potential
 from jpgm.inference.sampling import sites

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.tracing import AnyArray, numpy_for
-from jpgm.core.zeros import probe_of, steepened
+from jpgm.core.zeros import probe_of, with_infinite_gradient
 from jpgm.inference.evidence import list_states
 from jpgm.inference.exact import queries
 from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError
@@ -68,7 +68,7 @@ class BeliefPropagation(InferenceMethod):
             residual=cases.unflatten(found.residual),
             num_iterations=cases.unflatten(found.num_iterations),
             log_partition=cases.unflatten(log_mass + (cases.log_scale + query.log_scale)),
-            log_messages=cases.unflatten(steepened(found.log_messages, probe_of(cases.zeros))),
+            log_messages=cases.unflatten(with_infinite_gradient(found.log_messages, probe_of(cases.zeros))),
             evidence=jax.tree.map(cases.unflatten, cases.evidence),
             structure=structure,
             exact=structure.is_forest,
@@ -132,7 +132,7 @@ class BeliefPropagation(InferenceMethod):
     ) -> tuple[AnyArray, AnyArray]:
         """Log messages lose the gradients at zero probabilities. On a forest, the exact tables have them."""
         if query.cases.zeros is None or not query.structure.is_forest:
-            return steepened((beliefs, log_mass), probe_of(query.cases.zeros))
+            return with_infinite_gradient((beliefs, log_mass), probe_of(query.cases.zeros))
         scopes = tuple(zip(query.target_ids))
         return queries.tables(self._whole(query), scopes, bool(scopes), maximise)
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jpgm.core.errors import JpgmError, listing
+from jpgm.data.networks.variables import Numbered, Variables
 from jpgm.data.types import Evidence
-from jpgm.data.variables import Numbered, Variables
 from jpgm.inference.evidence import log_factors
 from jpgm.inference.groups import log_potential
 from jpgm.inference.sampling.kernel import SamplerKernel, checked_ids, valid_starts

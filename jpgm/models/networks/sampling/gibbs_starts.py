@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Int, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.inference.evidence import UNOBSERVED, Evidence

@@ -9,8 +9,8 @@ from jaxtyping import Bool, Int, PRNGKeyArray
 
 from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.tracing import require_eager
+from jpgm.data.networks.variables import Variables
 from jpgm.data.results import PerState, SampledMarginals
-from jpgm.data.variables import Variables
 from jpgm.inference.evidence import UNOBSERVED, Evidence, list_states
 from jpgm.inference.sampling.diagnostics import Estimate
 from jpgm.models.networks.methods.interface import InferenceMethod, Query

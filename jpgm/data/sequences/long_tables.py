@@ -2,18 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, suggestion
-from jpgm.core.layout import Layout
-from jpgm.core.types import Pandas, is_categorical, is_pandas, is_series
+from jpgm.core.types import Pandas, is_categorical, is_pandas, is_series, pd
 from jpgm.data.alignment import index_of, match_rows
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.data.sequences.layout import Layout
 
 # A column or a level of the index, or a list of them.
 Keys = str | int | list[str | int] | None
@@ -54,7 +51,6 @@ class Source:
         return None if self.keys is None else self.sequence_index(len(self.keys))
 
     def sequence_index(self, count: int) -> "pd.Index":
-        import pandas as pd
 
         keys = range(count) if self.keys is None else self.keys
         return keys if isinstance(keys, pd.Index) else pd.Index(keys)
@@ -77,7 +73,6 @@ class Source:
 
     def labelled(self, steps: "pd.DataFrame", layout: Layout, batched: bool) -> "pd.DataFrame":
         """Put a table with a row for each step on the user's index, in the user's order."""
-        import pandas as pd
 
         if self.rows is not None and not (self.is_joined and not self.rows.is_unique):
             return (steps if self.places is None else steps.iloc[np.argsort(self.places)]).set_axis(self.rows)
@@ -91,7 +86,6 @@ class Source:
 
 def split_long_table(frame: Pandas, by: Keys, order: Keys, columns: Keys) -> tuple[Any, np.ndarray, Source]:
     """The steps end to end, each sequence's length, and where they came from."""
-    import pandas as pd
 
     if not is_pandas(frame):
         raise JpgmError(f"frame: expected a pandas DataFrame, got a {type(frame).__name__}.")
@@ -111,7 +105,6 @@ def split_long_table(frame: Pandas, by: Keys, order: Keys, columns: Keys) -> tup
 
 
 def _keys(where: str, frame: Pandas, names: Keys) -> "list[pd.Index]":
-    import pandas as pd
 
     found, columns = [], [] if is_series(frame) else list(frame.columns)
     for name in [] if names is None else names if isinstance(names, list) else [names]:
@@ -128,7 +121,6 @@ def _keys(where: str, frame: Pandas, names: Keys) -> "list[pd.Index]":
 
 
 def _ranks(times: "pd.Index") -> Int[np.ndarray, " row"]:
-    import pandas as pd
 
     is_declared = is_categorical(times) and times.dtype.ordered  # type: ignore[union-attr]
     if not is_declared and len(times) and isinstance(times[0], str):

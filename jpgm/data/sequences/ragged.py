@@ -1,24 +1,21 @@
 """A batch of sequences of any lengths."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union, cast
+from typing import Any, Self, TypeAlias, Union, cast
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.layout import Layout
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, has_tracers, numpy_for
-from jpgm.core.types import Column, Label, Pandas, SparseMatrix, is_categorical, is_frame, is_series
+from jpgm.core.types import Column, Label, Pandas, SparseMatrix, is_categorical, is_frame, is_series, pd
 from jpgm.data.alignment import check_series_name, find_columns, index_of, match_rows
 from jpgm.data.arrays import Encoded, as_array, as_measurements, records_as_frame
-from jpgm.data.long_tables import Keys, Source, split_long_table
+from jpgm.data.sequences.layout import Layout
+from jpgm.data.sequences.long_tables import Keys, Source, split_long_table
 from jpgm.data.sparse import Sparse, as_sparse
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # One sequence, [steps, ...].
 Steps: TypeAlias = Union[Column, Sequence[Column], "pd.DataFrame", Sparse, SparseMatrix, Encoded]
@@ -110,7 +107,7 @@ class Ragged(Pytree):
         return list(self)
 
     def with_source(self, source: Source) -> Self:
-        return self.from_fields(**(vars(self) | {"source": source}))
+        return self._from_fields(**(vars(self) | {"source": source}))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -133,7 +130,6 @@ class Ragged(Pytree):
         values = self._sliceable()[steps]
         if self.columns is None or has_tracers(values):
             return values
-        import pandas as pd
 
         frame = values if is_frame(values) else pd.DataFrame(values, columns=pd.Index(self.columns))
         return frame.set_axis(self.source.index_of_steps(steps, len(frame)))
@@ -265,8 +261,6 @@ def _join(parts: list[Any]) -> Any:
     if len(shapes := {part.shape[1:] for part in parts}) > 1:
         raise JpgmError(f"sequences: their steps have different shapes, {sorted(shapes)}.")
     if all(map(is_categorical, parts)) or all(map(is_frame, parts)):
-        import pandas as pd
-
         if is_frame(parts[0]):
             return pd.concat(parts)
         return pd.api.types.union_categoricals(parts, ignore_order=True)

@@ -1,7 +1,7 @@
 """Between a network's cases as users give them and arrays of state ids."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,12 @@ from jaxtyping import Int
 from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError, suggestion
 from jpgm.core.tracing import AnyArray, has_tracers, on_host
-from jpgm.core.types import is_categorical, is_frame, is_series
+from jpgm.core.types import Label, is_categorical, is_frame, is_series, pd
 from jpgm.data.alignment import counts_from_zero, index_of
 from jpgm.data.categories import distinct_values, learn_categories, narrow_ids
-from jpgm.data.missing import MISSING, count_values, is_blank, refuse_signed
-from jpgm.data.variables import Variables
-from jpgm.data.vocabulary import Label, as_names
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jpgm.data.missing import MISSING, count_values, is_null, refuse_signed
+from jpgm.data.networks.variables import Variables
+from jpgm.data.vocabulary import as_names
 
 
 class StateIds(np.ndarray):
@@ -67,7 +64,7 @@ def read_cases(variables: Variables, x: object, where: str) -> Int[AnyArray, "*r
         states = np.full(len(variables.sizes), MISSING, np.int32)
         for name, state in (x or {}).items():
             position = variables.position(name, where)
-            if (isinstance(state, str) and state) or not is_blank(np.array([state], object)).all():
+            if (isinstance(state, str) and state) or not is_null(np.array([state], object)).all():
                 states[position] = variables.state_position(name, state, where)
         return states
     if is_frame(x):
@@ -123,7 +120,6 @@ def label_cases(
     variables: Variables, rows: Int[np.ndarray, "row variable"], index: "pd.Index | None"
 ) -> "pd.DataFrame":
     """State ids as a table of labels. Numbers and booleans keep their dtype, nullable if need be."""
-    import pandas as pd
 
     def column(name: str, ids: np.ndarray) -> Any:
         labels = variables.labels[name]
