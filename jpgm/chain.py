@@ -8,6 +8,7 @@ For a batch, `evidence` and a transition that varies are each a `Ragged`, and so
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -89,14 +90,14 @@ def entropy(initial: Numbers, transition: PerStep, evidence: PerStep) -> Array:
 
 
 class _Given(Pytree):
-    initial: Float[Array, " state"]
-    fixed_transition: Float[Array, "state state"] | None
+    initial: Float[AnyArray, " state"]
+    fixed_transition: Float[Any, "state state"] | None
 
     def scores(self, values: tuple[Array, Array | None], restart: Bool[Array, "time batch"]) -> Scores:
         evidence, varying = values
         transition = self.fixed_transition if varying is None else varying
         assert transition is not None
-        return Scores(self.initial, transition, evidence, restart)
+        return Scores(jnp.asarray(self.initial), transition, evidence, restart)
 
 
 def _chains(initial: Numbers, transition: PerStep, evidence: PerStep) -> Chains:

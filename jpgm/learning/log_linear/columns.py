@@ -32,7 +32,7 @@ _MOST_ABOVE_USUAL, _MOST_ABOVE_SMALL = 10, 300
 _WITH_OUTLIERS = 3
 
 
-class Cells(NamedTuple):
+class Nonzeros(NamedTuple):
     """Values of a table that are not zero, each with its column."""
 
     columns: Int[np.ndarray, " entry"]
@@ -82,14 +82,14 @@ class WeightedRows:
 
         return add_up(self.blocks().each(add))
 
-    def sample(self, rates: PerColumn) -> Cells:
+    def sample(self, rates: PerColumn) -> Nonzeros:
         """This share of each column's entries, from rows that are evenly spread but have no period."""
         x, rank = self.x, np.arange(len(self.x)) * _GOLDEN_RATIO % 1
         if isinstance(x, Sparse):
             ids, values = np.asarray(x.ids), np.asarray(x.values, float)
-            return Cells(ids[kept := rank.repeat(x.rows.lengths) < rates[ids]], values[kept])
+            return Nonzeros(ids[kept := rank.repeat(x.rows.lengths) < rates[ids]], values[kept])
         rows, columns = np.nonzero((rank[:, None] < rates) & (x != 0))
-        return Cells(columns, x[rows, columns].astype(float))
+        return Nonzeros(columns, x[rows, columns].astype(float))
 
 
 class Columns:
@@ -107,14 +107,14 @@ class Columns:
     def sums(self, *terms: Term, weighted: bool = True) -> list[PerColumn]:
         return self.parts.sum(lambda part: part.sums(terms, weighted))
 
-    def sample(self, columns: np.ndarray) -> Cells:
+    def sample(self, columns: np.ndarray) -> Nonzeros:
         """About a thousand entries from each of these columns."""
         if not len(columns):
-            return Cells(np.zeros(0, int), np.zeros(0))
+            return Nonzeros(np.zeros(0, int), np.zeros(0))
         rates, (counts,) = np.zeros(self.width), self.sums(lambda values, _: values != 0, weighted=False)
         rates[columns] = _VALUES_SAMPLED / np.maximum(counts[columns], 1)
         found = self.parts.reduce(lambda part: [part.sample(rates)], operator.iadd)
-        return Cells(*map(np.concatenate, zip(*found, strict=True)))
+        return Nonzeros(*map(np.concatenate, zip(*found, strict=True)))
 
     def sample_rows(self, function: Callable[[WeightedRows], np.ndarray]) -> np.ndarray:
         """The absolute values of a function of each row, on a few hundred rows, sorted along the rows."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jpgm.learning.log_linear.columns import SMALL, Cells, Columns, PerColumn, WeightedRows
+from jpgm.learning.log_linear.columns import SMALL, Columns, Nonzeros, PerColumn, WeightedRows
 from jpgm.runtime.executor import add_up
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Design:
         sample, width = self.columns.sample(chosen), self.columns.width
         median = sample.signed_quantile(0.5, width)
         deviations = sample.values - median[sample.columns]
-        usual = Cells(sample.columns[deviations != 0], deviations[deviations != 0]).quantile(0.5, width)
+        usual = Nonzeros(sample.columns[deviations != 0], deviations[deviations != 0]).quantile(0.5, width)
         squared_deviations, num_deviations = self.columns.sums(
             lambda values, at: (values != 0) * (values - median[at]) ** 2,
             lambda values, at: (values != 0) & (values != median[at]),
@@ -90,7 +90,7 @@ class Design:
         has_tiny_values = self.columns.squares > self.columns.counts * limit**2
         return ((num_deviations > 0) & (has_heavy_tail | has_tiny_values))[chosen]
 
-    def _small(self, sample: Cells) -> PerColumn:
+    def _small(self, sample: Nonzeros) -> PerColumn:
         """The penalty keeps a weight too small for anything less to matter."""
         least = (self._l2 / self.columns.total_weight) ** 0.5
         return np.maximum(sample.quantile(SMALL, self.columns.width), least)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jpgm.core.errors import JpgmError
-from jpgm.core.probabilities import as_numbers
+from jpgm.core.probabilities import as_leaf, as_numbers
 from jpgm.core.pytree import Pytree, parameter
 from jpgm.core.tracing import numpy_for
 from jpgm.core.types import Numbers, is_series
@@ -87,7 +87,9 @@ class GaussianDensity(Pytree, Streams):
         )
         floor = tables.min(lambda own: cast(Gaussian, blank.for_data(own.ragged)).floor)
         assert floor is not None
-        emission: Any = count_by_label(blank.replace(floor=Floor.unrounded(floor.numerical)), tables, 0.0)
+        emission: Any = count_by_label(
+            blank.replace(floor=Floor.unrounded(as_leaf(floor.numerical))), tables, 0.0
+        )
         # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
         if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(floor.numerical))).T):
             emission = emission.replace(floor=floor).above_floor()

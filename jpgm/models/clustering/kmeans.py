@@ -106,7 +106,7 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
             rng, table, lambda rows: numeric_values(rows.ragged).reshape(len(rows), -1), size, "num_clusters"
         )
 
-        def start() -> Self:
+        def start() -> Any:
             chosen = points[seeds(rng, points, np.asarray(sample.shares), size, 2 + int(math.log(size)))]
             return cls(chosen.reshape(size, *table.values.shape[1:])).replace(schema=schema)
 

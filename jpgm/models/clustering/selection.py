@@ -51,7 +51,7 @@ def choose(fits: dict[int, Fit[Any]], data: Dataset[Given], sample: Given) -> Se
     rows = []
     for fit in fits.values():
         model, count = fit.model, fit.model.num_parameters
-        total, size = data.sum(lambda part, model=model: model._log_likelihood(part.x, part.sample_weight))
+        total, size = data.read(model._log_likelihood).sum(tuple)
         check_weights_count_rows(size, sample.sample_weight is not None)
         # However common a rounded value is, a component for it alone would fool BIC.
         collapsed = model.emission.has_collapsed(observed, 1.0)
