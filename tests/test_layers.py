@@ -1,4 +1,5 @@
 import ast
+import collections
 import re
 from pathlib import Path
 
@@ -60,3 +61,32 @@ def test_no_import_cycle():
 
 def test_only_public_jax_names_are_used():
     assert [module for module, source in SOURCES.items() if re.search(r"jax\._", source)] == []
+
+
+def outside_the_runtime(pattern):
+    """The modules that match, other than the executor's and the intake's."""
+    found = [module for module, source in SOURCES.items() if re.search(pattern, source)]
+    assert found
+    return [module for module in found if module.split(".")[1] not in ("runtime", "data")]
+
+
+def test_few_modules_ask_whether_they_are_traced():
+    assert len(outside_the_runtime(r"\b(is_traced|has_tracers|are_concrete|Tracer)\b")) <= 10
+
+
+def test_few_modules_know_of_processes_and_none_of_threads():
+    assert (
+        len(outside_the_runtime(r"import .*processes|runtime.processes|process_index|jax.distributed")) <= 3
+    )
+    assert outside_the_runtime(r"in_parallel|ThreadPoolExecutor") == []
+
+
+def test_arguments_have_real_types():
+    nodes = [node for source in SOURCES.values() for node in ast.walk(ast.parse(source))]
+    types = [ast.unparse(node.annotation) for node in nodes if isinstance(node, ast.arg) and node.annotation]
+    assert sum(bool(re.search(r"\bAny\b", own)) for own in types) < 0.08 * len(types)
+
+
+def test_no_folder_has_much_more_than_a_dozen_modules():
+    folders = collections.Counter(file.parent for file in ROOT.glob("jpgm/**/[!_]*.py"))
+    assert {folder.name: count for folder, count in folders.items() if count > 13} == {}

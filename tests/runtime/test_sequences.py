@@ -19,10 +19,10 @@ RNG = np.random.default_rng(0)
 def test_every_step_is_placed_once_in_order_with_little_padding(lengths):
     layout = Layout(lengths)
     chunks = pack(layout, Footprint(16))
-    step, restart = (
+    step, restart, real = (
         np.concatenate([array.T.ravel() for array in part]) for part in zip(*chunks, strict=True)
     )
-    real = step < layout.total
+    assert np.array_equal(real, step < layout.total)
     assert np.array_equal(np.sort(step[real]), np.arange(layout.total))
     assert np.array_equal(np.sort(step[real & restart]), layout.starts[lengths > 0])
     assert (step[~restart] == np.roll(step, 1)[~restart] + 1).all()
