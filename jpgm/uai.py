@@ -19,10 +19,9 @@ from jpgm.data.networks.variables import Variables
 from jpgm.data.results import Marginals
 from jpgm.data.types import Evidence
 from jpgm.inference.evidence import UNOBSERVED
-from jpgm.io.files import NUMBER, as_path
+from jpgm.io.files import NUMBER, as_path, write_whole
 from jpgm.io.networks.uai.model import Network, variables_of
 from jpgm.io.networks.uai.words import Words
-from jpgm.io.writing import write_whole
 from jpgm.models.networks.factorisation import MOST_ENTRIES
 
 __all__ = [

@@ -1,20 +1,24 @@
 """The command's options and its errors. Nothing here imports JAX, so `--help` is quick."""
 
+import contextlib
 import enum
 import io
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
-import typer
+import platformdirs
+from typer import Abort, Argument, Option, Typer, TyperException
 
 from jpgm.cli import tagger_app, topics_app
-from jpgm.cli.cache import use_compilation_cache
-from jpgm.cli.common import EncodingOption, Encodings, Seed, check_output, save_network
+from jpgm.cli.common import EncodingOption, Encodings, Seed, check_output
 from jpgm.core.errors import JpgmError
 
-app = typer.Typer(
+_MOST_CACHE_BYTES = 2**29
+
+app = Typer(
     help="Inference and learning on Bayesian and Markov networks, CRF taggers and topic models.",
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -33,17 +37,15 @@ class MethodName(enum.StrEnum):
 
 
 Network = Annotated[
-    str, typer.Argument(metavar="NETWORK", help="A network file, or an example: sprinkler, burglar.")
+    str, Argument(metavar="NETWORK", help="A network file, or an example: sprinkler, burglar.")
 ]
 Observations = Annotated[
-    list[str] | None,
-    typer.Option("-e", "--observe", metavar="VARIABLE=STATE", help="Evidence; repeat for more."),
+    list[str] | None, Option("-e", "--observe", metavar="VARIABLE=STATE", help="Evidence; repeat for more.")
 ]
 Targets = Annotated[
-    list[str] | None,
-    typer.Option("-t", "--target", metavar="VARIABLE", help="Report only this; repeat for more."),
+    list[str] | None, Option("-t", "--target", metavar="VARIABLE", help="Report only this; repeat for more.")
 ]
-Samples = Annotated[int | None, typer.Option(min=1, help="How many draws each sampler makes.")]
+Samples = Annotated[int | None, Option(min=1, help="How many draws each sampler makes.")]
 
 
 @app.command()
@@ -51,15 +53,15 @@ def query(
     network: Network,
     observations: Observations = None,
     targets: Targets = None,
-    evidence: Annotated[Path | None, typer.Option(help="A CSV or Parquet file with one case a row.")] = None,
+    evidence: Annotated[Path | None, Option(help="A CSV or Parquet file with one case a row.")] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Write a .csv, .tsv or .parquet file here.")
+        Path | None, Option("-o", "--output", help="Write a .csv, .tsv or .parquet file here.")
     ] = None,
     ids: Annotated[
-        list[str] | None, typer.Option("--id", metavar="COLUMN", help="Copy this column to the output.")
+        list[str] | None, Option("--id", metavar="COLUMN", help="Copy this column to the output.")
     ] = None,
     method: Annotated[
-        MethodName, typer.Option(case_sensitive=False, help="How to find the marginals.")
+        MethodName, Option(case_sensitive=False, help="How to find the marginals.")
     ] = MethodName.EXACT,
     samples: Samples = None,
     seed: Seed = 0,
@@ -73,11 +75,11 @@ def query(
     if samples and method in (MethodName.EXACT, MethodName.BP):
         raise JpgmError("--samples needs a sampler; choose one with --method.")
     check_output(output, evidence, Path(network))
-    from jpgm.cli.query import Query
+    from jpgm.cli.networks import Query, open_network
 
     encodings = Encodings(encoding, network, evidence)
-    network_encoding = encodings.own(network) if evidence else encodings[network]
-    job = Query(network, network_encoding, targets or [], method, samples, seed)
+    net = open_network(network, encodings.own(network) if evidence else encodings[network])
+    job = Query(net, targets or [], method, samples, seed)
     if evidence:
         job.answer_file(evidence, encodings[evidence], ids or [], output)
     else:
@@ -94,45 +96,41 @@ def compare(
     encoding: EncodingOption = None,
 ) -> None:
     """Score each approximate method against the exact marginals."""
-    from jpgm.cli.reports import comparison
+    from jpgm.cli.networks import comparison, open_network
 
-    network_encoding = Encodings(encoding, network)[network]
-    print(comparison(network, network_encoding, observations or [], targets or [], samples, seed))
+    net = open_network(network, Encodings(encoding, network)[network])
+    print(comparison(net, observations or [], targets or [], samples, seed))
 
 
 @app.command()
 def info(network: Network, encoding: EncodingOption = None) -> None:
     """List the variables, and the memory that exact inference needs."""
-    from jpgm.cli.reports import description
+    from jpgm.cli.networks import description, open_network
 
-    print(description(network, Encodings(encoding, network)[network]))
+    print(description(open_network(network, Encodings(encoding, network)[network])))
 
 
 @app.command()
 def learn(
     structure: Annotated[
-        str, typer.Argument(metavar="STRUCTURE", help="A network to refit, or a .txt file of arcs: a -> b.")
+        str, Argument(metavar="STRUCTURE", help="A network to refit, or a .txt file of arcs: a -> b.")
     ],
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of cases; cells may be empty.")
+        Path, Argument(metavar="DATA", help="A CSV or Parquet file of cases; cells may be empty.")
     ],
-    output: Annotated[Path, typer.Option("-o", "--output", help="Write the network here.")],
-    ids: Annotated[
-        list[str] | None, typer.Option("--id", metavar="COLUMN", help="Ignore this column.")
-    ] = None,
+    output: Annotated[Path, Option("-o", "--output", help="Write the network here.")],
+    ids: Annotated[list[str] | None, Option("--id", metavar="COLUMN", help="Ignore this column.")] = None,
     hidden: Annotated[
         list[str] | None,
-        typer.Option(metavar="VARIABLE=N", help="A variable of the arcs with N states and no column."),
+        Option(metavar="VARIABLE=N", help="A variable of the arcs with N states and no column."),
     ] = None,
     missing_marks: Annotated[
         list[str] | None,
-        typer.Option("--blank", metavar="TEXT", help="A cell such as NA that marks a missing value."),
+        Option("--blank", metavar="TEXT", help="A cell such as NA that marks a missing value."),
     ] = None,
-    pseudocount: Annotated[
-        float | None, typer.Option(min=0, help="Added to every count; 1 by default.")
-    ] = None,
+    pseudocount: Annotated[float | None, Option(min=0, help="Added to every count; 1 by default.")] = None,
     bdeu: Annotated[
-        float | None, typer.Option(min=0, help="Spread this many cases over each table instead.")
+        float | None, Option(min=0, help="Spread this many cases over each table instead.")
     ] = None,
     seed: Seed = 0,
     encoding: EncodingOption = None,
@@ -153,19 +151,17 @@ def learn(
 def convert(
     source: Annotated[
         str,
-        typer.Argument(
+        Argument(
             metavar="SOURCE", help="A .bif, .xml, .net, .xdsl, .uai or .safetensors file, or an example."
         ),
     ],
-    target: Annotated[
-        Path, typer.Argument(metavar="TARGET", help="A .bif, .xml, .uai or .safetensors file.")
-    ],
+    target: Annotated[Path, Argument(metavar="TARGET", help="A .bif, .xml, .uai or .safetensors file.")],
     encoding: EncodingOption = None,
 ) -> None:
     """Write a network in another format, chosen by the extension."""
     original, target = Path(source).expanduser(), target.expanduser()
     check_output(target, original)
-    from jpgm.cli.arguments import open_network
+    from jpgm.cli.networks import open_network, save_network
     from jpgm.io.models import format_suffix, load
 
     format_suffix(target)
@@ -175,7 +171,7 @@ def convert(
 
 def run() -> int:
     """The command as a process of its own."""
-    use_compilation_cache()
+    _use_compilation_cache()
     status = main()
     if status:
         # Output that found no room is still buffered, and Python would fail on it again as it exits.
@@ -198,12 +194,29 @@ def main(arguments: list[str] | None = None) -> int:
         return _fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}.", 1)
     except JpgmError as error:
         return _fail(str(error), 1)
-    except typer.TyperException as error:
+    except TyperException as error:
         return _fail(error.format_message(), 2)
-    except typer.Abort:
+    except Abort:
         return _fail("interrupted.", 130)
 
 
 def _fail(message: str, status: int) -> int:
     print("jpgm: error:", " ".join(message.splitlines()), file=sys.stderr)
     return status
+
+
+def _use_compilation_cache() -> None:
+    """Keep compiled programs between runs. JAX reads these settings on import, and the user's own win."""
+    # The cache only saves time, so a full disk or a damaged entry is not worth a report.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    folder = platformdirs.user_cache_path("jpgm", appauthor=False)
+    with contextlib.suppress(OSError):
+        # What the cache holds is run as code, so nobody else may write to it.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        is_shared = os.name == "posix" and folder.stat().st_mode & 0o022
+        if os.access(folder, os.W_OK) and not is_shared:
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_CACHE_BYTES))

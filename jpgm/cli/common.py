@@ -3,21 +3,21 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
-import typer
+from typer import Option
 
 from jpgm.core.errors import JpgmError
 
 if TYPE_CHECKING:
     from jpgm.io.archive import Model
 
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
-Output = Annotated[Path | None, typer.Option("-o", "--output", help="Write here, and do not print.")]
-ModelOutput = Annotated[Path, typer.Option("-o", "--output", help="Save to this .safetensors file.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+Output = Annotated[Path | None, Option("-o", "--output", help="Write here, and do not print.")]
+ModelOutput = Annotated[Path, Option("-o", "--output", help="Save to this .safetensors file.")]
 EncodingOption = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--encoding",
         metavar="[FILE=]NAME",
         help="The encoding of the input, or of one file, such as cp1252; UTF-8 by default.",
@@ -72,16 +72,6 @@ def save_interrupted(model: "Model", output: Path) -> NoReturn:
 
     save(model, spare := output.with_suffix(".interrupted.safetensors"))
     raise JpgmError(f"interrupted; the best model so far is in {spare}.") from None
-
-
-def save_network(net: Any, target: Path) -> None:
-    from jpgm.io.models import format_suffix, save
-
-    save(net, target)
-    if format_suffix(target) == ".uai":
-        names = net.variables, *net.structure.variables.states.values()
-        if any(name != str(position) for own in names for position, name in enumerate(own)):
-            print_warning(f"UAI holds no names; {target} numbers variables and states from 0, in order.")
 
 
 def print_warning(message: str) -> None:

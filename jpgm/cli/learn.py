@@ -6,8 +6,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jpgm.cli.arguments import open_network
-from jpgm.cli.common import Encodings, print_warning, save_network
+from jpgm.cli.common import Encodings, print_warning
+from jpgm.cli.networks import open_network, save_network
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.data.networks.cases import marked
 from jpgm.data.networks.variables import Variables
@@ -15,8 +15,7 @@ from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.loose_names import VariableNames
 from jpgm.io.models import check_writable
 from jpgm.io.networks.arcs import read_arcs
-from jpgm.io.tables.case_reader import CaseReader
-from jpgm.io.tables.states_seen import SeenStates
+from jpgm.io.tables.case_reader import CaseReader, SeenStates
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.learning.tables import BDeu, Dirichlet
 
@@ -54,8 +53,7 @@ def learn(
     reader = CaseReader(data, variables, id_columns, missing_marks, encodings[data])
     # A case with nothing observed teaches nothing, and would only call for EM.
     chunks = [chunk.states[(chunk.states != UNOBSERVED).any(axis=1)] for chunk in reader]
-    rows = np.concatenate([np.zeros((0, len(variables.sizes)), np.int32), *chunks])
-    rows = marked(variables, rows)
+    rows = marked(variables, np.concatenate([np.zeros((0, len(variables.sizes)), np.int32), *chunks]))
     missing = rows == UNOBSERVED
     if missing.all():
         raise JpgmError(f"{data}: it has no cases to learn from.")

@@ -4,12 +4,12 @@ import enum
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from jpgm.cli.common import EncodingOption, Encodings, ModelOutput, Output, check_model_output, check_output
 from jpgm.core.errors import JpgmError
 
-app = typer.Typer(help="Label sequences with a CRF, on CoNLL column files or CoNLL-U.", rich_markup_mode=None)
+app = Typer(help="Label sequences with a CRF, on CoNLL column files or CoNLL-U.", rich_markup_mode=None)
 
 
 class Pairs(enum.StrEnum):
@@ -22,34 +22,31 @@ class Scheme(enum.StrEnum):
     BMES = "BMES"
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A tagger's .safetensors file.")]
-Data = Annotated[Path, typer.Argument(metavar="FILE", help="One token a line, plain or gzipped.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A tagger's .safetensors file.")]
+Data = Annotated[Path, Argument(metavar="FILE", help="One token a line, plain or gzipped.")]
 Label = Annotated[
-    str | None,
-    typer.Option(metavar="COLUMN", help="Where the labels are: a number from 0, or a CoNLL-U field."),
+    str | None, Option(metavar="COLUMN", help="Where the labels are: a number from 0, or a CoNLL-U field.")
 ]
 
 
 @app.command()
 def train(
     file: Data,
-    template: Annotated[str, typer.Option(help="A CRF++ template file, or: chunking, segmentation.")],
+    template: Annotated[str, Option(help="A CRF++ template file, or: chunking, segmentation.")],
     output: ModelOutput,
     label: Label = None,
     segment: Annotated[
-        bool, typer.Option("--segment", help="Learn to cut the words' characters into words.")
+        bool, Option("--segment", help="Learn to cut the words' characters into words.")
     ] = False,
-    l1: Annotated[float, typer.Option(min=0, help="The L1 penalty, CRFsuite's c1.")] = 0.0,
-    l2: Annotated[float, typer.Option(min=0, help="The L2 penalty, CRFsuite's c2.")] = 1.0,
-    min_count: Annotated[int, typer.Option(min=1, help="Drop attributes that are rarer than this.")] = 1,
+    l1: Annotated[float, Option(min=0, help="The L1 penalty, CRFsuite's c1.")] = 0.0,
+    l2: Annotated[float, Option(min=0, help="The L2 penalty, CRFsuite's c2.")] = 1.0,
+    min_count: Annotated[int, Option(min=1, help="Drop attributes that are rarer than this.")] = 1,
     pairs: Annotated[
-        Pairs, typer.Option(case_sensitive=False, help="Which attribute-label pairs get weights.")
+        Pairs, Option(case_sensitive=False, help="Which attribute-label pairs get weights.")
     ] = Pairs.SEEN,
-    forbidden: Annotated[
-        Scheme | None, typer.Option(case_sensitive=False, help="Never break these rules.")
-    ] = None,
-    held_out: Annotated[Path | None, typer.Option(help="Stop early on this labelled file.")] = None,
-    max_iterations: Annotated[int, typer.Option(min=1, help="Stop after this many at the latest.")] = 1000,
+    forbidden: Annotated[Scheme | None, Option(case_sensitive=False, help="Never break these rules.")] = None,
+    held_out: Annotated[Path | None, Option(help="Stop early on this labelled file.")] = None,
+    max_iterations: Annotated[int, Option(min=1, help="Stop after this many at the latest.")] = 1000,
     encoding: EncodingOption = None,
 ) -> None:
     """Learn a tagger from a labelled file."""

@@ -10,9 +10,8 @@ from jpgm.core.errors import ForbiddenMoveError, JpgmError, listing
 from jpgm.data.text.template import parse_template
 from jpgm.io.corpora.conll import FIELDS, Corpus, read_corpus, read_uncut
 from jpgm.io.examples import example, example_names
-from jpgm.io.files import check_text_name, read_text
+from jpgm.io.files import check_text_name, read_text, write_whole
 from jpgm.io.models import load, save
-from jpgm.io.writing import write_whole
 from jpgm.learning.fit import FitInterrupted
 from jpgm.models.crf.tagger import Tagger
 

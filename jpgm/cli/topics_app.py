@@ -4,7 +4,7 @@ import enum
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from jpgm.cli.common import (
     EncodingOption,
@@ -17,7 +17,7 @@ from jpgm.cli.common import (
 )
 from jpgm.core.errors import JpgmError
 
-app = typer.Typer(help="Find topics with LDA, in texts or in word counts.", rich_markup_mode=None)
+app = Typer(help="Find topics with LDA, in texts or in word counts.", rich_markup_mode=None)
 
 
 class Format(enum.StrEnum):
@@ -26,40 +26,33 @@ class Format(enum.StrEnum):
     COUNTS = "counts"
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A topic model's .safetensors file.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A topic model's .safetensors file.")]
 Corpus = Annotated[
-    Path,
-    typer.Argument(metavar="FILE", help="One document a line, or LDA-C or UCI counts; plain or gzipped."),
+    Path, Argument(metavar="FILE", help="One document a line, or LDA-C or UCI counts; plain or gzipped.")
 ]
-Vocabulary = Annotated[Path | None, typer.Option(help="The words of a file of counts, one a line.")]
-Kind = Annotated[Format, typer.Option("--format", case_sensitive=False, help="What the file holds.")]
-Words = Annotated[int, typer.Option(min=1, help="How many words to print for each topic.")]
+Vocabulary = Annotated[Path | None, Option(help="The words of a file of counts, one a line.")]
+Kind = Annotated[Format, Option("--format", case_sensitive=False, help="What the file holds.")]
+Words = Annotated[int, Option(min=1, help="How many words to print for each topic.")]
 
 
 @app.command()
 def fit(
     file: Corpus,
     output: ModelOutput,
-    topics: Annotated[
-        int | None, typer.Option("-k", "--topics", min=1, help="How many; 20 by default.")
-    ] = None,
+    topics: Annotated[int | None, Option("-k", "--topics", min=1, help="How many; 20 by default.")] = None,
     vocabulary: Vocabulary = None,
     kind: Kind = Format.AUTO,
     stop_words: Annotated[
-        str | None, typer.Option(metavar="english|FILE", help="Words to drop from texts.")
+        str | None, Option(metavar="english|FILE", help="Words to drop from texts.")
     ] = None,
-    pattern: Annotated[str | None, typer.Option(help="A regular expression that matches one word.")] = None,
-    min_documents: Annotated[
-        int | None, typer.Option(min=1, help="Drop words in fewer texts than this.")
-    ] = None,
-    max_share: Annotated[
-        float | None, typer.Option(help="Drop words in over this share of the texts.")
-    ] = None,
-    alpha: Annotated[float | None, typer.Option(help="The prior on proportions; 0.1 by default.")] = None,
-    eta: Annotated[float | None, typer.Option(help="The prior on topics; 0.01 by default.")] = None,
-    sweeps: Annotated[int, typer.Option(min=1, help="For each chain; the first half is warm-up.")] = 1000,
-    chains: Annotated[int, typer.Option(min=1, help="The best is saved.")] = 2,
-    start: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue from this model.")] = None,
+    pattern: Annotated[str | None, Option(help="A regular expression that matches one word.")] = None,
+    min_documents: Annotated[int | None, Option(min=1, help="Drop words in fewer texts than this.")] = None,
+    max_share: Annotated[float | None, Option(help="Drop words in over this share of the texts.")] = None,
+    alpha: Annotated[float | None, Option(help="The prior on proportions; 0.1 by default.")] = None,
+    eta: Annotated[float | None, Option(help="The prior on topics; 0.01 by default.")] = None,
+    sweeps: Annotated[int, Option(min=1, help="For each chain; the first half is warm-up.")] = 1000,
+    chains: Annotated[int, Option(min=1, help="The best is saved.")] = 2,
+    start: Annotated[Path | None, Option(metavar="MODEL", help="Continue from this model.")] = None,
     words: Words = 10,
     seed: Seed = 0,
     encoding: EncodingOption = None,
@@ -96,7 +89,7 @@ def infer(
     output: Output = None,
     vocabulary: Vocabulary = None,
     kind: Kind = Format.AUTO,
-    sweeps: Annotated[int, typer.Option(min=1, help="More give smaller errors.")] = 200,
+    sweeps: Annotated[int, Option(min=1, help="More give smaller errors.")] = 200,
     seed: Seed = 0,
     encoding: EncodingOption = None,
 ) -> None:

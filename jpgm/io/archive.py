@@ -32,7 +32,6 @@ from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian.family import Gaussian
 from jpgm.emissions.multinomial import Multinomial
 from jpgm.emissions.poisson import Poisson
-from jpgm.io.migrations import from_version_1
 from jpgm.models.classifiers.maxent import MaxEnt
 from jpgm.models.classifiers.naive_bayes import NaiveBayes
 from jpgm.models.clustering.density import GaussianDensity
@@ -66,9 +65,8 @@ def to_bytes(model: Pytree) -> bytes:
     tensors: Tensors = {}
     manifest = json.dumps(_describe(model, "model", tensors), default=_describe_interval)
     tensors["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
-    return safetensors.numpy.save(
-        tensors, {"format": "jpgm", "version": str(VERSION), "sha256": _checksum(tensors)}
-    )
+    metadata = {"format": "jpgm", "version": str(VERSION), "sha256": _checksum(tensors)}
+    return safetensors.numpy.save(tensors, metadata)
 
 
 def from_bytes(
@@ -91,9 +89,8 @@ def from_bytes(
     known = {_name_of(cls): cls for cls in (*_BUILT_IN, *classes)}
     try:
         manifest = json.loads(tensors["manifest"].tobytes(), object_hook=_rebuild_interval)
-        model = _rebuild(
-            from_version_1(manifest) if metadata["version"] == "1" else manifest, tensors, known, functions
-        )
+        manifest = _from_version_1(manifest) if metadata["version"] == "1" else manifest
+        model = _rebuild(manifest, tensors, known, functions)
     except JpgmError as error:
         raise JpgmError(f"{source}: {error}") from None
     # Anyone can compute the checksum, so the manifest may still be nonsense.
@@ -108,11 +105,9 @@ def _describe(value: object, path: str, tensors: Tensors) -> Any:
     if isinstance(value, OwnTokeniser):
         return {"tokeniser": _names_of([value.function])}
     if isinstance(value, Pytree):
-        fields = {
-            name: _describe(getattr(value, name), f"{path}.{name}", tensors)
-            for name in _fields_of(type(value))
-        }
-        return {"class": _name_of(type(value)), "fields": fields}
+        cls = type(value)
+        fields = {key: _describe(getattr(value, key), f"{path}.{key}", tensors) for key in _fields_of(cls)}
+        return {"class": _name_of(cls), "fields": fields}
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         # safetensors writes memory as it lies, whatever the strides.
         tensors[path] = np.array(value, order="C")
@@ -200,7 +195,6 @@ def _rebuild_interval(entry: dict[str, Any]) -> Any:
     # A variable named "interval" has a list of states.
     if not isinstance(entry.get("interval"), str) or entry.keys() != {"interval", "ends"}:
         return entry
-
     return pd.Interval(entry["ends"][0], entry["ends"][1], entry["interval"])
 
 
@@ -223,3 +217,32 @@ def _checksum(tensors: Tensors) -> str:
         digest.update(json.dumps([name, tensor.dtype.name, tensor.shape]).encode())
         digest.update(tensor.tobytes())
     return digest.hexdigest()
+
+
+def _from_version_1(entry: object) -> Any:
+    """Version 2 gave chains and MaxEnt a schema, and log-linear models remainders and all their labels."""
+    if isinstance(entry, list):
+        return list(map(_from_version_1, entry))
+    if not (isinstance(entry, dict) and "class" in entry):
+        return entry
+    name, fields = entry["class"], {field: _from_version_1(value) for field, value in entry["fields"].items()}
+    if name in ("jpgm.ArcHMM", "jpgm.CRF", "jpgm.HMM", "jpgm.MarkovChain"):
+        fields["schema"] = _schema(None)
+    if name == "jpgm.CRF":
+        fields["edge_schema"] = _schema(None)
+    elif name == "jpgm.MaxEnt":
+        # Only an origin shows that the names were columns. Words are found among a DataFrame's columns too.
+        names = fields.pop("vocabulary")
+        fields["schema"] = _schema(names, bags=bool(names and not fields["origin"]))
+    elif name == "jpgm.Categoricals":
+        fields["unseen_is_missing"] = True
+    if name in ("jpgm.CRF", "jpgm.MaxEnt"):
+        fields["remainders"] = None
+        if functions := fields["functions"]:
+            labels = {"vocabulary": functions["labels"]}
+            fields["state_names" if name == "jpgm.CRF" else "label_names"] = labels
+    return {"class": name, "fields": fields}
+
+
+def _schema(names: object, bags: bool = False) -> dict[str, Any]:
+    return {"class": "jpgm.Schema", "fields": {"names": names, "bags": bags, "tokeniser": None}}

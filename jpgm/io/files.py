@@ -1,14 +1,21 @@
-"""Reading files, plain or gzipped, and turning their bytes into text."""
+"""Reading and writing files, plain or gzipped. A written file appears whole or not at all."""
 
 import codecs
 import contextlib
 import gzip
+import io
 import os
 import re
+import shutil
+import signal
+import threading
+import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO, TextIO
 
+import jax
 import webencodings
 
 from jpgm.core.errors import JpgmError, TooLargeError, format_bytes
@@ -20,6 +27,7 @@ BINARY_SUFFIXES = (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods", ".feather", ".arr
 LINE_BREAK = re.compile(r"\r\n?|\n")
 NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
 _BLOCK = 2**20
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def as_path(path: FilePath) -> Path:
@@ -105,3 +113,55 @@ def decode(path: Path, data: bytes, encoding: str | None) -> str:
     if "\0" in text:
         raise JpgmError(f"{path}: it holds zero bytes, so it is not {name} text; if it is UTF-16, {advice}.")
     return text
+
+
+@contextlib.contextmanager
+def write_whole(path: Path) -> Iterator[TextIO]:
+    with write_whole_bytes(path) as raw:
+        stream = gzip.GzipFile("", "wb", 6, raw, mtime=0) if is_gzip(path) else raw
+        with io.TextIOWrapper(stream, encoding="utf-8", newline="") as file:
+            yield file
+
+
+@contextlib.contextmanager
+def write_whole_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path`, and move the file into place only once it is complete."""
+    target = path.resolve()
+    try:
+        if target.exists() and not target.is_file():
+            raise JpgmError(f"{path}: cannot write it: it is not a regular file.")
+        with _temporary(target.with_name(f".{uuid.uuid4().hex}.part")) as draft:
+            with draft.open("xb") as raw:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield raw
+            os.replace(draft, target)
+    except OSError as error:
+        raise JpgmError(f"{path}: cannot write it: {error.strerror or error}.") from None
+
+
+@contextlib.contextmanager
+def _temporary(path: Path) -> Iterator[Path]:
+    """Remove `path` after the block, even when a signal ends the process."""
+
+    def remove() -> None:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+    def stop(number: int, _frame: object) -> None:
+        remove()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    # A program's own handlers stay. Python cannot see the one that distributed JAX sets for preemption.
+    handled = []
+    if threading.current_thread() is threading.main_thread() and not jax.distributed.is_initialized():
+        handled = [number for number in _STOP_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
+    try:
+        for number in handled:
+            signal.signal(number, stop)
+        yield path
+    finally:
+        remove()
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)

@@ -11,14 +11,13 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.types import FilePath
 from jpgm.io import archive
-from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, decode, read_bytes
+from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, decode, read_bytes, write_whole, write_whole_bytes
 from jpgm.io.networks.bif import bif_lines, read_bif
 from jpgm.io.networks.hugin import read_hugin
 from jpgm.io.networks.uai.model import read_uai, uai_lines
 from jpgm.io.networks.xdsl import read_xdsl
 from jpgm.io.networks.xml_tree import declared_encoding
 from jpgm.io.networks.xmlbif import read_xmlbif, xmlbif_lines
-from jpgm.io.writing import write_whole, write_whole_bytes
 from jpgm.learning.fit import hint_at_model
 from jpgm.learning.loop import SAVER, Saver
 from jpgm.models.networks.bayes_net import BayesNet
@@ -123,7 +122,7 @@ def format_suffix(file: Path) -> str:
 def checkpoints(path: FilePath, every: int = 10) -> Iterator[None]:
     """In this block, a fit saves its best model to a `.safetensors` file each `every` iterations."""
     file = as_path(path)
-    if file.suffix.lower() != ".safetensors" or file.is_dir() or not file.parent.is_dir():
+    if file.suffix.lower() != _ARCHIVE or file.is_dir() or not file.parent.is_dir():
         raise JpgmError(f"{file}: expected a name that ends in .safetensors, in a folder that exists.")
     token = SAVER.set(Saver(functools.partial(save, path=file.absolute()), check_count("every", every)))
     try:

@@ -165,11 +165,9 @@ def _loop(centre: np.ndarray, outward: np.ndarray, radius: float) -> np.ndarray:
 
 
 def _observation(value: Label | np.ndarray | None) -> str:
-    parts = [
-        f"{part:.3g}" if isinstance(part, float) else str(part)
-        for part in np.ravel(np.asarray(value)).tolist()
-    ]
-    return plain("?" if value is None else ", ".join(parts), 13)
+    parts = np.ravel(np.asarray(value)).tolist()
+    text = ", ".join(f"{part:.3g}" if isinstance(part, float) else str(part) for part in parts)
+    return plain("?" if value is None else text, 13)
 
 
 def _from_log(log: float) -> str:

@@ -82,15 +82,13 @@ def traces(
     values = values.reshape(*values.shape[:2], -1)
     check_fits("draws", len(values) * values.shape[2], _MOST_LINES, "traces", "; pass an array of some")
     counts = np.arange(1, values.shape[1] + 1)
+    steps = counts if steps is None else steps
     if running:
         values, name = values.cumsum(axis=1) / counts[None, :, None], f"running mean of {name}"
 
     ax, entries = axes_for(ax, 7.5, 3), {}
     for chain, own in enumerate(values):
-        lines = ax.plot(
-            counts if steps is None else steps, own, color=colour(chain), linewidth=0.9, alpha=0.85
-        )
-        entries[f"chain {chain}"] = lines[0]
+        entries[f"chain {chain}"] = ax.plot(steps, own, color=colour(chain), linewidth=0.9, alpha=0.85)[0]
     ax.set(xlabel=axis, ylabel=name)
     legend(ax, entries if 1 < len(entries) <= 8 else {})
     return ax

@@ -35,7 +35,7 @@ def clusters(
     Args:
         model: A `Mixture`, `NaiveBayes`, `GaussianDensity` or `KMeans`.
         x: Rows to plot, [rows, columns]. Their modes use every column.
-        columns: The two to show, by default the first. One gives a histogram with each weighted density.
+        columns: The two to show, by default the first two. One gives a histogram with weighted densities.
     """
     check_type("model", model, Components | KMeans | GaussianDensity, "a Mixture, NaiveBayes or KMeans")
     model = model.mixture if isinstance(model, GaussianDensity) else model
@@ -70,11 +70,10 @@ def clusters(
 def _moments(model: Components, shown: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Each label's mean and covariance in some columns. Those of different groups are independent."""
     emission, size = model.emission, len(model.log_weights)
-    groups = (
-        zip(emission.parts, emission.groups, strict=True)
-        if isinstance(emission, Columns)
-        else [(emission, tuple(range(emission.width or 1)))]
-    )
+    if isinstance(emission, Columns):
+        groups = list(zip(emission.parts, emission.groups, strict=True))
+    else:
+        groups = [(emission, tuple(range(emission.width or 1)))]
     means, covariances = np.zeros((size, len(shown))), np.zeros((size, len(shown), len(shown)))
     for part, group in groups:
         own = np.flatnonzero(np.isin(shown, group))
@@ -121,9 +120,8 @@ def _scatter(
         values, vectors = np.linalg.eigh(covariances[label])
         offsets = (vectors * np.sqrt(np.maximum(values, 0)) @ circle).T
         for deviations, line in ((1, "-"), (2, "--")):
-            ax.add_patch(
-                Polygon(mean + deviations * offsets, fill=False, color=shade, linestyle=line, linewidth=1.4)
-            )
+            ellipse = mean + deviations * offsets
+            ax.add_patch(Polygon(ellipse, fill=False, color=shade, linestyle=line, linewidth=1.4))
     ax.autoscale_view()
 
 
@@ -138,9 +136,8 @@ def _histogram(
     shades = list(map(colour, range(len(means))))
     if len(values):
         groups = [values[labels == label] for label in range(len(means))]
-        ax.hist(
-            groups, min(int(len(values) ** 0.5) + 1, 80), density=True, stacked=True, color=shades, alpha=0.4
-        )
+        bins = min(int(len(values) ** 0.5) + 1, 80)
+        ax.hist(groups, bins, density=True, stacked=True, color=shades, alpha=0.4)
     for label, (mean, shade) in enumerate(zip(means, shades, strict=True)):
         if covariances is None:
             ax.axvline(mean, color=shade)

@@ -112,7 +112,7 @@ def test_sigterm_while_writing_leaves_the_old_file_and_no_draft(tmp_path):
     (tmp_path / "out").write_text("precious")
     script = """if True:
         import os, pathlib, signal, time
-        from jpgm.io.writing import write_whole
+        from jpgm.io.files import write_whole
         with write_whole(pathlib.Path("out")) as file:
             file.write("half")
             os.kill(os.getpid(), signal.SIGTERM)

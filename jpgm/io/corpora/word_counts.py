@@ -52,13 +52,14 @@ def parse_counts(text: str, path: Path, vocabulary: Path | None, encoding: str |
     file = _File(str(path), _plain(text))
     is_lda_c = file.text.find(":", file.start) >= 0
     documents, ids, counts, (height, width) = _lda_c(file) if is_lda_c else _uci(file)
+    is_whole = (counts >= 0) & (counts == np.floor(counts))
+    file.check(is_whole, "a count must be a whole number, and not negative.", documents if is_lda_c else None)
     words = _read_words(vocabulary, encoding, path, width, is_exact=not is_lda_c) if vocabulary else None
     if counts.sum() > MOST_TOKENS:
         raise TooLargeError(f"{path}: it holds {counts.sum():,.0f} tokens; the limit is {MOST_TOKENS:,}.")
     cells = documents.astype(np.int32), ids.astype(np.int32)
-    return WordCounts(
-        sparse.csr_array((counts.astype(np.int64), cells), (height, len(words or ()) or width)), words
-    )
+    shape = height, len(words) if words else width
+    return WordCounts(sparse.csr_array((counts.astype(np.int64), cells), shape), words)
 
 
 class _File(SourceFile):
@@ -79,9 +80,8 @@ class _File(SourceFile):
 
     def numbers(self, record: str, expected: str) -> np.ndarray:
         """All numbers from `start` on, once every line is known to be blank or a record."""
-        if wrong := re.compile(rf"^(?! *+(?:{record})? *+$).+", re.MULTILINE | re.ASCII).search(
-            self.text, self.start
-        ):
+        other_line = re.compile(rf"^(?! *+(?:{record})? *+$).+", re.MULTILINE | re.ASCII)
+        if wrong := other_line.search(self.text, self.start):
             self.fail(f"expected {expected}, found {shown(wrong[0].strip())}.", wrong.start())
         body = self.text[self.start :].replace(":", " ").strip()
         return np.fromstring(body, sep=" ") if body else np.zeros(0)
@@ -104,7 +104,6 @@ def _lda_c(file: _File) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, 
     ids, counts = np.delete(numbers, heads).reshape(-1, 2).T
     documents = np.repeat(np.arange(len(pairs)), pairs)
     file.check(ids < _MOST_IDS, f"a word id is over the limit of {_MOST_IDS:,}.", documents)
-    _check_counts(file, counts, documents)
     return documents, ids, counts, (len(pairs), int(ids.max()) + 1)
 
 
@@ -124,13 +123,7 @@ def _uci(file: _File) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, in
         file.fail(f"the header promises {entries:,} entries, and the file has {len(ids):,}.", top)
     file.check((documents >= 1) & (documents <= height), f"documents are numbered from 1 to {height:,}.")
     file.check((ids >= 1) & (ids <= width), f"words are numbered from 1 to {width:,}.")
-    _check_counts(file, counts, None)
     return documents - 1, ids - 1, counts, (height, width)
-
-
-def _check_counts(file: _File, counts: np.ndarray, records: np.ndarray | None) -> None:
-    is_whole = (counts >= 0) & (counts == np.floor(counts))
-    file.check(is_whole, "a count must be a whole number, and not negative.", records)
 
 
 def _read_words(

@@ -3,17 +3,105 @@
 import itertools
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from jpgm.io.networks.bif_tokens import BifTokens, quote
+from jpgm.core.errors import JpgmError
+from jpgm.io.files import LINE_BREAK, NUMBER
 from jpgm.io.networks.decimals import decimal_rows
 from jpgm.io.networks.declarations import Definition, Entry, Order, Variable, build_network
+from jpgm.io.networks.source import Tokens
 from jpgm.models.networks.bayes_net import BayesNet
 
+_SKIPPED = r"(?:\s+|//[^\r\n]*|/\*.*?\*/)*+"
+# Published networks have states such as Asy/Patch and >=7.5, so a word is whatever is not punctuation.
+_WORD = r'(?:[^\s{}()\[\],;|"/]|/(?![/*]))++'
+_UNQUOTED_WORDS = re.compile(rf"{_WORD}(?:[ \xa0\u3000]++{_WORD})*+")
+_PLAIN_NUMBERS = re.compile(r"[\d\s,.eE+-]*+;", re.ASCII)
+# A property that lacks its semicolon ends at the brace, or at the next line that starts an entry.
+_NEXT_ENTRY = r"[\r\n][ \t]*+(?:\(|(?:table|default|type|property)\b)"
+_PROPERTY = re.compile(
+    rf'(?:"[^"]*"|/\*.*?(?:\*/|\Z)|\{{[^{{}};]*\}}|(?!{_NEXT_ENTRY})[^;}}"])*+;?', re.DOTALL | re.IGNORECASE
+)
 _ORDERS = {"table": Order.CHILD_SLOWEST, "default": Order.DEFAULT_ROW}
 
 
+class _Phrase(NamedTuple):
+    """`very low` is one name as pgmpy writes lists, and two as JavaBayes does."""
+
+    text: str
+    words: list[str]
+
+
+def _quote(name: str) -> str:
+    """Write a name so that it reads back as itself."""
+    if LINE_BREAK.search(name):
+        raise JpgmError(f"BIF cannot hold the name {name!r}, which has a line break.")
+    return name if re.fullmatch(_WORD, name) else '"' + name.replace('"', '""') + '"'
+
+
+class _Tokens(Tokens):
+    pattern = re.compile(rf'{_SKIPPED}("(?:[^"\r\n]|"")*+"|{_WORD}|.|\Z)', re.DOTALL)
+
+    def name(self, what: str) -> str:
+        token = self.current
+        if token in ("", '""', *'{}()[],;|"') or self._text.startswith("/*", self.position):
+            self.unexpected(what)
+        self.take()
+        return token[1:-1].replace('""', '"') if token.startswith('"') else token
+
+    def phrases_until(self, closing: str, what: str) -> list[_Phrase]:
+        phrases = []
+        while not self.accept(closing):
+            phrases.append(self.phrase(what))
+            self.accept(",")
+        return phrases
+
+    def phrase(self, what: str) -> _Phrase:
+        """Take a quoted name, or all the unquoted words that follow with only spaces between them."""
+        if words := _UNQUOTED_WORDS.match(self._text, self.position):
+            self._move_to(words.end())
+            return _Phrase(words[0], words[0].split())
+        name = self.name(what)
+        return _Phrase(name, [name])
+
+    def names_until(self, closing: str, what: str, count: int) -> list[str]:
+        """Spaces separate names, unless there are `count` names only if they do not."""
+        phrases = self.phrases_until(closing, what)
+        if len(phrases) == count:
+            return [phrase.text for phrase in phrases]
+        return [word for phrase in phrases for word in phrase.words]
+
+    def numbers(self) -> list[float]:
+        """Take numbers up to and including a semicolon."""
+        if plain := _PLAIN_NUMBERS.match(self._text, self.position):
+            try:
+                numbers = list(map(float, plain[0][:-1].replace(",", " ").split()))
+            except ValueError:
+                pass
+            else:
+                self._move_to(plain.end())
+                return numbers
+        # Token by token is slower, but it skips comments and finds the place of a mistake.
+        numbers = []
+        while not self.accept(";"):
+            if not NUMBER.fullmatch(self.current):
+                self.unexpected("a number or ';'")
+            numbers.append(float(self.name("a number")))
+            self.accept(",")
+        return numbers
+
+    def property(self) -> str | None:
+        """Take a property, which is free text, if one is next."""
+        if self.current.lower() != "property":
+            return None
+        text = _PROPERTY.match(self._text, self._end)
+        assert text is not None
+        self._move_to(text.end())
+        return text[0]
+
+
 def read_bif(text: str, path: str) -> BayesNet:
-    tokens = BifTokens(text, path)
+    tokens = _Tokens(text, path)
     variables: list[Variable] = []
     tables: list[Definition] = []
     declared: set[str] = set()
@@ -33,7 +121,7 @@ def read_bif(text: str, path: str) -> BayesNet:
     return build_network(tokens, variables, tables)
 
 
-def _skip_network(tokens: BifTokens) -> None:
+def _skip_network(tokens: _Tokens) -> None:
     while not tokens.accept("{"):
         if not tokens.accept('""'):
             tokens.name("the network's name or '{'")
@@ -42,7 +130,7 @@ def _skip_network(tokens: BifTokens) -> None:
             tokens.unexpected("'property' or '}'")
 
 
-def _scope(tokens: BifTokens, declared: set[str]) -> list[str]:
+def _scope(tokens: _Tokens, declared: set[str]) -> list[str]:
     """A variable and its parents. Words with spaces between them are one name if it has been declared."""
     tokens.expect("(")
     phrases = [tokens.phrase("a variable's name")]
@@ -51,7 +139,7 @@ def _scope(tokens: BifTokens, declared: set[str]) -> list[str]:
     return [name for text, words in phrases for name in ([text] if text in declared else words)]
 
 
-def _states(tokens: BifTokens, name: str) -> list[str]:
+def _states(tokens: _Tokens, name: str) -> list[str]:
     states: list[str] = []
     tokens.expect("{")
     while not (states and tokens.accept("}")):
@@ -65,26 +153,23 @@ def _states(tokens: BifTokens, name: str) -> list[str]:
         count = tokens.name("the number of states")
         tokens.expect("]")
         tokens.expect("{")
-        states = tokens.names_until(
-            "}", "a state's name", int(count) if re.fullmatch("[0-9]{1,18}", count) else 0
-        )
+        expected = int(count) if re.fullmatch("[0-9]{1,18}", count) else 0
+        states = tokens.names_until("}", "a state's name", expected)
         tokens.accept(";")
         if count.lstrip("0") != str(len(states)):
             tokens.fail(f"{name} is declared with {count} states but lists {len(states)}.", position)
     return states
 
 
-def _entries(tokens: BifTokens, name: str, num_parents: int) -> list[Entry]:
+def _entries(tokens: _Tokens, name: str, num_parents: int) -> list[Entry]:
     entries = []
     tokens.expect("{")
     while not tokens.accept("}"):
         position = tokens.position
         if (text := tokens.property()) is not None:
             if re.match(r'[\s"]*function[\s=]+max\b', text, re.IGNORECASE):
-                tokens.fail(
-                    f"{name} has a noisy-MAX table, which jpgm does not support; export it as a full table.",
-                    position,
-                )
+                problem = f"{name} has a noisy-MAX table, which jpgm does not support"
+                tokens.fail(f"{problem}; export it as a full table.", position)
         elif tokens.accept("("):
             key = tuple(tokens.names_until(")", "a parent's state", num_parents))
             entries.append(Entry(position, key, tokens.numbers()))
@@ -97,17 +182,15 @@ def _entries(tokens: BifTokens, name: str, num_parents: int) -> list[Entry]:
 
 
 def bif_lines(net: BayesNet) -> Iterator[str]:
-    states = {
-        name: [quote(state) for state in names] for name, names in net.structure.variables.states.items()
-    }
+    states = {name: list(map(_quote, names)) for name, names in net.structure.variables.states.items()}
     yield "network unknown {\n}\n"
     for name in net.variables:
-        yield f"variable {quote(name)} {{\n"
+        yield f"variable {_quote(name)} {{\n"
         yield f"  type discrete [ {len(states[name])} ] {{ {', '.join(states[name])} }};\n}}\n"
     for name, rows in decimal_rows(net):
         parents = net.parents[name]
-        given = f" | {', '.join(map(quote, parents))}" if parents else ""
-        yield f"probability ( {quote(name)}{given} ) {{\n"
+        given = f" | {', '.join(map(_quote, parents))}" if parents else ""
+        yield f"probability ( {_quote(name)}{given} ) {{\n"
         for key, row in zip(itertools.product(*(states[parent] for parent in parents)), rows, strict=True):
             label = f"({', '.join(key)})" if parents else "table"
             yield f"  {label} {', '.join(row)};\n"

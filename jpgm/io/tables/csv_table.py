@@ -103,14 +103,11 @@ class CsvTable:
     def _find_header(self, id_columns: Sequence[str]) -> tuple[str, int, list[str]]:
         """Take the row and separator that give the most known names, then the most cells."""
         ids = LooseNames([*id_columns, "id"])
-        candidates = []
+        candidates: list[tuple[str, int, list[str]]] = []
         for separator in _SEPARATORS:
-            filled = (
-                record for record in self._records(separator, strict=False) if "".join(record[1]).strip()
-            )
-            candidates += [
-                (separator, *record) for record in itertools.islice(filled, _ROWS_SEARCHED_FOR_HEADER)
-            ]
+            records = self._records(separator, strict=False)
+            filled = ((separator, row, cells) for row, cells in records if "".join(cells).strip())
+            candidates += itertools.islice(filled, _ROWS_SEARCHED_FOR_HEADER)
         if not candidates:
             raise JpgmError(f"{self._path}: the file is empty; it needs a header row of variable names.")
 

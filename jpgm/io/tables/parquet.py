@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from jpgm.core.errors import JpgmError
-from jpgm.io.files import check_size, reading
+from jpgm.io.files import check_size, reading, write_whole_bytes
 from jpgm.io.tables.records import MOST_TABLE_BYTES, CellChunk, Cells, Results
-from jpgm.io.writing import write_whole_bytes
 
 try:
     import pyarrow as pa

@@ -12,9 +12,8 @@ from typing import TextIO
 import numpy as np
 
 from jpgm.core.errors import JpgmError
-from jpgm.io.files import BINARY_SUFFIXES, PARQUET_SUFFIXES, inner_suffix
+from jpgm.io.files import BINARY_SUFFIXES, PARQUET_SUFFIXES, inner_suffix, write_whole
 from jpgm.io.tables.records import Results
-from jpgm.io.writing import write_whole
 
 _OTHER_TEXT_SUFFIXES = (".json", ".jsonl", ".html", ".xml")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
