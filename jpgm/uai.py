@@ -20,8 +20,8 @@ from jpgm.data.results import Marginals
 from jpgm.data.types import Evidence
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.files import NUMBER, as_path, write_whole
-from jpgm.io.networks.uai.model import Network, variables_of
-from jpgm.io.networks.uai.words import Words
+from jpgm.io.networks.source import Words
+from jpgm.io.networks.uai import Network, variables_of
 from jpgm.models.networks.factorisation import MOST_ENTRIES
 
 __all__ = [
@@ -148,7 +148,7 @@ def read_mode(
     """Read a MAP or MPE file as state ids of `net`: [variables], or [rows, variables]."""
     variables = variables_of(net)
     length = 1 + len(variables.sizes)
-    rows = _read(path, encoding, length, lambda words: _states(words, variables), "MAP", "MPE")
+    rows = _read(path, encoding, length, lambda words: _states(words, variables.sizes), "MAP", "MPE")
     return _as_cases(rows.astype(np.int32), variables)
 
 
@@ -215,11 +215,9 @@ def _logarithm(words: Words) -> float:
     return float(word)
 
 
-def _states(words: Words, variables: Variables) -> list[int]:
-    words.exactly("the network's number of variables", len(variables.sizes))
-    return [
-        words.integer(f"a state of variable {at}", range(size)) for at, size in enumerate(variables.sizes)
-    ]
+def _states(words: Words, sizes: Sequence[int]) -> list[int]:
+    words.exactly("the network's number of variables", len(sizes))
+    return [words.integer(f"a state of variable {at}", range(size)) for at, size in enumerate(sizes)]
 
 
 def _check_answered(name: str, answered: np.ndarray) -> None:

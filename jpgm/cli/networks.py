@@ -84,18 +84,15 @@ def _parse_targets(net: Network, targets: Sequence[str]) -> list[str]:
     return resolved
 
 
-def _make_method(name: str, num_samples: int | None) -> InferenceMethod | None:
-    if name not in _SAMPLERS:
-        return BeliefPropagation() if name == "bp" else None
-    return _SAMPLERS[name]() if num_samples is None else _SAMPLERS[name](num_samples)
-
-
 class Query:
     def __init__(
         self, net: Network, targets: Sequence[str], method: str, num_samples: int | None, seed: int
     ) -> None:
         self._net, self._targets, self._seed = net, _parse_targets(net, targets), seed
-        self._method, self._is_sampled = _make_method(method, num_samples), method in _SAMPLERS
+        self._is_sampled = method in _SAMPLERS
+        self._method: InferenceMethod | None = BeliefPropagation() if method == "bp" else None
+        if self._is_sampled:
+            self._method = _SAMPLERS[method]() if num_samples is None else _SAMPLERS[method](num_samples)
 
     def answer_one(self, observations: Sequence[str], output: Path | None) -> None:
         evidence = _parse_observations(self._net, observations)

@@ -48,22 +48,13 @@ def open_model(path: Path) -> LDA:
     return model
 
 
-def fit(
-    corpus: Corpus,
-    output: Path,
-    start: Path | None,
-    seed: int,
-    words: int,
-    settings: dict[str, Any],
-    schedule: dict[str, Any],
-    encodings: Encodings,
-) -> None:
+def fit(corpus: Corpus, output: Path, start: Path | None, seed: int, words: int, **options: Any) -> None:
     key = jax.random.key(seed)
     try:
         if start:
-            found = _for_texts(open_model(start)).refit(key, corpus, **schedule)
+            found = _for_texts(open_model(start)).refit(key, corpus, **options)
         else:
-            found = LDA.fit(key, corpus, **_fit_options(corpus, settings, encodings), **schedule)
+            found = LDA.fit(key, corpus, **options)
     except FitInterrupted as interrupted:
         save_interrupted(interrupted.fit.model, output)
     save(found.model, output)
@@ -98,7 +89,7 @@ def _for_texts(model: LDA) -> LDA:
     return model.replace(tokeniser=model.tokeniser or Tokeniser(lowercase=lowercase))
 
 
-def _fit_options(corpus: Corpus, settings: dict[str, Any], encodings: Encodings) -> dict[str, Any]:
+def fit_options(corpus: Corpus, settings: dict[str, Any], encodings: Encodings) -> dict[str, Any]:
     if isinstance(corpus, WordCounts) and (extra := [name for name in _FOR_TEXTS if name in settings]):
         raise JpgmError(f"--{extra[0].replace('_', '-')} is for texts, and the file holds counts.")
     options = dict(settings)

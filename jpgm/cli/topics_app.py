@@ -70,8 +70,8 @@ def fit(
 
     encodings = Encodings(encoding, file, vocabulary, stop_words)
     corpus = commands.read(file, kind, vocabulary, encodings)
-    schedule = {"num_sweeps": sweeps, "num_chains": chains}
-    commands.fit(corpus, output, start, seed, words, settings, schedule, encodings)
+    options = {} if start else commands.fit_options(corpus, settings, encodings)
+    commands.fit(corpus, output, start, seed, words, num_sweeps=sweeps, num_chains=chains, **options)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from jpgm.io import archive
 from jpgm.io.files import MOST_MODEL_TEXT_BYTES, as_path, decode, read_bytes, write_whole, write_whole_bytes
 from jpgm.io.networks.bif import bif_lines, read_bif
 from jpgm.io.networks.hugin import read_hugin
-from jpgm.io.networks.uai.model import read_uai, uai_lines
+from jpgm.io.networks.uai import read_uai, uai_lines
 from jpgm.io.networks.xdsl import read_xdsl
 from jpgm.io.networks.xml_tree import declared_encoding
 from jpgm.io.networks.xmlbif import read_xmlbif, xmlbif_lines

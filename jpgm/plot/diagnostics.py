@@ -36,13 +36,12 @@ def history(fits: Fit | Mapping[str, Fit], *, ax: Axes | None = None) -> Axes:
         check_type("fits", fit, Fit, "a Fit, or a dict of them")
     ax, entries = axes_for(ax), {}
     for index, (label, fit) in enumerate(labelled.items()):
+        shade = colour(index)
         steps = fit.sweeps if isinstance(fit, TopicFit) else np.arange(len(fit.history))
-        (entries[label],) = ax.plot(
-            steps, fit.history, "-o", markevery=[-1], markersize=4, color=colour(index)
-        )
+        entries[label] = ax.plot(steps, fit.history, "-o", markevery=[-1], markersize=4, color=shade)[0]
         if fit.held_out is not None:
             name = f"{label}, held out" if labelled is fits else "held out"
-            (entries[name],) = ax.plot(fit.held_out, "--", color=colour(index))
+            entries[name] = ax.plot(fit.held_out, "--", color=shade)[0]
     if isinstance(fit, TopicFit):
         ax.set(xlabel="sweep", ylabel=_LOG_JOINT)
     else:
@@ -146,9 +145,8 @@ def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     ax, entries = axes_for(ax, 7.5), {}
     for label, runs in curves.groupby("method", sort=False):
         index = order.index(str(label))
-        (entries[str(label)],) = ax.plot(
-            runs["samples"], runs["max_error"], marker=marker(index), color=colour(index)
-        )
+        lines = ax.plot(runs["samples"], runs["max_error"], marker=marker(index), color=colour(index))
+        entries[str(label)] = lines[0]
     # A logarithmic axis has no place for errors that are all zero.
     scale = "log" if curves["max_error"].any() else "linear"
     ax.set(xlabel="samples", ylabel="largest error", xscale="log" if entries else "linear", yscale=scale)

@@ -58,7 +58,8 @@ def clusters(
     if len(shown) == 2:
         _scatter(ax, points, labels, means, covariances)
     else:
-        _histogram(ax, points[:, 0], labels, means[:, 0], covariances, weights)
+        _histogram(ax, points[:, 0], labels, size)
+        _densities(ax, means[:, 0], covariances, weights)
     names = [plain(model.features[at] if model.features else f"column {at}") for at in shown]
     ax.set(xlabel=names[0], ylabel=[*names, "density"][1])
     symbols = (Line2D([], [], linestyle="", marker=marker(at), color=colour(at)) for at in range(size))
@@ -125,23 +126,18 @@ def _scatter(
     ax.autoscale_view()
 
 
-def _histogram(
-    ax: Axes,
-    values: np.ndarray,
-    labels: np.ndarray,
-    means: np.ndarray,
-    covariances: np.ndarray | None,
-    weights: np.ndarray,
-) -> None:
-    shades = list(map(colour, range(len(means))))
+def _histogram(ax: Axes, values: np.ndarray, labels: np.ndarray, size: int) -> None:
     if len(values):
-        groups = [values[labels == label] for label in range(len(means))]
+        groups = [values[labels == label] for label in range(size)]
         bins = min(int(len(values) ** 0.5) + 1, 80)
-        ax.hist(groups, bins, density=True, stacked=True, color=shades, alpha=0.4)
-    for label, (mean, shade) in enumerate(zip(means, shades, strict=True)):
+        ax.hist(groups, bins, density=True, stacked=True, color=list(map(colour, range(size))), alpha=0.4)
+
+
+def _densities(ax: Axes, means: np.ndarray, covariances: np.ndarray | None, weights: np.ndarray) -> None:
+    for label, mean in enumerate(means):
         if covariances is None:
-            ax.axvline(mean, color=shade)
+            ax.axvline(mean, color=colour(label))
             continue
         deviation, z = np.sqrt(covariances[label, 0, 0]), np.linspace(-4, 4, 200)
         density = np.exp(-(z**2) / 2) / (deviation * np.sqrt(2 * np.pi))
-        ax.plot(mean + deviation * z, weights[label] * density, color=shade)
+        ax.plot(mean + deviation * z, weights[label] * density, color=colour(label))

@@ -76,11 +76,10 @@ class _Tokens(Tokens):
         if plain := _PLAIN_NUMBERS.match(self._text, self.position):
             try:
                 numbers = list(map(float, plain[0][:-1].replace(",", " ").split()))
-            except ValueError:
-                pass
-            else:
                 self._move_to(plain.end())
                 return numbers
+            except ValueError:
+                pass
         # Token by token is slower, but it skips comments and finds the place of a mistake.
         numbers = []
         while not self.accept(";"):

@@ -64,7 +64,6 @@ def _resulting_states(document: Document, element: Element, variable: Variable) 
     results = document.text(element).split()
     for state in results:
         if state not in ids:
-            document.fail(
-                f"{variable.name} has no state {state!r}{suggestion(state, variable.states)}", element.line
-            )
+            hint = suggestion(state, variable.states)
+            document.fail(f"{variable.name} has no state {state!r}{hint}", element.line)
     return Entry(element.line, Order.STATE_OF_EACH_ROW, [ids[state] for state in results])

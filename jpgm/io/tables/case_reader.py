@@ -36,6 +36,13 @@ class CaseChunk(NamedTuple):
     states: Int[np.ndarray, "case variable"]
 
 
+class SeenStates(NamedTuple):
+    """`once` holds the row of each state that only one case has."""
+
+    states: list[str]
+    once: dict[str, int]
+
+
 class CaseReader:
     """Iterating gives the cases in chunks. Given only the variables' names, it can only `survey` the file.
 
@@ -130,13 +137,6 @@ def _equal_state(number: str, states: Sequence[str]) -> str:
     return equal[0] if len(equal) == 1 else number
 
 
-class SeenStates(NamedTuple):
-    """`once` holds the row of each state that only one case has."""
-
-    states: list[str]
-    once: dict[str, int]
-
-
 def _survey_columns(
     source: str, names: Sequence[str], cases: Iterable[tuple[int, Sequence[str]]]
 ) -> dict[str, SeenStates]:
@@ -148,10 +148,7 @@ def _survey_columns(
         for cell, count, first in zip(cells, counts, firsts, strict=True):
             count[cell] += 1
             first.setdefault(cell, row)
-    columns = {
-        name: _column(source, name, count, first)
-        for name, count, first in zip(names, counts, firsts, strict=True)
-    }
+    columns = {name: _column(source, name, counts[at], firsts[at]) for at, name in enumerate(names)}
     for column in columns.values():
         for state, place in column.once.items():
             if place == row and _SUMMARY.fullmatch(fold(state)):

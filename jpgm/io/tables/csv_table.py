@@ -55,9 +55,8 @@ class CsvTable:
                 raise JpgmError(
                     f"{self._where(row)}: it has {len(cells)} cells, but the header has {width}{hint}"
                 )
-            if (unnamed or len(cells) > width) and (
-                stray := "".join([*(cells[at] for at in unnamed), *cells[width:]]).strip()
-            ):
+            has_others = unnamed or len(cells) > width
+            if has_others and (stray := "".join([*(cells[at] for at in unnamed), *cells[width:]]).strip()):
                 raise JpgmError(f"{self._where(row)}: {stray[:60]!r} is in a column that has no heading.")
             yield row, cells
 

@@ -16,7 +16,7 @@ from jpgm.core.checks import ROW_SUM_TOLERANCE, check_type, log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing, located
 from jpgm.data.networks.variables import Variables
 from jpgm.io.networks.decimals import decimal_rows, shortest_decimals, sums_to_one
-from jpgm.io.networks.uai.words import Words
+from jpgm.io.networks.source import Words
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.markov_net import MarkovNet
 
