@@ -97,11 +97,8 @@ class PathQueries(Pytree, Streams):
         if names.is_numeric:
             shape = np.shape(ids)
             ids = to_ids("paths", as_ragged("paths", np.ravel(ids)), names, len(names.names)).reshape(shape)
-        return (
-            paths.replace(values=names.decode(ids))
-            if isinstance(paths, Ragged)
-            else names.decode(ids).tolist()
-        )
+        decoded = names.decode(ids)
+        return paths.replace(values=decoded) if isinstance(paths, Ragged) else decoded.tolist()
 
     def _read_chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
         """Check and encode the data for the engine."""

@@ -201,17 +201,13 @@ class NaiveBayes(Components):
             shares = totals if class_prior is None else np.sign(totals)
             log_weights = probabilities.as_leaf(log_on_host(shares / shares.sum()))
         else:
-            log_weights = probabilities.to_log_table(
-                "class_prior", self._in_order(class_prior), (self.num_labels,)
-            )
-            zeros = Zeros.of_rows(self._in_order(class_prior))
+            given = self._in_order(class_prior)
+            log_weights = probabilities.to_log_table("class_prior", given, (self.num_labels,))
+            zeros = Zeros.of_rows(given)
         emission = tables.min(lambda table: self.emission.for_data(table.ragged))
         emission = count_by_label(emission, tables, float(smoothing))
-        model = self.replace(
-            log_weights=log_weights,
-            emission=emission.widened(probabilities.as_leaf(totals), emission).learnt(),
-        )
-        return model._keeping_zeros(log_weights=zeros)
+        emission = emission.widened(probabilities.as_leaf(totals), emission).learnt()
+        return self.replace(log_weights=log_weights, emission=emission)._keeping_zeros(log_weights=zeros)
 
     def _ids(self, where: str, labels: Iterable[Label]) -> Any:
         listed = list(labels)
@@ -225,29 +221,21 @@ class NaiveBayes(Components):
             raise JpgmError(f"class_prior: expected 'uniform' or probabilities, got {class_prior!r}.")
         if not hasattr(class_prior, "keys"):
             return class_prior
-        given = dict(
-            zip(
-                self._ids("class_prior", class_prior.keys()).tolist(), dict(class_prior).values(), strict=True
-            )
-        )
+        ids = self._ids("class_prior", class_prior.keys()).tolist()
+        given = dict(zip(ids, dict(class_prior).values(), strict=True))
         if self.labels and (absent := [name for at, name in enumerate(self.labels) if at not in given]):
             raise JpgmError(f"class_prior: there is none for {listing(absent)}.")
         return [given.get(label, 0) for label in range(self.num_labels)]
 
     def _costs(self, cost: Costs) -> Any:
-        size = self.num_labels
-        if is_frame(cost) and not (
-            self.labels and list(cost.index) == list(cost.columns) == list(range(size))
-        ):
+        size, ids = self.num_labels, list(range(self.num_labels))
+        if is_frame(cost) and not (self.labels and list(cost.index) == list(cost.columns) == ids):
             cost = cast(Costs, cost.stack().to_dict())
         if isinstance(cost, dict):
             if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in cost):
                 raise JpgmError("cost: each key is a pair of the true label and the one chosen.")
             given = {tuple(self._ids("cost", pair).tolist()): value for pair, value in cost.items()}
-            cost = [
-                [given.get((true, chosen), float(true != chosen)) for chosen in range(size)]
-                for true in range(size)
-            ]
+            cost = [[given.get((true, chosen), float(true != chosen)) for chosen in ids] for true in ids]
         costs = probabilities.as_numbers("cost", cost)
         message = f"cost: expected finite numbers of the shape [{size}, {size}], by true and chosen label."
         check_finite(costs, costs.shape == (size, size), message)

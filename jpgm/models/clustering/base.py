@@ -13,7 +13,6 @@ from jpgm.core import probabilities
 from jpgm.core.checks import check_count, check_key, report_impossible
 from jpgm.core.display import Tabulated, is_distribution, likeliest, names_or_ids, shown_briefly
 from jpgm.core.errors import JpgmError
-from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import AnyArray, in_float64, numpy_for, value_check
 from jpgm.core.types import Numbers, pd
 from jpgm.core.zeros import KeepsZeros, Zeros, named_zeros, probe_of, with_unknown_gradients
@@ -36,7 +35,7 @@ from jpgm.learning.contract import LearnsByEM, LearnsByGradient
 from jpgm.learning.labelled import numbers_per_row
 from jpgm.learning.likelihood import LikelihoodProblem
 from jpgm.models.clustering import filling, mixture_learner, scoring
-from jpgm.models.clustering.mixture_learner import SMOOTHING, MixtureLearner
+from jpgm.models.clustering.mixture_learner import SMOOTHING, Mixed, MixtureLearner
 from jpgm.models.clustering.selection import check_weights_count_rows
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.rows import RowBatch, RowFunction, map_table
@@ -51,11 +50,9 @@ class Draw(NamedTuple):
     observations: Any
 
 
-class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
+class Components(KeepsZeros, Mixed, Tabulated, LearnsByEM, LearnsByGradient):
     """Every query takes x as a table [rows, columns], or as one row, for which its result has no row axis."""
 
-    log_weights: Float[Array, " component"]
-    emission: Emission
     schema: Schema
 
     _weights_name: ClassVar[str] = "weights"
@@ -88,8 +85,7 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
 
     def encode(self, x: Rows) -> Encoded:
         """Turn a DataFrame, text, sparse or float64 rows into a pytree that any query takes under `jit`."""
-        table = self._table(x)
-        return Encoded(table.encoded(self.emission.encode))
+        return Encoded(self._table(x).encoded(self.emission.encode))
 
     @streaming
     def log_prob(self, x: Rows, hidden: Labels | None = None) -> Float[Array, "*row"]:
@@ -148,8 +144,7 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
 
     def impute(self, x: Rows) -> Any:
         """x with each missing value filled in: a real one by its posterior mean, others by a likely one."""
-        table = self._table(x)
-        return filling.filled(self._scorer(), self.schema, table, x)
+        return filling.filled(self._scorer(), self.schema, self._table(x), x)
 
     def aic(self, x: Rows, *, sample_weight: Numbers | None = None) -> Any:
         """2 * parameters - 2 log P(x), summed over rows with weights [rows]. Lower is better."""
@@ -247,16 +242,12 @@ class Components(KeepsZeros, Pytree, Tabulated, LearnsByEM, LearnsByGradient):
         return strict_log_prob(self.emission, log_probs, "row")
 
     def _scorer(self, scores: Emission | None = None) -> scoring.Scorer:
-        zeros = (self.zeros or {}).get("log_weights")
-        return scoring.Scorer(
-            self.log_weights, scores or self.emission.with_traced_zeros(), weight_zeros=zeros
-        )
+        emission, zeros = scores or self.emission.with_traced_zeros(), (self.zeros or {}).get("log_weights")
+        return scoring.Scorer(self.log_weights, emission, weight_zeros=zeros)
 
     def _each_row(self, function: RowFunction, table: Table, scores: Emission | None = None) -> Any:
-        emission = self.emission
-        return map_table(
-            function, self._scorer(scores), table, emission.encode, numbers_per_row(table, emission)
-        )
+        width = numbers_per_row(table, self.emission)
+        return map_table(function, self._scorer(scores), table, self.emission.encode, width)
 
     def _log_marginals(self, x: Rows) -> tuple[Any, Table]:
         table = self._table(x, merge=False)

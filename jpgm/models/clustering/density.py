@@ -24,7 +24,7 @@ from jpgm.emissions.gaussian.family import Gaussian, Kind
 from jpgm.emissions.gaussian.floor import Floor
 from jpgm.learning.labelled import count_by_label
 from jpgm.models.clustering import families
-from jpgm.models.clustering.mixture import Columns, Mixture
+from jpgm.models.clustering.mixture import ColumnChoice, Mixture
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import Streams, streaming
 
@@ -50,10 +50,8 @@ class GaussianDensity(Pytree, Streams):
     def __init__(self, mean: Numbers, covariance: Numbers) -> None:
         labelled = mean if is_series(mean) else covariance
         names = axis_labels("mean", labelled, 0)
-        mean, covariance = (
-            as_numbers("mean", mean),
-            as_numbers("covariance", by_label("covariance", covariance, names, names)),
-        )
+        mean = as_numbers("mean", mean)
+        covariance = as_numbers("covariance", by_label("covariance", covariance, names, names))
         if mean.ndim > 1 or covariance.shape not in ((), mean.shape, mean.shape * 2):
             raise JpgmError(
                 "mean and covariance: expected the shapes [dims] and [dims, dims], [dims] or []; "
@@ -87,9 +85,8 @@ class GaussianDensity(Pytree, Streams):
         )
         floor = tables.min(lambda own: cast(Gaussian, blank.for_data(own.ragged)).floor)
         assert floor is not None
-        emission: Any = count_by_label(
-            blank.replace(floor=Floor.unrounded(as_leaf(floor.numerical))), tables, 0.0
-        )
+        unrounded = blank.replace(floor=Floor.unrounded(as_leaf(floor.numerical)))
+        emission: Any = count_by_label(unrounded, tables, 0.0)
         # One Gaussian cannot shrink onto some of the rows, so it needs the rounding only if it is singular.
         if is_flat((np.asarray(emission.scales(np))[0].T / (3 * np.asarray(floor.numerical))).T):
             emission = emission.replace(floor=floor).above_floor()
@@ -104,9 +101,8 @@ class GaussianDensity(Pytree, Streams):
     def covariance(self) -> Any:
         """A matrix, whatever the kind; or the variance of a single number."""
         scale = as_numbers("scale", self._gaussian.scales())[0]
-        matrix = (
-            numpy_for(scale).diag(scale**2) if scale.ndim == 1 else (scale[:, None] * scale[None]).sum(axis=2)
-        )
+        xp = numpy_for(scale)
+        matrix = xp.diag(scale**2) if scale.ndim == 1 else (scale[:, None] * scale[None]).sum(axis=2)
         return matrix[0, 0] if self._gaussian.scalar else matrix
 
     @property
@@ -135,7 +131,7 @@ class GaussianDensity(Pytree, Streams):
         """The next model, for `jit`, `vmap` and `scan`. On complete rows near the mean it is the estimate."""
         return self.replace(mixture=self.mixture.em_step(x, sample_weight=sample_weight))
 
-    def marginal(self, columns: Columns) -> Self:
+    def marginal(self, columns: ColumnChoice) -> Self:
         """The distribution of some columns, by name or position."""
         return self.replace(mixture=self.mixture.marginal(columns))
 

@@ -36,50 +36,40 @@ _BY_CONTENT = {
 
 
 def counts_words(emission: Families) -> bool | None:
-    return (
-        None
-        if emission is None
-        else not isinstance(emission, Mapping) and check_family(emission).takes_sparse
-    )
+    if emission is None:
+        return None
+    return not isinstance(emission, Mapping) and check_family(emission).takes_sparse
 
 
 def sampling(emission: Families, tokeniser: Tokeniser | None) -> Sample:
     """How to sample a stream, so that the sample shows every category and word."""
     named = emission.values() if isinstance(emission, Mapping) else [emission]
     cuts_text = isinstance(tokeniser, Tokeniser | None) and counts_words(emission) is not False
-    return Sample(
-        label_kinds="iuf" * (Categorical in named),
-        tokeniser=(tokeniser or Tokeniser()) if cuts_text else None,
-    )
+    tokeniser = (tokeniser or Tokeniser()) if cuts_text else None
+    return Sample(label_kinds="iuf" * (Categorical in named), tokeniser=tokeniser)
 
 
 def holds_only_whole_numbers(table: Table) -> bool:
-    values = table.values
-    return not table.is_sparse and all(
-        dtype.kind in "iu" for dtype in (values.dtypes if is_frame(values) else [values.dtype])
-    )
+    dtypes = table.values.dtypes if is_frame(table.values) else [table.values.dtype]
+    return not table.is_sparse and all(dtype.kind in "iu" for dtype in dtypes)
 
 
 def blank_for(
     table: Table, emission: Any, size: int, kind: str, options: Mapping[str, object]
 ) -> tuple[Emission, Table]:
     """An emission to learn from, and the table as that takes it. `kind` is a Gaussian's by default."""
-    if not table.is_sparse:
-        _refuse_missing_columns(table.values)
-        if table.values.ndim == 1 and (
-            emission is Bernoulli or (emission is None and table.values.dtype == bool)
-        ):
-            table = dataclasses.replace(table, values=table.values[:, None])
     if table.is_sparse:
         emission = emission or Multinomial
         if not counts_words(emission):
             raise JpgmError("x: only Multinomial and Bernoulli emissions take sparse rows; pass x.toarray().")
-    elif table.values.ndim == 1:
+        return _blank(emission, table.ragged, size, kind, options), table
+    _refuse_missing_columns(values := table.values)
+    if values.ndim == 1 and (emission is Bernoulli or (emission is None and values.dtype == bool)):
+        table = dataclasses.replace(table, values=values[:, None])
+    if table.values.ndim == 1:
         if isinstance(emission, Mapping):
             raise JpgmError("emission: a dict of families needs a table with columns.")
-        emission = emission or (
-            Categorical if holds_names(table.values) or "symbols" in options else Gaussian
-        )
+        emission = emission or (Categorical if holds_names(values) or "symbols" in options else Gaussian)
     elif emission in (None, Categorical, Poisson) or isinstance(emission, Mapping):
         groups = _groups(table.values, emission)
         if len(groups) > 1 or groups[0][0] in (Categorical, Poisson) or isinstance(emission, Mapping):
@@ -103,13 +93,10 @@ def _groups(values: Any, emission: Families) -> list[tuple[Any, list[int]]]:
     left = {label: position for position, label in enumerate(labels)}
 
     def assign(label: Hashable, family: type[Emission], together: Hashable = None) -> None:
+        if label not in left and label not in labels:
+            raise JpgmError(f"emission: {label!r} is no column{suggestion(label, list(map(str, labels)))}")
         if label not in left:
-            problem = (
-                "is named twice."
-                if label in labels
-                else f"is no column{suggestion(label, list(map(str, labels)))}"
-            )
-            raise JpgmError(f"emission: {label!r} {problem}")
+            raise JpgmError(f"emission: {label!r} is named twice.")
         alone = family is Poisson or (check_family(family) not in _JOINT and not together)
         groups.setdefault((family, (label,) if alone else together), (family, []))[1].append(left.pop(label))
 
@@ -124,7 +111,6 @@ def _groups(values: Any, emission: Families) -> list[tuple[Any, list[int]]]:
 
 
 def _by_content(label: Hashable, column: Any) -> Any:
-
     content = "floating" if column.dtype.kind == "f" else pd.api.types.infer_dtype(column, skipna=True)
     if content not in _BY_CONTENT:
         raise JpgmError(

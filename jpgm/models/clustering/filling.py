@@ -28,9 +28,8 @@ def filled(scorer: scoring.Scorer, schema: Schema, table: Table, original: Rows)
     if table.is_sparse or isinstance(table.values, Encoded):
         raise JpgmError("x: filling in takes a dense array or a DataFrame.")
     if is_traced(scorer, table.values):
-        guesses = emission.decode(
-            map_table(scoring.guess, scorer, table, emission.encode, _numbers_per_row(emission))
-        )
+        ids = map_table(scoring.guess, scorer, table, emission.encode, _numbers_per_row(emission))
+        guesses = emission.decode(ids)
         guesses = jnp.stack(list(guesses.values()), axis=1) if isinstance(guesses, dict) else guesses
         return as_result(jnp.where(_find_missing(emission, table.values), guesses, table.values), table)
     values = np.array(table.values, object if is_frame(table.values) else None)
@@ -48,9 +47,8 @@ def _guesses(scorer: scoring.Scorer, table: Table, rows: np.ndarray) -> np.ndarr
     impossible[rows] = np.isneginf(chunks.map(scoring.log_prob, scorer))
     report_impossible(impossible, not table.single)
     ids, vocabulary = chunks.map(scoring.guess, scorer), getattr(emission, "vocabulary", None)
-    guesses = np.array(
-        vocabulary.decode(ids) if vocabulary and holds_names(table.values) else emission.decode(ids)
-    )
+    decode = vocabulary.decode if vocabulary and holds_names(table.values) else emission.decode
+    guesses = np.array(decode(ids))
     lost = impossible[rows].reshape(-1, *[1] * (guesses.ndim - 1))
     return np.where(lost, np.asarray(table[rows].values), guesses) if lost.any() else guesses
 
@@ -61,9 +59,8 @@ def _numbers_per_row(emission: Emission) -> int:
 
 def _find_missing(emission: Emission, values: AnyArray) -> AnyArray:
     if isinstance(emission, Columns):
-        return is_missing(
-            values, np.array([[_has_minus_one(emission.column(at)) for at in range(emission.width)]])
-        )
+        columns = map(emission.column, range(emission.width))
+        return is_missing(values, np.array([[_has_minus_one(column) for column in columns]]))
     return is_missing(values, _has_minus_one(emission))
 
 
@@ -73,38 +70,30 @@ def _has_minus_one(emission: Emission) -> bool:
 
 
 def _like(original: Rows, values: np.ndarray, schema: Schema, single: bool) -> Any:
-
     names = schema.features
     if isinstance(original, pd.DataFrame):
         frame, labels = original.copy(), {str(label): label for label in original.columns}
-        for name, column in zip(
-            names or labels, values.reshape(len(values), math.prod(values.shape[1:])).T, strict=True
-        ):
+        columns = values.reshape(len(values), math.prod(values.shape[1:])).T
+        for name, column in zip(names or labels, columns, strict=True):
             frame[labels[name]] = _column_like(frame[labels[name]], column)
         return frame
+    if isinstance(original, pd.Series) and single:
+        return pd.Series(values[0], names, name=original.name)
     if isinstance(original, pd.Series):
-        return (
-            pd.Series(values[0], names, name=original.name)
-            if single
-            else _column_like(original, values.ravel())
-        )
+        return _column_like(original, values.ravel())
     if isinstance(original, dict) and single:
         return dict(zip(names or range(values.size), values.ravel().tolist(), strict=True))
     if isinstance(original, dict):
-        return {
-            name: column.to_numpy()
-            for name, column in _like(pd.DataFrame(original), values, schema, False).items()
-        }
+        frame = _like(pd.DataFrame(original), values, schema, False)
+        return {name: column.to_numpy() for name, column in frame.items()}
     return values[0] if single else values
 
 
 def _column_like(old: Any, values: np.ndarray) -> Any:
-
     new = pd.Series(values, old.index, name=old.name).infer_objects()
     if is_categorical(old):
-        return new.astype(
-            pd.CategoricalDtype(old.cat.categories.union(new.dropna().unique(), sort=False), old.cat.ordered)
-        )
+        categories = old.cat.categories.union(new.dropna().unique(), sort=False)
+        return new.astype(pd.CategoricalDtype(categories, old.cat.ordered))
     if holds_names(new.to_numpy()):
         return new
     if old.dtype.kind == "O" and pd.api.types.infer_dtype(old) == "boolean":

@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jpgm.core.checks import check_count, host_generator, key_first
 from jpgm.core.display import Tabulated, names_or_ids
@@ -25,15 +25,14 @@ from jpgm.data.table import Table, as_result
 from jpgm.data.types import Rows
 from jpgm.emissions.base import numeric_values, wrong_shape
 from jpgm.emissions.encoding import split
-from jpgm.learning.contract import LearnsByEM
+from jpgm.learning.contract import Learner, LearnsByEM
 from jpgm.learning.em import MAX_ITERATIONS, fit_from_starts
 from jpgm.learning.fit import Fit
 from jpgm.learning.kmeans import seeds
-from jpgm.models.clustering import kmeans_learner, lloyd
-from jpgm.models.clustering.kmeans_learner import Clustered, Lloyd
+from jpgm.models.clustering import lloyd
 from jpgm.models.clustering.samples import sample_for
 from jpgm.runtime.datasets import Dataset
-from jpgm.runtime.rows import RowBatch, RowFunction, map_table
+from jpgm.runtime.rows import ChunkedTable, RowBatch, RowFunction, map_table
 from jpgm.runtime.streams import streaming
 
 _TOLERANCE = 1e-7
@@ -66,10 +65,8 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
         values = as_numbers("centres", centres)
         message = "centres: expected finite numbers of the shape [clusters] or [clusters, dims]."
         check_finite(values, values.ndim in (1, 2) and values.size > 0, message)
-        schema = Schema.of_table(centres)
-        vars(self).update(
-            centre=as_leaf(split(values.reshape(len(values), -1))), schema=schema, scalar=values.ndim == 1
-        )
+        centre = as_leaf(split(values.reshape(len(values), -1)))
+        vars(self).update(centre=centre, schema=Schema.of_table(centres), scalar=values.ndim == 1)
 
     @classmethod
     @key_first
@@ -167,12 +164,12 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
         An empty cluster stays where it is.
         """
         batch = RowBatch.of(self._table(x).weighted(sample_weight), self._points)
-        return self.replace(centre=kmeans_learner.em_step(self.centre, batch))
+        return self.replace(centre=lloyd.em_step(self.centre, batch))
 
     def _stays_on_device(self, query: str) -> bool:
         return True
 
-    def _learner(self) -> Lloyd:
+    def _learner(self) -> "Lloyd":
         return Lloyd()
 
     @property
@@ -202,6 +199,65 @@ class KMeans(Pytree, Tabulated, LearnsByEM):
         return self.schema.rows(x, None if self.scalar else self.centre.shape[-1])
 
     def _each_row(self, function: RowFunction, table: Table) -> Any:
-        return map_table(
-            function, lloyd.prepare(self.centre, True), table, self._points, self._numbers_per_row
-        )
+        centres = lloyd.prepare(self.centre, True)
+        return map_table(function, centres, table, self._points, self._numbers_per_row)
+
+
+class Clustered:
+    """Rows for k-means, which takes one start at a time and so has one size of chunk."""
+
+    # The inertia has units, so no count of observations may enter its tolerances.
+    size = float(np.finfo(float).tiny) ** 0.5
+
+    def __init__(self, model: KMeans, table: Table) -> None:
+        self.table = table
+        self._chunks = ChunkedTable(table, model._points, model._numbers_per_row, keep=True)
+
+    def chunks(self, count: int = 1) -> ChunkedTable:
+        return self._chunks
+
+
+class Lloyd(Learner[Any, Clustered]):
+    """K-means as EM. The objective is minus the inertia."""
+
+    window: ClassVar[int] = 2
+    sign: ClassVar[int] = -1
+
+    def read(self, model: KMeans, x: Rows, sample_weight: Numbers | None = None) -> Clustered:
+        return Clustered(model, model._table(x).for_training(sample_weight))
+
+    def tolerance_unit(self, objective: float, size: float) -> float:
+        return abs(objective) + size
+
+    def e_steps(self, models: KMeans, part: Clustered) -> tuple[Float[np.ndarray, "model term"], PyTree]:
+        centres = lloyd.prepare_each(models.centre, part.table.may_have_missing)
+        errors, totals, sums = part.chunks().sum(lloyd.e_step_of_each, centres)
+        if not np.isfinite(errors).all():
+            raise JpgmError("x: some rows lie so far from the centres that their squared distance overflows.")
+        # On complete rows one total serves all columns, but another part of the data may be incomplete.
+        totals = np.broadcast_to(totals, sums.shape)
+        return -errors * np.asarray(centres.unit, float)[:, None] ** 2, (totals, sums)
+
+    def m_steps(self, models: KMeans, statistics: PyTree, data: Dataset[Clustered]) -> KMeans:
+        totals, sums = (own.astype(models.centre.dtype) for own in statistics)
+        moved = lloyd.m_step_of_each(models.centre, totals, sums)
+        if (empty := ~statistics[0].any(axis=2)).any():
+            moved = np.stack([_reseeded(*pair, data) for pair in zip(np.array(moved), empty, strict=True)])
+        return models.replace(centre=moved)
+
+
+def _reseeded(centre: np.ndarray, is_empty: np.ndarray, data: Dataset[Clustered]) -> np.ndarray:
+    """Move each empty cluster to the row that is served worst, which can only lower the inertia."""
+
+    def worst(part: Clustered) -> tuple[float, np.ndarray]:
+        table, centres = part.table, lloyd.prepare(centre, part.table.may_have_missing)
+        errors = part.chunks().map(lloyd.squared_errors, centres) * table.shares
+        row = int(np.argmax(errors))
+        return errors[row], np.asarray(table[row : row + 1].values, float).reshape(1, -1)
+
+    for cluster in np.flatnonzero(is_empty):
+        error, row = data.reduce(worst, lambda a, b: b if b[0] > a[0] else a)
+        if not error:
+            break
+        centre[cluster] = np.where(np.isnan(row), centre[cluster], split(row)[0])
+    return centre

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.pytree import Pytree, static
@@ -13,6 +13,7 @@ from jpgm.core.tracing import AnyArray
 from jpgm.emissions.gaussian.densities import Means, minus, shifted
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.kmeans import cluster_sums, nearest
+from jpgm.runtime.executor import compiled
 from jpgm.runtime.rows import RowBatch
 
 # A matrix product ranks the centres up to this ratio of their squared spread to their least squared distance.
@@ -71,10 +72,8 @@ def distances(centres: Centres, batch: RowBatch) -> Float[Array, "row cluster"]:
 
 def labels(centres: Centres, batch: RowBatch) -> Int[Array, " row"]:
     """-1 for a row with nothing in it."""
-    high = batch.x.high
-    return jnp.where(
-        jnp.isnan(high).all(axis=1) | jnp.isinf(high).any(axis=1), -1, _nearest(centres, batch.x)
-    )
+    is_unusable = jnp.isnan(batch.x.high).all(axis=1) | jnp.isinf(batch.x.high).any(axis=1)
+    return jnp.where(is_unusable, -1, _nearest(centres, batch.x))
 
 
 def squared_errors(centres: Centres, batch: RowBatch) -> Float[Array, " row"]:
@@ -90,15 +89,34 @@ def e_step(
     labels = _nearest(centres, batch.x, packed=count <= _MOST_PACKED)
     residuals, seen = _residuals(centres, batch.x, labels)
     errors = partial_sums((residuals**2).sum(axis=1) * batch.weights, batch.weights > 0)
-    return (
-        errors,
-        cluster_sums(labels, weights * seen, count),
-        cluster_sums(labels, weights * residuals, count),
-    )
+    totals = cluster_sums(labels, weights * seen, count)
+    return errors, totals, cluster_sums(labels, weights * residuals, count)
 
 
 def m_step(centres: Centres, totals: AnyArray, sums: Float[AnyArray, "cluster dim"]) -> Means:
     return shifted(centres.centre, jnp.asarray(sums) / jnp.where(totals > 0, totals, 1) * centres.unit)
+
+
+@compiled
+def em_step(centre: Means, batch: RowBatch) -> Means:
+    centres = prepare(centre, True)
+    return m_step(centres, *e_step(centres, batch)[1:])
+
+
+@jax.jit(static_argnums=1)
+def prepare_each(centres: Array, may_miss: bool) -> Centres:
+    return jax.vmap(lambda centre: prepare(centre, may_miss))(centres)
+
+
+def e_step_of_each(centres: Centres, batch: RowBatch) -> PyTree:
+    # Under vmap both ways of finding the nearest centre would run.
+    return lax.map(lambda own: e_step(own, batch), centres)
+
+
+@jax.jit
+@jax.vmap
+def m_step_of_each(centre: Means, totals: Array, sums: Array) -> Means:
+    return m_step(prepare(centre, True), totals, sums)
 
 
 def _residuals(centres: Centres, x: Points, labels: Array) -> tuple[Float[Array, "row dim"], Array]:
@@ -119,9 +137,8 @@ def _nearest(centres: Centres, x: Points, packed: bool = False) -> Int[Array, " 
         return _squares(centres, x).argmin(axis=1).astype(jnp.int32)
 
     def by_product() -> Array:
-        return jnp.asarray(
-            nearest(x.less(*centres.origin[:, None]) * (1 / centres.unit), centres.placed, packed)
-        )
+        points = x.less(*centres.origin[:, None]) * (1 / centres.unit)
+        return jnp.asarray(nearest(points, centres.placed, packed))
 
     usable = centres.well_apart & ~jnp.isnan(x.high).any() if centres.may_miss else centres.well_apart
     return lax.cond(usable, by_product, directly)

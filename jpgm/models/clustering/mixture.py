@@ -1,7 +1,8 @@
 """The finite mixture."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import jax
@@ -17,21 +18,31 @@ from jpgm.core.tracing import check_finite
 from jpgm.core.types import Numbers, is_series
 from jpgm.data.chunks import Chunks
 from jpgm.data.schema import Schema
+from jpgm.data.table import Table
 from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.data.types import Rows
 from jpgm.emissions.base import Emission
+from jpgm.emissions.columns import Columns
 from jpgm.emissions.encoding import split
 from jpgm.emissions.gaussian.family import Gaussian
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
+from jpgm.learning.kmeans import cluster, standardised
+from jpgm.learning.labelled import fit_to_labels
 from jpgm.models.clustering import families, selection
 from jpgm.models.clustering.base import Components
 from jpgm.models.clustering.mixture_learner import SMOOTHING, MixtureLearner, TrainingRows
-from jpgm.models.clustering.samples import sample_for
-from jpgm.models.clustering.starts import start_values
+from jpgm.models.clustering.samples import Points, sample_for
 from jpgm.runtime.datasets import Dataset
 
-Columns = str | int | Iterable[str | int]
+ColumnChoice = str | int | Iterable[str | int]
+
+# The share of each row that goes to all components alike, so that no start rules anything out.
+# Starts take turns: next to none keeps distant clusters apart, and some lets overlapping ones move.
+_LABEL_SMOOTHING = 1e-9, 0.05
+_ROUNDS = 6
+_FAINT = 0.03
+_NEARLY_CONSTANT = 0.1
 
 
 class Mixture(Components):
@@ -85,10 +96,8 @@ class Mixture(Components):
             The best fit. `max_iterations` and `tolerance` end it as in `fit_em`.
         """
         rng, size = host_generator(key), check_count("num_components", num_components)
-        restarts, learner = (
-            check_count("restarts", restarts),
-            MixtureLearner.checked(smoothing, (), hard, False),
-        )
+        restarts = check_count("restarts", restarts)
+        learner = MixtureLearner.checked(smoothing, (), hard, False)
         data = Dataset.of(x, None, sample_weight)
         shown = data.sample(families.sampling(emission, tokeniser))
         schema, table = Schema.learn(shown.x, tokeniser, families.counts_words(emission))
@@ -100,18 +109,15 @@ class Mixture(Components):
             rng, table, lambda rows: blank.features(rows.encoded(blank.encode)), size, "num_components"
         )
         blank, observed = blank.for_data(table.ragged), sample.encoded(blank.encode)
-        guesses = start_values(rng, blank, sample, points, smoothing, restarts if size > 1 else 1)
+
+        def has_collapsed(model: Mixture) -> bool:
+            return model.emission.has_collapsed(observed)
+
+        guesses = _start_values(rng, blank, sample, points, smoothing, restarts if size > 1 else 1)
         starts = [cls(*guess).replace(schema=schema) for guess in guesses]
-        is_all = data.is_whole and sample is table
-        return fit_from_starts(
-            learner,
-            data.read(functools.partial(learner.read, starts[0]), lambda: TrainingRows(blank, table)),
-            starts,
-            max_iterations,
-            tolerance,
-            None if is_all else TrainingRows(blank, sample),
-            lambda model: model.emission.has_collapsed(observed),
-        )
+        rows = data.read(functools.partial(learner.read, starts[0]), lambda: TrainingRows(blank, table))
+        trial = None if data.is_whole and sample is table else TrainingRows(blank, sample)
+        return fit_from_starts(learner, rows, starts, max_iterations, tolerance, trial, has_collapsed)
 
     @classmethod
     @key_first
@@ -129,9 +135,8 @@ class Mixture(Components):
             for size in sorted({check_count("num_components", size) for size in sizes})
         }
         data = Dataset.of(x, None, options.get("sample_weight"))
-        return selection.choose(
-            fits, data, data.sample(families.sampling(options.get("emission"), options.get("tokeniser")))
-        )
+        shown = data.sample(families.sampling(options.get("emission"), options.get("tokeniser")))
+        return selection.choose(fits, data, shown)
 
     @parameter
     def weights(self) -> Any:
@@ -143,17 +148,15 @@ class Mixture(Components):
         """The number of components."""
         return self.log_weights.shape[-1]
 
-    def marginal(self, columns: Columns) -> Self:
+    def marginal(self, columns: ColumnChoice) -> Self:
         """A Gaussian mixture's distribution of some columns, by name or position."""
         gaussian = self._gaussian("marginal")
         positions = self.schema.positions(columns, gaussian.width or 1, "columns")
         if not positions:
             raise JpgmError("columns: expected at least one.")
         scalar = gaussian.scalar or isinstance(columns, str | int | np.integer)
-        return self.replace(
-            emission=gaussian.marginal(positions).replace(scalar=scalar),
-            schema=self.schema.keeping(positions),
-        )
+        emission = gaussian.marginal(positions).replace(scalar=scalar)
+        return self.replace(emission=emission, schema=self.schema.keeping(positions))
 
     def conditional(self, given: Mapping[str, float] | Mapping[int, float]) -> Self:
         """A Gaussian mixture's distribution of the other columns, given a value for each in `given`."""
@@ -187,3 +190,30 @@ class Mixture(Components):
                 f"{wanted}: it needs a Gaussian emission. In any query, a column of NaN is summed out."
             )
         return self.emission
+
+
+def _start_values(
+    rng: np.random.Generator, blank: Emission, sample: Table, points: Points, smoothing: float, count: int
+) -> Iterator[tuple[np.ndarray, Emission]]:
+    """Yield weights and an emission, from k-means++ on a sample of the rows."""
+    weights = blank.feature_weights(points)
+    size, points, views = blank.num_states, standardised(points) * weights, _views(blank, sample)
+    # With nearly constant columns, as in images, EM hardly leaves its start, so seeds get more care.
+    tries = (10,) * 4 if weights.min() < _NEARLY_CONSTANT else (3, 3, 3, 1)
+    for index in range(count):
+        own = points * views[index % len(views)]
+        labels = cluster(rng, own, size, np.asarray(sample.shares), tries[index % 4])
+        shares = np.bincount(labels, sample.shares, size) + sample.size / len(sample)
+        labelled = Dataset.local(dataclasses.replace(sample, known=labels.astype(np.int32)))
+        spread = _LABEL_SMOOTHING[index // 2 % 2] / size
+        yield shares / shares.sum(), fit_to_labels(blank, labelled, blank.encode, smoothing, spread, _ROUNDS)
+
+
+def _views(blank: Emission, sample: Table) -> list[np.ndarray]:
+    """Scales for the features: every column alike, and then each group of columns nearly alone."""
+    if not isinstance(blank, Columns) or len(blank.parts) == 1:
+        return [np.ones(1)]
+    row = sample[:1].encoded(blank.encode)
+    counts = [part.features(own).shape[1] for part, own in zip(blank.parts, row, strict=True)]
+    even = np.sqrt(np.array(list(map(len, blank.groups))) / counts)
+    return [np.repeat(even * stress, counts) for stress in (1, *np.maximum(np.eye(len(counts)), _FAINT))]

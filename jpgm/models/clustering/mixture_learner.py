@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PyTree
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_not_negative
-from jpgm.core.pytree import static
+from jpgm.core.pytree import Pytree, static
 from jpgm.core.types import Numbers
 from jpgm.data.table import Table
 from jpgm.data.types import Labels, Rows
@@ -30,6 +30,13 @@ SMOOTHING = 1.0
 # Less work than this in an iteration does not repay a second program.
 _WORTH_EXPANDING = 2**22
 _MOST_WASTED_PASSES = 3
+
+
+class Mixed(Pytree):
+    """The parameters of a mixture or a naive Bayes model."""
+
+    log_weights: Float[Array, " component"]
+    emission: Emission
 
 
 class TrainingRows:
@@ -58,24 +65,23 @@ class MixtureLearner(Learner[Any, TrainingRows]):
         frozen = check_frozen(frozen, ("weights", "emission", "covariance"))
         return cls(0.0 if "emission" in frozen else float(smoothing), frozen, bool(hard), widens)
 
-    def e_step(self, model: Any, chunk: RowBatch) -> tuple[Terms, PyTree]:
-        return scoring.e_step(
-            scoring.Scorer(model.log_weights, model.emission, self.may_miss, self.hard), chunk
-        )
+    def e_step(self, model: Mixed, chunk: RowBatch) -> tuple[Terms, PyTree]:
+        scorer = scoring.Scorer(model.log_weights, model.emission, self.may_miss, self.hard)
+        return scoring.e_step(scorer, chunk)
 
-    def m_step(self, model: Any, statistics: tuple[Float[Array, " component"], PyTree]) -> Any:
+    def m_step(self, model: Mixed, statistics: tuple[Float[Array, " component"], PyTree]) -> Mixed:
         log_weights = probabilities.refit(model.log_weights, statistics[0], 0)
         emission = updated(model.emission, statistics[1], self.smoothing)
         return self._keep_frozen(model, model.replace(log_weights=log_weights, emission=emission))
 
-    def log_prior(self, model: Any) -> Array | float:
+    def log_prior(self, model: Mixed) -> Array | float:
         return model.emission.log_prior(self.smoothing)
 
-    def log_likelihood(self, model: Any, chunk: RowBatch) -> Terms:
+    def log_likelihood(self, model: Mixed, chunk: RowBatch) -> Terms:
         logs = scoring.log_prob(scoring.Scorer(model.log_weights, model.emission), chunk)
         return partial_sums(logs * chunk.weights, chunk.weights > 0)
 
-    def moved(self, model: Any, step: Any) -> Any:
+    def moved(self, model: Mixed, step: Mixed) -> Mixed:
         log_weights = probabilities.moved(model.log_weights, step.log_weights)
         emission = model.emission.moved(step.emission)
         return self._keep_frozen(model, model.replace(log_weights=log_weights, emission=emission))
@@ -89,7 +95,7 @@ class MixtureLearner(Learner[Any, TrainingRows]):
     ) -> TrainingRows:
         return TrainingRows(model.emission, model._table(x, hidden).for_training(sample_weight))
 
-    def begin(self, model: Any, data: Dataset[TrainingRows]) -> Any:
+    def begin(self, model: Mixed, data: Dataset[TrainingRows]) -> Mixed:
         if "emission" in self.frozen:
             return model
         emission = data.min(lambda part: model.emission.for_data(part.table.ragged))
@@ -100,22 +106,19 @@ class MixtureLearner(Learner[Any, TrainingRows]):
         begun = self._keep_frozen(model, model.replace(emission=emission))
         return begun.replace(emission=above_floors(begun.emission))
 
-    def finish(self, model: Any) -> Any:
+    def finish(self, model: Mixed) -> Mixed:
         return model if "emission" in self.frozen else model.replace(emission=model.emission.learnt())
 
-    def e_steps(self, models: Any, part: TrainingRows) -> tuple[Float[np.ndarray, "model term"], PyTree]:
+    def e_steps(self, models: Mixed, part: TrainingRows) -> tuple[Float[np.ndarray, "model term"], PyTree]:
         own = self.replace(may_miss=part.table.may_have_missing)
         return own._by_expansion(models, part) or Learner.e_steps(own, models, part)
 
-    def _by_expansion(self, models: Any, part: TrainingRows) -> tuple[np.ndarray, PyTree] | None:
+    def _by_expansion(self, models: Mixed, part: TrainingRows) -> tuple[np.ndarray, PyTree] | None:
         """The Gaussian E-step as two matrix products, where that is quicker and as accurate."""
-        if (
-            self.may_miss
-            or part.wasted_passes >= _MOST_WASTED_PASSES
-            or not isinstance(models.emission, Gaussian)
-        ):
+        if self.may_miss or not isinstance(models.emission, Gaussian):
             return None
-        if len(part.table) * models.emission.centre.size <= _WORTH_EXPANDING:
+        work = len(part.table) * models.emission.centre.size
+        if work <= _WORTH_EXPANDING or part.wasted_passes >= _MOST_WASTED_PASSES:
             return None
         count, gaussians = count_stacked(models), jax.tree.map(np.asarray, models.emission)
         expansions = [Expansion(_pick(gaussians, index)) for index in range(count)]
@@ -130,7 +133,7 @@ class MixtureLearner(Learner[Any, TrainingRows]):
             return None
         return terms, (totals, stack(sums))
 
-    def _keep_frozen(self, old: Any, new: Any) -> Any:
+    def _keep_frozen(self, old: Mixed, new: Mixed) -> Mixed:
         if "weights" in self.frozen:
             new = new.replace(log_weights=old.log_weights)
         if "covariance" in self.frozen:
@@ -139,14 +142,13 @@ class MixtureLearner(Learner[Any, TrainingRows]):
 
 
 @compiled
-def em_step(learner: MixtureLearner, model: Any, batch: RowBatch) -> Any:
+def em_step(learner: MixtureLearner, model: Mixed, batch: RowBatch) -> Any:
     fitting = model.replace(emission=model.emission.for_step(batch.x))
     statistics = learner.e_step(fitting, batch)[1]
     new = learner.m_step(fitting, statistics)
     if learner.widens:
-        new = learner._keep_frozen(
-            fitting, new.replace(emission=new.emission.widened(statistics[0], new.emission))
-        )
+        widened = new.emission.widened(statistics[0], new.emission)
+        new = learner._keep_frozen(fitting, new.replace(emission=widened))
     return same_structure(model, new.replace(emission=new.emission.learnt()))
 
 

@@ -41,11 +41,8 @@ def _draw(
     pilot = np.ma.masked_invalid(points_of(table[np.sort(rng.choice(len(table), size, replace=False))]))
     mean, spread = pilot.mean(axis=0, dtype=float).filled(0), pilot.std(axis=0, dtype=float).filled(0)
     unit = np.where(spread > 0, spread, spread.max() or 1)
-    step = max(
-        _CELLS_AT_ONCE
-        // max(pilot.shape[1], 1 if table.is_sparse else np.prod(table.values.shape[1:], dtype=int)),
-        1,
-    )
+    columns = 1 if table.is_sparse else np.prod(table.values.shape[1:], dtype=int)
+    step = max(_CELLS_AT_ONCE // max(pilot.shape[1], columns), 1)
     far = np.empty(len(table), np.float32)
     for start in range(0, len(table), step):
         offsets = (points_of(table[start : start + step]) - mean) / unit

@@ -31,8 +31,7 @@ class Scorer(Pytree):
         """Rows lie along the last axis, which fills a CPU's vectors however few the components are."""
         score = self.emission.relative_log_prob if relative else self.emission.log_prob
         scores = score_observed(score, batch.x) if self.may_miss else score(batch.x)
-        joint = scores.T + self.log_weights[:, None]
-        return _given(joint, batch.known)
+        return _given(scores.T + self.log_weights[:, None], batch.known)
 
     def factored_joint(self, batch: RowBatch, relative: bool = False) -> Factored:
         """For a model with traced zeros."""
@@ -80,12 +79,9 @@ def e_step(scorer: Scorer, batch: RowBatch) -> tuple[Float[Array, " term"], tupl
     joint, real = scorer.joint(batch), batch.weights > 0
     terms, shares = _hard(joint) if scorer.hard else _normalise(joint)
     shares = jnp.where(real[None], shares * batch.weights[None], 0)
-    statistics = (
-        observed_statistics(scorer.emission, batch.x, shares.T)
-        if scorer.may_miss
-        else scorer.emission.statistics(batch.x, shares.T)
-    )
-    return partial_sums(terms * batch.weights, real), (shares.sum(axis=1), statistics)
+    emission, x = scorer.emission, batch.x
+    sums = observed_statistics(emission, x, shares.T) if scorer.may_miss else emission.statistics(x, shares.T)
+    return partial_sums(terms * batch.weights, real), (shares.sum(axis=1), sums)
 
 
 def _given(joint: Joint, known: Int[AnyArray, " row"] | None) -> Joint:
@@ -115,5 +111,4 @@ def _normalise(
 
 
 def _hard(joint: Joint) -> tuple[Float[Array, " row"], Joint]:
-    best: Int[Array, " row"] = joint.argmax(axis=0)
-    return joint.max(axis=0), jax.nn.one_hot(best, len(joint), dtype=joint.dtype, axis=0)
+    return joint.max(axis=0), jax.nn.one_hot(joint.argmax(axis=0), len(joint), dtype=joint.dtype, axis=0)

@@ -44,7 +44,6 @@ def check_weights_count_rows(size: float, is_weighted: bool) -> None:
 
 def choose(fits: dict[int, Fit[Any]], data: Dataset[Given], sample: Given) -> Selection[Any]:
     """A component that has shrunk onto a few points has a likelihood that says nothing, so it never wins."""
-
     first = next(iter(fits.values())).model
     seen = first._table(sample.x).for_training(sample.sample_weight)
     observed = seen[:: len(seen) // _ROWS_FOR_SPREAD + 1].encoded(first.emission.encode)
@@ -55,9 +54,8 @@ def choose(fits: dict[int, Fit[Any]], data: Dataset[Given], sample: Given) -> Se
         check_weights_count_rows(size, sample.sample_weight is not None)
         # However common a rounded value is, a component for it alone would fool BIC.
         collapsed = model.emission.has_collapsed(observed, 1.0)
-        rows.append(
-            (count, 2 * count - 2 * total, count * math.log(size) - 2 * total, fit.converged, collapsed)
-        )
+        aic, bic = 2 * count - 2 * total, count * math.log(size) - 2 * total
+        rows.append((count, aic, bic, fit.converged, collapsed))
     columns = ["parameters", "aic", "bic", "converged", "collapsed"]
     table = pd.DataFrame(rows, pd.Index(list(fits), name="components"), columns)
     best = table.sort_values(["collapsed", "bic"]).index[0]

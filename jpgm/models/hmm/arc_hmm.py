@@ -6,9 +6,9 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
-from jpgm.core.checks import check_count, key_first
+from jpgm.core.checks import check_count
 from jpgm.core.probabilities import to_log_table
 from jpgm.core.pytree import parameter
 from jpgm.core.tracing import numpy_for
@@ -20,8 +20,7 @@ from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Sequences
 from jpgm.data.vocabulary import optional_vocabulary
 from jpgm.emissions.categorical import Categorical
-from jpgm.models.hmm.drawing import draw
-from jpgm.models.hmm.emitting import Draw, EmittingModel
+from jpgm.models.hmm.emitting import EmittingModel
 from jpgm.models.hmm.scoring import ArcScorer
 
 
@@ -60,9 +59,8 @@ class ArcHMM(EmittingModel):
             log_probs=lax.collapse(log_probs, 0, 2), vocabulary=vocabulary, unseen_is_missing=False
         )
         if zeros := Zeros.of_rows(probs):
-            emission = emission._keeping_zeros(
-                log_probs=zeros._replace(marks=lax.collapse(zeros.marks, 0, 2))
-            )
+            marks = lax.collapse(zeros.marks, 0, 2)
+            emission = emission._keeping_zeros(log_probs=zeros._replace(marks=marks))
         vars(self).update(emission=emission)
 
     @parameter
@@ -76,12 +74,6 @@ class ArcHMM(EmittingModel):
         """The symbols' names, or None if they are only ids."""
         assert isinstance(self.emission, Categorical)
         return self.emission.symbols
-
-    @key_first
-    def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
-        """Draw `observations` [length] and `states` [length + 1] as ids; `num_samples` adds a first axis."""
-        states, symbols = draw(_emit, self, key, length, num_samples, (1, 0))
-        return Draw(self._as_drawn(states), self.emission.decode(symbols))
 
     def predict_observations(self, x: Sequences, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
         """P(symbol | x) at each of the next `steps`, as [steps, symbols]."""
@@ -107,8 +99,3 @@ class ArcHMM(EmittingModel):
         new, old = super()._rebuilt(arguments), self.emission
         assert isinstance(old, Categorical)
         return new.replace(emission=new.emission.replace(unseen_is_missing=old.unseen_is_missing))
-
-
-def _emit(model: ArcHMM, key: PRNGKeyArray, paths: Array) -> tuple[Array, Array]:
-    arcs = paths[:, :-1] * model.num_states + paths[:, 1:]
-    return paths, model.emission.sample(key, arcs.ravel()).reshape(arcs.shape)

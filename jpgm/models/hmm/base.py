@@ -108,10 +108,8 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         noise = xp.abs(terms) < 8 * np.finfo(terms.dtype).eps
         for values in jax.tree.leaves(chains.x):
             noise &= find_missing(values)
-        totals = chains.x.layout.sums(
-            terms - xp.where(noise, terms if xp is np else lax.stop_gradient(terms), 0)
-        )
-        totals = infinite_gradient_where_impossible(totals, probe_of(chains.scorer))
+        terms = terms - xp.where(noise, terms if xp is np else lax.stop_gradient(terms), 0)
+        totals = infinite_gradient_where_impossible(chains.x.layout.sums(terms), probe_of(chains.scorer))
         return jax.device_put(totals if chains.batched else totals[0])
 
     @streaming
@@ -122,13 +120,8 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
     def trellis(self, x: Sequences) -> Trellis:
         """The tables alpha, beta, gamma, xi, delta and psi of the textbook algorithms, for one sequence."""
         chains = self._read_chains(x).single("trellis")
-        return Trellis(
-            chains.log_alpha(),
-            chains.log_beta(),
-            chains.marginals(),
-            chains.pair_marginals(),
-            *chains.log_delta_and_psi(),
-        )
+        posteriors = chains.marginals(), chains.pair_marginals()
+        return Trellis(chains.log_alpha(), chains.log_beta(), *posteriors, *chains.log_delta_and_psi())
 
     def predict_states(self, x: Sequences, steps: int = 1) -> Float[Array, "*sequence step state"]:
         """P(state | x) at each of the next `steps`, as [steps, states]. A batch adds a first axis."""
@@ -165,9 +158,8 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         steps, learner = self._read_chains(x, hidden).x, self._learner(prior, frozen).for_models(self)
         if not steps.layout.total:
             raise JpgmError("x: it has no step to learn from.")
-        return with_unknown_gradients(
-            cast(Self, baum_welch.em_step(learner, self, steps)), probe_of(self._query_scorer)
-        )
+        stepped = cast(Self, baum_welch.em_step(learner, self, steps))
+        return with_unknown_gradients(stepped, probe_of(self._query_scorer))
 
     def _read_chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
         given = self._read_steps(x)
@@ -176,9 +168,8 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
             known = for_each_step("hidden", hidden, given if given.layout == steps.layout else steps)
             if steps.values[1] is not None:
                 raise JpgmError("hidden: a Markov chain's states are x itself.")
-            steps = Ragged(
-                (steps.values[0], to_ids("hidden", known, self.state_names, self.num_states)), steps.layout
-            )
+            ids = to_ids("hidden", known, self.state_names, self.num_states)
+            steps = Ragged((steps.values[0], ids), steps.layout)
         steps = steps.with_source(Source(given.source.keys))
         scorer, is_batch = self._query_scorer, isinstance(x, Ragged)
         return Chains(scorer, steps, is_batch, self.num_states, scoring_numbers=scorer.footprint.scoring)
@@ -196,9 +187,8 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         """It also keeps the derivatives of probabilities that are zero."""
         scorer = self._scorer
         emission = scorer.emission and scorer.emission.with_traced_zeros()
-        return type(scorer)(self.log_initial, self.log_transition, emission)._keeping_zeros(
-            **self.zeros or {}
-        )
+        scorer = type(scorer)(self.log_initial, self.log_transition, emission)
+        return scorer._keeping_zeros(**self.zeros or {})
 
     def _stays_on_device(self, query: str) -> bool:
         return True
@@ -251,11 +241,8 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         """The last state's distribution, then that of `steps` more."""
         chains = self._read_chains(x)
         filtered, layout = chains.filtered().values if chains.batched else chains.filtered(), chains.x.layout
-        last = (
-            jnp.zeros((len(layout.lengths), self.num_states))
-            if not layout.total
-            else jnp.asarray(filtered)[layout.ends - 1]
-        )
+        shape = len(layout.lengths), self.num_states
+        last = jnp.asarray(filtered)[layout.ends - 1] if layout.total else jnp.zeros(shape)
         ahead = _propagate(self, last, layout.lengths == 0, steps)
         return ahead if chains.batched else ahead[0]
 

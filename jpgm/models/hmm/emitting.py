@@ -1,26 +1,46 @@
-"""What the chain models with emissions share."""
+"""What the chain models with emissions share, such as filtering one observation at a time."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jpgm.core.checks import report_impossible
+from jpgm.core import extended
+from jpgm.core.checks import key_first, report_impossible
 from jpgm.core.display import shown_briefly
+from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import value_check
+from jpgm.core.zeros import probe_of, with_infinite_gradient
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Row, Sequences
-from jpgm.emissions.base import Emission
+from jpgm.emissions.base import Emission, score_observed
 from jpgm.emissions.unseen import strict_log_prob, warn_unseen
-from jpgm.models.hmm import stream
+from jpgm.inference.chain import safe
 from jpgm.models.hmm.base import ChainModel
+from jpgm.models.hmm.drawing import draw
+from jpgm.models.hmm.scoring import StateScorer
 
 
 @shown_briefly
 class Draw(NamedTuple):
     states: Array
     observations: Any
+
+
+class Stream(Pytree):
+    """`filtered` is P(state now | everything so far), and `log_prob` is log P(everything so far)."""
+
+    filtered: Float[Array, " state"]
+    log_prob: Float[Array, ""]
+    alpha: extended.Extended
+    started: Bool[Array, ""]
+    rounding: Float[Array, ""]
+
+    def __repr__(self) -> str:
+        return f"Stream(filtered={self.filtered}, log_prob={self.log_prob})"
 
 
 class EmittingModel(ChainModel):
@@ -37,13 +57,22 @@ class EmittingModel(ChainModel):
         values = self.emission.portable(self.emission.encode(steps))
         return steps.replace(values=values, columns=None) if isinstance(x, Ragged) else values
 
-    def start_stream(self) -> stream.Stream:
-        """The state of a filter that has seen nothing."""
-        return stream.start(self._query_scorer)
+    @key_first
+    def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
+        """Draw `observations` [length, ...] and `states` [length] as ids; `num_samples` adds a first axis.
 
-    def advance(self, state: stream.Stream, observation: Row) -> stream.Stream:
+        An `ArcHMM` has `length + 1` states.
+        """
+        states, observations = draw(self._scorer, key, length, num_samples)
+        return Draw(self._as_drawn(states), self.emission.decode(observations))
+
+    def start_stream(self) -> Stream:
+        """The state of a filter that has seen nothing."""
+        return _start(self._query_scorer)
+
+    def advance(self, state: Stream, observation: Row) -> Stream:
         """Filter one more observation, given the state from `start_stream` or the last call."""
-        after = stream.advance(self._query_scorer, state, self.emission.encode(self.schema.step(observation)))
+        after = _advance(self._query_scorer, state, self.emission.encode(self.schema.step(observation)))
         _report(state, after)
         return after
 
@@ -52,7 +81,31 @@ class EmittingModel(ChainModel):
 
 
 @value_check
-def _report(before: stream.Stream, after: stream.Stream) -> None:
+def _report(before: Stream, after: Stream) -> None:
     report_impossible(np.isnan(after.filtered[:1]), batched=False)
     if np.isneginf(after.log_prob) and np.isfinite(before.log_prob):
         warn_unseen("this step")
+
+
+@jax.jit
+def _start(scorer: StateScorer) -> Stream:
+    zero, alpha = jnp.zeros((), scorer.log_initial.dtype), extended.from_log(scorer.log_initial[None])
+    return Stream(scorer._exponentiated("log_initial"), zero, alpha, jnp.array(False), zero)
+
+
+@jax.jit
+def _advance(scorer: StateScorer, stream: Stream, observed: Array) -> Stream:
+    assert scorer.emission is not None
+    transition, evidence = scorer.log_scores(observed[None], (1, 1))
+    # In an HMM the first symbol comes before any move; in an ArcHMM it comes with one.
+    stay = jnp.log(jnp.eye(len(scorer.log_initial)))
+    move = transition[0, 0] if scorer.emits_on_arcs else jnp.where(stream.started, transition, stay)
+    alpha, filtered, log_sum = safe.advance(stream.alpha, move, evidence[0])
+    # The filter passes over an unseen symbol, whose probability is 0 all the same.
+    is_seen = (score_observed(scorer.emission.strict().log_prob, observed) != -jnp.inf).any()
+    # Kahan's summation: a plain float32 total would drift over a long stream.
+    term = jnp.where(is_seen, log_sum[0], -jnp.inf) - stream.rounding
+    total = stream.log_prob + term
+    rounding = jnp.where(jnp.isfinite(total), (total - stream.log_prob) - term, 0)
+    filtered, total = with_infinite_gradient((filtered[0], total), probe_of(scorer))
+    return Stream(filtered, total, alpha, jnp.array(True), rounding)

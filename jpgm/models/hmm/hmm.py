@@ -4,22 +4,25 @@ import functools
 from collections.abc import Iterable
 from typing import Any, Self
 
-from jaxtyping import Array, PRNGKeyArray
+import numpy as np
+from jaxtyping import PRNGKeyArray
 
-from jpgm.core.checks import key_first
-from jpgm.core.errors import JpgmError
+from jpgm.core.checks import check_count, host_generator, key_first
+from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
 from jpgm.core.types import Label, Numbers
+from jpgm.data.alignment import column_names
 from jpgm.data.chunks import Chunks
-from jpgm.data.sequences.ragged import Ragged
+from jpgm.data.schema import Schema
+from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels, Sequences
-from jpgm.emissions.base import Emission, take_over
+from jpgm.emissions.base import Emission, find_missing, take_over
 from jpgm.inference.chain.queries import Chains
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit, Prior
-from jpgm.models.hmm.drawing import draw
-from jpgm.models.hmm.emitting import Draw, EmittingModel
-from jpgm.models.hmm.learning import estimation
+from jpgm.models.hmm.emitting import EmittingModel
 from jpgm.models.hmm.learning.baum_welch import BaumWelch
+from jpgm.models.hmm.learning.counting import MOST_STATES, check_prior, estimate_chain, find_states, state_ids
+from jpgm.models.hmm.learning.starts import blank_for, fit_to_steps, labelled_steps, sample_of, start_values
 from jpgm.models.hmm.scoring import StateScorer
 from jpgm.runtime.datasets import Dataset
 
@@ -74,7 +77,26 @@ class HMM(EmittingModel):
             prior: Pseudocounts.
             **options: For the family, such as a Gaussian's `kind` or a Categorical's `symbols`.
         """
-        return estimation.estimate(cls, Dataset.of(x, hidden), emission, num_states, prior, options)
+        data, prior = Dataset.of(x, hidden), check_prior(prior)
+        shown = sample_of(data, emission, options)
+        known = for_each_step("hidden", shown.hidden, shown.x)
+        (names, size), schema = find_states("hidden", known, num_states), Schema(column_names(shown.x))
+
+        def read(x: Sequences, hidden: Labels) -> tuple[Ragged, Ragged]:
+            steps = schema.steps(x)
+            return steps, for_each_step("hidden", hidden, steps)
+
+        def with_ids(part: tuple[Ragged, Ragged]) -> tuple[Ragged, Ragged]:
+            if not part[0].layout.total:
+                raise NoDataError("x: it has no step to learn from.")
+            return part[0], state_ids("hidden", part[1], names, size)
+
+        parts = data.read(read, lambda: (shown.x, known)).map(with_ids)
+        chain = estimate_chain(parts.map(lambda part: part[1]), size, prior)
+        blank = blank_for(shown.x, emission, size, options)
+        tables = parts.map(lambda part: labelled_steps(blank.encode(part[0]), part[1].values))
+        fitted = fit_to_steps(parts.min(lambda part: blank.for_data(part[0])), tables, prior.emission)
+        return cls(*chain, fitted.learnt()).replace(state_names=names, schema=schema)
 
     @classmethod
     @key_first
@@ -105,29 +127,28 @@ class HMM(EmittingModel):
             The best fit. `max_iterations` and `tolerance` end it as in `fit_em`.
         """
         data, learner = Dataset.of(x, hidden), BaumWelch.checked(prior, ())
-        shown = estimation.sample(data, emission, options)
-        starts = estimation.starts(
-            cls, key, shown, emission, num_states, learner.prior["emission"], restarts, options
-        )
-        sample, observed = (
-            learner.read(starts[0], shown.x, shown.hidden),
-            starts[0]._read_chains(shown.x).x.values[0],
-        )
-        return fit_from_starts(
-            learner,
-            data.read(functools.partial(learner.read, starts[0]), lambda: sample),
-            starts,
-            max_iterations,
-            tolerance,
-            None if data.is_whole else sample,
-            lambda model: model.emission.has_collapsed(observed),
-        )
+        shown, names = sample_of(data, emission, options), None
+        if shown.hidden is not None:
+            known = for_each_step("hidden", shown.hidden, shown.x)
+            names, num_states = find_states("hidden", known, num_states)
+        if (size := check_count("num_states", num_states)) > MOST_STATES:
+            raise TooLargeError(f"num_states: it is {size:,}; the limit is {MOST_STATES:,}.")
+        labels = {"state_names": names, "schema": Schema(column_names(shown.x))}
+        blank, uniform = blank_for(shown.x, emission, size, options), np.full((size, size), 1 / size)
+        steps = cls(uniform[0], uniform, blank).replace(**labels)._read_chains(shown.x, shown.hidden).x
+        if find_missing(steps.values[0]).all():
+            raise JpgmError("x: it has no observed step to learn from.")
 
-    @key_first
-    def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Draw:
-        """Draw `states` [length] as ids and `observations` [length, ...]; `num_samples` adds a first axis."""
-        states, observations = draw(_emit, self, key, length, num_samples, (0, 0))
-        return Draw(self._as_drawn(states), self.emission.decode(observations))
+        def has_collapsed(model: HMM) -> bool:
+            return model.emission.has_collapsed(steps.values[0])
+
+        rng, count = host_generator(key), check_count("restarts", restarts) if size > 1 else 1
+        guesses = start_values(rng, blank.for_data(shown.x), steps, count, learner.prior["emission"])
+        starts = [cls(*guess).replace(**labels) for guess in guesses]
+        sample = learner.read(starts[0], shown.x, shown.hidden)
+        parts = data.read(functools.partial(learner.read, starts[0]), lambda: sample)
+        trial = None if data.is_whole else sample
+        return fit_from_starts(learner, parts, starts, max_iterations, tolerance, trial, has_collapsed)
 
     def predict_observations(self, x: Sequences, steps: int = 1) -> Any:
         """For the next `steps`: the symbols' probabilities [steps, symbols], or means and covariances."""
@@ -149,8 +170,3 @@ class HMM(EmittingModel):
 
     def __repr__(self) -> str:
         return f"HMM({self.num_states} states, {type(self.emission).__name__})"
-
-
-def _emit(model: HMM, key: PRNGKeyArray, paths: Array) -> tuple[Array, Array]:
-    observations = model.emission.sample(key, paths.ravel())
-    return paths, observations.reshape(*paths.shape, *observations.shape[1:])

@@ -65,9 +65,8 @@ class MarkovChain(ChainModel):
         data, prior = Dataset.of(x), counting.check_prior(prior)
         steps = as_ragged("x", data.sample(SequenceSample(label_kinds="iuf")).x)
         (names, size), schema = counting.find_states("x", steps, num_states), Schema(column_names(steps))
-        paths = data.read(lambda x: schema.steps(x), lambda: steps).map(
-            lambda own: counting.state_ids("x", own, names, size)
-        )
+        parts = data.read(schema.steps, lambda: steps)
+        paths = parts.map(lambda part: counting.state_ids("x", part, names, size))
         return cls(*counting.estimate_chain(paths, size, prior)).replace(state_names=names, schema=schema)
 
     @classmethod
@@ -77,17 +76,13 @@ class MarkovChain(ChainModel):
         if is_frame(transition):
             # A crosstab has no row for a state that was never left, and no column for one never entered.
             labels = list(dict.fromkeys([*transition.index, *transition.columns]))
-            if (
-                not counts_from_zero(transition.index)
-                or transition.shape[0] != transition.shape[1]
-                or transition.columns.dtype.kind in "iu"
-            ):
+            is_plain = counts_from_zero(transition.index) and transition.shape[0] == transition.shape[1]
+            if not is_plain or transition.columns.dtype.kind in "iu":
                 transition = transition.reindex(index=labels, columns=labels, fill_value=0)
             names = names or axis_labels("transition", transition, 0)
         counts = as_real_array("transition", by_label("transition", transition, names, names, fill=0))
-        first = by_label(
-            "initial", np.zeros(counts.shape[-1:]) if initial is None else initial, names, fill=0
-        )
+        initial = np.zeros(counts.shape[-1:]) if initial is None else initial
+        first = by_label("initial", initial, names, fill=0)
         initial = counting.normalise("initial", as_real_array("initial", first))
         return cls(initial, counting.normalise("transition", counts), names.names if names else None)
 
@@ -116,7 +111,7 @@ class MarkovChain(ChainModel):
     @key_first
     def sample(self, key: PRNGKeyArray, length: int, num_samples: int | None = None) -> Array:
         """Draw state ids: [length], or [num_samples, length]."""
-        return self._as_drawn(draw(_paths_alone, self, key, length, num_samples, (0,))[0])
+        return self._as_drawn(draw(self._scorer, key, length, num_samples)[0])
 
     def n_step(self, n: int) -> Float[Any, "state state"]:
         """P(state at t + n | state at t), as [from, to]."""
@@ -149,10 +144,6 @@ class MarkovChain(ChainModel):
 
     def __repr__(self) -> str:
         return f"MarkovChain({self.num_states} states)"
-
-
-def _paths_alone(model: MarkovChain, key: PRNGKeyArray, paths: Array) -> tuple[Array]:
-    return (paths,)
 
 
 def _times(a: AnyArray, b: AnyArray) -> Any:

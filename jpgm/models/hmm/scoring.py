@@ -33,21 +33,16 @@ class StateScorer(KeepsZeros, Pytree):
 
     @property
     def footprint(self) -> Footprint:
-        states = self.log_initial.shape[-1]
-        return Footprint(
-            states ** (1 + self.emits_on_arcs), self.emission.numbers_per_step if self.emission else 0
-        )
+        emitters = self.log_initial.shape[-1] ** (1 + self.emits_on_arcs)
+        return Footprint(emitters, self.emission.numbers_per_step if self.emission else 0)
 
     def scores(self, values: Steps, restart: Bool[Array, "time batch"]) -> Scores:
         observed, known = values
         if (probe := probe_of(self)) is None:
             return Scores(self.log_initial, *self.log_scores(observed, restart.shape), restart).given(known)
-        moves_and_evidence = self._factored_scores(observed, restart.shape)
-        return (
-            FactoredScores(self._factored_leaf("log_initial"), *moves_and_evidence, probe)
-            .scores(restart)
-            .given(known)
-        )
+        moves, evidence = self._factored_scores(observed, restart.shape)
+        factored = FactoredScores(self._factored_leaf("log_initial"), moves, evidence, probe)
+        return factored.scores(restart).given(known)
 
     def log_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Array, PerState]:
         """The transition and evidence scores of packed steps."""
@@ -78,11 +73,10 @@ class StateScorer(KeepsZeros, Pytree):
 
     def _factored_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
         """Like `log_scores`, in the form that keeps the derivatives of zeros."""
+        moves = self._factored_leaf("log_transition")
         if self.emission is None:
-            return self._factored_leaf("log_transition"), Factored(self.log_scores(observed, shape)[1])
-        return self._factored_leaf("log_transition"), self._factored_emissions(
-            observed, (*shape, len(self.log_initial))
-        )
+            return moves, Factored(self.log_scores(observed, shape)[1])
+        return moves, self._factored_emissions(observed, (*shape, len(self.log_initial)))
 
     def _factored_emissions(self, observed: Array, shape: tuple[int, ...]) -> Factored:
         if self.emission is None or probe_of(self.emission) is None:

@@ -21,14 +21,15 @@ from jpgm.inference.chain.scores import PerStep, Scores
 from jpgm.inference.chain.windows import Edges, Message
 from jpgm.learning.contract import Learner, Terms, count_stacked, for_each_model, same_structure, stack
 from jpgm.learning.fit import Prior, check_frozen, partial_sums
-from jpgm.learning.labelled import above_floors
+from jpgm.learning.labelled import above_floors, updated
 from jpgm.models.hmm.learning.counting import check_prior
 from jpgm.models.hmm.learning.sequences import Chain, MappedWindows, TrainingSequences, count_observed
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import add_up, compiled
 from jpgm.runtime.sequences import ChunkedSequences, PackedSteps, pack
 
-_PARTS = ("initial", "transition", "emission")
+# The parts that can be frozen or have a prior, and the fields that store them.
+_FIELDS = {"initial": "log_initial", "transition": "log_transition", "emission": "emission"}
 # A sequence that needs more numbers than this is worked through in windows.
 _LARGEST_WINDOW = 2**23
 
@@ -50,41 +51,35 @@ class BaumWelch(Learner[Any, TrainingSequences]):
 
     @classmethod
     def checked(cls, prior: Prior | None, frozen: Collection[str]) -> Self:
-        frozen, given = check_frozen(frozen, _PARTS), vars(check_prior(prior))
-        counts = {part: 0.0 if part in frozen else float(given[part]) for part in _PARTS}
+        frozen, given = check_frozen(frozen, list(_FIELDS)), vars(check_prior(prior))
+        counts = {part: 0.0 if part in frozen else float(given[part]) for part in _FIELDS}
         return cls(counts, counts["emission"] or None, frozen, parallel=in_time.CHOICE.get())
 
     def e_step(self, model: Chain, chunk: PackedSteps) -> tuple[Terms, Statistics]:
         return self._e_step_between(model, None, chunk)
 
     def m_step(self, model: Chain, statistics: Statistics) -> Chain:
-        if emission := model._scorer.emission:
-            emission = emission.update(
-                emission.with_pseudocounts(statistics.emission, self.prior["emission"])
-            )
-        initial = probabilities.refit(model.log_initial, statistics.initial, self.prior["initial"])
-        transition = probabilities.refit(
-            model.log_transition, statistics.transition, self.prior["transition"]
-        )
+        old, prior = model._scorer, self.prior
+        initial = probabilities.refit(old.log_initial, statistics.initial, prior["initial"])
+        transition = probabilities.refit(old.log_transition, statistics.transition, prior["transition"])
+        emission = old.emission and updated(old.emission, statistics.emission, prior["emission"])
         return self._changed(model, initial=initial, transition=transition, emission=emission)
 
     def log_prior(self, model: Chain) -> Array:
-        initial = probabilities.log_dirichlet(model.log_initial, self.prior["initial"])
-        transition = probabilities.log_dirichlet(model.log_transition, self.prior["transition"])
-        emission = model._scorer.emission
-        return initial + transition + (emission.log_prior(self.prior["emission"]) if emission else 0.0)
+        own, prior = model._scorer, self.prior
+        initial = probabilities.log_dirichlet(own.log_initial, prior["initial"])
+        transition = probabilities.log_dirichlet(own.log_transition, prior["transition"])
+        return initial + transition + (own.emission.log_prior(prior["emission"]) if own.emission else 0.0)
 
     def log_likelihood(self, model: Chain, chunk: PackedSteps) -> Terms:
         return self._terms(model, chunk, forward_backward.log_partition(self._scores(model, chunk))[1])
 
     def moved(self, model: Chain, step: Chain) -> Chain:
-        emission, its_step = model._scorer.emission, step._scorer.emission
-        return self._changed(
-            model,
-            initial=probabilities.moved(model.log_initial, step.log_initial),
-            transition=probabilities.moved(model.log_transition, step.log_transition),
-            emission=emission and its_step and emission.moved(its_step),
-        )
+        old, change = model._scorer, step._scorer
+        initial = probabilities.moved(old.log_initial, change.log_initial)
+        transition = probabilities.moved(old.log_transition, change.log_transition)
+        emission = old.emission and change.emission and old.emission.moved(change.emission)
+        return self._changed(model, initial=initial, transition=transition, emission=emission)
 
     @property
     def has_prior(self) -> bool:
@@ -106,9 +101,8 @@ class BaumWelch(Learner[Any, TrainingSequences]):
             return model
 
         def lowest_floors(part: TrainingSequences) -> Emission:
-            return functools.reduce(
-                functools.partial(jax.tree.map, np.minimum), map(emission.for_data, part.stretches())
-            )
+            floors = map(emission.for_data, part.stretches())
+            return functools.reduce(functools.partial(jax.tree.map, np.minimum), floors)
 
         return self._changed(model, emission=above_floors(data.min(lowest_floors)))
 
@@ -116,9 +110,7 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         emission = model._scorer.emission
         return self._changed(model, emission=emission and emission.learnt())
 
-    def e_steps(
-        self, models: Chain, part: TrainingSequences
-    ) -> tuple[Float[np.ndarray, "model term"], Statistics]:
+    def e_steps(self, models: Chain, part: TrainingSequences) -> tuple[np.ndarray, Statistics]:
         learner, count = self.for_models(models), count_stacked(models)
         if part.windows:
             return add_up(learner._e_steps_in_windows(models, part.windows))
@@ -133,9 +125,7 @@ class BaumWelch(Learner[Any, TrainingSequences]):
 
         return add_up(part.chunks(count).each(e_steps))
 
-    def _e_steps_in_windows(
-        self, models: Chain, parts: Sequence[PackedSteps]
-    ) -> Iterator[tuple[Any, Statistics]]:
+    def _e_steps_in_windows(self, models: Chain, parts: Sequence[PackedSteps]) -> Iterator[PyTree]:
         """Pass messages through all windows both ways, so that each is told what lies beyond its ends."""
         (firsts, terms), last = self._forward(models, parts), None
         for index in reversed(range(len(parts))):
@@ -174,9 +164,8 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         return self._terms(model, chunk, log_sums), Statistics(initial, transition, statistics)
 
     def _pass_forward(self, model: Chain, first: Message | None, chunk: PackedSteps) -> tuple[Message, Terms]:
-        message, log_sums = windows.final_message(
-            windows.continued(self._scores(model, chunk), Edges(first, None))
-        )
+        scores = windows.continued(self._scores(model, chunk), Edges(first, None))
+        message, log_sums = windows.final_message(scores)
         return message, self._terms(model, chunk, log_sums)
 
     def _pass_backward(self, model: Chain, last: Message | None, chunk: PackedSteps) -> Message:
@@ -196,11 +185,8 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         return partial_sums(log_sums, chunk.real)
 
     def _changed(self, model: Chain, **parts: Array | Emission | None) -> Chain:
-        fields = {"initial": "log_initial", "transition": "log_transition", "emission": "emission"}
-        changes = {
-            fields[part]: new for part, new in parts.items() if new is not None and part not in self.frozen
-        }
-        return model.replace(**changes)
+        learnt = (part for part, new in parts.items() if new is not None and part not in self.frozen)
+        return model.replace(**{_FIELDS[part]: parts[part] for part in learnt})
 
 
 @compiled
@@ -214,11 +200,8 @@ def em_step(learner: BaumWelch, model: Chain, steps: Ragged) -> Chain:
 
 
 def mapped_log_prob(model: Chain, x: Sequences, hidden: Labels | None) -> float:
-    terms = (
-        BaumWelch.checked(None, ())
-        .for_models(model)
-        ._forward(stack([model]), MappedWindows(model, x, hidden))[1]
-    )
+    learner = BaumWelch.checked(None, ()).for_models(model)
+    _, terms = learner._forward(stack([model]), MappedWindows(model, x, hidden))
     return float(add_up(terms).sum())
 
 

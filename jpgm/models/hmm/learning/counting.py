@@ -30,14 +30,13 @@ def state_ids(where: str, states: Ragged, names: Vocabulary | None, size: int) -
 def estimate_chain(paths: Dataset[Ragged], size: int, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """The initial and transition probabilities."""
 
-    def count(path: Ragged) -> tuple[Int[np.ndarray, " state"], Int[np.ndarray, "state state"]]:
+    def count(path: Ragged) -> tuple[Int[np.ndarray, " state"], Int[np.ndarray, " move"]]:
         ids, firsts = path.values, path.layout.starts[path.lengths > 0]
         moves = np.delete(np.roll(ids, 1).astype(np.int64) * size + ids, firsts)
-        return np.bincount(ids[firsts], minlength=size), np.bincount(moves, minlength=size**2).reshape(
-            size, size
-        )
+        return np.bincount(ids[firsts], minlength=size), np.bincount(moves, minlength=size**2)
 
     firsts, moves = paths.sum(count)
+    moves = moves.reshape(size, size)
     return normalise("initial", firsts + prior.initial), normalise("transition", moves + prior.transition)
 
 

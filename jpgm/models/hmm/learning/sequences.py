@@ -24,12 +24,6 @@ class Chain(Protocol):
     """What learning needs of a Markov chain or an HMM."""
 
     @property
-    def log_initial(self) -> Array: ...
-
-    @property
-    def log_transition(self) -> Array: ...
-
-    @property
     def _scorer(self) -> StateScorer: ...
 
     def _read_steps(self, x: Sequences) -> Ragged: ...
@@ -43,12 +37,8 @@ class TrainingSequences:
     """One long memory-mapped sequence also has `windows`, with which EM never loads it whole."""
 
     def __init__(self, model: Chain, x: Sequences, hidden: Labels | None) -> None:
-        self._model, self._x, self._hidden, self.footprint = (
-            model,
-            model._read_steps(x),
-            hidden,
-            model._scorer.footprint,
-        )
+        self._model, self._x, self._hidden = model, model._read_steps(x), hidden
+        self.footprint = model._scorer.footprint
         message = "model: fitting checks its progress on the host, so it cannot run under jit, vmap or grad"
         require_eager(f"{message}; model.em_step can.", model, self._x.values)
         self.windows = MappedWindows(model, x, hidden) if is_long_and_mapped(x) else None
