@@ -102,7 +102,8 @@ class MixtureLearner(Learner[Any, TrainingRows]):
         if self.widens and not data.min(lambda part: emission.has_closed_form(part.table.ragged)):
             labelled = data.map(lambda part: labelled_rows(part.table))
             if (totals := class_totals(labelled, len(model.log_weights))).any():
-                emission = emission.widened(totals, count_by_label(emission, labelled, SMOOTHING))
+                fitted = count_by_label(emission, labelled, SMOOTHING)
+                emission = emission.widened(probabilities.as_leaf(totals), fitted)
         begun = self._keep_frozen(model, model.replace(emission=emission))
         return begun.replace(emission=above_floors(begun.emission))
 

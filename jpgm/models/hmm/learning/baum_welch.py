@@ -185,8 +185,8 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         return partial_sums(log_sums, chunk.real)
 
     def _changed(self, model: Chain, **parts: Array | Emission | None) -> Chain:
-        learnt = (part for part, new in parts.items() if new is not None and part not in self.frozen)
-        return model.replace(**{_FIELDS[part]: parts[part] for part in learnt})
+        learnt = {part: new for part, new in parts.items() if new is not None and part not in self.frozen}
+        return model.replace(**{_FIELDS[part]: new for part, new in learnt.items()})
 
 
 @compiled
