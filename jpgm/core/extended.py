@@ -89,9 +89,8 @@ def ratio(part: Extended, whole: Extended) -> Float[Array, "..."]:
 
 def combine(terms: Sequence[Extended], operation: Callable[[Array, Array], Array]) -> Extended:
     """Add the terms (`jnp.add`) or take the largest (`jnp.maximum`), leaving the mantissa below 2."""
-    top = lax.stop_gradient(
-        functools.reduce(lambda a, b: jnp.where(a > b, a, b), [t.exponent for t in terms])
-    )
+    exponents = [term.exponent for term in terms]
+    top = lax.stop_gradient(functools.reduce(lambda a, b: jnp.where(a > b, a, b), exponents))
     return _in_units_reduced(terms, top, lambda aligned: functools.reduce(operation, aligned))
 
 

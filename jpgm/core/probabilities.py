@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core.checks import as_real_array, first_improper_row
-from jpgm.core.errors import JpgmError
+from jpgm.core.errors import JpgmError, listing
 from jpgm.core.tracing import AnyArray, float_dtype, in_float64, numpy_for, to_device, value_check
 from jpgm.core.types import Numbers
 
@@ -30,13 +30,9 @@ def as_leaf(array: AnyArray | float) -> Array:
 def to_log_table(name: str, value: Numbers, shape: tuple[int | str, ...]) -> LogTable:
     """Check and renormalise probabilities, and take logs. A word in `shape` stands for any size."""
     table = as_numbers(name, value)
-    fits = table.ndim == len(shape) and all(
-        isinstance(want, str) or want == size for want, size in zip(shape, table.shape, strict=True)
-    )
-    if not fits or not table.size:
-        raise JpgmError(
-            f"{name}: expected the shape [{', '.join(map(str, shape))}], got {list(table.shape)}."
-        )
+    fits = (isinstance(want, str) or want == size for want, size in zip(shape, table.shape, strict=True))
+    if table.ndim != len(shape) or not all(fits) or not table.size:
+        raise JpgmError(f"{name}: expected the shape [{listing(shape)}], got {list(table.shape)}.")
     _check_distributions(name, table)
     return as_leaf(safe_log(table / table.sum(axis=-1, keepdims=True), numpy_for(table)))
 
@@ -88,6 +84,5 @@ def draw_from_rows(
     def draw(key_and_row: tuple[PRNGKeyArray, Array]) -> Array:
         return jax.random.categorical(key_and_row[0], logs[key_and_row[1]]).astype(jnp.int32)
 
-    return jax.lax.map(
-        draw, (jax.random.split(key, len(rows)), rows), batch_size=max(2**18 // logs.shape[1], 1)
-    )
+    keys = jax.random.split(key, len(rows))
+    return jax.lax.map(draw, (keys, rows), batch_size=max(2**18 // logs.shape[1], 1))

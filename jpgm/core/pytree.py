@@ -76,9 +76,8 @@ class Pytree:
             return self._from_fields(**(vars(self) | changes))
         names = self._argument_names()
         if changes.keys() <= set(names):
-            return self._rebuilt(
-                {name: getattr(self, name) for name in names if name not in changes} | changes
-            )
+            unchanged = {name: getattr(self, name) for name in names if name not in changes}
+            return self._rebuilt(unchanged | changes)
         if not is_stored:
             name = next(name for name in changes if name not in (names or stored))
             raise JpgmError(
@@ -86,10 +85,9 @@ class Pytree:
                 + (f"It can change {listing(names)}." if names else "Build a new one.")
             )
         for name, new in changes.items():
-            if isinstance(getattr(self, name), jax.Array) and (isinstance(new, list) or is_pandas(new)):
-                raise JpgmError(
-                    f"replace: {name} takes an array of the shape {list(getattr(self, name).shape)}."
-                )
+            old = getattr(self, name)
+            if isinstance(old, jax.Array) and (isinstance(new, list) or is_pandas(new)):
+                raise JpgmError(f"replace: {name} takes an array of the shape {list(old.shape)}.")
         return self._from_fields(**(vars(self) | changes))
 
     def _fits_in_place_of(self, old: object) -> bool:
@@ -101,10 +99,9 @@ class Pytree:
 
     def _rebuilt(self, arguments: dict[str, Any]) -> Self:
         new = type(self)(**arguments)
-        kept = (
-            name for name in self._kept_when_rebuilt or () if name not in arguments and not getattr(new, name)
-        )
-        return new._from_fields(**(vars(new) | {name: getattr(self, name) for name in kept}))
+        not_given = (name for name in self._kept_when_rebuilt or () if name not in arguments)
+        kept = {name: getattr(self, name) for name in not_given if not getattr(new, name)}
+        return new._from_fields(**(vars(new) | kept))
 
     def __repr__(self) -> str:
         return fields_repr(self)

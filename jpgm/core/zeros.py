@@ -95,9 +95,8 @@ class Factored(NamedTuple):
     def as_float(self, probe: Array) -> Array:
         """The numbers themselves, of which none but zeros may have a log far above 0."""
         too_large = self.log > _MOST_EXCESS
-        return jnp.where(
-            too_large, infinite_gradient(probe), self.share * jnp.exp(jnp.where(too_large, 0, self.log))
-        )
+        values = self.share * jnp.exp(jnp.where(too_large, 0, self.log))
+        return jnp.where(too_large, infinite_gradient(probe), values)
 
     def over_scale(self) -> Array:
         """The numbers over exp(log), with that held constant."""
@@ -169,9 +168,8 @@ def with_unknown_gradients(model: Tree, probe: Probe) -> Tree:
             return with_infinite_gradient(node, probe, jnp.isfinite(node))
         kept = jax.tree.map(mark, node, is_leaf=lambda own: own is not node and isinstance(own, KeepsZeros))
         for name, own in (node.zeros or {}).items():
-            kept = kept._keeping_zeros(
-                **{name: own._replace(marks=unknown_marks(getattr(node, name), probe))}
-            )
+            marks = unknown_marks(getattr(node, name), probe)
+            kept = kept._keeping_zeros(**{name: own._replace(marks=marks)})
         return kept
 
     return mark(model)

@@ -26,9 +26,8 @@ class Encoded(Pytree):
         return (len(self),)
 
     def __len__(self) -> int:
-        return len(
-            jax.tree.leaves(self.values, lambda part: isinstance(part, Pytree) and isinstance(part, Sized))[0]
-        )
+        parts = jax.tree.leaves(self.values, lambda own: isinstance(own, Pytree) and isinstance(own, Sized))
+        return len(parts[0])
 
     def __getitem__(self, rows: int | slice | np.ndarray | None) -> "Encoded":
         return jax.tree.map(lambda leaf: leaf[rows], self)
@@ -45,7 +44,6 @@ def records_as_frame(x: object) -> Any:
     """Turn a list of records, as `iterrows` and `itertuples` give them, into a DataFrame."""
     if not (isinstance(x, list | tuple) and x and as_record(x[0])) or has_tracers(x):
         return x
-
     return pd.DataFrame(list(map(as_record, x)))
 
 
@@ -73,9 +71,8 @@ def as_array(where: str, x: Any) -> Any:
 def as_measurements(where: str, frame: "pd.DataFrame") -> np.ndarray:
     """A DataFrame whose columns must all be numbers."""
     if (name := first_other_than_numbers(frame)) is not None:
-        raise JpgmError(
-            f"{where}: column {name!r} holds {frame[name].dtype} values, and here all must be numbers."
-        )
+        dtype = frame[name].dtype
+        raise JpgmError(f"{where}: column {name!r} holds {dtype} values, and here all must be numbers.")
     array = as_array(where, frame)
     return fill_nulls(array, np.nan).reshape(frame.shape) if array.dtype.kind == "O" else array
 
@@ -99,10 +96,8 @@ def holds_names(values: Values | Encoded) -> bool:
     cells = np.asarray(getattr(values.dtype, "categories", values), object).ravel()
     if cells.size and isinstance(cells[0], str):
         return True
-    cells = cells[~is_null(cells)]
-    return not cells.size or not all(
-        issubclass(kind, numbers.Real | np.bool_) for kind in set(map(type, cells))
-    )
+    kinds = set(map(type, cells[~is_null(cells)]))
+    return not kinds or not all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds)
 
 
 def _from_frame(where: str, frame: "pd.DataFrame") -> Any:
@@ -130,12 +125,10 @@ def _from_extension(values: Any) -> Any:
 
 def _from_list(where: str, x: Any) -> np.ndarray:
     is_list = isinstance(x, list | tuple) and len(x) > 0
-    if is_list and as_sparse(x[0]) is not None:
-        raise JpgmError(
-            f"{where}: it is a list of sparse sequences; a batch is a jpgm.Ragged.from_list(...)."
-        )
-    if is_list and is_frame(x[0]):
-        raise JpgmError(f"{where}: it is a list of DataFrames; a batch is a jpgm.Ragged.from_list(...).")
+    way_out = "a batch is a jpgm.Ragged.from_list(...)"
+    if is_list and (is_frame(x[0]) or as_sparse(x[0]) is not None):
+        found = "DataFrames" if is_frame(x[0]) else "sparse sequences"
+        raise JpgmError(f"{where}: it is a list of {found}; {way_out}.")
     try:
         if is_list and isinstance(x[0], np.ma.MaskedArray):
             return as_array(where, np.ma.stack(x))
@@ -143,8 +136,6 @@ def _from_list(where: str, x: Any) -> np.ndarray:
     except JpgmError:
         raise
     except ValueError:
-        raise JpgmError(
-            f"{where}: its parts have different lengths; a batch is a jpgm.Ragged.from_list(...)."
-        ) from None
+        raise JpgmError(f"{where}: its parts have different lengths; {way_out}.") from None
     # NumPy would turn a NaN or a number among names into text.
     return np.array(x, object) if is_list and array.dtype.kind == "U" else array

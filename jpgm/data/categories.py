@@ -1,6 +1,5 @@
 """Learning which categories the data holds, and turning it into their ids."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jpgm.core.tracing import AnyArray, has_tracers
 from jpgm.core.types import Column, Label, Values, is_categorical, is_number, pd
 from jpgm.data.arrays import Encoded, holds_names
 from jpgm.data.missing import MISSING, UNSEEN, count_values, fill_nulls, is_null, refuse_signed
+from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary, as_label, as_labels, as_text
 
@@ -23,7 +23,6 @@ MOST_CLASSES = 2**20
 
 def distinct_values(values: Column) -> tuple[Int[np.ndarray, " cell"], list[Label | None]]:
     """Each cell's code, and the label of each code. A missing value has the label None."""
-
     try:
         codes, found = pd.factorize(cast(np.ndarray, values))
     except TypeError:
@@ -103,17 +102,15 @@ def to_ids(
     if has_tracers(values):
         return _traced_ids(values, vocabulary, allow_unseen)
     if holds_names(values) or (vocabulary and not vocabulary.takes_ids):
-        return look_up_labels(where, values, vocabulary, allow_unseen, x.layout.describe)
+        return look_up_labels(where, values, vocabulary, allow_unseen, x.layout)
     ids = _whole_numbers(where, values)
     if allow_unseen and vocabulary and vocabulary.is_numeric:
         # These numbers are labels as well as ids.
         ids = np.where((ids < least) | (ids >= size), UNSEEN, ids)
     if ids.min() < least or ids.max() >= size:
         step = int(np.argmax((ids < least) | (ids >= size)))
-        raise JpgmError(
-            f"{where}: {x.layout.describe(step)} has the id {ids[step]}; "
-            f"ids are 0 to {size - 1}, or -1 for missing."
-        )
+        place = f"{x.layout.describe(step)} has the id {ids[step]}"
+        raise JpgmError(f"{where}: {place}; ids are 0 to {size - 1}, or -1 for missing.")
     return ids.astype(np.int32, copy=False)
 
 
@@ -128,11 +125,7 @@ def symbol_ids(x: Ragged, vocabulary: Vocabulary | None, size: int, allow_unseen
 
 
 def look_up_labels(
-    where: str,
-    values: Values,
-    vocabulary: Vocabulary | None,
-    allow_unseen: bool,
-    describe: Callable[[int], str],
+    where: str, values: Values, vocabulary: Vocabulary | None, allow_unseen: bool, layout: Layout
 ) -> Int[np.ndarray, " cell"]:
     codes, found = distinct_values(values)
 
@@ -144,7 +137,7 @@ def look_up_labels(
         # A column read as the wrong type would otherwise be unseen as a whole.
         if vocabulary and allow_unseen and is_number(value) == vocabulary.is_numeric:
             return UNSEEN
-        place = f"{where}: {describe(int(np.argmax(codes == code)))} is {value!r}"
+        place = f"{where}: {layout.describe(int(np.argmax(codes == code)))} is {value!r}"
         if not vocabulary:
             raise JpgmError(
                 f"{place}, but the model has no names for these; pass whole-number ids, with -1 for missing."

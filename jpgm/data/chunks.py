@@ -46,7 +46,6 @@ class Chunks:
 
 def _checked(chunks: object) -> Iterable[object]:
     if isinstance(chunks, str | bytes) or hasattr(chunks, "shape") or not isinstance(chunks, Iterable):
-        raise JpgmError(
-            f"source: expected chunks, or a function that gives them; got a {type(chunks).__name__}."
-        )
+        found = type(chunks).__name__
+        raise JpgmError(f"source: expected chunks, or a function that gives them; got a {found}.")
     return chunks

@@ -19,7 +19,6 @@ def is_null(values: Values) -> Bool[np.ndarray, "..."]:
     """None, NaN, pandas' NA and NaT, and the empty string."""
     if values.dtype.kind in "biuf":
         return cast(np.ndarray, values != values)
-
     cells = np.asarray(values, object)
     return np.where(pd.isna(cells), "", cells) == ""
 

@@ -65,18 +65,13 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
 
     def to_frame(self) -> "pd.DataFrame":
         """As a DataFrame: a row for each (variable, state), or for a batch a row for each case."""
-
         pairs = [(name, state) for name, states in self.variables.labels.items() for state in states]
         levels = [pd.Index(level, dtype=object).infer_objects() for level in zip(*pairs, strict=True)]
         labels = pd.MultiIndex.from_arrays(levels, names=["variable", "state"])
         if self.array.ndim == 1:
-            return pd.DataFrame(
-                {name: np.array(values) for name, values in self._columns().items()}, index=labels
-            )
-        if self.array.ndim > 2:
-            raise JpgmError(
-                f"to_frame: expected at most one batch axis, got the shape {self.array.shape[:-1]}."
-            )
+            return pd.DataFrame({name: np.array(own) for name, own in self._columns().items()}, index=labels)
+        if len(batch := self.array.shape[:-1]) > 1:
+            raise JpgmError(f"to_frame: expected at most one batch axis, got the shape {batch}.")
         return pd.DataFrame(np.array(self.array), self.row_labels.index if self.row_labels else None, labels)
 
     def _columns(self) -> dict[str, Array]:
@@ -111,9 +106,8 @@ class PerState(Pytree, Tabulated, Mapping[str, Array]):
             + "  ".join(f"{state} {p:.6g}" for state, p in zip(states, np.asarray(self[name]), strict=True))
             for name, states in itertools.islice(self.variables.states.items(), _VARIABLES_SHOWN)
         ]
-        return "\n".join(
-            lines + [f"and {len(self) - len(lines):,} more variables"] * (len(self) > len(lines))
-        )
+        rest = len(self) - len(lines)
+        return "\n".join([*lines, f"and {rest:,} more variables"] if rest else lines)
 
 
 class Marginals(PerState):
@@ -155,9 +149,7 @@ class SampledMarginals(Marginals):
 
     def _columns(self) -> dict[str, Array]:
         extra = {"stderr": self.stderr, "ess": self.ess, "r_hat": self.r_hat}
-        return super()._columns() | {
-            name: values.array for name, values in extra.items() if values is not None
-        }
+        return super()._columns() | {name: own.array for name, own in extra.items() if own is not None}
 
     def summary(self) -> str:
         """One line on convergence, the draws kept and the largest standard error."""
@@ -180,7 +172,6 @@ def annotation(
     index: "pd.Index | None" = None,
 ) -> "pd.DataFrame":
     """What `annotate` returns: "mode", then a probability for each state."""
-
     if has_tracers(mode, probabilities):
         raise JpgmError("annotate: it makes a DataFrame, so it cannot run under jit, vmap or grad.")
     if vocabulary and "mode" in vocabulary.ids:

@@ -74,21 +74,18 @@ class Sample:
         if count == len(ranks):
             return given
         weights = np.where(self._drawn(ranks), count / self.size, 1)
-        return given._replace(
-            sample_weight=weights * (1 if given.sample_weight is None else given.sample_weight)
-        )
+        own = 1 if given.sample_weight is None else given.sample_weight
+        return given._replace(sample_weight=weights * own)
 
     def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " row"]]:
-
         x = records_as_frame(part.x)
         if isinstance(x, str | Encoded | Ragged):
             raise JpgmError(f"x: expected rows to learn from, got a {type(x).__name__}.")
         x = pd.DataFrame(x) if isinstance(x, Mapping) else x
         index, count, (_, hidden, weights) = index_of(x), count_items(x), part
         if hidden is not None:
-            hidden = pd.Series(
-                for_each_row("labels", in_row_order("labels", hidden, index), count).values.ravel()
-            )
+            labels = for_each_row("labels", in_row_order("labels", hidden, index), count)
+            hidden = pd.Series(labels.values.ravel())
         if weights is not None:
             weights = check_sample_weight(in_row_order("sample_weight", weights, index), count)
         if (matrix := as_csr(x, None, True)) is not None:
@@ -113,9 +110,8 @@ class Sample:
             kept |= ~hidden.duplicated().to_numpy()
             kept |= False if weights is None else ~hidden.where(weights > 0).duplicated().to_numpy()
         chosen = np.flatnonzero(kept)
-        return _Rows(
-            Given(*(own if own is None else _take(own, chosen) for own in rows.given)), ranks[chosen], count
-        )
+        given = Given(*(own if own is None else _take(own, chosen) for own in rows.given))
+        return _Rows(given, ranks[chosen], count)
 
     def _telling_rows(self, x: Any) -> Int[np.ndarray, " row"]:
 
@@ -145,20 +141,13 @@ class SequenceSample(Sample):
     def finish(self, parts: list[_Rows]) -> Given:
         (x, hidden, _), ranks, _ = self._thinned(_joined(parts))
         lengths = np.diff(np.flatnonzero(np.diff(ranks, prepend=-1, append=-1)))
-        steps = (
-            own if own is None else Ragged.from_lengths(getattr(own, "array", own), lengths)
-            for own in (x, hidden)
-        )
-        return Given(*steps)
+        steps = (getattr(own, "array", own) for own in (x, hidden))
+        return Given(*(own if own is None else Ragged.from_lengths(own, lengths) for own in steps))
 
     def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " step"]]:
-
-        steps = as_ragged("x", part.x)
-        hidden = (
-            None
-            if part.hidden is None
-            else pd.Series(for_each_step("hidden", part.hidden, steps).values.ravel())
-        )
+        steps, hidden = as_ragged("x", part.x), part.hidden
+        if hidden is not None:
+            hidden = pd.Series(for_each_step("hidden", hidden, steps).values.ravel())
         x, layout = steps.values, steps.layout
         if steps.columns:
             x = pd.DataFrame(x, columns=pd.Index(steps.columns))
@@ -203,9 +192,8 @@ def _concatenate(parts: Sequence[Any]) -> Any:
         is_mixed = len({part.dtype.kind == "U" for part in parts}) > 1
         return np.concatenate(parts, dtype=object if is_mixed else None)
     if is_frame(first):
-        if odd := [
-            name for part in parts for name in first.columns.symmetric_difference(part.columns, sort=False)
-        ]:
+        differences = (first.columns.symmetric_difference(part.columns, sort=False) for part in parts)
+        if odd := [name for names in differences for name in names]:
             raise JpgmError(f"x: its chunks must have the same columns; only some have {odd[0]!r}.")
         return pd.DataFrame({name: _concatenate([part[name] for part in parts]) for name in first.columns})
     joined = pd.concat(parts, ignore_index=True)

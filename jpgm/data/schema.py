@@ -90,9 +90,8 @@ class Schema(Pytree):
         cls, x: Rows, tokeniser: Tokeniser | OwnTokeniser | None = None
     ) -> tuple["Schema", Sparse]:
         """Learn from texts, or from a list or dict of words for each row."""
-        words, counts = learn_attributes(
-            read_rows(tokenised(x, tokeniser)), getattr(tokeniser, "min_count", 1)
-        )
+        named = read_rows(tokenised(x, tokeniser))
+        words, counts = learn_attributes(named, getattr(tokeniser, "min_count", 1))
         return cls(words, True, tokeniser), counts
 
     @classmethod
@@ -126,8 +125,7 @@ class Schema(Pytree):
         observation = self._as_dict_if_row(observation)
         if self.names and isinstance(observation, Mapping):
             return self.steps(_as_frame([observation]))
-        is_masked = observation is np.ma.masked
-        return as_ragged("observation", [None if is_masked else observation])
+        return as_ragged("observation", [None if observation is np.ma.masked else observation])
 
     def rows(
         self, x: Rows, width: int | None, frames: bool = False, sparse: bool = False, merge: bool = True
@@ -152,11 +150,8 @@ class Schema(Pytree):
         check_series_name(x, None if self.bags else self.features)
         x = self._in_order(x, width)
         index = index_of(x)
-        if (
-            frames
-            and getattr(x, "ndim", 0) == 2
-            and (is_frame(x) or (x.dtype.kind == "O" and not np.ma.is_masked(x)))
-        ):
+        may_stay = frames and getattr(x, "ndim", 0) == 2
+        if may_stay and (is_frame(x) or (x.dtype.kind == "O" and not np.ma.is_masked(x))):
             return Table(x, range(len(x)), single, index=index)
         if is_frame(x) and x.shape[1] == 1 and not width:
             x = x.iloc[:, 0]
@@ -269,7 +264,6 @@ def _as_array(x: object) -> Any:
 def _as_frame(x: Any) -> Any:
     if not (isinstance(x, Mapping) or _are_records(x)):
         return x
-
     try:
         return pd.DataFrame(x)
     except ValueError as error:

@@ -54,12 +54,10 @@ class Sparse(Pytree):
         if len(widths := {part.width for part in parts if part.width is not None}) > 1:
             raise JpgmError(f"sequences: they have different numbers of features, {sorted(widths)}.")
         xp = numpy_for(parts)
-        return cls._from_fields(
-            ids=xp.concatenate([part.ids for part in parts]),
-            values=xp.concatenate([part.values for part in parts]),
-            rows=Layout(np.concatenate([part.rows.lengths for part in parts])),
-            width=min(widths, default=None),
-        )
+        ids = xp.concatenate([part.ids for part in parts])
+        values = xp.concatenate([part.values for part in parts])
+        rows = Layout(np.concatenate([part.rows.lengths for part in parts]))
+        return cls._from_fields(ids=ids, values=values, rows=rows, width=min(widths, default=None))
 
     @property
     def shape(self) -> tuple[int, int | None]:
@@ -72,9 +70,8 @@ class Sparse(Pytree):
     def __getitem__(self, rows: slice | np.ndarray) -> "Sparse":
         chosen = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         entries = self.rows.steps_of(chosen)
-        return self.replace(
-            ids=self.ids[entries], values=self.values[entries], rows=Layout(self.rows.lengths[chosen])
-        )
+        layout = Layout(self.rows.lengths[chosen])
+        return self.replace(ids=self.ids[entries], values=self.values[entries], rows=layout)
 
     def keeping(self, entries: AnyArray) -> "Sparse":
         """Keep only the entries that a mask [entries] selects."""
@@ -91,12 +88,8 @@ def as_sparse(x: Any) -> Sparse | None:
     if not hasattr(x, "tocsr"):
         return x if isinstance(x, Sparse) else None
     matrix = x.reshape(-1, x.shape[-1]).tocsr()
-    return Sparse._from_fields(
-        ids=matrix.indices,
-        values=_as_floats(matrix.data),
-        rows=Layout(np.diff(matrix.indptr)),
-        width=matrix.shape[1],
-    )
+    values, rows = _as_floats(matrix.data), Layout(np.diff(matrix.indptr))
+    return Sparse._from_fields(ids=matrix.indices, values=values, rows=rows, width=matrix.shape[1])
 
 
 def as_csr(x: Any, width: int | None, merge: bool) -> Any:

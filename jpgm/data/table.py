@@ -85,9 +85,8 @@ class Table:
     def labels(self, where: str, labels: Labels) -> Ragged:
         """Check that there is a label for each row, and put them in the rows' order."""
         is_scalar = self.single and (isinstance(labels, str) or not np.ndim(cast(Any, labels)))
-        return for_each_row(
-            where, [labels] if is_scalar else in_row_order(where, labels, self.index), len(self)
-        )
+        ordered = [labels] if is_scalar else in_row_order(where, labels, self.index)
+        return for_each_row(where, ordered, len(self))
 
     def weighted(self, sample_weight: Numbers | None) -> "Table":
         if not len(self):
@@ -147,10 +146,8 @@ def as_result(values: AnyArray, table: Table) -> jax.Array:
 
 def _view_rows(matrix: Any, start: int, count: int) -> Any:
     """SciPy's own slice is a copy, which takes longer than a query does."""
-    view, bounds = (
-        type(matrix)((count, matrix.shape[1]), dtype=matrix.dtype),
-        matrix.indptr[start : start + count + 1],
-    )
+    view = type(matrix)((count, matrix.shape[1]), dtype=matrix.dtype)
+    bounds = matrix.indptr[start : start + count + 1]
     cells = slice(bounds[0], bounds[-1])
     view.data, view.indices, view.indptr = matrix.data[cells], matrix.indices[cells], bounds - bounds[0]
     return view

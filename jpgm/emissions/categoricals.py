@@ -135,7 +135,7 @@ class Categoricals(Tabular):
     def _look_up_names(self, x: Ragged) -> Int[np.ndarray, "step column"]:
         found = []
         for (name, values), symbols in zip(_columns(x), self.symbols, strict=True):
-            ids = look_up_labels(f"x, column {name!r}", values, Vocabulary(symbols), True, x.layout.describe)
+            ids = look_up_labels(f"x, column {name!r}", values, Vocabulary(symbols), True, x.layout)
             if (ids == UNSEEN).any():
                 _check_unseen(name, values[ids == UNSEEN], symbols, bool((ids >= 0).any()))
             found.append(ids)
@@ -149,10 +149,10 @@ def _columns(x: Ragged) -> Iterable[tuple[Hashable, Any]]:
 def _categories(name: Hashable, values: Values, declared: object, x: Ragged) -> tuple[Label, ...]:
     where = f"x, column {name!r}"
     if vocabulary := optional_vocabulary(f"symbols of {name}", declared):
-        look_up_labels(where, values, vocabulary, False, x.layout.describe)
+        look_up_labels(where, values, vocabulary, False, x.layout)
         return vocabulary.names
     if not (vocabulary := learn_categories(where, values)):
-        raise JpgmError(f"x: column {name!r} is blank in every row.")
+        raise JpgmError(f"x: column {name!r} is missing in every row.")
     if len(vocabulary.names) > max(len(values) / 2, _MANY_SYMBOLS) and not is_categorical(values):
         warn(
             f"x: most values of column {name!r} differ, so as categories they say nothing. Drop an id; "
@@ -172,7 +172,5 @@ def _check_unseen(name: Hashable, values: Values, symbols: tuple, some_are_known
                 f"x: column {name!r} holds {value!r}, where the model has {twin!r}; write it as in training."
             )
     if len(unseen) > 1 and not some_are_known:
-        warn(
-            f"x: column {name!r} holds {listing(unseen, 3)}, and none of its categories, "
-            f"{listing(symbols, 6)}."
-        )
+        categories = listing(symbols, 6)
+        warn(f"x: column {name!r} holds {listing(unseen, 3)}, and none of its categories, {categories}.")

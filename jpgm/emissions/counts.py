@@ -128,10 +128,8 @@ def _entries(x: Ragged) -> Entries:
     pieces = count_pieces(bounds)
     ends, row = np.cumsum(pieces), np.repeat(np.arange(len(pieces), dtype=np.int32), pieces)
     more = 0, max(round_up_to_power_of_two(len(row)), _FEWEST_PIECES) - len(row)
-    starts = np.repeat(bounds[:-1] - PIECE_WIDTH * (ends - pieces), pieces) + PIECE_WIDTH * np.arange(
-        len(row)
-    )
-    starts = np.pad(starts, more, constant_values=bounds[-1])
+    offsets = np.repeat(bounds[:-1] - PIECE_WIDTH * (ends - pieces), pieces)
+    starts = np.pad(offsets + PIECE_WIDTH * np.arange(len(row)), more, constant_values=bounds[-1])
     counts, words = (_windows(cells, starts) for cells in (counts, words))
     # A row's last piece runs on into the next row.
     filled, keep = pieces > 0, np.tri(PIECE_WIDTH, dtype=counts.dtype)

@@ -106,7 +106,6 @@ def cell_symbols(ids: Int[AnyArray, "step column"], alphabets: Alphabets) -> Any
 
 def as_frame(columns: dict[Hashable, AnyArray]) -> Any:
     """A DataFrame, or under a trace the dict itself."""
-
     if has_tracers(columns):
         return columns
     return pd.DataFrame({name: np.asarray(values) for name, values in columns.items()}).infer_objects()

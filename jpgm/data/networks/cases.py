@@ -93,9 +93,8 @@ def read_ids(variables: Variables, x: object, where: str) -> Int[AnyArray, "*row
         )
     shape, count = variables.shape, len(variables.sizes)
     if x.shape[-len(shape) :] != shape:
-        wanted = (
-            f"a grid of the shape {shape}" if shape[1:] else f"one column for each of the {count} variables"
-        )
+        columns = f"one column for each of the {count} variables"
+        wanted = f"a grid of the shape {shape}" if shape[1:] else columns
         raise JpgmError(f"{where}: expected {wanted}, got the shape {x.shape}.")
     if isinstance(x, np.ma.MaskedArray):
         if variables.are_spins and (np.ma.filled(x, 0) == MISSING).any():
@@ -125,13 +124,11 @@ def label_cases(
         labels = variables.labels[name]
         if not variables.vocabulary(name).is_numeric:
             return pd.Categorical.from_codes(ids, pd.Index(labels))
-        return (
-            np.array(labels)[ids] if ids.min(initial=0) >= 0 else pd.array(labels).take(ids, allow_fill=True)
-        )
+        is_complete = ids.min(initial=0) >= 0
+        return np.array(labels)[ids] if is_complete else pd.array(labels).take(ids, allow_fill=True)
 
-    return pd.DataFrame(
-        {name: column(name, ids) for name, ids in zip(variables.names, rows.T, strict=True)}, index
-    )
+    columns = {name: column(name, ids) for name, ids in zip(variables.names, rows.T, strict=True)}
+    return pd.DataFrame(columns, index)
 
 
 def learn_variables(frame: object, states: object, named: Iterable[str]) -> Variables:

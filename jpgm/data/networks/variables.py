@@ -17,9 +17,8 @@ class Variables(Digested):
     """Turns names into positions. Each `where` argument starts the message of the error, if any."""
 
     def __init__(self, states: Mapping[str, Iterable[Label]]) -> None:
-        self._labels = {
-            name: as_labels(f"states of {name}", states[name]) for name in as_names("states", states)
-        }
+        names = as_names("states", states)
+        self._labels = {name: as_labels(f"states of {name}", states[name]) for name in names}
         super().__init__(self._labels)
         self.sizes = tuple(map(len, self._labels.values()))
         # The shape of one case's state ids.
@@ -48,10 +47,8 @@ class Variables(Digested):
         return self._positions[name]
 
     def positions(self, names: str | Iterable[str], where: str) -> tuple[int, ...]:
-        return tuple(
-            self.position(name, where)
-            for name in as_names(where, [names] if isinstance(names, str) else names)
-        )
+        listed = as_names(where, [names] if isinstance(names, str) else names)
+        return tuple(self.position(name, where) for name in listed)
 
     def find_state(self, name: str, state: object) -> int | None:
         return _find(self._labels[name], as_label(state))
@@ -87,10 +84,8 @@ class Variables(Digested):
     @functools.cached_property
     def are_other_numbers(self) -> bool:
         """Whether all states are numbers, and some are not their own ids."""
-        labels = self._state_lists()
-        return all(is_number(own[0]) for own in labels) and any(
-            own != tuple(range(len(own))) for own in labels
-        )
+        are_numbers = all(is_number(own[0]) for own in self._state_lists())
+        return are_numbers and any(own != tuple(range(len(own))) for own in self._state_lists())
 
     def _state_lists(self) -> Iterable[tuple[Label, ...]]:
         return self._labels.values()

@@ -51,7 +51,6 @@ class Source:
         return None if self.keys is None else self.sequence_index(len(self.keys))
 
     def sequence_index(self, count: int) -> "pd.Index":
-
         keys = range(count) if self.keys is None else self.keys
         return keys if isinstance(keys, pd.Index) else pd.Index(keys)
 
@@ -73,7 +72,6 @@ class Source:
 
     def labelled(self, steps: "pd.DataFrame", layout: Layout, batched: bool) -> "pd.DataFrame":
         """Put a table with a row for each step on the user's index, in the user's order."""
-
         if self.rows is not None and not (self.is_joined and not self.rows.is_unique):
             return (steps if self.places is None else steps.iloc[np.argsort(self.places)]).set_axis(self.rows)
         if not batched:
@@ -86,7 +84,6 @@ class Source:
 
 def split_long_table(frame: Pandas, by: Keys, order: Keys, columns: Keys) -> tuple[Any, np.ndarray, Source]:
     """The steps end to end, each sequence's length, and where they came from."""
-
     if not is_pandas(frame):
         raise JpgmError(f"frame: expected a pandas DataFrame, got a {type(frame).__name__}.")
     subjects, times = (_keys(where, frame, names) for where, names in (("by", by), ("order", order)))
@@ -105,7 +102,6 @@ def split_long_table(frame: Pandas, by: Keys, order: Keys, columns: Keys) -> tup
 
 
 def _keys(where: str, frame: Pandas, names: Keys) -> "list[pd.Index]":
-
     found, columns = [], [] if is_series(frame) else list(frame.columns)
     for name in [] if names is None else names if isinstance(names, list) else [names]:
         if name in columns:
@@ -121,7 +117,6 @@ def _keys(where: str, frame: Pandas, names: Keys) -> "list[pd.Index]":
 
 
 def _ranks(times: "pd.Index") -> Int[np.ndarray, " row"]:
-
     is_declared = is_categorical(times) and times.dtype.ordered  # type: ignore[union-attr]
     if not is_declared and len(times) and isinstance(times[0], str):
         # As text, 10 comes before 9, and 1/2/2001 before 2/1/2000.

@@ -56,10 +56,8 @@ class Ragged(Pytree):
             keyed = dict(sequences.items() if isinstance(sequences, Mapping) else iter(cast(Any, sequences)))
             keys, sequences = list(keyed), keyed.values()
         listed = _with_same_columns(list(map(records_as_frame, sequences)))
-        names = map("sequence {}".format, range(len(listed)))
-        parts = [
-            _values_of(name, _of_one_subject(name, own)) for name, own in zip(names, listed, strict=True)
-        ]
+        named = ((f"sequence {number}", own) for number, own in enumerate(listed))
+        parts = [_values_of(name, _of_one_subject(name, own)) for name, own in named]
         columns = next((tuple(own.columns) for own in listed if is_frame(own)), None)
         values, layout = _join(list(map(_numbers_as_array, parts))), Layout(list(map(len, parts)))
         return cls(values, layout, columns).with_source(Source.of_sequences(keys, listed))
@@ -130,7 +128,6 @@ class Ragged(Pytree):
         values = self._sliceable()[steps]
         if self.columns is None or has_tracers(values):
             return values
-
         frame = values if is_frame(values) else pd.DataFrame(values, columns=pd.Index(self.columns))
         return frame.set_axis(self.source.index_of_steps(steps, len(frame)))
 
@@ -173,11 +170,8 @@ def for_each_step(where: str, hidden: Any, x: Ragged) -> Ragged:
         known = hidden if isinstance(hidden, Ragged) else _one_sequence(where, hidden)
     known = as_ragged(where, known)
     if known.layout.total == x.layout.total:
-        if (
-            x.source.is_reordered
-            and known.source.rows is None
-            and not (is_nested or isinstance(hidden, Ragged))
-        ):
+        is_flat = not (is_nested or isinstance(hidden, Ragged))
+        if is_flat and x.source.is_reordered and known.source.rows is None:
             raise JpgmError(
                 f"{where}: it has no index, so it could be in the order of the table or of the batch. Pass a "
                 "Series on the table's index, or a sequence for each of the batch."
@@ -219,11 +213,9 @@ def _values_of(where: str, x: object) -> Any:
 
 def _of_one_subject(where: str, x: object) -> Any:
     index = index_of(x)
-    if (
-        index is None
-        or index.nlevels == 1
-        or sum(index.unique(at).size > 1 for at in range(index.nlevels)) < 2
-    ):
+    if index is None or index.nlevels == 1:
+        return x
+    if sum(index.unique(level).size > 1 for level in range(index.nlevels)) < 2:
         return x
     levels = [level if name is None else name for level, name in enumerate(index.names)]
     raise JpgmError(
@@ -260,9 +252,9 @@ def _join(parts: list[Any]) -> Any:
         return jax.tree.map(lambda *leaves: numpy_for(leaves).concatenate(leaves), *parts)
     if len(shapes := {part.shape[1:] for part in parts}) > 1:
         raise JpgmError(f"sequences: their steps have different shapes, {sorted(shapes)}.")
-    if all(map(is_categorical, parts)) or all(map(is_frame, parts)):
-        if is_frame(parts[0]):
-            return pd.concat(parts)
+    if all(map(is_frame, parts)):
+        return pd.concat(parts)
+    if all(map(is_categorical, parts)):
         return pd.api.types.union_categoricals(parts, ignore_order=True)
     parts = [np.asarray(part, object) if hasattr(part, "isna") else part for part in parts]
     if len({part.dtype.kind == "U" for part in parts}) > 1:

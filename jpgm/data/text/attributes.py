@@ -106,9 +106,8 @@ def _names_checked(named: Named) -> Iterator[None]:
     except TypeError:
         at = next(at for at, name in enumerate(named.names) if not isinstance(name, str))
         row = named.describe(int(named.rows.sequence_of(at)))
-        raise JpgmError(
-            f"features: {row} lists {named.names[at]!r}, not a string; values go in a dict."
-        ) from None
+        name = named.names[at]
+        raise JpgmError(f"features: {row} lists {name!r}, not a string; values go in a dict.") from None
 
 
 def _sparse(named: Named, ids: np.ndarray, vocabulary: Vocabulary) -> Sparse:

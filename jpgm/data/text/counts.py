@@ -70,10 +70,8 @@ def read_documents(schema: Schema, x: Documents, width: int) -> Any:
         ids = np.array([known.get(as_text(name), -1) for name in names], np.int32)
         if ids.max() < 0:
             raise JpgmError(f"x: none of its columns is a word of the model; they are {listing(names)}.")
-        layout = Layout(np.diff(counts.indptr))
-        return whole_counts(
-            Sparse._from_fields(ids=ids[counts.indices], values=counts.data, rows=layout, width=width)
-        )
+        ids, rows = ids[counts.indices], Layout(np.diff(counts.indptr))
+        return whole_counts(Sparse._from_fields(ids=ids, values=counts.data, rows=rows, width=width))
     # Ids alone do not say how many words lie beyond their last.
     if isinstance(x, WordCounts) and names is None and counts.shape[1] < width:
         counts.resize(counts.shape[0], width)
@@ -86,9 +84,8 @@ def as_documents(x: Any) -> Any:
     """A missing document is an empty one, and pairs of an id and its count become `WordCounts`."""
     if isinstance(x, Chunks):
         raise x.refusal()
-    is_stream = isinstance(x, Iterable) and not (
-        isinstance(x, str | Mapping | list | tuple) or hasattr(x, "shape")
-    )
+    is_in_memory = isinstance(x, str | Mapping | list | tuple) or hasattr(x, "shape")
+    is_stream = isinstance(x, Iterable) and not is_in_memory
     x = list(x) if is_stream or isinstance(x, Iterator) or (is_series(x) and x.dtype.kind == "O") else x
     if not isinstance(x, list | tuple) or is_text(x) or is_one_document(x):
         return x
@@ -119,9 +116,7 @@ def whole_counts(x: Documents | None) -> Any:
     from scipy import sparse
 
     matrix = as_csr(x, None, merge=False)
-    if matrix is None:
-        matrix = _dense(x)
-    matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    matrix = sparse.csr_array(_dense(x) if matrix is None else matrix, dtype=np.float64, copy=True)
     with np.errstate(invalid="ignore"):
         wrong = np.flatnonzero(~(matrix.data >= 0) | (matrix.data % 1 != 0))
     if len(wrong):

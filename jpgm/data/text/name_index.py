@@ -37,16 +37,14 @@ def find(names: Sequence[str], vocabulary: Vocabulary) -> Int[np.ndarray, " name
     for start in range(0, len(names), _BLOCK):
         own = _to_words(names[start : start + _BLOCK])
         ids = table.get_indexer(own.hashes(salt))
-        same = (
-            known.words.take(np.repeat(known.firsts[ids], own.counts) + own.within, mode="clip") == own.words
-        )
+        places = np.repeat(known.firsts[ids], own.counts) + own.within
+        same = known.words.take(places, mode="clip") == own.words
         found[start : start + _BLOCK] = np.where(np.logical_and.reduceat(same, own.firsts), ids, -1)
     return found
 
 
 @functools.lru_cache(maxsize=8)
 def _index(vocabulary: Vocabulary) -> tuple[_Words, int, Any]:
-
     known = _to_words(vocabulary.names)
     tables = ((known, salt, pd.Index(known.hashes(salt))) for salt in range(16))
     return next(found for found in tables if found[2].is_unique)

@@ -53,9 +53,8 @@ class Tokeniser(Pytree):
         words = list(stop_words) if isinstance(stop_words, Iterable) else [stop_words]
         if isinstance(stop_words, str) or not all(isinstance(word, str) for word in words):
             raise JpgmError(f"stop_words: expected 'english' or a list of words, got {stop_words!r}.")
-        vars(self).update(
-            pattern=pattern, lowercase=bool(lowercase), min_count=check_count("min_count", min_count)
-        )
+        min_count = check_count("min_count", min_count)
+        vars(self).update(pattern=pattern, lowercase=bool(lowercase), min_count=min_count)
         # Cut like a text, so that "don't" drops what a text's "don't" becomes.
         whole = set(map(self._normalised, words))
         parts = {part for word in whole for part in re.findall(pattern or _any_word(), word)}
@@ -105,7 +104,6 @@ def is_text(x: Any) -> bool:
 
 def tokenised(x: Any, tokeniser: Callable[[str], Iterable[str]] | None) -> Any:
     """Cut each text into words. A missing text has none, and whatever is not text passes through."""
-
     if not is_text(x):
         return x
     if tokeniser is None:

@@ -242,9 +242,8 @@ def _corrected(result: Array | Sums, function: Callable, incomplete: Array, fact
     size = math.ceil(steps / math.ceil(steps / _batch_size(factor)))
     # Kept for the gradient, the factorisations of all batches would not fit in memory.
     function = jax.checkpoint(function, prevent_cse=False)
-    zeros = jax.tree.map(
-        jnp.zeros_like, jax.eval_shape(function, jax.ShapeDtypeStruct((size,), jnp.result_type(int)))
-    )
+    shapes = jax.eval_shape(function, jax.ShapeDtypeStruct((size,), jnp.result_type(int)))
+    zeros = jax.tree.map(jnp.zeros_like, shapes)
 
     def step(total: Sums | None, rows: Array) -> tuple[Any, Any]:
         found = lax.cond(rows[0] < steps, function, lambda _: zeros, rows)
