@@ -5,22 +5,23 @@ column's extremes. So a model built for the sample can read all of the data.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jpgm.core.errors import JpgmError, NoDataError
-from jpgm.core.types import is_categorical, is_frame, pd
+from jpgm.core.types import is_categorical, is_frame, is_number, pd
 from jpgm.data.alignment import in_row_order, index_of
-from jpgm.data.arrays import Encoded, as_array, records_as_frame
+from jpgm.data.arrays import Encoded, as_array, holds_names, records_as_frame
+from jpgm.data.missing import fill_nulls
 from jpgm.data.schema import lists_words
 from jpgm.data.sequences.ragged import Ragged, as_ragged, for_each_step
 from jpgm.data.sparse import as_csr
 from jpgm.data.table import check_sample_weight, for_each_row
 from jpgm.data.text.attributes import read_rows
-from jpgm.data.text.tokeniser import Tokeniser, is_text, tokenised
+from jpgm.data.text.tokeniser import Tokeniser, tokenised
 
 # A sequence is sampled in stretches of this many steps.
 _STRETCH = 5000
@@ -49,7 +50,7 @@ class Sample:
     Args:
         size: The rows or steps to draw at random.
         label_kinds: NumPy's kinds of the numbers that may be labels, so that each value must be shown.
-        tokeniser: What cuts the rows into words, if they are texts whose words are counted.
+        tokeniser: What cuts texts into words. With None, lists and dicts are a table's rows, not words.
     """
 
     size: int = 32_000
@@ -90,8 +91,11 @@ class Sample:
             weights = check_sample_weight(in_row_order("sample_weight", weights, index), count)
         if (matrix := as_csr(x, None, True)) is not None:
             x = matrix
+        elif index is None and is_categorical(x):
+            x = pd.Series(x)
         elif index is None:
-            x = pd.Series(x) if is_categorical(x) else list(x) if lists_words(x) else as_array("x", x)
+            stays_listed = lists_words(x) and (self.tokeniser or isinstance(x[0], Mapping))
+            x = list(x) if stays_listed else as_array("x", x)
         return Given(x, hidden, weights), rng.random(count)
 
     def _drawn(self, ranks: Float[np.ndarray, " row"]) -> Bool[np.ndarray, " row"]:
@@ -117,22 +121,25 @@ class Sample:
 
         if hasattr(x, "indptr") or not len(x):
             return np.zeros(0, int)
-        if lists_words(x) and (self.tokeniser or not is_text(x)):
-            named = read_rows(tokenised(x, self.tokeniser))
+        if self.tokeniser and lists_words(x):
+            named = read_rows(map(_with_categories_as_text, tokenised(x, self.tokeniser)))
             seen = pd.Series(named.names).groupby(named.names, sort=False).cumcount().to_numpy()
-            return named.rows.sequence_of(
-                np.flatnonzero(seen < (self.tokeniser.min_count if self.tokeniser else 1))
-            )
+            return named.rows.sequence_of(np.flatnonzero(seen < self.tokeniser.min_count))
         frame = pd.DataFrame(x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x)
         return np.concatenate([rows for _, column in frame.items() for rows in self._telling_cells(column)])
 
     def _telling_cells(self, column: Any) -> Iterator[Int[np.ndarray, " row"]]:
+        may_be_labels = column.dtype.kind not in "iuf" or column.dtype.kind in self.label_kinds
+        if column.dtype == object and not holds_names(column):
+            column = pd.Series(fill_nulls(column, np.nan))
         missing = column.isna().to_numpy()
         yield np.flatnonzero(missing)[:1]
-        if column.dtype.kind not in "iuf" or column.dtype.kind in self.label_kinds:
-            yield np.flatnonzero(~column.duplicated().to_numpy())
-        elif not missing.all():
+        if column.dtype.kind in "iuf" and not missing.all():
             yield np.array([column.argmin(), column.argmax()])
+        if may_be_labels:
+            # No label is learnt from a fraction, so one stands for all.
+            labels = column.mask(column % 1 > 0, 0.5) if column.dtype.kind == "f" else column
+            yield np.flatnonzero(~labels.duplicated().to_numpy())
 
 
 class SequenceSample(Sample):
@@ -164,6 +171,18 @@ def count_items(x: object) -> int:
         return count_items(next(iter(x.values())))
     shape = getattr(x, "shape", None)
     return shape[0] if shape else len(x) if isinstance(x, Sized) and shape is None else 1
+
+
+def _with_categories_as_text(row: Collection[str]) -> Collection[str]:
+    """A dict may be a table's row as well as a bag of words. As text, each of its values is shown."""
+
+    def stays(value: object) -> bool:
+        is_count = is_number(value) and not isinstance(value, bool | np.bool_) and value == value
+        return is_count or isinstance(value, Collection)
+
+    if not isinstance(row, Mapping):
+        return row
+    return {key: value if stays(value) else str(value) for key, value in row.items()}
 
 
 def _take(x: Any, rows: Int[np.ndarray, " row"]) -> Any:
