@@ -2,27 +2,31 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import numbers
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int, UInt64
 
 from jpgm.core.checks import check_count
 from jpgm.core.display import TextRows
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import float_dtype
-from jpgm.core.types import Label, Numbers
+from jpgm.core.types import Label, Numbers, pd
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
-from jpgm.data.text import name_index
 from jpgm.data.vocabulary import Name, Vocabulary
 
 # One row's features: a list of names, or a dict of numbers, text and further dicts.
 Attributes = Collection[str]
 
 _COLLECTIONS = (list, tuple, set, frozenset)
+_BLOCK = 2**15
+_MASKS = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Named(NamedTuple):
@@ -77,7 +81,7 @@ def learn_attributes(named: Named, min_count: int) -> tuple[Vocabulary, Sparse]:
 def look_up(named: Named, vocabulary: Vocabulary) -> Sparse:
     """Unknown attributes become empty slots."""
     with _names_checked(named):
-        ids = name_index.find(named.names, vocabulary)
+        ids = find_names(named.names, vocabulary)
     return _sparse(named, ids, vocabulary)
 
 
@@ -139,3 +143,56 @@ def _name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"{name!r} as the name of a feature, which is not a string")
     return str(name)
+
+
+class _Words(NamedTuple):
+    """Names as 8-byte words of UTF-8, end to end. Each ends with the byte 0xFF, which UTF-8 never uses."""
+
+    words: UInt64[np.ndarray, " word"]
+    within: Int[np.ndarray, " word"]
+    firsts: Int[np.ndarray, " name"]
+    counts: Int[np.ndarray, " name"]
+
+    def hashes(self, salt: int) -> UInt64[np.ndarray, " name"]:
+        mixed = (self.words + (self.within + salt).view(np.uint64) * _ODD) * _ODD
+        return np.add.reduceat((mixed ^ (mixed >> 29)) * _ODD, self.firsts)
+
+
+def find_names(names: Sequence[str], vocabulary: Vocabulary) -> Int[np.ndarray, " name"]:
+    """Each name's id, or -1. Anything but a string raises a TypeError.
+
+    A dict waits for memory at every name, and takes half as long again.
+    """
+    if not vocabulary.names:
+        return np.full(len(names), -1, np.int32)
+    known, salt, table = _index(vocabulary)
+    found = np.empty(len(names), np.int32)
+    for start in range(0, len(names), _BLOCK):
+        own = _to_words(names[start : start + _BLOCK])
+        ids = table.get_indexer(own.hashes(salt))
+        places = np.repeat(known.firsts[ids], own.counts) + own.within
+        same = known.words.take(places, mode="clip") == own.words
+        found[start : start + _BLOCK] = np.where(np.logical_and.reduceat(same, own.firsts), ids, -1)
+    return found
+
+
+@functools.lru_cache(maxsize=8)
+def _index(vocabulary: Vocabulary) -> tuple[_Words, int, Any]:
+    known = _to_words(vocabulary.names)
+    tables = ((known, salt, pd.Index(known.hashes(salt))) for salt in range(16))
+    return next(found for found in tables if found[2].is_unique)
+
+
+def _to_words(names: Sequence[str]) -> _Words:
+    data = np.frombuffer(("\0".join(names) + "\0" * 8).encode("utf-8", "surrogatepass"), np.uint8).copy()
+    ends = np.flatnonzero(data[:-7] == 0)
+    if len(ends) > len(names):
+        ends = np.cumsum([len(name.encode("utf-8", "surrogatepass")) + 1 for name in names]) - 1
+    data[ends] = 0xFF
+    starts = np.append(0, ends[:-1] + 1)
+    counts = (ends - starts) // 8 + 1
+    firsts = np.cumsum(counts) - counts
+    within = np.arange(counts.sum()) - np.repeat(firsts, counts)
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))[np.repeat(starts, counts) + 8 * within]
+    words[firsts + counts - 1] &= _MASKS[(ends - starts) % 8 + 1]
+    return _Words(words, within, firsts, counts)

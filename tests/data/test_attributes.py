@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jpgm.data.text.name_index import find
+from jpgm.data.text.attributes import find_names
 from jpgm.data.vocabulary import Vocabulary
 
 NAMES = st.lists(st.text(st.sampled_from("ab\0\xff词\udc80"), max_size=20), unique=True)
@@ -12,4 +12,4 @@ NAMES = st.lists(st.text(st.sampled_from("ab\0\xff词\udc80"), max_size=20), uni
 def test_it_agrees_with_a_dict(known, others):
     vocabulary = Vocabulary(known)
     names = [*others, *known, *(name[:-1] for name in known), *(name + "\0" for name in known)]
-    assert list(find(names, vocabulary)) == [vocabulary.ids.get(name, -1) for name in names]
+    assert list(find_names(names, vocabulary)) == [vocabulary.ids.get(name, -1) for name in names]
