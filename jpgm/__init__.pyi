@@ -23,7 +23,7 @@ from jpgm.emissions.poisson import Poisson as Poisson
 from jpgm.interop.compare import compare as compare
 from jpgm.interop.comparison import Comparison as Comparison
 from jpgm.interop.distribution import to_distribution as to_distribution
-from jpgm.interop.sites import to_numpyro as to_numpyro
+from jpgm.interop.distribution import to_numpyro as to_numpyro
 from jpgm.interop.unrolling import to_network as to_network
 from jpgm.io.corpora.word_counts import read_counts as read_counts
 from jpgm.io.examples import example as example
@@ -52,7 +52,6 @@ from jpgm.models.networks.bayes_net import BayesNet as BayesNet
 from jpgm.models.networks.learning.tables import BDeu as BDeu
 from jpgm.models.networks.learning.tables import Dirichlet as Dirichlet
 from jpgm.models.networks.markov_net import MarkovNet as MarkovNet
-from jpgm.models.networks.methods.beliefs import Beliefs as Beliefs
 from jpgm.models.networks.methods.conditional_modes import (
     IteratedConditionalModes as IteratedConditionalModes,
 )
@@ -61,6 +60,7 @@ from jpgm.models.networks.methods.exact import VariableElimination as VariableEl
 from jpgm.models.networks.methods.interface import InferenceMethod as InferenceMethod
 from jpgm.models.networks.methods.interface import Query as Query
 from jpgm.models.networks.methods.propagation import BeliefPropagation as BeliefPropagation
+from jpgm.models.networks.methods.propagation import Beliefs as Beliefs
 from jpgm.models.networks.sampling.gibbs import Gibbs as Gibbs
 from jpgm.models.networks.sampling.gibbs_kernel import GibbsKernel as GibbsKernel
 from jpgm.models.networks.sampling.importance import ForwardSampling as ForwardSampling

@@ -22,7 +22,7 @@ from jpgm.inference.evidence import UNOBSERVED
 from jpgm.io.files import NUMBER, as_path, write_whole
 from jpgm.io.networks.source import Words
 from jpgm.io.networks.uai import Network, variables_of
-from jpgm.models.networks.factorisation import MOST_ENTRIES
+from jpgm.models.networks.structure import MOST_ENTRIES
 
 __all__ = [
     "read_evidence",

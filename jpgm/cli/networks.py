@@ -23,9 +23,8 @@ from jpgm.io.tables.records import Results
 from jpgm.io.tables.result_writer import write_table
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.markov_net import MarkovNet
-from jpgm.models.networks.methods.beliefs import Beliefs
 from jpgm.models.networks.methods.interface import InferenceMethod
-from jpgm.models.networks.methods.propagation import BeliefPropagation
+from jpgm.models.networks.methods.propagation import BeliefPropagation, Beliefs
 from jpgm.models.networks.network import Network
 from jpgm.models.networks.sampling.gibbs import Gibbs
 from jpgm.models.networks.sampling.importance import ForwardSampling, LikelihoodWeighting

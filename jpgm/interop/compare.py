@@ -22,10 +22,9 @@ from jpgm.inference.evidence import UNOBSERVED
 from jpgm.interop.comparison import Comparison, Score, TopicComparison
 from jpgm.interop.unrolling import Unrollable, to_network
 from jpgm.models.networks.cases import parse_cases
-from jpgm.models.networks.methods.beliefs import Beliefs
 from jpgm.models.networks.methods.exact import JunctionTree
 from jpgm.models.networks.methods.interface import InferenceMethod, check_method
-from jpgm.models.networks.methods.propagation import BeliefPropagation
+from jpgm.models.networks.methods.propagation import BeliefPropagation, Beliefs
 from jpgm.models.networks.network import Network
 from jpgm.models.networks.sampling.gibbs import Gibbs
 from jpgm.models.networks.sampling.importance import ForwardSampling, LikelihoodWeighting

@@ -44,10 +44,8 @@ from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.hmm import HMM
 from jpgm.models.hmm.markov_chain import MarkovChain
 from jpgm.models.networks.bayes_net import BayesNet
-from jpgm.models.networks.factorisation import MOST_ENTRIES
-from jpgm.models.networks.fields import FactorList, Pairwise
 from jpgm.models.networks.markov_net import MarkovNet
-from jpgm.models.networks.structure import Structure
+from jpgm.models.networks.structure import MOST_ENTRIES, FactorList, Pairwise, Structure
 from jpgm.models.topics.lda import LDA
 
 VERSION = 2

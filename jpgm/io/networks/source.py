@@ -10,8 +10,7 @@ from typing import ClassVar, NoReturn
 from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.types import FilePath
 from jpgm.io.files import LINE_BREAK, MOST_MODEL_TEXT_BYTES, NUMBER, as_path, read_text
-from jpgm.models.networks.factorisation import MOST_ENTRIES
-from jpgm.models.networks.structure import MOST_PARENTS
+from jpgm.models.networks.structure import MOST_ENTRIES, MOST_PARENTS
 
 _MOST_DIGITS = 18
 

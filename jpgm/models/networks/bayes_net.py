@@ -20,7 +20,6 @@ from jpgm.data.types import Evidence
 from jpgm.learning.contract import LearnsByEM
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
-from jpgm.models.networks.fields import FactorList
 from jpgm.models.networks.learning.counts import Counts, training_rows
 from jpgm.models.networks.learning.tables import (
     Arcs,
@@ -32,10 +31,9 @@ from jpgm.models.networks.learning.tables import (
 )
 from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.networks.network import Network, count_and_index
-from jpgm.models.networks.potentials import States
 from jpgm.models.networks.sampling import ancestral
-from jpgm.models.networks.structure import Structure
-from jpgm.models.networks.tables import TableView, flatten_tables
+from jpgm.models.networks.structure import FactorList, Structure
+from jpgm.models.networks.tables import States, TableView, flatten_tables
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import is_cut
 

@@ -26,14 +26,14 @@ from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient
 from jpgm.models.networks import spins
 from jpgm.models.networks.cases import Likelihoods, parse_cases
-from jpgm.models.networks.fields import FactorList, Pairwise
 from jpgm.models.networks.graphs import Names
 from jpgm.models.networks.learning.counts import training_rows
 from jpgm.models.networks.learning.fields import FieldProblem, read_factor_list, starting_parameters
 from jpgm.models.networks.methods.interface import Factor, InferenceMethod
 from jpgm.models.networks.network import Network, chosen_method
-from jpgm.models.networks.potentials import Factors, States, read_factors
 from jpgm.models.networks.spins import Edges, Weights
+from jpgm.models.networks.structure import FactorList, Pairwise
+from jpgm.models.networks.tables import Factors, States, read_factors
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.padding import round_down_to_power_of_two
 from jpgm.runtime.rows import map_rows

@@ -16,12 +16,12 @@ from jpgm.data.chunks import Chunks
 from jpgm.data.networks.cases import index_of_cases, label_cases, marked, read_cases, read_ids
 from jpgm.data.results import Marginals, annotation, best_ids
 from jpgm.data.types import Evidence
-from jpgm.models.networks import independence
+from jpgm.models.networks import graphs
 from jpgm.models.networks.cases import Likelihoods, merge_hidden, parse_cases
-from jpgm.models.networks.factorisation import Parameters
-from jpgm.models.networks.graphs import GraphQueries, Names, three_groups
+from jpgm.models.networks.graphs import TOLERANCE, GraphQueries, MarkovProperties, Names
 from jpgm.models.networks.methods.exact import JunctionTree
 from jpgm.models.networks.methods.interface import Factor, InferenceMethod, PerVariable, Query, check_method
+from jpgm.models.networks.structure import Parameters
 from jpgm.runtime.streams import Streams, streaming
 
 if TYPE_CHECKING:
@@ -190,23 +190,21 @@ class Network(KeepsZeros, GraphQueries, Streams):
         ids = query.cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
         return marked(self.structure.variables, ids, query.cases.index if num_samples is None else None)
 
-    def independent(
-        self, a: Names, b: Names, given: Names = (), *, tolerance: float = independence.TOLERANCE
-    ) -> bool:
+    def independent(self, a: Names, b: Names, given: Names = (), *, tolerance: float = TOLERANCE) -> bool:
         """Whether P(a, b | given) is always P(a | given) P(b | given), within a relative `tolerance`."""
-        groups = three_groups(self.structure.variables, a, b, given)
+        groups = graphs.three_groups(self.structure.variables, a, b, given)
         joint = np.asarray(self.joint([self.variables[v] for group in groups for v in group]), np.float64)
         axes = np.split(np.arange(joint.ndim), np.cumsum([len(group) for group in groups[:2]]))
-        return independence.dependence(joint, *map(np.ndarray.tolist, axes)) <= tolerance
+        return graphs.dependence(joint, *map(np.ndarray.tolist, axes)) <= tolerance
 
     def markov_properties(
-        self, graph: "nx.Graph[str] | None" = None, *, tolerance: float = independence.TOLERANCE
-    ) -> independence.MarkovProperties:
+        self, graph: "nx.Graph[str] | None" = None, *, tolerance: float = TOLERANCE
+    ) -> MarkovProperties:
         """Test the independences that the moral graph claims, or a networkx `graph` on the same names."""
         graph = self.moral_graph() if graph is None else graph
-        numbered = independence.numbered_graph(self.structure.variables, graph)
+        numbered = graphs.numbered_graph(self.structure.variables, graph)
         joint = np.asarray(self.joint(self.variables), np.float64)
-        return independence.markov_properties(joint, numbered, tolerance)
+        return graphs.markov_properties(joint, numbered, tolerance)
 
     @property
     def _scales(self) -> Float[AnyArray, " factor"]:

@@ -16,11 +16,9 @@ from jpgm.core.types import Label, Numbers, SparseMatrix, is_frame, is_pandas, p
 from jpgm.data.alignment import by_label
 from jpgm.data.networks.variables import Numbered, Variables
 from jpgm.data.vocabulary import Vocabulary, as_labels, as_names
-from jpgm.models.networks.factorisation import MOST_ENTRIES
-from jpgm.models.networks.fields import Pairwise
 from jpgm.models.networks.graphs import is_graph
-from jpgm.models.networks.potentials import LARGEST_LOG
-from jpgm.models.networks.tables import known_entries, split_scale
+from jpgm.models.networks.structure import MOST_ENTRIES, Pairwise
+from jpgm.models.networks.tables import LARGEST_LOG, known_entries, split_scale
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -1,6 +1,6 @@
 """Between tables of numbers and a network's flat leaf of logarithms: in float64, or else under a trace."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -8,20 +8,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jpgm.core.checks import as_real_array, first_improper_row, log_on_host
+from jpgm.core.checks import as_real_array, check_type, first_improper_row, log_on_host
 from jpgm.core.errors import JpgmError, listing
-from jpgm.core.probabilities import as_numbers, safe_log
+from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.pytree import read_only
-from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, on_host, to_device
-from jpgm.core.types import Numbers, is_frame, pd
+from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, numpy_for, on_host, to_device, value_check
+from jpgm.core.types import Label, Numbers, is_frame, pd
 from jpgm.core.zeros import Zeros, exponentiate
 from jpgm.data.alignment import by_label, index_of
 from jpgm.data.networks.variables import Variables
-from jpgm.inference.graph import FactorGraph
-from jpgm.models.networks.structure import Structure
+from jpgm.data.vocabulary import as_names
+from jpgm.inference.graph import FactorGraph, Scope
+from jpgm.models.networks.graphs import Names
+from jpgm.models.networks.structure import FactorList, Structure
 
 Entries = Float[AnyArray, "*model entry"]
+States = Mapping[str, Iterable[Label]]
+Factors = Iterable[tuple[Names, Numbers]] | Mapping[Names, Numbers]
 
+# Sums of many logs this large still fit in float32.
+LARGEST_LOG = 1e28
 _SCALE_STEP = 16
 
 
@@ -58,10 +64,6 @@ def split_scale(logs: Float[AnyArray, "factor entry"]) -> tuple[AnyArray, Float[
     top = np.nan_to_num(logs.max(axis=1), neginf=0)
     scale = (np.trunc(top / _SCALE_STEP) * _SCALE_STEP).astype(float_dtype()).astype(np.float64)
     return logs - scale[:, None], scale
-
-
-def traced_zeros(tables: Sequence[AnyArray]) -> Zeros | None:
-    return Zeros.find(_join_traced([table.ravel() for table in tables])[0]) if has_tracers(tables) else None
 
 
 def _join_traced(tables: Sequence[AnyArray]) -> tuple[Float[Array, " entry"], Bool[np.ndarray, " entry"]]:
@@ -140,3 +142,52 @@ def _by_parents(where: str, table: "pd.DataFrame", variables: Variables, names: 
         raise JpgmError(f"{where}: expected one row for each combination of {listing(parents)}.")
     whole[tuple(ids)] = rows
     return whole
+
+
+def read_factors(
+    states: States, factors: Factors, energies: bool
+) -> tuple[Array, Array, FactorList, Zeros | None]:
+    """Return the log entries, each factor's log scale, the structure, and the zeros of traced potentials."""
+    variables = Variables(check_type("states", states, Mapping, "a dict keyed by variable name"))
+    listed = factors.items() if isinstance(factors, Mapping) else factors
+    pairs = list(listed) if isinstance(listed, Iterable) else None
+    if pairs is None or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise JpgmError("factors: expected a list of pairs such as (('a', 'b'), table).")
+    # The engines need some factor.
+    pairs = pairs or [((), 0.0 if energies else 1.0)]
+    structure = FactorList(variables, read_scopes(variables, [names for names, _ in pairs]))
+    tables, logs, scales = [], [], []
+    for index, (scope, (_, given)) in enumerate(zip(structure.graph.scopes, pairs, strict=True)):
+        names, shape = [variables.names[variable] for variable in scope], structure.graph.shape(scope)
+        where = f"factor {index} ({listing(names)})"
+        table = as_numbers(where, by_states(where, given, variables, names))
+        if table.shape != shape:
+            raise JpgmError(
+                f"{where}: its table has the shape {table.shape}, but its variables need {shape}."
+            )
+        _check_values(where, table, energies)
+        log, scale = split_scale((-table if energies else safe_log(table, numpy_for(table))).reshape(1, -1))
+        tables.append(table.ravel())
+        logs.append(log[0])
+        scales.append(scale)
+    zeros = Zeros.find(_join_traced(tables)[0]) if has_tracers(tables) and not energies else None
+    return as_leaf(numpy_for(logs).concatenate(logs)), as_leaf(np.concatenate(scales)), structure, zeros
+
+
+def read_scopes(variables: Variables, scopes: Iterable[Names]) -> list[Scope]:
+    found = []
+    for index, scope in enumerate(scopes):
+        names = as_names(f"factor {index}", [scope] if isinstance(scope, str) else scope, allow_none=True)
+        found.append(tuple(variables.position(name, f"factor {index}") for name in names))
+    return found
+
+
+@value_check
+def _check_values(where: str, table: AnyArray, energies: bool) -> None:
+    valid, rule = np.isfinite(table) & (table >= 0), "finite and not negative; for logs, use from_energies"
+    if energies:
+        valid, rule = (np.abs(table) <= LARGEST_LOG) | (table == np.inf), f"within ±{LARGEST_LOG:g}, or inf"
+    if not valid.all():
+        raise JpgmError(f"{where}: it holds {table[~valid][0]:g}; each number must be {rule}.")
+    if (table == (np.inf if energies else 0)).all():
+        raise JpgmError(f"{where}: it rules out every state.")

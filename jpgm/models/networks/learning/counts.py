@@ -16,12 +16,11 @@ from jpgm.inference.evidence import UNOBSERVED, Evidence
 from jpgm.inference.exact.queries import expected_counts
 from jpgm.inference.graph import FactorGraph
 from jpgm.models.networks.cases import Cases
-from jpgm.models.networks.factorisation import Factorisation
 from jpgm.models.networks.methods.exact import solve
 from jpgm.models.networks.methods.interface import Query
 from jpgm.models.networks.network import Network
-from jpgm.models.networks.potentials import States
-from jpgm.models.networks.tables import Entries
+from jpgm.models.networks.structure import Factorisation
+from jpgm.models.networks.tables import Entries, States
 from jpgm.runtime.datasets import Dataset
 
 Ids = Int[np.ndarray, "row variable"]

@@ -15,12 +15,11 @@ from jpgm.core.tracing import AnyArray, in_float64, numpy_for, on_host
 from jpgm.data.samples import Given
 from jpgm.inference.evidence import UNOBSERVED
 from jpgm.learning.problem import Problem, Vector
-from jpgm.models.networks.factorisation import Factorisation, Parameters
-from jpgm.models.networks.fields import FactorList, Pairwise
 from jpgm.models.networks.graphs import Names, is_graph
 from jpgm.models.networks.learning import counts
 from jpgm.models.networks.network import Network
-from jpgm.models.networks.potentials import States, read_scopes
+from jpgm.models.networks.structure import Factorisation, FactorList, Pairwise, Parameters
+from jpgm.models.networks.tables import States, read_scopes
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled
 

@@ -21,9 +21,8 @@ from jpgm.learning.contract import Learner
 from jpgm.models.networks.graphs import is_graph
 from jpgm.models.networks.learning import counts
 from jpgm.models.networks.network import Network
-from jpgm.models.networks.potentials import States
 from jpgm.models.networks.structure import Structure
-from jpgm.models.networks.tables import Entries, by_states, row_totals
+from jpgm.models.networks.tables import Entries, States, by_states, row_totals
 from jpgm.runtime.datasets import Dataset
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from jpgm.inference.exact.ordering import is_within
 from jpgm.inference.exact.queries import LogMass, Problem
 from jpgm.inference.exact.query_plans import DEFAULT_MAX_BYTES, OverBudgetError
 from jpgm.inference.graph import Part, connected_groups
-from jpgm.models.networks.factorisation import Factorisation, Parameters
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts, check_has_mass
+from jpgm.models.networks.structure import Factorisation, Parameters
 from jpgm.models.networks.tables import known_entries
 
 # Below this many clique entries, running everything is quicker than compiling for a smaller part.

@@ -15,7 +15,7 @@ from jpgm.core.types import Label
 from jpgm.core.zeros import Zeros
 from jpgm.inference.evidence import log_factors
 from jpgm.models.networks.cases import Cases, parse_cases
-from jpgm.models.networks.factorisation import Factorisation, Parameters
+from jpgm.models.networks.structure import Factorisation, Parameters
 
 Factor = tuple[tuple[str, ...], AnyArray]
 PerVariable = Mapping[str, Float[AnyArray, "row state"]]

@@ -1,29 +1,35 @@
-"""Blocks, a sweep and starts for Gibbs sampling on a network."""
+"""Blocks, a sweep and starts for Gibbs sampling on a network.
 
+No diagnostic can see a mode that no chain found, so the starts differ widely.
+"""
+
+import collections
 import functools
 import math
 from collections.abc import Callable, Sequence, Set
 from typing import Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jpgm.core.errors import ImpossibleEvidenceError, TooLargeError
-from jpgm.core.tracing import AnyArray
+from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.inference.evidence import UNOBSERVED, Evidence, StateList, log_factors
+from jpgm.inference.exact.choices import invert
 from jpgm.inference.exact.ordering import is_within
 from jpgm.inference.exact.query_plans import OverBudgetError
-from jpgm.inference.graph import FactorGraph, Scope, connected_groups
-from jpgm.inference.groups import Group
+from jpgm.inference.graph import FactorGraph, Scope, connected_groups, row_major_strides
+from jpgm.inference.groups import Group, wire
 from jpgm.inference.sampling import sites
 from jpgm.inference.sampling.checkerboard import MOST_STATES, Checkerboard
 from jpgm.inference.sampling.gibbs import States, Sweep, plan_sweeps
 from jpgm.inference.sampling.gibbs_blocks import Conditioned, colour_classes, conditional
 from jpgm.inference.sampling.runner import Sampler
-from jpgm.models.networks.factorisation import Factorisation, Parameters
-from jpgm.models.networks.fields import Pairwise
-from jpgm.models.networks.sampling.gibbs_starts import Case, block_starts, site_starts
+from jpgm.models.networks.sampling.ancestral import Ancestral, ancestral
+from jpgm.models.networks.structure import Factorisation, Pairwise, Parameters, Structure
 from jpgm.runtime.executor import compiled
 
 BlockRule = Literal["auto", "zeros", "single"] | Sequence[Sequence[str]]
@@ -37,6 +43,32 @@ _CHEAP_BLOCK = 50_000
 MOST_VARIABLES_FOR_BLOCKS = 1000
 _MOST_SAMPLES = 2_000_000
 _MOST_STATES_SCORED = 2**32
+_ATTEMPTS = 64
+_ANNEALING_SWEEPS = 500
+# So many children that agree with a variable can hold it in one state.
+_HUB_CHILDREN = 4
+# A log weight so low that a state which breaks a constraint is never drawn while another exists.
+_BROKEN_CONSTRAINT = -10_000.0
+
+
+class Case(NamedTuple):
+    """A network with evidence, and its blocks. In `tables`, soft evidence is a factor on every variable."""
+
+    structure: Factorisation
+    parameters: Parameters
+    evidence: Evidence
+    tables: Conditioned
+    blocks: list[Scope]
+    reducible: bool
+
+    def are_possible(self, states: Int[AnyArray, "chain variable"]) -> Bool[AnyArray, " chain"]:
+        graph, entries, _ = self.tables
+        possible, zeros = np.ones(len(states), bool), numpy_for(states).asarray(np.isneginf(entries))
+        for wired in wire(graph):
+            offsets = states[:, wired.scopes] * np.array(row_major_strides(wired.shape), int)[None, :, None]
+            at = np.take(graph.entry_starts, wired.factors)[None] + offsets.sum(axis=1)
+            possible = possible & ~zeros[at].any(axis=1)
+        return possible
 
 
 class Setup(NamedTuple):
@@ -86,7 +118,7 @@ def set_up(
 
 
 def _by_blocks(case: Case, sweep: Sweep) -> Setup:
-    start, sizes = functools.partial(block_starts, case, sweep), sorted(map(len, case.blocks), reverse=True)
+    start, sizes = functools.partial(_block_starts, case, sweep), sorted(map(len, case.blocks), reverse=True)
     return Setup(sweep, start, case.are_possible, tuple(sizes), case.reducible)
 
 
@@ -106,7 +138,7 @@ def _by_sites(structure: Factorisation, parameters: Parameters, case: Evidence) 
         sampler = Checkerboard.of(by_pixel, structure.split(parameters)[1], pattern)
     else:
         sampler = sites.Sites(groups, structure.schedule, own)
-    start, blocks = functools.partial(site_starts, own), (1,) * int(np.sum(case.states == UNOBSERVED))
+    start, blocks = functools.partial(_site_starts, own), (1,) * int(np.sum(case.states == UNOBSERVED))
     possible, most = ~np.isneginf(own).all(axis=0).any(), _MOST_STATES_SCORED // int(sizes.sum())
     return Setup(sampler, start, lambda starts: np.full(len(starts), possible), blocks, most_samples=most)
 
@@ -147,3 +179,96 @@ def _choose_blocks(
     block_of = {variable: index for index, block in enumerate(blocks) for variable in block}
     reducible = any(len({block_of[variable] for variable in block}) > 1 for block in tied)
     return Case(structure, parameters, evidence, tables, blocks, reducible)
+
+
+def _block_starts(case: Case, sweep: Sweep, key: PRNGKeyArray, num_chains: int) -> States:
+    """Half the chains start uniformly, a quarter in likely states, and a quarter with hubs in any state.
+
+    In a Markov network every fourth starts with all variables alike, and the rest uniformly. Ordered starts
+    find a phase that disordered ones could take for ever to reach. Blocks too small to find a possible state
+    start from forward draws, or with no parents to draw first, anneal towards states that meet no zero.
+    """
+    structure, parameters, evidence, (graph, entries, observed), _, reducible = case
+    if reducible and isinstance(structure, Structure):
+        return _forward(ancestral(structure, parameters), evidence, key, np.False_, num_chains)[0]
+    if reducible:
+        broken = sweep.replace(log_entries=-np.isneginf(entries).astype(entries.dtype))
+        possible = case.are_possible(states := _anneal(broken, observed, key, num_chains))
+        return jnp.where(possible[:, None], states, states[possible.argmax()][None])
+    flat = sweep.replace(log_entries=_BROKEN_CONSTRAINT * case.tables.count_broken_constraints())
+    uniform_key, likely_key, hub_key = jax.random.split(key, 3)
+    starts = _uniform(flat, observed, uniform_key, num_chains)
+    if not isinstance(structure, Structure):
+        state = np.arange(num_chains)[:, None] // 4 % max(graph.sizes)
+        alike = np.where(observed == UNOBSERVED, np.minimum(state, np.array(graph.sizes) - 1), observed)
+        return _overwrite(starts, 3, alike.astype(np.int32), case.are_possible(alike))
+    likely, level = (ancestral(structure, own) for own in (parameters, _level_hubs(structure, parameters)))
+    starts = _overwrite(starts, 1, *_forward(likely, evidence, likely_key, np.True_, num_chains))
+    return _overwrite(starts, 3, *_forward(level, evidence, hub_key, np.False_, num_chains))
+
+
+@functools.partial(jax.jit, static_argnames="num_chains")
+def _site_starts(own: Array, key: PRNGKeyArray, num_chains: int) -> States:
+    """Of every four chains, two start uniformly, one by each variable's own factors, and one all alike."""
+    allowed, likely = (own > -jnp.inf).astype(own.dtype), jnp.exp(own - own.max(axis=0, keepdims=True))
+    dtype = np.min_scalar_type(-len(own) - 1)
+
+    def start(chain: Array) -> Array:
+        uniforms = jax.random.uniform(jax.random.fold_in(key, chain), own.shape[1:], own.dtype)
+        drawn, state = invert(jnp.where(chain % 4 == 1, likely, allowed), uniforms), chain // 4 % len(own)
+        return jnp.where((chain % 4 == 3) & (allowed[state] > 0), state, drawn).astype(dtype)
+
+    return lax.map(start, jnp.arange(num_chains))
+
+
+@functools.partial(compiled, static_argnums=3, one_core=False)
+def _anneal(broken: Sweep, observed: AnyArray, key: PRNGKeyArray, num_chains: int) -> States:
+    def cool(states: States, step: tuple[PRNGKeyArray, Array]) -> tuple[States, None]:
+        return broken.replace(log_entries=broken.log_entries * step[1]).move(step[0], states), None
+
+    penalties = jnp.geomspace(0.5, 50, _ANNEALING_SWEEPS, dtype=broken.log_entries.dtype)
+    first = jnp.tile(jnp.maximum(observed, 0), (num_chains, 1))
+    return lax.scan(cool, first, (jax.random.split(key, len(penalties)), penalties))[0]
+
+
+def _level_hubs(structure: Structure, log_entries: Parameters) -> Parameters:
+    graph, entries = structure.graph, np.array(log_entries)
+    children = collections.Counter(parent for scope in graph.scopes for parent in scope[:-1])
+    for hub in (variable for variable, count in children.items() if count >= _HUB_CHILDREN):
+        table = entries[graph.entries(hub)]
+        table[table > -np.inf] = 0
+    return jax.device_put(entries)
+
+
+@functools.partial(compiled, static_argnums=3, one_core=False)
+def _uniform(flat: Sweep, observed: AnyArray, key: PRNGKeyArray, num_chains: int) -> States:
+    return flat.move(key, jnp.tile(jnp.maximum(observed, 0), (num_chains, 1)))
+
+
+@functools.partial(compiled, static_argnums=4, one_core=False)
+def _forward(
+    sampler: Ancestral, evidence: Evidence, key: PRNGKeyArray, by_weight: np.bool_, num_chains: int
+) -> tuple[States, Bool[Array, ""]]:
+    """Pick among forward draws that agree with the evidence, and say whether there were any."""
+    draw_key, pick_key = jax.random.split(key)
+    factors = sampler.evidence_factors(jax.tree.map(lambda array: array[None], evidence))[0]
+
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        drawn, log_sums = sampler.draw(jax.random.fold_in(draw_key, carry[0]), factors)
+        return carry[0] + 1, drawn, log_sums.sum(axis=0)
+
+    drawn = jnp.zeros((sampler.num_variables, sampler.count), jnp.int32)
+    nothing = jnp.int32(0), drawn, jnp.full(sampler.count, -jnp.inf, factors.dtype)
+    _, drawn, log_weights = lax.while_loop(
+        lambda carry: (carry[0] < _ATTEMPTS) & (carry[2].max() == -jnp.inf), attempt, nothing
+    )
+    possible = log_weights > -jnp.inf
+    logits = jnp.where(possible & ~by_weight, 0, log_weights)
+    picked = drawn.T[jax.random.categorical(pick_key, logits, shape=(num_chains,))]
+    return jnp.where(evidence.states[None] == UNOBSERVED, picked, evidence.states[None]), possible.any()
+
+
+@jax.jit
+def _overwrite(starts: States, first: Array, others: States, found: Bool[Array, " #chain"]) -> States:
+    """Take every fourth chain from `others`, where a start was `found`."""
+    return jnp.where((found & (jnp.arange(len(starts)) % 4 == first))[:, None], others, starts)

@@ -15,13 +15,18 @@ from jpgm.core.tracing import AnyArray
 from jpgm.data.results import SampledMarginals
 from jpgm.inference.evidence import Evidence
 from jpgm.inference.sampling.diagnostics import ENOUGH_DRAWS, Estimate, with_room_for_the_unseen
+from jpgm.inference.sampling.gibbs_blocks import Conditioned
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
 from jpgm.models.networks.sampling.ancestral import Ancestral, ancestral
 from jpgm.models.networks.sampling.sampled_queries import Outcome, sampled_marginals
-from jpgm.models.networks.sampling.weight_bound import log_mean_square_bound
 from jpgm.models.networks.structure import Structure
 from jpgm.runtime.executor import compiled
 from jpgm.runtime.progress import progress
+
+_MOST_ENTRIES = 4096
+
+# Variables, and a table of logs with an axis for each.
+Term = tuple[list[int], Float[np.ndarray, "..."]]
 
 
 class _Sums(NamedTuple):
@@ -147,3 +152,59 @@ def _sum_case(sampler: Ancestral, key: PRNGKeyArray, factors: Array, wanted: Arr
     weights = jnp.exp(log_weights - log_unit).astype(factors.dtype)
     by_state = jnp.matmul(jnp.stack([weights, weights**2]), held.T.astype(weights.dtype), precision="highest")
     return _Sums(log_unit if reject else log_unit + tops.sum(), by_state, kept.sum())
+
+
+def log_mean_square_bound(
+    structure: Structure,
+    log_entries: Float[np.ndarray, " entry"],
+    observed: Int[np.ndarray, " variable"],
+    log_factors: Float[np.ndarray, " state"],
+) -> float:
+    """An upper bound on log E[weight^2], by mini-bucket elimination, children first.
+
+    It reads the tables, since equal weights look ideal even when a cause too rare to be drawn would outweigh
+    them all. A term that would make a table too large is maximised on its own; with none, the bound is exact.
+    """
+    graph, total = structure.graph, 0.0
+    rank = {variable: position for position, variable in enumerate(structure.parents_first)}
+    buckets: list[list[Term]] = [[] for _ in graph.sizes]
+    slices = list(Conditioned(graph, log_entries, observed).slices())
+    for variable in reversed(structure.parents_first):
+        (free, table), factor = slices[variable], log_factors[graph.states(variable)]
+        if variable not in free:
+            terms = [(free, 2 * (table + factor[observed[variable]]))]
+        elif buckets[variable] or factor.any():
+            weighted = table + factor
+            squared = weighted + np.logaddexp.reduce(weighted, axis=-1, keepdims=True)
+            terms = _eliminate(structure, variable, (free, squared), buckets[variable])
+        else:
+            continue
+        for scope, values in terms:
+            if scope:
+                buckets[max(scope, key=rank.__getitem__)].append((scope, values))
+            else:
+                total += float(values)
+    return total
+
+
+def _eliminate(structure: Structure, variable: int, own: Term, bucket: list[Term]) -> list[Term]:
+    groups = [own]
+    for term in bucket:
+        for position, group in enumerate(groups):
+            scope = list(dict.fromkeys(group[0] + term[0]))
+            if structure.graph.count(scope) <= max(_MOST_ENTRIES, group[1].size):
+                groups[position] = (scope, _spread(group, scope) + _spread(term, scope))
+                break
+        else:
+            groups.append(term)
+    return [
+        ([v for v in scope if v != variable], combine.reduce(table, axis=scope.index(variable)))
+        for (scope, table), combine in zip(groups, [np.logaddexp, *[np.maximum] * len(bucket)], strict=False)
+    ]
+
+
+def _spread(term: Term, scope: list[int]) -> Float[np.ndarray, "..."]:
+    """Line a term's axes up with `scope`."""
+    variables, table = term
+    padded = table.reshape(*table.shape, *[1] * (len(scope) - len(variables)))
+    return np.moveaxis(padded, range(len(variables)), [scope.index(v) for v in variables])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jpgm
-from jpgm.models.networks.sampling import weight_bound
+from jpgm.models.networks.sampling import importance
 from tests.builders import random_network
 
 
@@ -24,6 +24,6 @@ def test_the_bound_is_exact_when_tables_fit_and_higher_when_not(seed, monkeypatc
         terms = terms * factors[v][states[v]] * weight
     with np.errstate(divide="ignore"):
         arguments = (net.structure, np.float64(net.log_entries), observed, np.log(np.concatenate(factors)))
-    assert weight_bound.log_mean_square_bound(*arguments) == pytest.approx(np.log(terms.sum()), abs=1e-5)
-    monkeypatch.setattr(weight_bound, "_MOST_ENTRIES", 1)
-    assert weight_bound.log_mean_square_bound(*arguments) > np.log(terms.sum()) - 1e-5
+    assert importance.log_mean_square_bound(*arguments) == pytest.approx(np.log(terms.sum()), abs=1e-5)
+    monkeypatch.setattr(importance, "_MOST_ENTRIES", 1)
+    assert importance.log_mean_square_bound(*arguments) > np.log(terms.sum()) - 1e-5
