@@ -65,10 +65,7 @@ class Part(NamedTuple):
 
 
 def row_major_strides(shape: Sequence[int]) -> list[int]:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return strides
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def connected_groups(variables: Iterable[int], links: Iterable[Iterable[int]]) -> list[Scope]:

@@ -41,6 +41,9 @@ Methods = Sequence[InferenceMethod] | Mapping[str, InferenceMethod]
 Labelled = dict[str, InferenceMethod]
 # A result or the reason why there is none, and the seconds that it took.
 Outcome = tuple[Marginals | JpgmError, float]
+Run = Callable[[InferenceMethod], Outcome]
+# Which states the errors are taken over.
+Scored = Bool[np.ndarray, "*row state"]
 
 
 def compare(
@@ -70,16 +73,14 @@ def compare(
         return _compare_topics(model, x, keys, _label([Gibbs()] if methods is None else methods))
     labelled = _label(default_methods(model) if methods is None else methods)
     marginals = functools.partial(model.marginals, cast(Evidence, x), variables=variables)
-
-    def run(method: InferenceMethod) -> Outcome:
-        return _timed(functools.partial(marginals, method=method, key=next(keys)))
-
+    run = functools.partial(_timed, marginals, keys)
     exact, cold = run(JunctionTree())
     if isinstance(exact, JpgmError):
         raise exact
-    score, outcome = functools.partial(_score, exact, _scored_states(model, x, exact)), run(JunctionTree())
-    comparison = Comparison(exact, {}, [score("exact", JunctionTree(), outcome, cold - outcome[1])], [], {})
-    return _add_methods(comparison, labelled, run, score)
+    scored, outcome = _scored_states(model, x, exact), run(JunctionTree())
+    first = _score(exact, scored, "exact", JunctionTree(), outcome)
+    first = first._replace(compile_seconds=max(cold - first.seconds, 0.0))
+    return _add_methods(Comparison(exact, {}, [first], [], {}), labelled, run, scored)
 
 
 def default_methods(net: Network, num_samples: int | None = None) -> list[InferenceMethod]:
@@ -88,7 +89,7 @@ def default_methods(net: Network, num_samples: int | None = None) -> list[Infere
     return [method.with_samples(num_samples) if num_samples else method for method in methods]
 
 
-def _scored_states(net: Network, x: object, exact: Marginals) -> Bool[np.ndarray, "*row state"]:
+def _scored_states(net: Network, x: object, exact: Marginals) -> Scored:
     """Those of the unobserved variables in the possible rows, or if there are none, of the observed ones."""
     if not (possible := ~np.isnan(np.asarray(exact.array))).any():
         raise ImpossibleEvidenceError("evidence: no row of it is possible, so there is nothing to compare.")
@@ -107,31 +108,23 @@ def _compare_topics(model: object, x: object, keys: Iterator[PRNGKeyArray], labe
     question = SharedTopics(as_kernel(topics, cast(Documents, x)))
     start = time.perf_counter()
     exact, log_evidence = question.enumerate()
-    score = functools.partial(_score, exact, np.ones(len(exact.array), bool))
-    first = score("exact", JunctionTree(), (exact, time.perf_counter() - start), 0.0)
-
-    def run(method: InferenceMethod) -> Outcome:
-        return _timed(functools.partial(question.sample, method, next(keys)))
-
-    return _add_methods(TopicComparison(exact, {}, [first], [], {}, log_evidence), labelled, run, score)
+    scored, run = np.ones(len(exact.array), bool), functools.partial(_timed, question.sample, keys)
+    first = _score(exact, scored, "exact", JunctionTree(), (exact, time.perf_counter() - start))
+    return _add_methods(TopicComparison(exact, {}, [first], [], {}, log_evidence), labelled, run, scored)
 
 
-def _add_methods(
-    comparison: Comparison,
-    labelled: Labelled,
-    run: Callable[[InferenceMethod], Outcome],
-    score: Callable[[str, InferenceMethod, Outcome, float], Score],
-) -> Comparison:
+def _add_methods(comparison: Comparison, labelled: Labelled, run: Run, scored: Scored) -> Comparison:
     def rehearse(method: InferenceMethod) -> Outcome:
         # Too few draws may miss the evidence of some rows, which is no news to the user.
         with warnings.catch_warnings(action="ignore", category=JpgmWarning):
             return run(method)
 
+    score = functools.partial(_score, comparison.exact, scored)
     for label, method in labelled.items():
         # The first of two equal, tiny runs is slower by the time it takes to plan and compile.
         compile_seconds = rehearse(method.with_samples(1))[1] - rehearse(method.with_samples(1))[1]
         result, _ = outcome = run(method)
-        final = score(label, method, outcome, compile_seconds)
+        final = score(label, method, outcome)._replace(compile_seconds=max(compile_seconds, 0.0))
         comparison.scores.append(final)
         if note := _note(result):
             comparison.notes[label] = note
@@ -141,7 +134,7 @@ def _add_methods(
         if final.samples:
             sizes = (final.samples // 4**power for power in (4, 3, 2, 1))
             smaller = [method.with_samples(size) for size in sizes if size >= _FEWEST_SAMPLES]
-            points = [score(label, own, rehearse(own), 0.0) for own in smaller if own is not method]
+            points = [score(label, own, rehearse(own)) for own in smaller if own is not method]
             comparison.curve.extend([*points, final])
     return comparison
 
@@ -158,28 +151,21 @@ def _label(methods: Methods) -> Labelled:
     return labelled
 
 
-def _timed(query: Callable[[], Marginals]) -> Outcome:
-    start = time.perf_counter()
+def _timed(query: Callable[..., Marginals], keys: Iterator[PRNGKeyArray], method: InferenceMethod) -> Outcome:
+    key, start = next(keys), time.perf_counter()
     result: Marginals | JpgmError
     try:
-        result = jax.block_until_ready(query())
+        result = jax.block_until_ready(query(method=method, key=key))
     except (ImpossibleEvidenceError, TooLargeError) as error:
         result = error
     return result, time.perf_counter() - start
 
 
-def _score(
-    exact: Marginals,
-    scored: Bool[np.ndarray, "*row state"],
-    label: str,
-    method: InferenceMethod,
-    outcome: Outcome,
-    compile_seconds: float,
-) -> Score:
+def _score(exact: Marginals, scored: Scored, label: str, method: InferenceMethod, outcome: Outcome) -> Score:
     result, seconds = outcome
-    samples, coverage, timing = method.num_samples or 0, math.nan, (seconds, max(compile_seconds, 0.0))
+    samples, coverage = method.num_samples or 0, math.nan
     if isinstance(result, JpgmError):
-        return Score(label, samples, math.nan, math.nan, math.nan, False, *timing)
+        return Score(label, samples, math.nan, math.nan, math.nan, False, seconds)
     error = np.abs(np.asarray(result.array, np.float64) - np.asarray(exact.array))[scored]
     rows, converged = scored.any(axis=-1), True
     if isinstance(result, SampledMarginals | Beliefs):
@@ -187,7 +173,7 @@ def _score(
     if isinstance(result, SampledMarginals):
         samples = int(np.max(result.num_samples))
         coverage = float(np.mean(error <= 1.96 * np.asarray(result.stderr.array)[scored] + _ROUNDING))
-    return Score(label, samples, float(error.max()), float(error.mean()), coverage, converged, *timing)
+    return Score(label, samples, float(error.max()), float(error.mean()), coverage, converged, seconds)
 
 
 def _note(result: Marginals | JpgmError) -> str:

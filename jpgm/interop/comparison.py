@@ -21,7 +21,7 @@ class Score(NamedTuple):
     coverage: float
     converged: bool
     seconds: float
-    compile_seconds: float
+    compile_seconds: float = 0.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,23 +36,17 @@ class Comparison:
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each method: its errors, coverage of 95% intervals, convergence and times."""
-
         return pd.DataFrame(self.scores, columns=list(Score._fields)).set_index("method")
 
     @property
     def convergence(self) -> "pd.DataFrame":
         """Error against number of samples, from a separate run for each row."""
-
         return pd.DataFrame(self.curve, columns=list(Score._fields)).drop(columns="compile_seconds")
 
     def __repr__(self) -> str:
-        curves = "\n".join(self._curve_lines())
-        parts = [
-            text_table(self._cells()),
-            curves and f"largest error by number of samples\n{curves}",
-            "\n".join(self._note_lines()),
-        ]
-        return "\n\n".join(filter(None, parts))
+        curves = self._curve_table()
+        curves = curves and f"largest error by number of samples\n{curves}"
+        return "\n\n".join(filter(None, [text_table(self._cells()), curves, "\n".join(self._note_lines())]))
 
     def _repr_html_(self) -> str:
         return html_table(self._cells()) + "".join(map(html_paragraph, self._note_lines()))
@@ -73,14 +67,14 @@ class Comparison:
             for score in self.scores
         ]
 
-    def _curve_lines(self) -> list[str]:
+    def _curve_table(self) -> str:
         points: dict[str, list[str]] = {}
         for score in self.curve:
             error = _number(score.max_error, ".4f")
             points.setdefault(score.method, []).append(f"{score.samples:,}: {error}")
         longest = max(map(len, points.values()), default=0)
         rows = [[label, *[""] * (longest - len(row)), *row] for label, row in points.items()]
-        return text_table(rows).splitlines()
+        return text_table(rows)
 
     def _note_lines(self) -> list[str]:
         return [f"{label}: {note}" for label, note in self.notes.items()]
@@ -95,7 +89,6 @@ class TopicComparison(Comparison):
     @property
     def pairs(self) -> "pd.DataFrame":
         """The probability that each pair shares a topic: exact, and from each method with its error."""
-
         columns = {"exact": self.exact.to_array()}
         for label, result in self.results.items():
             assert isinstance(result, SampledMarginals)

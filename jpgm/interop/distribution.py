@@ -72,7 +72,8 @@ class ModelDistribution(Distribution):
     def __init__(self, model: Generative, length: int | None) -> None:
         self.model: Any = model
         self.length = length
-        one = self._one_model()
+        axes = len(self._stacked_shape)
+        one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[axes:], leaf.dtype), model)
         if isinstance(one, BayesNet):
             event_shape: tuple[int, ...] = (len(one.variables),)
         else:
@@ -113,10 +114,6 @@ class ModelDistribution(Distribution):
     def _stacked_shape(self) -> tuple[int, ...]:
         """One model's first leaf is a vector. Unlike `batch_shape`, this follows `vmap` and `scan`."""
         return np.shape(jax.tree.leaves(self.model)[0])[:-1]
-
-    def _one_model(self) -> Any:
-        axes = len(self._stacked_shape)
-        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[axes:], leaf.dtype), self.model)
 
     def _for_each(self, function: Callable[..., Array], shape: tuple[int, ...], items: AnyArray) -> Array:
         stacked = self._stacked_shape

@@ -83,14 +83,9 @@ class SharedTopics:
     def sample(self, method: InferenceMethod, key: PRNGKeyArray) -> SampledMarginals:
         if method.num_chains is None:
             raise JpgmError(f"methods: LDA is sampled by jpgm.Gibbs() alone, not {type(method).__name__}.")
-        sampler, states, (start_key, key) = (
-            self.kernel.sampler,
-            list_states(self.variables.sizes),
-            jax.random.split(key),
-        )
-        chains = Chains.start(
-            [(_Pairs(sampler, self.pairs), key, _start(sampler, start_key, method.num_chains))]
-        )
+        sampler, (start_key, key) = self.kernel.sampler, jax.random.split(key)
+        starts, states = _start(sampler, start_key, method.num_chains), list_states(self.variables.sizes)
+        chains = Chains.start([(_Pairs(sampler, self.pairs), key, starts)])
         found = run_rounds(method if method.num_samples else method.with_samples(_DRAWS), chains, states)
         return as_marginals([found[0]], self.variables, states.position, states.size == 1, float_dtype())
 

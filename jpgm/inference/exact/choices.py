@@ -104,10 +104,8 @@ def choose(
         weights = extended.in_units(product, top[None])
         chosen = weights.argmax(0) if uniforms is None else invert(weights, take(uniforms, wave.variable))
         log_sum = extended.to_log(extended.Extended(weights.sum(axis=0), top))
-        return (
-            states.at[wave.variable].set(chosen.astype(states.dtype), mode="drop", unique_indices=True),
-            log_sums.at[wave.variable].set(log_sum, mode="drop", unique_indices=True),
-        )
+        states = states.at[wave.variable].set(chosen.astype(states.dtype), mode="drop", unique_indices=True)
+        return states, log_sums.at[wave.variable].set(log_sum, mode="drop", unique_indices=True)
 
     count = len(plan.waves.variable)
     return lax.fori_loop(0, count, run_wave, (states, jnp.zeros(states.shape, workspace.dtype)))

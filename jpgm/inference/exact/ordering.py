@@ -99,10 +99,8 @@ def _sweep(part: Part) -> Heuristic:
     """Go across the graph in one front. On a grid, greedy choices open several, which then meet."""
     import networkx as nx
 
-    order = nx.utils.reverse_cuthill_mckee_ordering(
-        nx.from_dict_of_lists({v: sorted(around) for v, around in _neighbours(part).items()})
-    )
-    rank = {variable: position for position, variable in enumerate(order)}
+    graph = nx.from_dict_of_lists({v: sorted(around) for v, around in _neighbours(part).items()})
+    rank = {v: position for position, v in enumerate(nx.utils.reverse_cuthill_mckee_ordering(graph))}
     return lambda variable, neighbours, sizes: rank[variable]
 
 

@@ -150,15 +150,12 @@ def _prepare(
         batch_size //= 2
     # A few cases cost nearly as much as sixteen.
     batch_size = 1 if count == 1 or batch_size < 8 else batch_size
-    batches = min(
-        max(_RETURNED_AT_ONCE // (batch_size * (outputs + 1)), 1),
-        max(_ROWS_AT_ONCE // batch_size, 1),
-        max(_COMPUTED_AT_ONCE // (batch_size * plan.rows), 1),
-    )
+    rows = min(_ROWS_AT_ONCE, _RETURNED_AT_ONCE // (outputs + 1), _COMPUTED_AT_ONCE // plan.rows)
+    batches = 1 if count == 1 else max(rows // batch_size, 1)
     program = _program(request, batch_size, row_bytes, problem.max_bytes)
     affordable = problem.max_bytes // (2 * batch_size * plan.rows * row_bytes)
     workers = min(affordable, count * plan.rows // _WORTH_A_THREAD)
-    return program, (batch_size, 1 if count == 1 else batches, workers)
+    return program, (batch_size, batches, workers)
 
 
 @functools.lru_cache(maxsize=32)
@@ -185,7 +182,7 @@ def _program(request: Request, batch_size: int, row_bytes: int, max_bytes: int) 
 
 
 def _fill(program: Program, log_entries: Array, evidence: Evidence, operation: Operation) -> Filled:
-    factors = workspace.slice_factors(program.slices, log_entries, evidence.states.T)
+    factors = take(log_entries, workspace.locate_entries(program.slices, evidence.states.T))
     inputs = [factors, log_factors(program.states, evidence, log_entries.dtype)]
     return _fill_from(program, inputs, operation)
 
@@ -209,8 +206,8 @@ def _read(
         filled, log_mass = _fill_from(program, [own.log for own in inputs], jnp.add)
         return filled[:, 1], log_mass
 
-    entries = Factored.of(log_entries, zeros.marks)
-    factors = entries.map(lambda x: workspace.slice_factors(program.slices, x, evidence.states.T))
+    index = workspace.locate_entries(program.slices, evidence.states.T)
+    factors = Factored.of(log_entries, zeros.marks).map(lambda x: take(x, index))
     log, share = Factored.of(evidence.log_likelihoods, evidence.marks)  # type: ignore[arg-type]
     seen = Factored(
         log_factors(program.states, Evidence(evidence.states, log), log_entries.dtype),

@@ -7,10 +7,9 @@ from typing import Literal, NamedTuple
 from jpgm.core.errors import TooLargeError, format_bytes
 from jpgm.inference.exact import stages, tiling
 from jpgm.inference.exact.circuit import ONE, Circuit, Table
-from jpgm.inference.exact.elimination import Choice, Eliminator, beliefs
+from jpgm.inference.exact.elimination import Choice, Eliminator, beliefs, pass_messages
 from jpgm.inference.exact.ordering import Ordering, choose_order
 from jpgm.inference.graph import Part, Scope
-from jpgm.inference.propagation.trees import pass_messages
 from jpgm.runtime.devices import at_once, on_cpu
 from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 
@@ -54,7 +53,8 @@ class Plan(NamedTuple):
 
 def affordable_plan(request: Request, row_bytes: int, max_bytes: int) -> Plan:
     """Write the request's plan, or refuse it if its rows would not fit."""
-    ordering = Ordering((), 0) if request.also == "messages" else choose_order(request.part, _kept(request))
+    kept = request.targets[0] if len(request.targets) == 1 and not request.two_pass else ()
+    ordering = Ordering((), 0) if request.also == "messages" else choose_order(request.part, kept)
     if ordering.order is None:
         raise OverBudgetError(ordering.entries * row_bytes, max_bytes, at_least=True)
     plan = _write_plan(request, ordering.order)
@@ -81,10 +81,6 @@ def choose_height(work: Sequence[stages.Stage], rows: int, batch_size: int) -> i
     largest = (2**12 if rows * batch_size < 2**22 else 2**15) if on_cpu() else 2**22
     mostly_full = round_up_to_power_of_two(rows // (2 * tiling.depth(work)))
     return min(mostly_full, max(largest // batch_size, 1), 2**15)
-
-
-def _kept(request: Request) -> Scope:
-    return request.targets[0] if len(request.targets) == 1 and not request.two_pass else ()
 
 
 @functools.lru_cache(maxsize=64)

@@ -95,12 +95,9 @@ def _slabs(kept: tuple[Axis, ...], summed: tuple[Axis, ...], width: int) -> list
         across = Axis(pieces, long.a * width, long.b * width)
         slabs = (Slab((across, *later, *kept), (long._replace(size=width),)),)
         if rest:
-            slabs += (
-                Slab((*later, *kept), (long._replace(size=rest),), (pieces * across.a, pieces * across.b)),
-            )
+            start = pieces * across.a, pieces * across.b
+            slabs += (Slab((*later, *kept), (long._replace(size=rest),), start),)
         later.insert(0, Axis(pieces + bool(rest), 0, 0))
     shape = [axis.size for axis in (*later, *kept)]
-    partial = tuple(
-        Axis(size, stride, 0) for size, stride in zip(shape, row_major_strides(shape), strict=True)
-    )
+    partial = tuple(Axis(size, step, 0) for size, step in zip(shape, row_major_strides(shape), strict=True))
     return [slabs, *_slabs(partial[len(later) :], partial[: len(later)], width)]

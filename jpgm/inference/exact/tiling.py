@@ -114,9 +114,8 @@ class _Packer:
         self._append(reads)
         self.close_tile()
         moves = offsets(slab.rows[:split]).T[1:]
-        shifts = np.column_stack(
-            [np.zeros(len(moves), int), moves, np.arange(1, len(moves) + 1) * reads.shape[-1]]
-        )
+        outs = np.arange(1, len(moves) + 1) * reads.shape[-1]
+        shifts = np.column_stack([np.zeros(len(moves), int), moves, outs])
         self._steps.append((shifts[:, None] + np.concatenate(self._steps[first:])).reshape(-1, 4))
         self.finished = self.end = self.end + len(moves) * reads.shape[-1]
 

@@ -37,19 +37,12 @@ def locate_slices(part: Part) -> Slices:
     entries = []
     for index, (factor, scope) in enumerate(zip(part.factors, part.scopes(), strict=True)):
         strides = graph.strides(graph.scopes[factor])
-        entries.append(
-            graph.entry_starts[factor] + offsets([Axis(graph.sizes[v], strides[v], 0) for v in scope])[0]
-        )
+        axes = [Axis(graph.sizes[v], strides[v], 0) for v in scope]
+        entries.append(graph.entry_starts[factor] + offsets(axes)[0])
         given[index, : len(fixed[index])] = fixed[index]
         given_strides[index, : len(fixed[index])] = [strides[v] for v in fixed[index]]
     owner = np.repeat(np.arange(len(entries), dtype=np.int32), [len(entry) for entry in entries])
     return Slices(np.concatenate(entries), owner, given, given_strides)
-
-
-def slice_factors(
-    slices: Slices, log_entries: Float[AnyArray, " entry"], states: Int[AnyArray, "variable batch"]
-) -> Float[Array, "row #batch"]:
-    return take(log_entries, locate_entries(slices, states))
 
 
 def locate_entries(slices: Slices, states: Int[AnyArray, "variable batch"]) -> Int[Array, "row #batch"]:
@@ -68,9 +61,8 @@ def load(inputs: list[extended.Extended], num_rows: int, batch_size: int) -> Wor
     zero = (inputs[-1].mantissa[0, 0] < 0).astype(dtype)
     workspace, start = jnp.full((num_rows, 2, batch_size), zero), 0
     for block in (constants, *map(interleave, inputs)):
-        workspace = lax.dynamic_update_slice_in_dim(
-            workspace, jnp.broadcast_to(block, (len(block), 2, batch_size)), start, 0
-        )
+        rows = jnp.broadcast_to(block, (len(block), 2, batch_size))
+        workspace = lax.dynamic_update_slice_in_dim(workspace, rows, start, 0)
         start += len(block)
     return workspace
 
@@ -90,9 +82,8 @@ def run_tiles(tiles: Tiles, workspace: Workspace, operation: Operation = jnp.add
         operands = take(workspace, reads.reshape(-1)).reshape(2 * width, height, 2, -1)
         factors = [extended.Extended(operands[k, :, 0], operands[k, :, 1]) for k in range(2 * width)]
         tile = extended.combine(list(map(extended.multiply, factors[:width], factors[width:])), operation)
-        return lax.dynamic_update_slice_in_dim(
-            workspace, interleave(tile), out, 0, allow_negative_indices=False
-        )
+        rows = interleave(tile)
+        return lax.dynamic_update_slice_in_dim(workspace, rows, out, 0, allow_negative_indices=False)
 
     return lax.fori_loop(0, len(tiles.steps), run_tile, workspace)
 
@@ -134,9 +125,8 @@ def read(workspace: Workspace, rows: Int[AnyArray, " index"]) -> extended.Extend
 
 def interleave(values: extended.Extended) -> Workspace:
     # XLA vectorises a select on a CPU, but not a fused concatenation.
-    return jnp.where(
-        np.array([True, False])[None, :, None], values.mantissa[:, None], values.exponent[:, None]
-    )
+    is_mantissa = np.array([True, False])[None, :, None]
+    return jnp.where(is_mantissa, values.mantissa[:, None], values.exponent[:, None])
 
 
 def _locate(tiles: Tiles, index: Array) -> tuple[Int[Array, "2 term row"], Int[Array, ""]]:

@@ -154,11 +154,8 @@ def _start(loopy: Loopy, seen: Array) -> Carry:
     start = uniform if loopy.start is None else uniform + jnp.asarray(loopy.start)[loopy.targets, None]
     for table, incoming in _by_group(loopy, start):
         first += [_shifted(table) + jnp.zeros_like(incoming[0])] if len(incoming) == 1 else incoming
-    return (
-        _flatten(first, uniform),
-        jnp.full(batch_size, jnp.inf, seen.dtype),
-        jnp.zeros(batch_size, jnp.int32),
-    )
+    residual = jnp.full(batch_size, jnp.inf, seen.dtype)
+    return _flatten(first, uniform), residual, jnp.zeros(batch_size, jnp.int32)
 
 
 def _iterate(loopy: Loopy, seen: Array, old: Messages) -> tuple[Messages, Float[Array, " batch"]]:

@@ -20,15 +20,9 @@ from jpgm.data.types import Evidence
 from jpgm.learning.contract import LearnsByEM
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
+from jpgm.models.networks.learning import tables as learning
 from jpgm.models.networks.learning.counts import Counts, training_rows
-from jpgm.models.networks.learning.tables import (
-    Arcs,
-    TableLearner,
-    TablePrior,
-    counted_tables,
-    read_structure,
-    starts,
-)
+from jpgm.models.networks.learning.tables import Arcs, TableLearner, TablePrior
 from jpgm.models.networks.markov_net import MarkovNet
 from jpgm.models.networks.network import Network, count_and_index
 from jpgm.models.networks.sampling import ancestral
@@ -82,8 +76,8 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
             prior: A `Dirichlet` or `BDeu`. By default, 1 is added to each count.
         """
         data = Dataset.of(x, cut=is_cut(x, False))
-        found = read_structure(structure, data, states)
-        return cls(as_leaf(counted_tables(found, data, prior)), found)
+        found = learning.read_structure(structure, data, states)
+        return cls(as_leaf(learning.counted_tables(found, data, prior)), found)
 
     @classmethod
     @key_first
@@ -104,9 +98,9 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
         If a variable is mostly missing it tries `restarts` random starts, and otherwise uniform tables.
         """
         key, data = check_key(key), Dataset.of(x, cut=is_cut(x, False))
-        found = read_structure(structure, data, states)
+        found = learning.read_structure(structure, data, states)
         rows = data.read(functools.partial(training_rows, found))
-        nets = [cls(as_leaf(own), found) for own in starts(found, rows, key, restarts)]
+        nets = [cls(as_leaf(own), found) for own in learning.starts(found, rows, key, restarts)]
         counts: Dataset[Any] = rows.map(functools.partial(Counts, nets[0]))
         return fit_from_starts(nets[0]._learner(prior), counts, nets, max_iterations, tolerance)
 
@@ -126,9 +120,8 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
     @property
     def tables(self) -> Mapping[str, AnyArray]:
         """Each variable's probabilities; eagerly as NumPy float64, which can hold 1e-60."""
-        return TableView(
-            self.structure, self.log_entries, as_logs=False, marks=self._zero_marks("log_entries")
-        )
+        marks = self._zero_marks("log_entries")
+        return TableView(self.structure, self.log_entries, as_logs=False, marks=marks)
 
     @property
     def log_tables(self) -> Mapping[str, AnyArray]:

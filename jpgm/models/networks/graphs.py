@@ -3,11 +3,11 @@
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.data.networks.variables import Variables
@@ -20,19 +20,33 @@ if TYPE_CHECKING:
 
 # One name, or several.
 Names = str | Iterable[str]
+# (c, a, b) says that the variables a and b are independent given c.
 Statement = tuple[Sequence[int], Sequence[int], Sequence[int]]
-Joint = Float[np.ndarray, "..."]
 
 _MOST_CLIQUES = 1_000_000
 # Float32 rounding moves a probability by less than this share, unless it is about to underflow.
-TOLERANCE = 1e-4
+_TOLERANCE = 1e-4
 _NEGLIGIBLE = 1e-30
 _MOST_VARIABLES = 12
 _MOST_STATES = 2**16
 
 
+class MarkovProperties(NamedTuple):
+    """Which independences the distribution has, of those that a graph claims.
+
+    pairwise: two variables with no edge, given all others.
+    local: a variable and the rest, given its neighbours.
+    global_: any two sets, given a set that separates them.
+    """
+
+    pairwise: bool
+    local: bool
+    global_: bool
+
+
 class GraphQueries:
     structure: Factorisation
+    joint: Callable[..., Array]
 
     def to_networkx(self) -> "nx.Graph[str]":
         """A DiGraph of a Bayesian network, or a Graph of a Markov network. Each node has its `states`."""
@@ -73,11 +87,40 @@ class GraphQueries:
         import networkx as nx
 
         names, graph = self.structure.variables, self.to_networkx()
-        first, second, cut = ({names.names[v] for v in group} for group in three_groups(names, a, b, given))
+        first, second, cut = ({names.names[v] for v in group} for group in _three_groups(names, a, b, given))
         if isinstance(graph, nx.DiGraph):
             return nx.is_d_separator(graph, first, second, cut)
         graph.remove_nodes_from(cut)
         return not any(part & first and part & second for part in nx.connected_components(graph))
+
+    def independent(self, a: Names, b: Names, given: Names = (), *, tolerance: float = _TOLERANCE) -> bool:
+        """Whether P(a, b | given) is always P(a | given) P(b | given), within a relative `tolerance`."""
+        names = self.structure.variables
+        groups = _three_groups(names, a, b, given)
+        joint = np.asarray(self.joint([names.names[v] for group in groups for v in group]), np.float64)
+        axes = itertools.count()
+        first, second, cut = ([next(axes) for _ in group] for group in groups)
+        return _dependence(joint, (cut, first, second)) <= tolerance
+
+    def markov_properties(
+        self, graph: "nx.Graph[str] | None" = None, *, tolerance: float = _TOLERANCE
+    ) -> MarkovProperties:
+        """Test the independences that the moral graph claims, or a networkx `graph` on the same names."""
+        import networkx as nx
+
+        variables, graph = self.structure.variables, self.moral_graph() if graph is None else graph
+        if len(variables.sizes) > _MOST_VARIABLES or math.prod(variables.sizes) > _MOST_STATES:
+            raise TooLargeError(
+                f"markov_properties tries every set of variables, so it takes up to {_MOST_VARIABLES} of "
+                f"them, with {_MOST_STATES:,} joint states. Use `independent` for one statement."
+            )
+        if not isinstance(graph, nx.Graph) or graph.is_directed():
+            raise JpgmError("graph: expected an undirected networkx graph.")
+        numbered = nx.empty_graph(len(variables.sizes))
+        numbered.add_edges_from([variables.position(str(v), "graph") for v in edge] for edge in graph.edges())
+        joint = np.asarray(self.joint(variables.names), np.float64)
+        holds = (all(_dependence(joint, one) <= tolerance for one in kind) for kind in _statements(numbered))
+        return MarkovProperties(*holds)
 
     def _filled(self, graph: "nx.Graph[str]", edges: Iterable[tuple[str, str]]) -> "nx.Graph[str]":
         labels = self.structure.variables.labels
@@ -99,7 +142,7 @@ def is_graph(x: object) -> "TypeIs[nx.Graph]":
     return "networkx" in sys.modules and isinstance(x, sys.modules["networkx"].Graph)
 
 
-def three_groups(variables: Variables, a: Names, b: Names, given: Names) -> list[tuple[int, ...]]:
+def _three_groups(variables: Variables, a: Names, b: Names, given: Names) -> list[tuple[int, ...]]:
     groups = [_positions(variables, *named) for named in ((a, "a"), (b, "b"), (given, "given"))]
     for first, second in itertools.combinations(groups, 2):
         if shared := set(first) & set(second):
@@ -114,51 +157,19 @@ def _positions(variables: Variables, names: Names, where: str) -> tuple[int, ...
     return variables.positions(listed, where) if listed or where != "given" else ()
 
 
-class MarkovProperties(NamedTuple):
-    """Which independences the distribution has, of those that a graph claims.
-
-    pairwise: two variables with no edge, given all others.
-    local: a variable and the rest, given its neighbours.
-    global_: any two sets, given a set that separates them.
-    """
-
-    pairwise: bool
-    local: bool
-    global_: bool
-
-
-def dependence(joint: Joint, a: Sequence[int], b: Sequence[int], given: Sequence[int]) -> float:
-    """The largest relative difference of P(a, b, c) from P(a | c) P(b | c) P(c), where c is `given`."""
-    groups = given, a, b
-    table = np.einsum(joint, range(joint.ndim), [axis for group in groups for axis in group])
-    table = table.reshape([math.prod(joint.shape[axis] for axis in group) for group in groups])
+def _dependence(joint: Float[np.ndarray, "..."], statement: Statement) -> float:
+    """The largest relative difference of P(a, b, c) from P(a | c) P(b | c) P(c)."""
+    table = np.einsum(joint, range(joint.ndim), [axis for group in statement for axis in group])
+    table = table.reshape([math.prod(joint.shape[axis] for axis in group) for group in statement])
     table = table[table.any(axis=(1, 2))]
     product = table.sum(axis=2, keepdims=True) * table.sum(axis=1, keepdims=True)
     product /= table.sum(axis=(1, 2), keepdims=True)
     return float((np.abs(table - product) / (np.maximum(table, product) + _NEGLIGIBLE)).max())
 
 
-def numbered_graph(variables: Variables, graph: object) -> "nx.Graph[int]":
-    """Check that the model is small, and give the graph the variables' positions as nodes."""
+def _statements(graph: "nx.Graph[int]") -> tuple[Iterator[Statement], ...]:
+    """The pairwise, local and global independences that a graph claims."""
     import networkx as nx
-
-    if len(variables.sizes) > _MOST_VARIABLES or math.prod(variables.sizes) > _MOST_STATES:
-        raise TooLargeError(
-            f"markov_properties tries every set of variables, so it takes up to {_MOST_VARIABLES} of them, "
-            f"with {_MOST_STATES:,} joint states. Use `independent` for one statement."
-        )
-    if not isinstance(graph, nx.Graph) or graph.is_directed():
-        raise JpgmError("graph: expected an undirected networkx graph.")
-    numbered = nx.empty_graph(len(variables.sizes))
-    numbered.add_edges_from([variables.position(str(v), "graph") for v in edge] for edge in graph.edges())
-    return numbered
-
-
-def markov_properties(joint: Joint, graph: "nx.Graph[int]", tolerance: float) -> MarkovProperties:
-    import networkx as nx
-
-    def hold(statements: Iterable[Statement]) -> bool:
-        return all(dependence(joint, *statement) <= tolerance for statement in statements)
 
     def others(*taken: int) -> list[int]:
         return [node for node in graph if node not in taken]
@@ -168,10 +179,8 @@ def markov_properties(joint: Joint, graph: "nx.Graph[int]", tolerance: float) ->
         for size in range(len(graph) - 1):
             for cut in itertools.combinations(graph, size):
                 parts = list(nx.connected_components(graph.subgraph(others(*cut))))
-                yield from ((list(part), others(*cut, *part), cut) for part in parts[1:])
+                yield from ((cut, list(part), others(*cut, *part)) for part in parts[1:])
 
-    return MarkovProperties(
-        hold(([a], [b], others(a, b)) for a, b in nx.non_edges(graph)),
-        hold(([v], others(v, *graph[v]), list(set(graph[v]) - {v})) for v in graph),
-        hold(separations()),
-    )
+    pairwise = ((others(a, b), [a], [b]) for a, b in nx.non_edges(graph))
+    local = ((list(set(graph[v]) - {v}), [v], others(v, *graph[v])) for v in graph)
+    return pairwise, local, separations()

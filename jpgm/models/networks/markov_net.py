@@ -1,7 +1,7 @@
 """The Markov network."""
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -28,7 +28,7 @@ from jpgm.models.networks import spins
 from jpgm.models.networks.cases import Likelihoods, parse_cases
 from jpgm.models.networks.graphs import Names
 from jpgm.models.networks.learning.counts import training_rows
-from jpgm.models.networks.learning.fields import FieldProblem, read_factor_list, starting_parameters
+from jpgm.models.networks.learning.fields import FieldProblem, Frozen, read_factor_list, starting_parameters
 from jpgm.models.networks.methods.interface import Factor, InferenceMethod
 from jpgm.models.networks.network import Network, chosen_method
 from jpgm.models.networks.spins import Edges, Weights
@@ -193,9 +193,7 @@ class MarkovNet(Network, Pytree, LearnsByGradient):
         """Draw exact samples of state ids: [variables], or [num_samples, variables]."""
         return self.sample_posterior(key, None, num_samples, method=method)
 
-    def _gradient_problem(
-        self, data: Dataset[Given], l2: float = 0.0, frozen: Collection[str | int] = ()
-    ) -> FieldProblem:
+    def _gradient_problem(self, data: Dataset[Given], l2: float = 0.0, frozen: Frozen = ()) -> FieldProblem:
         return FieldProblem(self, data, l2, frozen)
 
     def __repr__(self) -> str:

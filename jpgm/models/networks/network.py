@@ -1,7 +1,8 @@
 """The queries that Bayesian and Markov networks share."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -16,16 +17,12 @@ from jpgm.data.chunks import Chunks
 from jpgm.data.networks.cases import index_of_cases, label_cases, marked, read_cases, read_ids
 from jpgm.data.results import Marginals, annotation, best_ids
 from jpgm.data.types import Evidence
-from jpgm.models.networks import graphs
 from jpgm.models.networks.cases import Likelihoods, merge_hidden, parse_cases
-from jpgm.models.networks.graphs import TOLERANCE, GraphQueries, MarkovProperties, Names
+from jpgm.models.networks.graphs import GraphQueries
 from jpgm.models.networks.methods.exact import JunctionTree
 from jpgm.models.networks.methods.interface import Factor, InferenceMethod, PerVariable, Query, check_method
 from jpgm.models.networks.structure import Parameters
 from jpgm.runtime.streams import Streams, streaming
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 
 class Network(KeepsZeros, GraphQueries, Streams):
@@ -84,7 +81,6 @@ class Network(KeepsZeros, GraphQueries, Streams):
         Each variable has its most probable state as "mode", and then each state's probability.
         One name as `variables` gives that variable's columns alone.
         """
-
         found = self.marginals(x, variables=variables, **options)
         index = found.row_labels.index if found.row_labels else None
         tables = {name: on_host(shares).reshape(-1, shares.shape[-1]) for name, shares in found.items()}
@@ -147,7 +143,9 @@ class Network(KeepsZeros, GraphQueries, Streams):
         method: InferenceMethod | None = None,
     ) -> Float[Array, "*row"]:
         """Compute log P(x), a number or [rows]. With more states as `hidden`, it is log P(x and hidden)."""
-        query, method = self._query(x, likelihoods, hidden=hidden), chosen_method(method)
+        query, method = self._query(x, likelihoods), chosen_method(method)
+        if hidden is not None:
+            query = replace(query, cases=merge_hidden(self.structure.variables, query.cases, hidden, x))
         return self._with_soft_evidence(method, query, method.log_prob(query))
 
     @streaming
@@ -190,22 +188,6 @@ class Network(KeepsZeros, GraphQueries, Streams):
         ids = query.cases.unflatten(drawn, (*drawn.shape[1:-1], *self.structure.variables.shape))
         return marked(self.structure.variables, ids, query.cases.index if num_samples is None else None)
 
-    def independent(self, a: Names, b: Names, given: Names = (), *, tolerance: float = TOLERANCE) -> bool:
-        """Whether P(a, b | given) is always P(a | given) P(b | given), within a relative `tolerance`."""
-        groups = graphs.three_groups(self.structure.variables, a, b, given)
-        joint = np.asarray(self.joint([self.variables[v] for group in groups for v in group]), np.float64)
-        axes = np.split(np.arange(joint.ndim), np.cumsum([len(group) for group in groups[:2]]))
-        return graphs.dependence(joint, *map(np.ndarray.tolist, axes)) <= tolerance
-
-    def markov_properties(
-        self, graph: "nx.Graph[str] | None" = None, *, tolerance: float = TOLERANCE
-    ) -> MarkovProperties:
-        """Test the independences that the moral graph claims, or a networkx `graph` on the same names."""
-        graph = self.moral_graph() if graph is None else graph
-        numbered = graphs.numbered_graph(self.structure.variables, graph)
-        joint = np.asarray(self.joint(self.variables), np.float64)
-        return graphs.markov_properties(joint, numbered, tolerance)
-
     @property
     def _scales(self) -> Float[AnyArray, " factor"]:
         """The constant that the parameters leave out of each log factor."""
@@ -221,17 +203,10 @@ class Network(KeepsZeros, GraphQueries, Streams):
         return range(len(names.sizes)) if variables is None else names.positions(variables, "variables")
 
     def _query(
-        self,
-        x: object,
-        likelihoods: Likelihoods,
-        targets: Sequence[int] = (),
-        key: PRNGKeyArray | None = None,
-        hidden: object = None,
+        self, x: object, likelihoods: Likelihoods, wanted: Sequence[int] = (), key: PRNGKeyArray | None = None
     ) -> Query:
         cases = parse_cases(self.structure.variables, x, likelihoods).with_zeros(self.zeros)
-        if hidden is not None:
-            cases = merge_hidden(self.structure.variables, cases, hidden, x)
-        return Query(self, cases, targets, key, self._log_scale)
+        return Query(self, cases, wanted, key, self._log_scale)
 
     @staticmethod
     def _with_soft_evidence(method: InferenceMethod, query: Query, logs: AnyArray) -> Float[Array, "*row"]:

@@ -23,6 +23,9 @@ from jpgm.models.networks.tables import States, read_scopes
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled
 
+# The positions of factors, or "biases" and "couplings".
+Frozen = Collection[str | int]
+
 _RIPPLE = 0.05
 
 
@@ -53,9 +56,7 @@ class FieldProblem(Problem):
     Its gradient along a log entry is the model's expected count less the data's.
     """
 
-    def __init__(
-        self, origin: Network, data: Dataset[Given], l2: float, frozen: Collection[str | int]
-    ) -> None:
+    def __init__(self, origin: Network, data: Dataset[Given], l2: float, frozen: Frozen) -> None:
         check_not_negative("l2", l2)
         self._origin, self._l2, sizes = origin, l2, origin.structure.variables.sizes
         self._model = counts.Counts(origin, np.full((1, len(sizes)), UNOBSERVED, np.int32))
@@ -86,7 +87,7 @@ def _pull_back(structure: Factorisation, parameters: Parameters, gradient: AnyAr
     return jax.vjp(structure.log_entries, parameters)[1](gradient)[0]
 
 
-def _frozen(origin: Network, frozen: Collection[str | int]) -> Bool[np.ndarray, " parameter"]:
+def _frozen(origin: Network, frozen: Frozen) -> Bool[np.ndarray, " parameter"]:
     structure, mask = origin.structure, np.zeros(len(origin.parameters), bool)
     parts: dict[str | int, AnyArray]
     if isinstance(structure, Pairwise):

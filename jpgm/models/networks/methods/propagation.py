@@ -195,17 +195,9 @@ class BeliefPropagation(InferenceMethod):
                 f"Belief propagation {error}. Raise the limit with jpgm.BeliefPropagation(max_bytes=...), "
                 "or use jpgm.Gibbs() or jpgm.IteratedConditionalModes()."
             ) from None
-        problem = loopy.Loopy(
-            groups=structure.groups(parameters),
-            states=structure.all_states,
-            targets=structure.message_targets,
-            start=start,
-            damping=self.damping,
-            tolerance=self.tolerance,
-            max_iterations=self.max_iterations,
-            maximise=maximise,
-            num_variables=len(structure.variables.sizes),
-        )
+        layout = structure.groups(parameters), structure.all_states, structure.message_targets
+        settings = self.damping, self.tolerance, self.max_iterations
+        problem = loopy.Loopy(*layout, start, *settings, maximise, len(structure.variables.sizes))
         return loopy.propagate(problem, query.cases.evidence, numbers, self.max_bytes)
 
     def _with_gradients_at_zeros(

@@ -10,13 +10,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import extended
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import AnyArray, to_device
+from jpgm.core.tracing import to_device
 from jpgm.inference.evidence import Evidence, StateList, list_states, log_factors
 from jpgm.inference.exact import choices, workspace
 from jpgm.inference.exact.circuit import Circuit
 from jpgm.inference.exact.elimination import Choice
 from jpgm.inference.exact.query_plans import input_sizes
-from jpgm.models.networks.structure import Structure
+from jpgm.models.networks.structure import Parameters, Structure
 from jpgm.runtime.devices import on_cpu
 from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 from jpgm.runtime.rows import map_rows
@@ -25,7 +25,7 @@ from jpgm.runtime.rows import map_rows
 class Ancestral(Pytree):
     """Draws `count` cases at a time."""
 
-    log_entries: Float[AnyArray, " entry"]
+    log_entries: Parameters
     waves: choices.Waves
     states: StateList
     num_variables: int = static()
@@ -48,9 +48,7 @@ class Ancestral(Pytree):
         return choices.choose(self.waves, loaded, jnp.zeros(uniforms.shape, jnp.int32), uniforms)
 
 
-def ancestral(
-    structure: Structure, log_entries: Float[AnyArray, " entry"], wanted: int | None = None
-) -> Ancestral:
+def ancestral(structure: Structure, log_entries: Parameters, wanted: int | None = None) -> Ancestral:
     """Draw as many at a time as are `wanted`, up to what stays in cache."""
     sizes = structure.graph.sizes
     count = min(max(round_down_to_power_of_two(2**20 // len(sizes)), 64), 4096)
@@ -60,7 +58,7 @@ def ancestral(
 
 
 def sample(
-    structure: Structure, log_entries: Float[AnyArray, " entry"], key: PRNGKeyArray, num_samples: int
+    structure: Structure, log_entries: Parameters, key: PRNGKeyArray, num_samples: int
 ) -> Int[Array, "draw variable"]:
     """At least `num_samples` draws from the network."""
     sampler = ancestral(structure, log_entries, num_samples)
@@ -78,13 +76,11 @@ def _sample_chunk(
 
 @functools.lru_cache(maxsize=32)
 def _plan(structure: Structure) -> tuple[choices.Waves, StateList]:
-    graph = structure.graph
-    variables = range(len(graph.sizes))
-    circuit = Circuit(graph, [*graph.scopes, *((variable,) for variable in variables)])
+    graph, variables = structure.graph, range(len(structure.graph.sizes))
+    circuit = Circuit(graph, [*graph.scopes, *zip(variables)])
     address = dict(enumerate(np.cumsum([0, *input_sizes(circuit)]).tolist()))
-    picks = [
-        Choice(v, circuit.inputs[v], circuit.inputs[len(variables) + v]) for v in structure.parents_first
-    ]
+    tables, evidence = circuit.inputs[: len(variables)], circuit.inputs[len(variables) :]
+    picks = [Choice(v, tables[v], evidence[v]) for v in structure.parents_first]
     # The draws fill a CPU's vectors by themselves, and wider waves would only add empty slots.
     slots = 1 if on_cpu() else None
     return to_device((choices.arrange(graph, picks, address, slots), list_states(graph.sizes)))

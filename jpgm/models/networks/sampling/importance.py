@@ -23,7 +23,7 @@ from jpgm.models.networks.structure import Structure
 from jpgm.runtime.executor import compiled
 from jpgm.runtime.progress import progress
 
-_MOST_ENTRIES = 4096
+_MOST_BUCKET_ENTRIES = 4096
 
 # Variables, and a table of logs with an axis for each.
 Term = tuple[list[int], Float[np.ndarray, "..."]]
@@ -75,9 +75,8 @@ class Importance(InferenceMethod):
         total = _Sums(np.full(len(rows), -np.inf), np.zeros((len(rows), 2, 1)), np.zeros(len(rows), int))
         for done in progress(range(0, self.num_samples, sampler.count), "sampling"):
             chunk = np.array([done // sampler.count, min(sampler.count, self.num_samples - done)], np.int32)
-            total = total.plus(
-                jax.device_get(_sum_batch(sampler, key, (rows, factors), chunk, self._rejects))
-            )
+            sums = _sum_rows(sampler, key, (rows, factors), chunk, self._rejects)
+            total = total.plus(jax.device_get(sums))
         each = zip(np.asarray(cases.states), np.asarray(factors, np.float64), map(_Sums, *total), strict=True)
         return [self._summarise(structure, tables, *case) for case in each]
 
@@ -107,27 +106,20 @@ class Importance(InferenceMethod):
 class ForwardSampling(Importance):
     """Estimate marginals by drawing cases parents first, and rejecting those that disagree with the evidence.
 
-    Args:
-        num_samples: The number of cases to draw, the rejected ones included.
+    `num_samples` includes the rejected ones.
     """
 
     _rejects = True
 
 
 class LikelihoodWeighting(Importance):
-    """Estimate marginals by drawing cases with the evidence held fixed, each weighted by its likelihood.
-
-    Args:
-        num_samples: The number of cases to draw.
-    """
+    """Estimate marginals by drawing `num_samples` cases with the evidence fixed, weighted by likelihood."""
 
     _rejects = False
 
 
 @functools.partial(compiled, static_argnums=4, one_core=False)
-def _sum_batch(
-    sampler: Ancestral, key: PRNGKeyArray, batch: PyTree, chunk: np.ndarray, reject: bool
-) -> _Sums:
+def _sum_rows(sampler: Ancestral, key: PRNGKeyArray, batch: PyTree, chunk: np.ndarray, reject: bool) -> _Sums:
     def one(case: tuple[Array, Array]) -> _Sums:
         own = jax.random.fold_in(jax.random.fold_in(key, case[0]), chunk[0])
         return _sum_case(sampler, own, case[1], chunk[1], reject)
@@ -192,7 +184,7 @@ def _eliminate(structure: Structure, variable: int, own: Term, bucket: list[Term
     for term in bucket:
         for position, group in enumerate(groups):
             scope = list(dict.fromkeys(group[0] + term[0]))
-            if structure.graph.count(scope) <= max(_MOST_ENTRIES, group[1].size):
+            if structure.graph.count(scope) <= max(_MOST_BUCKET_ENTRIES, group[1].size):
                 groups[position] = (scope, _spread(group, scope) + _spread(term, scope))
                 break
         else:

@@ -25,5 +25,5 @@ def test_the_bound_is_exact_when_tables_fit_and_higher_when_not(seed, monkeypatc
     with np.errstate(divide="ignore"):
         arguments = (net.structure, np.float64(net.log_entries), observed, np.log(np.concatenate(factors)))
     assert importance.log_mean_square_bound(*arguments) == pytest.approx(np.log(terms.sum()), abs=1e-5)
-    monkeypatch.setattr(importance, "_MOST_ENTRIES", 1)
+    monkeypatch.setattr(importance, "_MOST_BUCKET_ENTRIES", 1)
     assert importance.log_mean_square_bound(*arguments) > np.log(terms.sum()) - 1e-5
