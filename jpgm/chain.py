@@ -105,13 +105,8 @@ def _chains(initial: Numbers, transition: PerStep, evidence: PerStep) -> Chains:
     start = _as_scores("initial", as_ragged("initial", initial).values)
     values, pairs = _as_scores("evidence", steps.values), _as_scores("transition", moves.values)
     size, layout = len(start), steps.layout
-    if (
-        start.ndim != 1
-        or not size
-        or values.shape[1:] != (size,)
-        or pairs.shape[-2:] != (size, size)
-        or pairs.ndim > 3
-    ):
+    is_square = pairs.ndim <= 3 and pairs.shape[-2:] == (size, size)
+    if not (size and start.ndim == 1 and is_square and values.shape[1:] == (size,)):
         shapes = f"{list(start.shape)}, {list(pairs.shape)} and {list(values.shape)}"
         raise JpgmError(
             f"scores: expected the shapes [S], [S, S] or [T - 1, S, S], and [T, S]; got {shapes}."

@@ -1,21 +1,18 @@
 """The best path (Viterbi), and the n best. Their terms add up over a sequence to the paths' scores."""
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
-from jpgm.inference.chain.in_time import Algebra, prefixes
+from jpgm.inference.chain.in_time import Algebra, prefixes, scan_in_time
 from jpgm.inference.chain.scores import (
     BatchLast,
     PerState,
     PerStep,
     Scores,
     previous,
-    scan_chain,
-    scan_in_time,
     shift_max_to_zero,
     shifted_sum,
     with_batch_axis,
@@ -23,10 +20,6 @@ from jpgm.inference.chain.scores import (
 )
 
 _MOST_UNROLLED = 64
-_BEST = Algebra(
-    product=lambda a, b: shift_max_to_zero((a[..., None] + b[..., None, :, :]).max(axis=-2), (-2, -1))[0],
-    message=lambda carry, product: shift_max_to_zero((carry[..., None] + product).max(axis=1))[0],
-)
 
 
 def best_scores(scores: Scores) -> tuple[BatchLast, PerStep]:
@@ -35,29 +28,32 @@ def best_scores(scores: Scores) -> tuple[BatchLast, PerStep]:
     delta[t, j] = evidence[t, j] + max_i (delta[t - 1, i] + transition[i, j])
     """
 
-    def step(delta: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        evidence, restart = now
+    def step(delta: Array, transition: Array, evidence: Array, restart: Array) -> tuple[Array, PyTree]:
         arriving = jnp.where(restart[None], scores.initial[:, None], best_arrivals(delta, transition))
         # Float32 stops telling paths apart once their scores grow large.
         delta, top = shifted_sum(evidence, arriving, 0)
         return delta, (delta, top)
 
-    def batch_first(delta: Array, transition: Array, now: tuple[Array, Array]) -> Any:
-        delta, emitted = step(delta.T, jnp.moveaxis(with_batch_axis(transition), 0, -1), (now[0].T, now[1]))
-        return delta.T, (delta.T, emitted[1])
+    if not scores.is_parallel:
+        inputs, transition = (scores.evidence.mT, scores.restart), with_batch_last(scores.transition)
+        return scores.scan(step, jnp.zeros_like(inputs[0][0]), transition, inputs)
 
-    def matrix(transition: Array, now: tuple[Array, Array]) -> Array:
-        arriving = jnp.where(now[1][:, None, None], scores.initial[None, None], with_batch_axis(transition))
-        return shifted_sum(now[0][:, None], arriving, (-2, -1))[0]
+    def batch_first(delta: Array, transition: Array, evidence: Array, restart: Array) -> tuple[Array, PyTree]:
+        delta, (_, top) = step(delta.T, jnp.moveaxis(with_batch_axis(transition), 0, -1), evidence.T, restart)
+        return delta.T, (delta.T, top)
 
-    if scores.is_parallel:
-        inputs, start = (scores.evidence, scores.restart), jnp.zeros_like(scores.evidence[0])
-        delta, tops = scan_in_time(batch_first, matrix, _BEST, start, scores, scores.transition, inputs)
-        return delta.mT, tops
-    evidence, transition = scores.evidence.mT, with_batch_last(scores.transition)
-    return scan_chain(
-        step, jnp.zeros_like(evidence[0]), transition, scores.varies, (evidence, scores.restart)
+    def matrix(transition: Array, evidence: Array, restart: Array) -> Array:
+        arriving = jnp.where(restart[:, None, None], scores.initial[None, None], with_batch_axis(transition))
+        return shifted_sum(evidence[:, None], arriving, (-2, -1))[0]
+
+    algebra = Algebra(
+        matrix,
+        product=lambda a, b: shift_max_to_zero((a[..., None] + b[..., None, :, :]).max(axis=-2), (-2, -1))[0],
+        message=lambda carry, product: shift_max_to_zero((carry[..., None] + product).max(axis=1))[0],
     )
+    inputs, start = (scores.evidence, scores.restart), jnp.zeros_like(scores.evidence[0])
+    delta, tops = scan_in_time(batch_first, algebra, start, scores.transition, scores.varies, inputs)
+    return delta.mT, tops
 
 
 def viterbi(scores: Scores) -> tuple[Int[Array, "time batch"], PerStep]:
@@ -65,8 +61,7 @@ def viterbi(scores: Scores) -> tuple[Int[Array, "time batch"], PerStep]:
     delta, tops = best_scores(scores)
 
     # Taking the arg max only along the best path saves doing it for every state.
-    def step(leaving: Array, into: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        delta, restart = now
+    def step(leaving: Array, into: Array, delta: Array, restart: Array) -> tuple[Array, Array]:
         state = _first_largest(delta + leaving)
         leaving = jnp.take_along_axis(with_batch_axis(into), state[:, None, None], axis=1, mode="clip")[:, 0]
         return jnp.where(restart[None], 0, leaving.T), state
@@ -75,7 +70,7 @@ def viterbi(scores: Scores) -> tuple[Int[Array, "time batch"], PerStep]:
     if scores.is_parallel:
         path = _follow_pointers(scores, delta.mT)
     else:
-        path = scan_chain(step, start, scores.transition.mT, scores.varies, inputs, reverse=True)
+        path = scores.scan(step, start, scores.transition.mT, inputs, reverse=True)
     # At a last step the best delta is about 0, or -inf if the sequence is impossible.
     return path, tops + jnp.where(scores.last, delta.max(axis=1), 0)
 
@@ -108,19 +103,16 @@ def n_best(
     (_, batch_size, states), count = scores.evidence.shape, len(ranks)
     first = jnp.where(jnp.arange(count)[None] == 0, scores.initial[:, None], -jnp.inf)
 
-    def extend(delta: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
-        evidence, restart = now
-        arriving, sources = lax.top_k(
-            delta[:, None] + with_batch_axis(transition).mT.repeat(count, axis=-1), count
-        )
+    def extend(delta: Array, transition: Array, evidence: Array, restart: Array) -> tuple[Array, PyTree]:
+        into = with_batch_axis(transition).mT.repeat(count, axis=-1)
+        arriving, sources = lax.top_k(delta[:, None] + into, count)
         arriving = jnp.where(restart[:, None, None], first[None], arriving).reshape(batch_size, -1)
         delta, top = shifted_sum(evidence.repeat(count, axis=-1), arriving, -1)
         return delta, (sources.reshape(batch_size, -1), top, *lax.top_k(delta, count))
 
     start = jnp.zeros((batch_size, states * count), scores.evidence.dtype)
-    sources, tops, finals, ends = scan_chain(
-        extend, start, scores.transition, scores.varies, (scores.evidence, scores.restart)
-    )
+    inputs = scores.evidence, scores.restart
+    sources, tops, finals, ends = scores.scan(extend, start, scores.transition, inputs)
 
     def trace_back(entry: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         sources, ends, last = now

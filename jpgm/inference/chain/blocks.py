@@ -7,19 +7,20 @@ each block what lies beyond its ends, after which it is a sequence by itself.
 
 import functools
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.inference.chain import best_paths, forward_backward, in_time
 from jpgm.inference.chain.running import Algorithm, Outcome, Recursion, Scorer
 from jpgm.inference.chain.scaled import known_to_be_safe
-from jpgm.inference.chain.scores import Scores, shift_max_to_zero
+from jpgm.inference.chain.scores import PerState, Scores, shift_max_to_zero
 from jpgm.runtime.devices import on_cpu
 from jpgm.runtime.executor import Chunked, array_module
 from jpgm.runtime.sequences import ChunkedSequences, Footprint, PackedSteps, Placement, largest_batch
@@ -61,9 +62,8 @@ def run(algorithm: Algorithm, scorer: Scorer, x: Ragged, scoring_numbers: int) -
         leaving[:] = 0
     edges = np.stack([side.reshape(len(chunks), -1, len(transition)) for side in (arriving, leaving)], axis=1)
     with_edges = Chunked(lambda index: (chunks[index], edges[index]), len(chunks), label="sequences")
-    steps, terms = chunks.unpack(
-        with_edges.map(_finish, Recursion(scorer, None, (), _between_edges(algorithm), True, False))
-    )
+    recursion = Recursion(scorer, None, (), _between_edges(algorithm), scalable=True, parallel=False)
+    steps, terms = chunks.unpack(with_edges.map(_finish, recursion))
     return Outcome(steps, terms, x.layout.sums(terms))
 
 
@@ -93,7 +93,7 @@ def _summed_passages(scorer: Scorer, chunk: PackedSteps) -> Passages:
         moved = jnp.tensordot(into, ways, 1, precision="highest") / jnp.where(total == 0, 1, total)
         return evidence * _HEADROOM * jnp.where(restart, 1, moved)
 
-    return jnp.log(_scan_passages(step, jnp.eye(len(into)), jnp.exp(scores.entering()[0]), scores.restart))
+    return jnp.log(_scan_passages(step, jnp.eye(len(into)), scores, jnp.exp(scores.entering()[0])))
 
 
 def _best_passages(scorer: Scorer, chunk: PackedSteps) -> Passages:
@@ -104,18 +104,15 @@ def _best_passages(scorer: Scorer, chunk: PackedSteps) -> Passages:
         moved = best_paths.best_arrivals(ways.reshape(states, -1), scores.transition).reshape(ways.shape)
         return shift_max_to_zero(evidence + jnp.where(restart, 0, moved), (0, 1))[0]
 
-    return _scan_passages(step, jnp.log(jnp.eye(states)), scores.entering()[0], scores.restart)
+    return _scan_passages(step, jnp.log(jnp.eye(states)), scores, scores.entering()[0])
 
 
 def _scan_passages(
-    step: Callable[..., Array],
-    identity: Float[Array, "state state"],
-    evidence: Float[Array, "time batch state"],
-    restart: Bool[Array, "time batch"],
+    step: Callable[..., Array], identity: Float[Array, "state state"], scores: Scores, evidence: PerState
 ) -> Passages:
     """`step` works on [state now, state before the block, batch]."""
-    start = jnp.broadcast_to(identity[:, :, None], (*identity.shape, restart.shape[1])).astype(evidence.dtype)
-    inputs = (evidence.mT[:, :, None], restart[:, None, None])
+    start = jnp.tile(identity[:, :, None], (1, 1, evidence.shape[1])).astype(evidence.dtype)
+    inputs = (evidence.mT[:, :, None], scores.restart[:, None, None])
     return lax.scan(lambda ways, now: (step(ways, *now), None), start, inputs)[0].T
 
 
@@ -138,10 +135,8 @@ def _best_edges(passages: Passages, transition: np.ndarray) -> tuple[Messages, M
 
 
 def _walk(add: np.ufunc, first: np.ndarray, passages: Passages) -> Messages:
-    messages = [first]
-    for passage in passages:
-        messages.append(add.reduce(messages[-1][:, None] + passage))
-    return np.array(messages)
+    messages = accumulate(passages, lambda last, passage: add.reduce(last[:, None] + passage), initial=first)
+    return np.array(list(messages))
 
 
 def _normalised(messages: Messages) -> Messages:
@@ -154,12 +149,7 @@ def _between_edges(algorithm: Algorithm) -> Algorithm:
     def run_block(scores: Scores, arriving: Messages, leaving: Messages) -> tuple[Any, Array]:
         # Added to large scores, the messages would lose their digits.
         evidence, top = scores.entering()
-        alone = scores.replace(
-            initial=jnp.zeros_like(scores.initial),
-            evidence=evidence.at[0].add(arriving).at[-1].add(leaving),
-            restart=scores.restart.at[0].set(True),
-        )
-        steps, terms = algorithm(alone)
+        steps, terms = algorithm(scores.alone(evidence.at[0].add(arriving).at[-1].add(leaving)))
         return steps, terms + top
 
     return run_block

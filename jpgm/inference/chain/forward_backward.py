@@ -18,7 +18,7 @@ from jpgm.core import extended
 from jpgm.core.tracing import for_all
 from jpgm.core.zeros import with_infinite_gradient
 from jpgm.inference.chain import safe, scaled
-from jpgm.inference.chain.scores import PerState, PerStep, Scores, scan_chain, with_batch_axis
+from jpgm.inference.chain.scores import PerState, PerStep, Scores, with_batch_axis
 
 
 def _without_zeros(algorithm: Callable[[Scores], Any]) -> Callable[[Scores], Any]:
@@ -50,8 +50,7 @@ def expected_counts(scores: Scores) -> tuple[PerState, Float[Array, "state state
 
 
 def pair_marginals(scores: Scores) -> tuple[Float[Array, "time batch state state"], PerStep]:
-    pairs, _, log_sums = safe.pair_marginals(scores)
-    return pairs, log_sums
+    return safe.pair_marginals(scores)[::2]
 
 
 @_without_zeros
@@ -97,16 +96,15 @@ def sample_paths(
     """
     log_alpha, log_sums = forward_messages(lax.stop_gradient(scores))
 
-    def step(leaving: Array, transition: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
-        log_alpha, restart, key = now
-        states = jax.random.categorical(key, log_alpha[:, None] + leaving).astype(jnp.int32)
-        into = jnp.take_along_axis(with_batch_axis(transition).mT, states[:, :, None], axis=1)
+    def step(leaving: Array, moves: Array, past: Array, restart: Array, key: Array) -> tuple[Array, Array]:
+        states = jax.random.categorical(key, past[:, None] + leaving).astype(jnp.int32)
+        into = jnp.take_along_axis(with_batch_axis(moves).mT, states[:, :, None], axis=1)
         return jnp.where(restart[:, None, None], 0, into), states
 
     steps, batch_size, states = log_alpha.shape
     inputs = (log_alpha, scores.restart, jax.random.split(key, steps))
     start = jnp.zeros((batch_size, len(draws), states), log_alpha.dtype)
-    return scan_chain(step, start, scores.transition, scores.varies, inputs, reverse=True), log_sums
+    return scores.scan(step, start, scores.transition, inputs, reverse=True), log_sums
 
 
 @jax.custom_jvp
@@ -127,6 +125,5 @@ def _pick(scores: Scores, run: Callable[[ModuleType], Any]) -> Any:
         return run(safe)
     if scores.scalable is not None:
         return run(scaled if scores.scalable else safe)
-    return lax.cond(
-        for_all(scaled.is_safe(lax.stop_gradient(scores.transition))), lambda: run(scaled), lambda: run(safe)
-    )
+    is_safe = for_all(scaled.is_safe(lax.stop_gradient(scores.transition)))
+    return lax.cond(is_safe, lambda: run(scaled), lambda: run(safe))

@@ -26,6 +26,7 @@ _PRODUCTS_PER_LAUNCH = 2**18
 _PRODUCTS_AT_ONCE = 2**18
 
 Combine = Callable[[Any, Any], Any]
+Step = Callable[..., tuple[PyTree, PyTree]]
 
 CHOICE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("parallel_in_time", default=None)
 
@@ -52,27 +53,29 @@ def pays(steps: int, batch_size: int, states: int) -> bool:
 class Algebra(NamedTuple):
     """Matrices [..., state, state], or pytrees of them, each known up to a factor.
 
-    `product` multiplies two, and `message` multiplies a carry [batch, state] by one, and normalises it.
+    `matrix(transition, evidence, restart)` is that of one step. `product` multiplies two, and `message`
+    multiplies a carry [batch, state] by one, and normalises it.
     """
 
+    matrix: Callable[..., PyTree]
     product: Combine
     message: Combine
 
 
-def scan(
-    step: Callable[[Any, Any], tuple[PyTree, PyTree]],
-    matrix: Callable[[Any], Any],
+def scan_in_time(
+    step: Step,
     algebra: Algebra,
-    inputs: PyTree,
-    forgets: Bool[Array, "time batch"],
     start: PyTree,
+    transition: PyTree,
+    varies: bool,
+    inputs: tuple[PyTree, Bool[Array, "time batch"]],
     reverse: bool = False,
 ) -> Any:
-    """What `lax.scan(step, start, inputs)` emits, where a step multiplies its carry by `matrix(its inputs)`.
+    """What `Scores.scan` emits with the batch first, where a step multiplies its carry by its matrix.
 
-    A step that `forgets` leaves the same carry whatever it gets, so all rows of its matrix are alike.
+    `inputs` are the evidence and the restarts. A restart forgets the carry, so its matrix has equal rows.
     """
-    (steps, batch_size), states = forgets.shape, jax.tree.leaves(start)[0].shape[1]
+    (steps, batch_size), states = inputs[1].shape, jax.tree.leaves(start)[0].shape[1]
     most = max(at_once(_PRODUCTS_AT_ONCE) // (batch_size * states**3), 1)
     length = max(-(-steps // most), min(_SHORTEST_BLOCK, steps))
     count = -(-steps // length)
@@ -80,34 +83,31 @@ def scan(
     def cut(leaf: Array) -> Array:
         """To [step in block, block and batch, ...]. What the padding computes reaches no real step."""
         padding = [(0, count * length - steps)] + [(0, 0)] * (leaf.ndim - 1)
-        blocks = jnp.pad(leaf[::-1] if reverse else leaf, padding, "edge").reshape(
-            count, length, *leaf.shape[1:]
-        )
-        return lax.collapse(blocks.swapaxes(0, 1), 1, 3)
+        padded = jnp.pad(leaf[::-1] if reverse else leaf, padding, "edge")
+        return lax.collapse(padded.reshape(count, length, *leaf.shape[1:]).swapaxes(0, 1), 1, 3)
 
     def join(leaf: Array) -> Array:
-        whole = lax.collapse(leaf.reshape(length, count, batch_size, *leaf.shape[2:]).swapaxes(0, 1), 0, 2)[
-            :steps
-        ]
+        blocks = leaf.reshape(length, count, batch_size, *leaf.shape[2:]).swapaxes(0, 1)
+        whole = lax.collapse(blocks, 0, 2)[:steps]
         return whole[::-1] if reverse else whole
+
+    def arguments(now: PyTree) -> PyTree:
+        return now if varies else (transition, *now)
+
+    def factor(now: PyTree) -> tuple[PyTree, Array]:
+        return algebra.matrix(*arguments(now)), now[-1]
 
     # Recomputing saves storing states^3 numbers a step for the gradient.
     then = jax.checkpoint(functools.partial(_then, algebra.product))
-    inputs, forgets = jax.tree.map(cut, (inputs, forgets))
-    first, later = (
-        jax.tree.map(lambda leaf, at=at: leaf[at], (inputs, forgets)) for at in (0, slice(1, None))
-    )
-    products, _ = lax.scan(
-        lambda so_far, now: (then(so_far, (matrix(now[0]), now[1])), None),
-        (matrix(first[0]), first[1]),
-        later,
-    )
+    blocks = jax.tree.map(cut, (transition, *inputs) if varies else inputs)
+    first, later = jax.tree.map(lambda leaf: leaf[0], blocks), jax.tree.map(lambda leaf: leaf[1:], blocks)
+    products, _ = lax.scan(lambda so_far, now: (then(so_far, factor(now)), None), factor(first), later)
     by_block = jax.tree.map(lambda leaf: leaf.reshape(count, batch_size, *leaf.shape[1:]), products)
     so_far, _ = prefixes(then, by_block)
     entering = jax.tree.map(lambda leaf: lax.collapse(jnp.roll(leaf, 1, axis=0), 0, 2), so_far)
     messages = algebra.message(jax.tree.map(lambda leaf: jnp.tile(leaf, (count, 1)), start), entering)
     carry = jax.tree.map(lambda leaf, own: leaf.at[:batch_size].set(own), messages, start)
-    return jax.tree.map(join, lax.scan(step, carry, inputs)[1])
+    return jax.tree.map(join, lax.scan(lambda carry, now: step(carry, *arguments(now)), carry, blocks)[1])
 
 
 def prefixes(combine: Combine, items: PyTree) -> Any:

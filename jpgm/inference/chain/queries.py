@@ -16,9 +16,10 @@ from jpgm.core.zeros import infinite_gradient_where_impossible, probe_of
 from jpgm.data.results import best_ids
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
-from jpgm.inference.chain import best_paths, blocks, forward_backward
-from jpgm.inference.chain.running import Algorithm, Outcome, Scorer, run
-from jpgm.runtime.sequences import Footprint
+from jpgm.inference.chain import best_paths, blocks, forward_backward, in_time
+from jpgm.inference.chain.running import Algorithm, Outcome, Recursion, Scorer
+from jpgm.inference.chain.scaled import known_to_be_safe
+from jpgm.runtime.sequences import Footprint, map_sequences
 
 
 @shown_briefly
@@ -62,9 +63,8 @@ class Chains(NamedTuple):
         return self._per_step(pairs[later], Layout(np.maximum(layout.lengths - 1, 0)))
 
     def entropy(self) -> Array:
-        return self._per_sequence(
-            self.x.layout.sums(self._posterior(forward_backward.entropy, self.num_states).steps)
-        )
+        terms = self._posterior(forward_backward.entropy, self.num_states).steps
+        return self._per_sequence(self.x.layout.sums(terms))
 
     def viterbi(self) -> Any:
         return self._per_step(self._posterior(best_paths.viterbi).steps)
@@ -76,9 +76,8 @@ class Chains(NamedTuple):
         """Outside a trace, only the paths that exist. A batch gets a list, one entry a sequence."""
         count = min(check_count("n", count), self.num_states ** min(int(self.x.lengths.max(initial=0)), 64))
         # These scores are joint ones, so the values must stay as they are.
-        paths, _, scores = self._replace(for_posterior=None)._posterior(
-            best_paths.n_best, count, np.zeros(count)
-        )
+        joint = self._replace(for_posterior=None)
+        paths, _, scores = joint._posterior(best_paths.n_best, count, np.zeros(count))
         scores, found = infinite_gradient_where_impossible(scores, probe_of(self.scorer)), []
         for steps, its_scores in zip(Ragged(paths, self.x.layout), scores, strict=True):
             if not isinstance(paths, np.ndarray):
@@ -91,9 +90,8 @@ class Chains(NamedTuple):
     def sample(self, key: PRNGKeyArray, num_samples: int | None) -> Any:
         """One sequence gives [draws, time]. A batch keeps time first: [time, draws]."""
         count = 1 if num_samples is None else check_count("num_samples", num_samples)
-        paths = self._posterior(
-            forward_backward.sample_paths, 1 + count // self.num_states, np.zeros(count), key=check_key(key)
-        ).steps
+        factor, key = 1 + count // self.num_states, check_key(key)
+        paths = self._posterior(forward_backward.sample_paths, factor, np.zeros(count), key=key).steps
         return self._per_step(paths[:, 0] if num_samples is None else paths if self.batched else paths.T)
 
     def log_alpha(self) -> Any:
@@ -119,8 +117,13 @@ class Chains(NamedTuple):
     ) -> Outcome:
         if not self.has_padding and blocks.pays(algorithm, self.scorer, self.x):
             return blocks.run(algorithm, self.scorer, self.x, self.scoring_numbers)
-        width = self.num_states * max(factor, self.num_states if self.scorer.fixed_transition is None else 1)
-        return run(algorithm, self.scorer, self.x, Footprint(width, self.scoring_numbers), *extra, key=key)
+        fixed, parallel = self.scorer.fixed_transition, in_time.CHOICE.get()
+        width = self.num_states * max(factor, self.num_states if fixed is None else 1)
+        recursion = Recursion(self.scorer, key, extra, algorithm, known_to_be_safe(fixed), parallel)
+        # Draws follow the chunks, so those must not follow the devices.
+        footprint, for_each_device = Footprint(width, self.scoring_numbers), key is None
+        steps, terms = map_sequences(Recursion.on_chunk, recursion, self.x, footprint, for_each_device)
+        return Outcome(steps, terms, self.x.layout.sums(terms))
 
     def _posterior(
         self, algorithm: Algorithm, factor: int = 1, *extra: np.ndarray, key: Array | None = None
@@ -136,9 +139,8 @@ class Chains(NamedTuple):
             if not failed.any():
                 return Outcome(steps, terms, totals)
         is_void = failed[np.repeat(np.arange(len(lengths)), lengths)].reshape(-1, *[1] * (steps.ndim - 1))
-        return Outcome(
-            numpy_for(totals).where(is_void, -1 if steps.dtype.kind == "i" else np.nan, steps), terms, totals
-        )
+        void = -1 if steps.dtype.kind == "i" else np.nan
+        return Outcome(numpy_for(totals).where(is_void, void, steps), terms, totals)
 
     def _running_sums(self, terms: AnyArray, later: bool = False) -> Any:
         """Sum each sequence's terms up to each step, or else after it."""

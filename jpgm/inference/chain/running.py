@@ -1,4 +1,4 @@
-"""Running a recursion over any batch of sequences, through the executor."""
+"""A recursion in the form that the executor runs on each chunk of sequences."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -9,11 +9,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
-from jpgm.data.sequences.ragged import Ragged
-from jpgm.inference.chain import in_time
-from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.inference.chain.scores import Scores
-from jpgm.runtime.sequences import Footprint, PackedSteps, map_sequences
+from jpgm.runtime.sequences import PackedSteps
 
 Algorithm = Callable[..., tuple[Any, Array]]
 
@@ -49,24 +46,7 @@ class Recursion(Pytree):
     def on_chunk(self, chunk: PackedSteps, *more: AnyArray) -> PyTree:
         keys = () if self.key is None else (jax.random.fold_in(self.key, chunk.number),)
         scores = self.scorer.scores(chunk.values, jnp.asarray(chunk.restart))
-        results = self.algorithm(
-            scores.replace(scalable=self.scalable, parallel=self.parallel), *keys, *self.extra, *more
-        )
+        scores = scores.replace(scalable=self.scalable, parallel=self.parallel)
+        results = self.algorithm(scores, *keys, *self.extra, *more)
         # With the batch first, each sequence is copied out in order.
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), results)
-
-
-def run(
-    algorithm: Algorithm,
-    scorer: Scorer,
-    x: Ragged,
-    footprint: Footprint,
-    *extra: AnyArray,
-    key: PRNGKeyArray | None = None,
-) -> Outcome:
-    recursion = Recursion(
-        scorer, key, extra, algorithm, known_to_be_safe(scorer.fixed_transition), in_time.CHOICE.get()
-    )
-    # Draws follow the chunks, so those must not follow the devices.
-    steps, terms = map_sequences(Recursion.on_chunk, recursion, x, footprint, for_each_device=key is None)
-    return Outcome(steps, terms, x.layout.sums(terms))

@@ -7,19 +7,17 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jpgm.core import extended
 from jpgm.core.extended import Extended
 from jpgm.core.zeros import Factored, find_scales, with_infinite_gradient
-from jpgm.inference.chain.in_time import Algebra
+from jpgm.inference.chain.in_time import Algebra, Step, scan_in_time
 from jpgm.inference.chain.scores import (
     PerState,
     PerStep,
     Scores,
     previous,
-    scan_chain,
-    scan_in_time,
     shift_max_to_zero,
     shifted_sum,
     with_batch_axis,
@@ -88,18 +86,16 @@ def messages_forward(scores: Scores) -> tuple[Extended, PerStep]:
 
     # Recomputing the step saves storing states x states numbers a step for the gradient.
     @jax.checkpoint
-    def step(
-        alpha: Extended, transition: Extended, now: tuple[Extended, Array]
-    ) -> tuple[Extended, tuple[Extended, Array]]:
-        alpha, log_sum = _normalised(extended.multiply(_one_where(now[1], _times(alpha, transition)), now[0]))
+    def step(alpha: Extended, moves: Extended, evidence: Extended, restart: Array) -> tuple[Extended, PyTree]:
+        alpha, log_sum = _normalised(extended.multiply(_one_where(restart, _times(alpha, moves)), evidence))
         return alpha, (alpha, log_sum)
 
-    def matrix(transition: Extended, now: tuple[Extended, Array]) -> Extended:
-        return extended.multiply(
-            _one_where(now[1], _with_batch_axis(transition)), now[0].map(lambda x: x[:, None])
-        )
+    def matrix(moves: Extended, evidence: Extended, restart: Array) -> Extended:
+        arriving = _one_where(restart, moves.map(with_batch_axis))
+        return extended.multiply(arriving, evidence.map(lambda x: x[:, None]))
 
-    alpha, log_sums = _scan(step, matrix, _normalised, scores, _moves(scores), evidence)
+    algebra = Algebra(matrix, _product, lambda alpha, product: _normalised(_times(alpha, product))[0])
+    alpha, log_sums = _scan(step, algebra, scores, _moves(scores), evidence)
     return alpha, log_sums + top
 
 
@@ -108,20 +104,17 @@ def messages_backward(scores: Scores) -> tuple[Extended, PerStep]:
     evidence, top = _entering(scores)
 
     @jax.checkpoint
-    def step(
-        beta: Extended, transition: Extended, now: tuple[Extended, Array]
-    ) -> tuple[Extended, tuple[Extended, Array]]:
-        earlier, log_sum = _rescaled(_times(extended.multiply(beta, now[0]), transition))
-        return _one_where(now[1], earlier), (beta, log_sum)
+    def step(beta: Extended, moves: Extended, evidence: Extended, restart: Array) -> tuple[Extended, PyTree]:
+        earlier, log_sum = _rescaled(_times(extended.multiply(beta, evidence), moves))
+        return _one_where(restart, earlier), (beta, log_sum)
 
-    def matrix(transition: Extended, now: tuple[Extended, Array]) -> Extended:
-        return _one_where(
-            now[1], extended.multiply(now[0].map(lambda x: x[:, :, None]), _with_batch_axis(transition))
-        )
+    def matrix(moves: Extended, evidence: Extended, restart: Array) -> Extended:
+        leaving = extended.multiply(evidence.map(lambda x: x[:, :, None]), moves.map(with_batch_axis))
+        return _one_where(restart, leaving)
 
-    beta, log_sums = _scan(
-        step, matrix, _rescaled, scores, _moves(scores).map(jnp.matrix_transpose), evidence, reverse=True
-    )
+    algebra = Algebra(matrix, _product, lambda beta, product: _rescaled(_times(beta, product))[0])
+    moves = _moves(scores).map(jnp.matrix_transpose)
+    beta, log_sums = _scan(step, algebra, scores, moves, evidence, reverse=True)
     return beta, jnp.where(scores.restart, 0, log_sums + top)
 
 
@@ -130,11 +123,9 @@ def advance(
 ) -> tuple[Extended, Array, Array]:
     """One step by itself: the new alpha, the filtered distribution, and the log normaliser."""
     evidence, top = shift_max_to_zero(evidence)
-    alpha, log_sum = _normalised(
-        extended.multiply(_times(alpha, extended.from_log(transition)), extended.from_log(evidence))
-    )
-    filtered = extended.ratio(alpha, extended.add_along(alpha, -1))
-    return alpha, filtered, log_sum + top
+    arriving = _times(alpha, extended.from_log(transition))
+    alpha, log_sum = _normalised(extended.multiply(arriving, extended.from_log(evidence)))
+    return alpha, extended.ratio(alpha, extended.add_along(alpha, -1)), log_sum + top
 
 
 def _bounds(scores: Scores) -> tuple[Extended, PerStep]:
@@ -157,15 +148,13 @@ def _log_normalisers_at_zeros(scores: Scores, probe: Array) -> PerStep:
     first = scores.factored.initial.map(lambda x: x[None, None]).where(scores.restart[..., None])
 
     @jax.checkpoint
-    def step(shares: Array, moves: Extended, now: tuple[Extended, Array, Array]) -> tuple[Array, Array]:
-        before, gain, restart = now
-        before = Extended(before.mantissa * shares, before.exponent, before.mantissa)
-        moved = _times(before, moves)
+    def step(shares: Array, moves: Extended, before: Extended, gain: Array, restart: Array) -> PyTree:
+        moved = _times(Extended(before.mantissa * shares, before.exponent, before.mantissa), moves)
         shares = gain * jnp.where(restart[:, None], 1, _share_of_bound(moved))
         return shares, shares
 
     inputs = (bounds.map(previous), scores.factored.evidence.times(first).over_scale(), scores.restart)
-    shares = scan_chain(step, jnp.ones_like(scores.evidence[0]), _moves(scores), scores.varies, inputs)
+    shares = scores.scan(step, jnp.ones_like(scores.evidence[0]), _moves(scores), inputs)
     total = extended.add_along(Extended(bounds.mantissa * shares, bounds.exponent, bounds.mantissa), -1)
     at_ends = jnp.where(scores.last, _share_of_bound(total)[..., 0], 1)
     log_shares = extended.to_log(Extended(at_ends, jnp.zeros_like(at_ends), jnp.ones_like(at_ends)))
@@ -201,24 +190,13 @@ def _one_where(restart: Array, x: Extended) -> Extended:
     return _where(restart.reshape(-1, *[1] * (x.mantissa.ndim - 1)), 1, 0, x)
 
 
-def _with_batch_axis(transition: Extended) -> Extended:
-    return transition.map(with_batch_axis)
-
-
 def _scan(
-    step: Callable[..., Any],
-    matrix: Callable[..., Any],
-    normalise: Callable[..., Any],
-    scores: Scores,
-    moves: Extended,
-    evidence: Extended,
-    reverse: bool = False,
+    step: Step, algebra: Algebra, scores: Scores, moves: Extended, evidence: Extended, reverse: bool = False
 ) -> Any:
     inputs, ones = (evidence, scores.restart), _where(jnp.array(True), 1, 0, evidence.map(lambda x: x[0]))
     if not scores.is_parallel:
-        return scan_chain(step, ones, moves, scores.varies, inputs, reverse)
-    algebra = Algebra(_product, lambda carry, product: normalise(_times(carry, product))[0])
-    return scan_in_time(step, matrix, algebra, ones, scores, moves, inputs, reverse)
+        return scores.scan(step, ones, moves, inputs, reverse)
+    return scan_in_time(step, algebra, ones, moves, scores.varies, inputs, reverse)
 
 
 def _product(a: Extended, b: Extended) -> Extended:
@@ -229,7 +207,7 @@ def _product(a: Extended, b: Extended) -> Extended:
 
 
 def _times(vectors: Extended, transition: Extended) -> Extended:
-    terms = extended.multiply(vectors.map(lambda x: x[:, :, None]), _with_batch_axis(transition))
+    terms = extended.multiply(vectors.map(lambda x: x[:, :, None]), transition.map(with_batch_axis))
     return extended.add_along(terms, 1).map(lambda x: x[:, 0])
 
 

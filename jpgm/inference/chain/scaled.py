@@ -23,7 +23,6 @@ from jpgm.inference.chain.scores import (
     PerState,
     PerStep,
     Scores,
-    scan_chain,
     shift_max_to_zero,
     shifted_sum,
     with_batch_last,
@@ -102,13 +101,12 @@ def _both_ways(
     """
     alpha, log_sums, transition, sums = _forward(scores, evidence, evidence_top)
 
-    def step(ahead: Array, transition: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        evidence, last = now
+    def step(ahead: Array, transition: Array, evidence: Array, last: Array) -> tuple[Array, Array]:
         beta = jnp.where(last[None], 1, _move(transition, ahead))
         return evidence * beta, beta
 
     leaving = jnp.roll(transition, -1, axis=0) if scores.varies else transition
-    beta = scan_chain(step, evidence[0], leaving, scores.varies, (evidence, scores.last), reverse=True)
+    beta = scores.scan(step, evidence[0], leaving, (evidence, scores.last), reverse=True)
     beta = beta * _inverse((alpha * beta).sum(axis=1, keepdims=True))
     ahead = jnp.where(scores.restart[:, None], 0, evidence * beta * _inverse(sums))[1:]
     return (alpha * beta).mT, alpha, transition, ahead, beta * _inverse(sums), log_sums
@@ -120,13 +118,12 @@ def _forward(
     log_transition, transition_top = shift_max_to_zero(scores.transition, (-2, -1))
     transition = with_batch_last(jnp.exp(log_transition))
 
-    def step(alpha: Array, into: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        evidence, restart = now
+    def step(alpha: Array, into: Array, evidence: Array, restart: Array) -> tuple[Array, Array]:
         alpha = evidence * jnp.where(restart[None], 1, _move(into, alpha))
         return alpha, alpha
 
     into = transition.swapaxes(1, 2) if scores.varies else transition.T
-    alpha = scan_chain(step, evidence[0], into, scores.varies, (evidence, scores.restart))
+    alpha = scores.scan(step, evidence[0], into, (evidence, scores.restart))
     sums = alpha.sum(axis=1, keepdims=True)
     log_sums = safe_log(sums[:, 0]) + evidence_top + jnp.where(scores.restart, 0, transition_top)
     return alpha * _inverse(sums), log_sums, transition, sums
@@ -140,9 +137,8 @@ def _entering(scores: Scores) -> tuple[BatchLast, PerStep]:
     evidence = (scores.evidence if factored is None else factored.evidence.log).mT
     evidence = lax.cond(restart[0, 0], lambda e: e, lambda e: jnp.full_like(e, jnp.nan), evidence)
     if factored is None:
-        evidence, top = shifted_sum(
-            evidence, jnp.where(restart[:, None], scores.initial[None, :, None], 0), 1
-        )
+        initial = jnp.where(restart[:, None], scores.initial[None, :, None], 0)
+        evidence, top = shifted_sum(evidence, initial, 1)
         return jnp.exp(evidence), top
     first = factored.initial.map(lambda x: x[None, :, None]).where(restart[:, None])
     own = factored.evidence.map(jnp.matrix_transpose)._replace(log=evidence)

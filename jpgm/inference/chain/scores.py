@@ -1,6 +1,5 @@
 """The scores of chains packed end to end into the rows of a batch."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.zeros import Factored
-from jpgm.inference.chain import in_time
+from jpgm.inference.chain.in_time import Step, pays
 
 PerStep = Float[Array, "time batch"]
 PerState = Float[Array, "time batch state"]
@@ -47,7 +46,7 @@ class Scores(Pytree):
 
     @property
     def is_parallel(self) -> bool:
-        return in_time.pays(*self.evidence.shape) if self.parallel is None else self.parallel
+        return pays(*self.evidence.shape) if self.parallel is None else self.parallel
 
     @property
     def varies(self) -> bool:
@@ -77,6 +76,16 @@ class Scores(Pytree):
         """Each step's evidence with `initial` folded in and its largest taken out, and that largest."""
         return shifted_sum(self.evidence, jnp.where(self.restart[..., None], self.initial[None, None], 0), -1)
 
+    def alone(self, evidence: PerState) -> "Scores":
+        """These steps as a chain by itself, given evidence that already takes in `initial`."""
+        restart = self.restart.at[0].set(True)
+        return self.replace(initial=jnp.zeros_like(self.initial), evidence=evidence, restart=restart)
+
+    def scan(self, step: Step, carry: PyTree, moves: PyTree, inputs: PyTree, reverse: bool = False) -> Any:
+        """What `step(carry, moves, *inputs)` emits over time. `moves` has a time axis if they vary."""
+        fixed, inputs = ((), (moves, *inputs)) if self.varies else ((moves,), inputs)
+        return lax.scan(lambda carry, now: step(carry, *fixed, *now), carry, inputs, reverse=reverse)[1]
+
 
 def shift_max_to_zero(scores: Float[Array, "..."], axis: int | tuple[int, ...] = -1) -> tuple[Array, Array]:
     top = lax.stop_gradient(scores).max(axis, keepdims=True)
@@ -88,47 +97,6 @@ def shifted_sum(large: Array, small: Array, axis: int | tuple[int, ...]) -> tupl
     """Add, less the largest sum. That comes out of the large scores first, lest they swamp the small."""
     top = shift_max_to_zero(large + small, axis)[1]
     return (large - jnp.expand_dims(top, axis)) + small, top
-
-
-def scan_chain(
-    step: Callable[..., Any],
-    carry: PyTree,
-    transition: PyTree,
-    varies: bool,
-    inputs: PyTree,
-    reverse: bool = False,
-) -> Any:
-    """Scan `step(carry, transition, inputs)` over time, and return what it emits."""
-    if varies:
-        pairs = transition, inputs
-        return lax.scan(lambda carry, pair: step(carry, *pair), carry, pairs, reverse=reverse)[1]
-    return lax.scan(lambda carry, now: step(carry, transition, now), carry, inputs, reverse=reverse)[1]
-
-
-def scan_in_time(
-    step: Callable[..., Any],
-    matrix: Callable[..., Any],
-    algebra: in_time.Algebra,
-    start: PyTree,
-    scores: Scores,
-    transition: PyTree,
-    inputs: PyTree,
-    reverse: bool = False,
-) -> Any:
-    """Like `scan_chain` with the batch first, where a step multiplies by `matrix(transition, inputs)`."""
-
-    def parts(now: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        return now if scores.varies else (transition, now[1])
-
-    return in_time.scan(
-        lambda carry, now: step(carry, *parts(now)),
-        lambda now: matrix(*parts(now)),
-        algebra,
-        (transition if scores.varies else None, inputs),
-        scores.restart,
-        start,
-        reverse,
-    )
 
 
 def previous(values: Array) -> Array:

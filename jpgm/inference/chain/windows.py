@@ -24,8 +24,7 @@ def continued(scores: Scores, edges: Edges) -> Scores:
     for index, message in ((0, edges.first), (-1, edges.last)):
         if message is not None:
             evidence = evidence.at[index].set(message)
-    restart = scores.restart.at[0].set(True)
-    return scores.replace(initial=jnp.zeros_like(scores.initial), evidence=evidence, restart=restart)
+    return scores.alone(evidence)
 
 
 def reversed_in_time(scores: Scores) -> Scores:

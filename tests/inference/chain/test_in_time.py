@@ -68,7 +68,7 @@ def test_a_million_steps(key):
         )
 
 
-def test_an_impossible_sequence_spoils_no_other_and_ties_keep_to_one_path():
+def test_an_impossible_sequence_affects_no_other_and_ties_keep_to_one_path():
     hmm = jpgm.HMM([0.5, 0.5], [[0, 1], [1, 0]], jpgm.Categorical([[1, 0], [1, 0]]))
     batch = jpgm.Ragged.from_list([[0] * 250, [0] * 100 + [1], [0] * 40, [1], [0] * 3])
     with chain.parallel_in_time():
