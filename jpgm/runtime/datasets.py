@@ -96,9 +96,7 @@ class Dataset(Generic[Part]):
             return Dataset.local(known())
 
         def read_part(part: Given) -> Value:
-            aligned = {
-                name: value for name, value in part._asdict().items() if name != "x" and value is not None
-            }
+            aligned = {name: own for name, own in part._asdict().items() if name != "x" and own is not None}
             check_options(reader, aligned, "fitting this model")
             return reader(part.x, **aligned)
 

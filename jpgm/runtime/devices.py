@@ -37,10 +37,8 @@ def spread(mesh: jax.sharding.Mesh) -> Iterator[None]:
         raise JpgmError(f"mesh: expected one such as jax.make_mesh((2,), ('data',)), got {mesh!r}.")
     if is_traced():
         raise JpgmError("spread: it cannot run under jit; there, wrap the query in jax.shard_map.")
-    if not mesh.local_devices or len({d.process_index for d in mesh.devices.flat}) not in (
-        1,
-        jax.process_count(),
-    ):
+    owners = {device.process_index for device in mesh.devices.flat}
+    if not mesh.local_devices or len(owners) not in (1, jax.process_count()):
         raise JpgmError("mesh: it must have devices of every process, or of this one alone.")
     token = _MESH.set(mesh)
     try:
@@ -64,12 +62,6 @@ def count_devices() -> int:
 def spans_processes() -> bool:
     mesh = _MESH.get()
     return mesh is not None and len(mesh.local_devices) < mesh.size
-
-
-def device_for(index: int) -> Any:
-    """A context in which the work and the arrays of item `index` go to its device."""
-    devices = local_devices()
-    return jax.default_device(devices[index % len(devices)]) if devices else contextlib.nullcontext()
 
 
 def unpinned(tree: Tree) -> Tree:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jpgm.core.tracing import has_tracers, is_traced
+from jpgm.core.tracing import has_tracers, in_float64, is_traced, to_device
 from jpgm.runtime.devices import bytes_to_keep, on_cpu, unpinned
 from jpgm.runtime.parallel import count_workers, in_parallel
 
@@ -25,13 +25,11 @@ _REPRODUCIBLE: dict[str, Any] = {"xla_gpu_exclude_nondeterministic_ops": True}
 _ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
 
 
-def compiled(
-    function: Function, static_argnums: int | tuple[int, ...] = (), one_core: bool = True, **options: Any
-) -> Function:
+def compiled(function: Function, static_argnums: int | Sequence[int] = (), one_core: bool = True) -> Function:
     """Like `jax.jit`, with jpgm's compiler options. JAX takes those only on the outermost program."""
-    nested = jax.jit(function, static_argnums=static_argnums, **options)
+    nested = jax.jit(function, static_argnums=static_argnums)
     flags = _REPRODUCIBLE | (_ONE_CORE if one_core else {})
-    outermost = jax.jit(function, static_argnums=static_argnums, compiler_options=flags, **options)
+    outermost = jax.jit(function, static_argnums=static_argnums, compiler_options=flags)
 
     @functools.wraps(function)
     def call(*arguments: PyTree) -> PyTree:
@@ -45,6 +43,8 @@ def _apply(function: Callable[[Shared, Chunk], Result], shared: Shared, chunk: C
 
 
 _APPLY = {one_core: compiled(_apply, 0, one_core) for one_core in (False, True)}
+# `function(shared, data)`, compiled, for data that is not cut into chunks.
+apply_whole = _APPLY[False]
 
 
 class Chunked(Generic[Chunk]):
@@ -85,20 +85,15 @@ class Chunked(Generic[Chunk]):
             return self._kept[index]
         chunk = self._pack(range(self._count)[index])
         if self._room and _count_bytes(chunk) * self._count <= self._room:
-            with jax.ensure_compile_time_eval():
-                chunk = self._kept[index] = jax.device_put(chunk)
+            chunk = self._kept[index] = to_device(chunk)
         return chunk
 
     def each(self, work: Callable[[Chunk], Result], shared: PyTree = None) -> Iterator[Result]:
         """Call any Python function on each chunk, in order. `shared` is whatever else it reads."""
+        indices, workers = range(self._count), count_workers(self._workers)
         if self._is_traced or is_traced(shared):
-            return (work(self[index]) for index in range(self._count))
-        return in_parallel(
-            lambda index: jax.block_until_ready(work(self[index])),
-            range(self._count),
-            count_workers(self._workers),
-            self._label,
-        )
+            return (work(self[index]) for index in indices)
+        return in_parallel(lambda i: jax.block_until_ready(work(self[i])), indices, workers, self._label)
 
     def map(self, function: Callable[[Shared, Chunk], Result], shared: Shared) -> Iterator[Result]:
         """`function(shared, chunk)` for each chunk, compiled. Pass the same function each time."""
@@ -111,11 +106,7 @@ class Chunked(Generic[Chunk]):
 
 def add_up(trees: Iterable[Result]) -> Result:
     """Add pytrees in float64 on the host, or as they are under a trace."""
-
-    def widened(leaf: jax.Array) -> jax.Array | np.ndarray:
-        return leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf, np.float64)
-
-    terms = (jax.tree.map(widened, tree) for tree in trees)
+    terms = (jax.tree.map(in_float64, tree) for tree in trees)
     return functools.reduce(functools.partial(jax.tree.map, lambda a, b: a + b), terms)
 
 

@@ -4,8 +4,7 @@ A loop inside one call mostly runs on one core.
 """
 
 import collections
-import contextlib
-import functools
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from jpgm.runtime.devices import count_devices, device_for, on_cpu
+from jpgm.runtime.devices import count_devices, local_devices, on_cpu
 from jpgm.runtime.progress import progress
 
 Item = TypeVar("Item")
@@ -44,23 +43,25 @@ def in_parallel(
     if min(workers, len(items)) <= 1:
         yield from map(function, shown)
         return
-    with contextlib.ExitStack() as stack:
-        devices = count_devices()
-        pools = [stack.enter_context(ThreadPoolExecutor(max(workers // devices, 1))) for _ in range(devices)]
+    devices = local_devices() or [jax.default_device.value]
+    pools = [ThreadPoolExecutor(max(workers // len(devices), 1)) for _ in devices]
+    try:
         # A setting such as `with jax.enable_x64()` holds in the caller's thread alone.
         can_overlap = pools[0].submit(_settings).result() == _settings()
         running: collections.deque[Future[Result]] = collections.deque()
-        for index, item in enumerate(shown):
-            with device_for(index):
-                call = functools.partial(_on, jax.default_device.value, function, item)
-            if not can_overlap:
-                yield call()
-                continue
-            running.append(pools[index % devices].submit(call))
+        for item, (device, pool) in zip(shown, itertools.cycle(zip(devices, pools, strict=True))):
+            if can_overlap:
+                running.append(pool.submit(_on, device, function, item))
+            else:
+                yield _on(device, function, item)
             if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        # After an error or Ctrl-C, wait only for the calls that have begun.
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
 
 
 def _on(device: jax.Device, function: Callable[[Item], Result], item: Item) -> Result:

@@ -1,4 +1,4 @@
-"""Exchanges between processes. Without a mesh that spans several, each returns this process's own value.
+"""Exchanges between the processes of a mesh.
 
 Every process must make the same calls in the same order. Each then sees the same values in the same
 order, so all get the same result to the last bit, and take the same decisions.
@@ -23,8 +23,6 @@ Value = TypeVar("Value")
 
 def gathered(compute: Callable[[], Value], purpose: str) -> list[Value]:
     """What `compute` gives in each process. If it fails in any, all fail, so that none is left waiting."""
-    if not spans_processes():
-        return [compute()]
     try:
         message = pickle.dumps((purpose, compute()))
     except Exception:
@@ -44,8 +42,6 @@ def own_number() -> int:
 
 def first(tree: Value) -> Value:
     """The first process's numbers, once all are known to have the same sizes and names."""
-    if not spans_processes():
-        return tree
     leaves, structure = jax.tree.flatten(tree)
     outline = hashlib.sha256(repr(_outline(tree)).encode()).digest()
     found = gathered(lambda: (outline, jax.device_get(leaves) if own_number() == 0 else None), "first")
@@ -55,9 +51,8 @@ def first(tree: Value) -> Value:
             "model, such as one saved file."
         )
     pairs = zip(leaves, found[0][1] or (), strict=True)
-    return jax.tree.unflatten(
-        structure, [jax.device_put(new) if isinstance(old, jax.Array) else new for old, new in pairs]
-    )
+    agreed = [jax.device_put(new) if isinstance(old, jax.Array) else new for old, new in pairs]
+    return jax.tree.unflatten(structure, agreed)
 
 
 def _exchange(message: bytes) -> list[bytes]:

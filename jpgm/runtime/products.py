@@ -69,9 +69,8 @@ def times(x: AnyArray | Sparse, weights: Weights) -> AnyArray:
         return product(x, weights) if is_traced(x, weights) else _in_chunks(_dense, weights, x)
     if is_traced(x, weights):
         valid = (x.ids >= -1) & (x.ids < len(weights))
-        ids, values, owner = to_slots(
-            x.replace(values=jnp.where(valid, x.values, jnp.nan)), count_slots(x.rows), jnp
-        )
+        marked = x.replace(values=jnp.where(valid, x.values, jnp.nan))
+        ids, values, owner = to_slots(marked, count_slots(x.rows), jnp)
         # One gather, not one a slot, so that the gradient is one scatter.
         pieces = (_flat(weights).at[ids].get(mode="clip") * jnp.asarray(values)[..., None]).sum(axis=0)
         return _join(pieces, owner).reshape(len(x), *weights.shape[1:])

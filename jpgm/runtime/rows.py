@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -18,7 +17,7 @@ from jpgm.data.arrays import Encoded
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.table import Table
 from jpgm.runtime.devices import at_once, bytes_to_keep, count_devices, on_cpu
-from jpgm.runtime.executor import Chunked, add_up, compiled
+from jpgm.runtime.executor import Chunked, add_up, apply_whole
 from jpgm.runtime.padding import cut_by_cost, has_sparse_rows, padded, round_down_to_power_of_two, size_class
 from jpgm.runtime.parallel import count_workers
 
@@ -51,6 +50,9 @@ class RowBatch(NamedTuple):
 class ChunkedRows:
     """Chunk i is `pack(slice(bounds[i], bounds[i + 1]))`. A `batch_size` of None takes each chunk whole."""
 
+    # Where each row of the chunks belongs, if they were reordered.
+    _order: Int[np.ndarray, " row"] | None = None
+
     def __init__(
         self, pack: Callable[[slice], PyTree], bounds: Sequence[int], batch_size: int | None, **options: Any
     ) -> None:
@@ -61,25 +63,23 @@ class ChunkedRows:
 
     def sum(self, function: RowFunction, shared: PyTree) -> PyTree:
         """Add up `function(shared, batch)` over all batches."""
-        return add_up(total for total, _ in self._run(function, shared, adds=True, stacks=False))
+        return self._chunks.sum(_BatchLoop(function, self._batch_size, stacks=False), shared)[0]
 
     def map(self, function: RowFunction, shared: PyTree) -> PyTree:
         """Join the results of `function(shared, batch)`, which have a row for each row."""
-        return self._joined(rows for _, rows in self._run(function, shared, adds=False, stacks=True))
+        loop = _BatchLoop(function, self._batch_size, adds=False)
+        return self._joined(rows for _, rows in self._chunks.map(loop, shared))
 
     def sum_and_map(self, function: RowFunction, shared: PyTree) -> tuple[PyTree, PyTree]:
         """For a function that returns one result of each kind."""
         total, rows = None, []
-        for part, its_rows in self._run(function, shared, adds=True, stacks=True):
+        for part, its_rows in self._chunks.map(_BatchLoop(function, self._batch_size), shared):
             total = add_up([part] if total is None else [total, part])
             rows.append(its_rows)
         return total, self._joined(iter(rows))
 
-    def _run(self, function: RowFunction, shared: PyTree, adds: bool, stacks: bool) -> Iterator[PyTree]:
-        return self._chunks.map(_BatchLoop(function, self._batch_size, adds, stacks), shared)
-
     def _rows(self, span: slice) -> slice | np.ndarray:
-        return span
+        return span if self._order is None else self._order[span]
 
     def _joined(self, results: Iterator[PyTree]) -> PyTree:
         first = next(results)
@@ -89,9 +89,8 @@ class ChunkedRows:
         )
         if is_traced(first):
             return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-        whole = jax.tree.map(
-            lambda leaf: np.empty((self._spans[-1].stop, *leaf.shape[1:]), leaf.dtype), first
-        )
+        count = self._spans[-1].stop
+        whole = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.dtype), first)
         for span, part in zip(self._spans, parts, strict=True):
             for target, rows in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
                 target[self._rows(span)] = rows
@@ -128,9 +127,6 @@ class ChunkedTable(ChunkedRows):
         other._batch_size = self._batch_size and _batch_size_for(width)
         return other
 
-    def _rows(self, span: slice) -> slice | np.ndarray:
-        return span if self._order is None else self._order[span]
-
 
 def map_table(function: RowFunction, shared: PyTree, table: Table, encode: Encoder, width: int) -> PyTree:
     """`function(shared, batch)` for each `RowBatch`, joined. Eagerly the result is NumPy's."""
@@ -142,7 +138,7 @@ def map_table(function: RowFunction, shared: PyTree, table: Table, encode: Encod
         return map_rows(function, shared, whole, batch_size, one_core=True)
     if not len(table):
         return _no_rows(function, shared, whole, 1)
-    return jax.tree.map(on_host, _call(function, shared, whole))
+    return jax.tree.map(on_host, apply_whole(function, shared, whole))
 
 
 def map_rows(
@@ -163,9 +159,8 @@ def map_rows(
         batches = jax.tree.map(lambda leaf: leaf.reshape(-1, batch_size, *leaf.shape[1:]), padded(rows, size))
         results = lax.map(lambda batch: function(shared, batch), batches)
         return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:count], results)
-    chunks = chunk_weighted(
-        rows, None, batch_size, batches_per_chunk, workers, label="rows", one_core=one_core
-    )
+    batching = batch_size, batches_per_chunk, workers
+    chunks = chunk_weighted(rows, None, *batching, label="rows", one_core=one_core)
     return chunks.map(function, shared)
 
 
@@ -229,11 +224,6 @@ def _no_rows(function: RowFunction, shared: PyTree, rows: PyTree, batch_size: in
     return jax.tree.map(lambda leaf: np.zeros((0, *leaf.shape[1:]), leaf.dtype), shapes)
 
 
-@functools.partial(compiled, static_argnums=0, one_core=False)
-def _call(function: RowFunction, shared: PyTree, batch: PyTree) -> PyTree:
-    return function(shared, batch)
-
-
 @dataclasses.dataclass(frozen=True)
 class _BatchLoop:
     """Run a function on each batch of a chunk that holds real rows, in the same working memory.
@@ -243,8 +233,8 @@ class _BatchLoop:
 
     function: RowFunction
     batch_size: int | None
-    adds: bool
-    stacks: bool
+    adds: bool = True
+    stacks: bool = True
 
     def __call__(self, shared: PyTree, chunk: PyTree) -> tuple[PyTree, PyTree]:
         (rows, num_real), size = chunk, self.batch_size

@@ -77,14 +77,12 @@ class ChunkedSequences(Chunked[PackedSteps]):
 
     def unpack(self, results: Iterable[PyTree]) -> PyTree:
         """Lay each chunk's results [batch, time, ...] end to end."""
-        whole = None
+        whole, room = None, self._total + 1
         for placement, found in zip(self._placements, results := iter(results), strict=False):
             if has_tracers(found):
                 return self._unpack_traced([found, *results])
             if whole is None:
-                whole = jax.tree.map(
-                    lambda leaf: _aligned((self._total + 1, *leaf.shape[2:]), leaf.dtype), found
-                )
+                whole = jax.tree.map(lambda leaf: _aligned((room, *leaf.shape[2:]), leaf.dtype), found)
             jax.tree.map(functools.partial(_scatter, placement), whole, found)
         return jax.tree.map(lambda leaf: leaf[:-1], whole)
 
@@ -92,10 +90,8 @@ class ChunkedSequences(Chunked[PackedSteps]):
         steps = np.concatenate([placement.step.T.ravel() for placement in self._placements])
         slot = np.empty(self._total + 1, np.int32)
         slot[steps] = np.arange(len(steps))
-        return jax.tree.map(
-            lambda *parts: jnp.concatenate([jax.lax.collapse(part, 0, 2) for part in parts])[slot[:-1]],
-            *found,
-        )
+        flat = jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), found)
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts)[slot[:-1]], *flat)
 
 
 def map_sequences(
@@ -135,9 +131,8 @@ def _pack(layout: Layout, footprint: Footprint, shares: int, *hardware: int) -> 
         snug = used > 0.7 * time * rows if rest else used > 0.2 * time * rows or len(chunks) > 2
         if not (placed and snug and time <= 4 * max(longest, _SHORTEST_ROW)):
             time = _bucket(max(longest, _SHORTEST_ROW), fine=layout.total >= _SMALL or longest > 4096)
-            rows = _batch_size(
-                min(-(-left // time), len(waiting)), largest_batch(footprint.times(time)), layout.total
-            )
+            wanted = min(-(-left // time), len(waiting))
+            rows = _batch_size(wanted, largest_batch(footprint.times(time)), layout.total)
             if shares > 1:
                 rows = min(rows, _bucket(max(layout.total // (time * shares), 1), fine=True))
             placed, rest, used = _fill(lengths, waiting, time, rows)
@@ -165,12 +160,11 @@ def _fill(lengths: list[int], waiting: range, time: int, rows: int) -> tuple[lis
 
 def largest_batch(row: Footprint) -> int:
     """How many rows a chunk may have, given the footprint of a whole row."""
+    cached = at_once(_CPU_NUMBERS) // row.recursion
     if on_cpu():
-        quick = min(
-            max(_CPU_NUMBERS // row.recursion, _SMALLEST_BATCH), 256, _MOST_CPU_NUMBERS // row.recursion
-        )
+        quick = min(max(cached, _SMALLEST_BATCH), 256, _MOST_CPU_NUMBERS // row.recursion)
     else:
-        quick = min(at_once(_CPU_NUMBERS) // row.recursion, 2**14)
+        quick = min(cached, 2**14)
     room = max(at_once(_MOST_CPU_NUMBERS), _LEAST_SCORING_NUMBERS)
     return round_down_to_power_of_two(min(quick, room // max(row.scoring, 1)))
 

@@ -97,12 +97,8 @@ def streaming(query: Query) -> Query:
     def wrapped(model: Streams, *arguments: object, **keywords: object) -> Any:
         x = arguments[0] if arguments else keywords.get(data)
         is_alone = sum(value is not None for value in (*arguments, *keywords.values())) == 1
-        if (
-            is_alone
-            and is_on_accelerator(x)
-            and model._stays_on_device(query.__name__)
-            and not is_traced(model)
-        ):
+        may_stay = is_alone and is_on_accelerator(x) and model._stays_on_device(query.__name__)
+        if may_stay and not is_traced(model):
             result, is_valid = on_device(model, x)
             # Otherwise the usual way gives its error or warning.
             if is_valid:
