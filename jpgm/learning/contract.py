@@ -14,16 +14,12 @@ from jpgm.data.samples import Given
 from jpgm.learning.fit import Model
 from jpgm.learning.problem import Problem
 from jpgm.runtime.datasets import Dataset
-from jpgm.runtime.executor import compiled
+from jpgm.runtime.executor import Chunked, compiled
+from jpgm.runtime.rows import ChunkedRows
 from jpgm.runtime.streams import Streams
 
 # Terms that add up to a log-likelihood. The host adds them, in float64.
 Terms = Float[Array, " term"]
-PerModel = Float[np.ndarray, " model"]
-
-
-class Summable(Protocol):
-    def sum(self, function: Callable[[Any, Any], Any], shared: PyTree) -> PyTree: ...
 
 
 class TrainingData(Protocol):
@@ -33,7 +29,7 @@ class TrainingData(Protocol):
     def size(self) -> float:
         """The number of observations."""
 
-    def chunks(self, count: int, /) -> Summable:
+    def chunks(self, count: int, /) -> Chunked[Any] | ChunkedRows:
         """Cut to suit this many models at a time."""
 
 
@@ -108,7 +104,7 @@ class Learner(Generic[Model, Data], Pytree):
         narrowed = jax.tree.map(lambda leaf: leaf.astype(float_dtype()), statistics)
         return for_each_model(type(self).m_step, self, (models, narrowed))
 
-    def log_priors(self, models: Model) -> PerModel | float:
+    def log_priors(self, models: Model) -> Float[np.ndarray, " model"] | float:
         return np.asarray(for_each_model(type(self).log_prior, self, (models,))) if self.has_prior else 0.0
 
 

@@ -61,9 +61,8 @@ def fit_em(
     given = {name: value for name, value in given.items() if value is not None} | options
     check_options(start._learner, given, f"fitting a {type(model).__name__}")
     learner = start._learner(**given)
-    return fit_from_starts(
-        learner, data.read(functools.partial(learner.read, start)), [start], max_iterations, tolerance
-    )
+    parts = data.read(functools.partial(learner.read, start))
+    return fit_from_starts(learner, parts, [start], max_iterations, tolerance)
 
 
 def fit_from_starts(
@@ -88,39 +87,34 @@ def fit_from_starts(
     def merit(fit: Fit[Model]) -> tuple[bool, float]:
         return not has_collapsed(fit.model), learner.sign * fit.history[-1]
 
-    if len(starts) > 1:
-        trial = min(max_iterations, learner.trial_iterations or max_iterations)
-        trials = _run(learner, arena, starts, trial, tolerance)
-        trials = sorted(trials, key=merit, reverse=True)[:_FINALISTS]
-        best = trials[0]
+    if len(starts) == 1:
+        return _run(learner, data, starts, max_iterations, tolerance)[0]
+    trial = min(max_iterations, learner.trial_iterations or max_iterations)
+    trials = sorted(_run(learner, arena, starts, trial, tolerance), key=merit, reverse=True)[:_FINALISTS]
+    best, finalists = trials[0], [own.model for own in trials]
+    try:
         if max_iterations > trial and not all(own.converged for own in trials):
             try:
-                models = [own.model for own in trials]
-                finals = _run(learner, arena, models, max_iterations - trial, tolerance)
-            except KeyboardInterrupt as interrupt:
-                later = _joined(best, interrupt.fit) if isinstance(interrupt, FitInterrupted) else best
-                raise FitInterrupted(later) from None
+                finals = _run(learner, arena, finalists, max_iterations - trial, tolerance)
+            except FitInterrupted as interrupt:
+                raise FitInterrupted(_joined(best, interrupt.fit)) from None
             best = _joined(*max(zip(trials, finals, strict=True), key=lambda pair: merit(pair[1])))
-        if sample is None:
-            return best
-        starts = [best.model]
-    return _run(learner, data, starts, max_iterations, tolerance)[0]
+        return best if sample is None else _run(learner, data, [best.model], max_iterations, tolerance)[0]
+    except KeyboardInterrupt as interrupt:
+        # A round that is stopped in its first pass has no result of its own.
+        raise interrupt if isinstance(interrupt, FitInterrupted) else FitInterrupted(best) from None
 
 
 def _run(
-    learner: Learner[Model, Data],
-    data: Dataset[Data],
-    starts: list[Model],
-    max_iterations: int,
-    tolerance: float,
+    learner: Learner[Model, Data], data: Dataset[Data], starts: list[Model], limit: int, tolerance: float
 ) -> list[Fit[Model]]:
-    """Run the starts in one batch, until each has converged or failed."""
+    """Run the starts in one batch, until each has converged or failed, or for `limit` iterations."""
     size = float(data.sum(lambda part: part.size))
     learner, records = learner.with_total_size(size), [Record(size) for _ in starts]
     converged: dict[int, bool] = {}
 
     def iterations(models: Model) -> Iterator[int]:
-        for iteration in range(max_iterations + 1):
+        for iteration in range(limit + 1):
             terms, statistics = data.sum(functools.partial(learner.e_steps, models))
             objectives = terms.sum(axis=1) + learner.log_priors(models)
             if iteration == 0 and not np.isfinite(objectives).any():
@@ -136,7 +130,7 @@ def _run(
                 elif record.has_stalled(learner.window, tolerance * learner.tolerance_unit(objective, size)):
                     converged[index] = True
             yield iteration
-            if len(converged) == len(records) or iteration == max_iterations:
+            if len(converged) == len(records) or iteration == limit:
                 return
             models = data.agreed(learner.m_steps(models, statistics, data))
 
@@ -148,7 +142,7 @@ def _run(
         return fit(int(np.argmax([record.history[-1] for record in records])))
 
     models = stack([learner.begin(data.agreed(start), data) for start in starts])
-    iterate(iterations(models), max_iterations + 1, best)
+    iterate(iterations(models), limit + 1, best)
     return list(map(fit, range(len(records))))
 
 

@@ -38,13 +38,8 @@ class Fit(Tabulated, Generic[Model]):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __repr__(self) -> str:
-        verdict = (
-            "converged"
-            if self.converged
-            else "NOT converged"
-            if self.held_out is None
-            else "best on held-out data"
-        )
+        unfinished = "NOT converged" if self.held_out is None else "best on held-out data"
+        verdict = "converged" if self.converged else unfinished
         ending = f"{verdict} after {len(self.history) - 1} iterations"
         return f"Fit({self.model!r}, objective {self.history[-1]:.3f}, {ending})"
 

@@ -119,11 +119,9 @@ def follow(
             record.add(-point.loss, point)
             out_of_patience = early.add(record.best.position)
             yield iteration
-            if record.has_stalled(_WINDOW, least_gain()) and is_flat(flat, has_ended=False):
-                converged = True
-                return
-            if record.has_stalled(_PATIENCE, least_gain()):
-                converged = is_flat()
+            converged = record.has_stalled(_WINDOW, least_gain()) and is_flat(flat, has_ended=False)
+            if converged or record.has_stalled(_PATIENCE, least_gain()):
+                converged = converged or is_flat()
                 return
             if out_of_patience:
                 return

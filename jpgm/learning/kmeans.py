@@ -80,9 +80,7 @@ def _packed_argmin(scores: Float[Array, "row cluster"]) -> Int[Array, " row"]:
     whole, count = jnp.dtype(f"int{8 * scores.dtype.itemsize}"), scores.shape[1]
     mask = (1 << (count - 1).bit_length()) - 1
     # A score of 0 would become a denormal number, which a CPU flushes.
-    bits = (
-        lax.bitcast_convert_type(jnp.maximum(scores, 1e-30), whole) & ~mask
-        | jnp.arange(count, dtype=whole)[None]
-    )
+    bits = lax.bitcast_convert_type(jnp.maximum(scores, 1e-30), whole)
+    bits = bits & ~mask | jnp.arange(count, dtype=whole)[None]
     best = lax.bitcast_convert_type(lax.bitcast_convert_type(bits, scores.dtype).min(axis=1), whole) & mask
     return jnp.minimum(best, count - 1).astype(jnp.int32)

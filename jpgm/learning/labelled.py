@@ -17,7 +17,7 @@ from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled
 from jpgm.runtime.rows import ChunkedTable, Encoder, RowBatch
 
-MOST_ROUNDS = 20_000
+_MOST_ROUNDS = 20_000
 
 
 def fit_to_labels(
@@ -33,7 +33,7 @@ def fit_to_labels(
     extra = (np.zeros(emission.num_states) + label_smoothing).astype(float_dtype())
     size, scores = tables.sum(lambda table: table.size), []
     # Statistics are exact only near the parameters that made them, and missing components take long.
-    for done in range(rounds or MOST_ROUNDS):
+    for done in range(rounds or _MOST_ROUNDS):
         e_step = operator.methodcaller("sum", _score_and_statistics, (emission, extra))
         score, statistics = chunked.sum(e_step)
         emission = updated(emission, statistics, pseudocount)
@@ -76,13 +76,9 @@ def numbers_per_row(table: Table, emission: Emission) -> int:
 
 def above_floors(emission: Emission) -> Emission:
     """A start below its floor would lose likelihood in the first step."""
-
-    def is_gaussian(part: object) -> bool:
-        return isinstance(part, Gaussian)
-
-    return jax.tree.map(
-        lambda part: part.above_floor() if is_gaussian(part) else part, emission, is_leaf=is_gaussian
-    )
+    parts, structure = jax.tree.flatten(emission, is_leaf=lambda part: isinstance(part, Gaussian))
+    raised = [part.above_floor() if isinstance(part, Gaussian) else part for part in parts]
+    return jax.tree.unflatten(structure, raised)
 
 
 def _statistics(emission: Emission, batch: RowBatch) -> PyTree:

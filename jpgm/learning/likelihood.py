@@ -60,6 +60,5 @@ def _data_term(shared: Shared, chunk: PyTree) -> tuple[Terms, Vector]:
 @compiled
 def _prior_term(shared: Shared) -> tuple[Array, Vector]:
     learner, origin, position = shared
-    return jax.value_and_grad(lambda at: -jnp.asarray(learner.log_prior(_moved(learner, origin, at))))(
-        position
-    )
+    objective = jax.value_and_grad(lambda at: -jnp.asarray(learner.log_prior(_moved(learner, origin, at))))
+    return objective(position)

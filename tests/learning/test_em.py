@@ -4,7 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jpgm
+from jpgm.learning.em import fit_from_starts
 from jpgm.models.hmm.learning import baum_welch
+from jpgm.runtime.datasets import Dataset
 from tests.builders import random_gaussian
 from tests.oracles.chains import expected_counts, log
 
@@ -59,7 +61,7 @@ def test_one_gaussian_iteration_matches_the_textbook(kind):
     assert_allclose(found.covariance, expected, atol=1e-5)
 
 
-def test_gaps_in_vectors_give_the_maximum_likelihood_estimate():
+def test_missing_components_give_the_maximum_likelihood_estimate():
     """With only the second component ever missing, regression on the first has it in closed form."""
     x = np.random.default_rng(0).multivariate_normal([1, 2], [[2, 1.5], [1.5, 2]], 60)
     x[x[:, 0] > 2, 1] = np.nan
@@ -136,6 +138,18 @@ def test_an_interrupt_leaves_the_best_model_so_far(boxes, monkeypatch):
         jpgm.fit_em(boxes, x)
     assert_array_equal(caught.value.fit.history, expected.history)
     assert_array_equal(caught.value.fit.model.transition, expected.model.transition)
+
+
+def test_an_interrupt_in_the_first_pass_over_a_stream_leaves_the_winner_of_the_sample(boxes):
+    x, learner = [0, 1, 1, 1, 0, 0], boxes._learner()
+
+    def interrupted():
+        raise KeyboardInterrupt
+
+    stream = Dataset.of(jpgm.Chunks(interrupted))
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit_from_starts(learner, stream, [boxes, boxes], 3, 0, sample=learner.read(boxes, x))
+    assert len(caught.value.fit.history) == 4
 
 
 def test_misuse_is_explained(boxes, sprinkler):
