@@ -1,7 +1,7 @@
 """What a model gives the drivers: its E-step, M-step and log prior, and a way to read its data."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -98,7 +98,8 @@ class Learner(Generic[Model, Data], Pytree):
         return size
 
     def e_steps(self, models: Model, part: Data) -> tuple[Float[np.ndarray, "model term"], PyTree]:
-        return part.chunks(count_stacked(models)).sum(e_step_of_each, (self.for_models(models), models))
+        chunks = part.chunks(count_stacked(models))
+        return cast(PyTree, chunks.sum(e_step_of_each, (self.for_models(models), models)))
 
     def m_steps(self, models: Model, statistics: PyTree, data: Dataset[Data]) -> Model:
         narrowed = jax.tree.map(lambda leaf: leaf.astype(float_dtype()), statistics)
