@@ -88,6 +88,7 @@ class WeightedRows:
         if isinstance(x, Sparse):
             ids, values = np.asarray(x.ids), np.asarray(x.values, float)
             return Nonzeros(ids[kept := rank.repeat(x.rows.lengths) < rates[ids]], values[kept])
+        x, rank = x[kept := rank < rates.max()], rank[kept]
         rows, columns = np.nonzero((rank[:, None] < rates) & (x != 0))
         return Nonzeros(columns, x[rows, columns].astype(float))
 
@@ -98,11 +99,13 @@ class Columns:
     def __init__(self, parts: Dataset[WeightedRows], width: int) -> None:
         self.parts, self.width = parts, width
         self.is_sparse = are_sparse(parts, lambda part: part.x)
-        self.num_rows, self.num_weighted_rows, self.total_weight = parts.sum(
-            lambda part: (len(part.x), np.count_nonzero(part.weight), part.weight.sum())
-        )
-        # Each column's weighted sum of squares, and the weight of the rows where it is not zero.
-        self.squares, self.counts = self.sums(lambda values, _: values**2, lambda values, _: values != 0)
+        sizes = parts.sum(lambda part: (len(part.x), np.count_nonzero(part.weight), part.weight.sum()))
+        self.num_rows, self.num_weighted_rows, self.total_weight = sizes
+
+    @functools.cached_property
+    def squares_and_counts(self) -> list[PerColumn]:
+        """Each column's weighted sum of squares, and the weight of the rows where it is not zero."""
+        return self.sums(lambda values, _: values**2, lambda values, _: values != 0)
 
     def sums(self, *terms: Term, weighted: bool = True) -> list[PerColumn]:
         return self.parts.sum(lambda part: part.sums(terms, weighted))
@@ -124,7 +127,8 @@ class Columns:
 
     def typical_sizes(self) -> PerColumn:
         """The root mean square of each feature where it is not zero, or else 1; less with outliers."""
-        sizes = np.sqrt(np.divide(self.squares, self.counts, np.ones(self.width), where=self.squares > 0))
+        squares, counts = self.squares_and_counts
+        sizes = np.sqrt(np.divide(squares, counts, np.ones(self.width), where=squares > 0))
         if not (large := sizes > _MOST_ABOVE_USUAL).any():
             return sizes
         # A sample of rows is quicker, but misses the columns that are mostly zero.
@@ -140,8 +144,9 @@ class Columns:
 
         That is so beyond this many standard deviations, and where it would round away the small values.
         """
-        mean = self.sums(lambda values, _: values)[0] / self.total_weight
-        spread = np.sqrt(np.maximum(self.squares / self.total_weight - mean**2, 0))
+        sums = self.sums(lambda values, _: values, lambda values, _: values**2)
+        mean, square = np.divide(sums, self.total_weight)
+        spread = np.sqrt(np.maximum(square - mean**2, 0))
         sizes = self.sample_rows(lambda part: part.matrix)
         lost = (sizes > 0) & (sizes < np.abs(mean) / _MOST_ABOVE_SMALL)
         keeps_small = lost.sum(axis=0) <= SMALL * np.count_nonzero(sizes, axis=0)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Block: TypeAlias = "np.ndarray | csr_array"
 Square = Float[np.ndarray, "column column"]
+# Gives a factor for each row.
+Shrink = Callable[[Block], np.ndarray]
 
 # The ratio of curvatures up to which L-BFGS in float32 finds the optimum.
 _MOST_STIFF = 1e4
@@ -56,9 +58,9 @@ class Design:
         return self._root(chosen, None), robust
 
     def _ill_conditioned(self) -> tuple[Int[np.ndarray, " real"], Int[np.ndarray, " indicator"]]:
-        squares = self.columns.squares
+        squares, counts = self.columns.squares_and_counts
         # The two sums of an indicator may be added in different orders.
-        is_real = ~np.isclose(squares, self.columns.counts, rtol=1e-13, atol=0)
+        is_real = ~np.isclose(squares, counts, rtol=1e-13, atol=0)
         # The penalty bounds the ratio of curvatures.
         if not is_real.any() or squares.max() <= _MOST_STIFF * self._l2:
             return np.zeros(0, int), np.zeros(0, int)
@@ -86,8 +88,8 @@ class Design:
             lambda values, at: (values != 0) & (values != median[at]),
         )
         has_heavy_tail = squared_deviations > num_deviations * (_MOST_SPREAD * usual) ** 2
-        limit = _MOST_ABOVE_SMALL * self._small(sample)
-        has_tiny_values = self.columns.squares > self.columns.counts * limit**2
+        squares, counts = self.columns.squares_and_counts
+        has_tiny_values = squares > counts * (_MOST_ABOVE_SMALL * self._small(sample)) ** 2
         return ((num_deviations > 0) & (has_heavy_tail | has_tiny_values))[chosen]
 
     def _small(self, sample: Nonzeros) -> PerColumn:
@@ -95,7 +97,7 @@ class Design:
         least = (self._l2 / self.columns.total_weight) ** 0.5
         return np.maximum(sample.quantile(SMALL, self.columns.width), least)
 
-    def _root(self, chosen: np.ndarray, shrink: Callable[[Block], np.ndarray] | None) -> Square:
+    def _root(self, chosen: np.ndarray, shrink: Shrink | None) -> Square:
         """A Gram matrix squares the condition number, so a second one is taken of the whitened columns."""
         gram = self._gram(chosen, shrink)
         sizes = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), gram[-1, -1]))
@@ -106,13 +108,8 @@ class Design:
         values = np.where(values < _RESOLVED_TWICE / _RESOLVED, 1 / _RESOLVED, values)
         return (turn * np.sqrt(values)).T @ (vectors * lengths).T * sizes
 
-    def _gram(
-        self,
-        chosen: np.ndarray,
-        shrink: Callable[[Block], np.ndarray] | None = None,
-        basis: Square | None = None,
-    ) -> Square:
-        """With the penalty as a ridge. `shrink` gives a factor for each row."""
+    def _gram(self, chosen: np.ndarray, shrink: Shrink | None = None, basis: Square | None = None) -> Square:
+        """With the penalty as a ridge."""
 
         def of_block(block: Block, weight: np.ndarray) -> Square:
             factor = np.sqrt(weight) * (1 if shrink is None else shrink(block))
@@ -129,12 +126,14 @@ def _each_block(
     part: WeightedRows, chosen: np.ndarray, work: Callable[[Block, np.ndarray], np.ndarray]
 ) -> Iterator[np.ndarray]:
     def with_constant(block: tuple[Block, np.ndarray]) -> np.ndarray:
-        columns = [block[0][:, chosen], np.ones((len(block[1]), 1))]
-        if isinstance(block[0], np.ndarray):
-            return work(np.hstack(columns), block[1])
+        rows, weight = block
+        ones = np.ones((len(weight), 1))
+        if isinstance(rows, np.ndarray):
+            # `take` is several times as fast as indexing.
+            return work(np.hstack([rows.take(chosen, axis=1), ones]), weight)
         from scipy import sparse
 
-        return work(sparse.csr_array(sparse.hstack(columns)), block[1])
+        return work(sparse.csr_array(sparse.hstack([rows[:, chosen], ones])), weight)
 
     return part.blocks().each(with_constant)
 

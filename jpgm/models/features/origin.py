@@ -3,11 +3,12 @@
 A feature far from zero is all but constant, and float32 can neither hold its changes nor fit them.
 """
 
+import functools
 from typing import cast
 
 import numpy as np
 
-from jpgm.core.tracing import AnyArray, float_dtype, in_float64, numpy_for
+from jpgm.core.tracing import AnyArray, float_dtype, numpy_for
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
 from jpgm.learning.log_linear.columns import are_sparse
@@ -30,12 +31,14 @@ def find_origin(parts: Dataset[FeatureArray], width: int, deviations: float) -> 
         parts = sparse.map(lambda x: _columns(x, candidates)[0])
     dense = parts.map(np.asarray)
     # Features of the wrong shape or type are left for a later check to name.
-    if not dense.min(
-        lambda x: x.shape[1:] == candidates.shape and x.dtype.kind in "biuf" and np.isfinite(x).all()
-    ):
+    if not dense.min(lambda x: x.shape[1:] == candidates.shape and x.dtype.kind in "biuf"):
         return ()
-    mean = dense.sum(lambda x: x.sum(axis=0, dtype=float)) / rows
-    far = np.abs(mean) > deviations * np.sqrt(dense.sum(lambda x: np.square(x - mean).sum(axis=0)) / rows)
+    add = functools.partial(np.einsum, dtype=float, casting="same_kind")
+    mean, square = dense.sum(lambda x: (add("rf->f", x) / rows, add("rf,rf->f", x, x) / rows))
+    if not np.isfinite(square).all():
+        return ()
+    # Where the variance cancels, it is far too small for that to change the answer.
+    far = mean**2 > deviations**2 * (square - mean**2)
     if far.any():
         far &= dense.min(lambda x: x.min(axis=0)) < dense.max(lambda x: x.max(axis=0))
     origin[candidates[far]] = mean[far]
@@ -48,10 +51,12 @@ def measured_from(origin: Origin, x: FeatureArray) -> FeatureArray:
         return _sparse_measured_from(np.array(origin), x)
     if not origin or isinstance(x, Sparse) or x.shape[1:] != (len(origin),) or x.dtype.kind not in "biuf":
         return x
-    # In two steps, because under a trace the origin itself would be rounded.
     whole = np.array([origin])
+    if numpy_for(x) is np:
+        return np.asarray(x) - whole
+    # In two steps, because under a trace the origin itself would be rounded.
     coarse = whole.astype(float_dtype())
-    return (in_float64(x) - coarse) - (whole - coarse)
+    return (x - coarse) - (whole - coarse)
 
 
 def _count_real_values(x: Sparse, width: int) -> np.ndarray:
@@ -66,11 +71,9 @@ def _sparse_measured_from(origin: np.ndarray, x: Sparse) -> Sparse:
     centred = measured_from(tuple(origin[far].tolist()), columns)
     owner = np.arange(len(x))
     order = np.argsort(np.append(owner.repeat(x.rows.lengths), owner.repeat(len(far))), kind="stable")
-    return x.replace(
-        ids=xp.append(xp.where(taken, np.int32(-1), x.ids), np.tile(far.astype(np.int32), len(x)))[order],
-        values=xp.append(x.values, centred)[order],
-        rows=Layout(x.rows.lengths + len(far)),
-    )
+    ids = xp.append(xp.where(taken, np.int32(-1), x.ids), np.tile(far.astype(np.int32), len(x)))
+    values = xp.append(x.values, centred)
+    return x.replace(ids=ids[order], values=values[order], rows=Layout(x.rows.lengths + len(far)))
 
 
 def _columns(x: Sparse, ids: np.ndarray) -> tuple[AnyArray, AnyArray]:
