@@ -65,8 +65,8 @@ from jpgm.models.networks.sampling.gibbs import Gibbs as Gibbs
 from jpgm.models.networks.sampling.gibbs_kernel import GibbsKernel as GibbsKernel
 from jpgm.models.networks.sampling.importance import ForwardSampling as ForwardSampling
 from jpgm.models.networks.sampling.importance import LikelihoodWeighting as LikelihoodWeighting
-from jpgm.models.topics.fit import TopicFit as TopicFit
 from jpgm.models.topics.kernel import TopicKernel as TopicKernel
 from jpgm.models.topics.lda import LDA as LDA
 from jpgm.models.topics.proportions import Proportions as Proportions
+from jpgm.models.topics.training import TopicFit as TopicFit
 from jpgm.runtime.devices import spread as spread

@@ -14,7 +14,7 @@ from jpgm.data.results import SampledMarginals
 from jpgm.interop.comparison import Comparison
 from jpgm.learning.fit import Fit
 from jpgm.models.clustering.kmeans import KMeans
-from jpgm.models.topics.fit import TopicFit
+from jpgm.models.topics.training import TopicFit
 from jpgm.plot.style import INK, axes_for, check_fits, colour, legend, marker, plain
 
 _MOST_LINES = 1000

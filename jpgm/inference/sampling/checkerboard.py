@@ -101,9 +101,8 @@ class Checkerboard(SiteSampler):
         """State by state, since reductions over them would take twice as long."""
         rows = list(scores)
         for coupling, state in neighbours:
-            terms = (
-                state == k if self.is_potts else take(self.pattern[:, k], state) for k in range(len(rows))
-            )
+            values = range(len(rows))
+            terms = (state == k if self.is_potts else take(self.pattern[:, k], state) for k in values)
             rows = [row + coupling * term for row, term in zip(rows, terms, strict=True)]
         top = functools.reduce(jnp.maximum, rows)
         weights = [jnp.exp(row - top) for row in rows]

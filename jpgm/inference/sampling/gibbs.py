@@ -204,16 +204,11 @@ def _plan(graph: FactorGraph, colours: Sequence[_Colour], shape: _Shape) -> tupl
     # Writes past the end land in the workspace's last rows, which are spare, or are dropped.
     beyond = tiling.MOST_ROWS
     axes = (), (), (2,), (2,), (others,), (others, 2)
-    nothing = choices.Wave(*(np.zeros((1, *axis, slots)) for axis in axes))
-    pieces = [
-        _Plan(
-            np.zeros((1, 3, 2)),
-            np.zeros((1, 2, *given)),
-            np.full((1, 3, load), [[0], [0], [beyond]]),
-            tiling.Tiles(np.zeros((1, 2, width, height)), np.array([[0, 0, 0, beyond]])),
-            nothing._replace(variable=np.full((1, slots), beyond)),
-        )
-    ]
+    no_wave = choices.Wave(*(np.zeros((1, *axis, slots)) for axis in axes))
+    no_wave = no_wave._replace(variable=np.full((1, slots), beyond))
+    no_load = np.full((1, 3, load), [[0], [0], [beyond]])
+    no_tile = tiling.Tiles(np.zeros((1, 2, width, height)), np.array([[0, 0, 0, beyond]]))
+    pieces = [_Plan(np.zeros((1, 3, 2)), np.zeros((1, 2, *given)), no_load, no_tile, no_wave)]
     starts, first_pattern, num_rows = np.ones(3, int), 1, 2 + height
     for part, circuit, needed, picks in colours:
         work, slices = stages.split_into_stages(circuit, needed, width), workspace.locate_slices(part)

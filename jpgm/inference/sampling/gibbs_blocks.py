@@ -37,9 +37,8 @@ class Conditioned(NamedTuple):
         The most nearly deterministic tables go first, since chains cross them most slowly.
         """
         block_of = {variable: block for block in blocks for variable in block}
-        for free, table in sorted(
-            self.slices(), key=lambda pair: -np.mean(pair[1] <= pair[1].max() + log_ratio)
-        ):
+        slices = sorted(self.slices(), key=lambda pair: -np.mean(pair[1] <= pair[1].max() + log_ratio))
+        for free, table in slices:
             support = table > table.max() + log_ratio
             tied = [variable for axis, variable in enumerate(free) if _is_tied(support, axis)]
             for variable in reversed(tied[:-1]):

@@ -14,6 +14,7 @@ from jpgm.core.tracing import to_device, value_check
 from jpgm.inference.sampling.runner import Sampler
 
 Draw = Mapping[str, Array]
+Start = Callable[[PRNGKeyArray, int], PyTree]
 
 
 class ChainState(NamedTuple):
@@ -31,12 +32,7 @@ class SamplerKernel(MCMCKernel):
     # ArviZ asks a kernel for the NumPyro model that it samples, if any.
     model = None
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        start: Callable[[PRNGKeyArray, int], PyTree],
-        describe: Callable[[PyTree], Draw],
-    ) -> None:
+    def __init__(self, sampler: Sampler, start: Start, describe: Callable[[PyTree], Draw]) -> None:
         self._sampler, self._start, self._describe = to_device(sampler), start, describe
 
     def init(

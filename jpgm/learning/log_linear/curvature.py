@@ -23,6 +23,7 @@ from jpgm.learning.problem import Point, Problem
 Root = Float[np.ndarray, "weight weight"]
 # A step, and the change in the gradient over it.
 Pair = tuple[np.ndarray, np.ndarray]
+_Roots = tuple[np.ndarray, ...]
 
 # A measurement takes a gradient for each weight. A few are measured from the start, and too many never.
 _FEW_WEIGHTS, _MOST_WEIGHTS = 256, 1024
@@ -137,19 +138,15 @@ def _solve(factors: list[_Factor], gradient: np.ndarray, free: np.ndarray) -> np
     return result
 
 
-def _gram_roots(
-    weights: FreeWeights, designs: Mapping[str, Design], size: float
-) -> list[tuple[np.ndarray, ...]]:
+def _gram_roots(weights: FreeWeights, designs: Mapping[str, Design], size: float) -> list[_Roots]:
     """For each output, its weights in the block, and the plain and robust roots of their Gram matrix."""
     groups, is_small = [], weights.size <= _FEW_WEIGHTS
     for name, span in weights.spans.items():
-        indices = np.arange(span.start, span.stop)
-        if name in designs and (is_small or len(designs[name].real)):
+        indices, design = np.arange(span.start, span.stop), designs.get(name)
+        if design and (is_small or len(design.real)):
             feature, output = np.divmod(weights.places[name], math.prod(weights.shapes[name][1:]))
-            chosen = (
-                np.unique(feature) if is_small else np.union1d(designs[name].real, designs[name].indicators)
-            )
-            roots, is_chosen = designs[name].roots(chosen), np.isin(feature, chosen)
+            chosen = np.unique(feature) if is_small else np.union1d(design.real, design.indicators)
+            roots, is_chosen = design.roots(chosen), np.isin(feature, chosen)
             for label in range(math.prod(weights.shapes[name][1:])):
                 own = is_chosen & (output == label)
                 members, columns = indices[own], np.searchsorted(chosen, feature[own])
@@ -157,7 +154,7 @@ def _gram_roots(
                     members = np.append(members, weights.spans[UNPENALISED].start + label)
                     columns = np.append(columns, len(chosen))
                 groups.append((members, *(_triangular(root[:, columns]) for root in roots)))
-        elif name not in designs and name != UNPENALISED and len(indices) <= _FEW_WEIGHTS // 2:
+        elif not design and name != UNPENALISED and len(indices) <= _FEW_WEIGHTS // 2:
             groups.append((indices, *[size**0.5 * np.eye(len(indices))] * 2))
     return groups
 

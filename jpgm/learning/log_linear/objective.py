@@ -159,7 +159,7 @@ class LogLinearProblem(Problem):
 
     def counter(self, position: Vector, mix: Mix) -> Callable[[list[Part]], tuple[AnyArray | float, Vector]]:
         """A function from parts to their negative log-likelihood and this mix of their feature counts."""
-        weights = _to_weights(position, self.penalty)
+        weights = jnp.multiply(position, self.penalty.unit)
         known, spans, shapes = on_host(weights), self.weights.spans, self.weights.shapes
         head = self._model._head({name: known[spans[name]].reshape(shapes[name]) for name in self._shared})
         return lambda parts: sum_counts(head, weights, parts, mix)
@@ -267,11 +267,6 @@ def _seen_pairs(table: str, shape: tuple[int, ...], examples: Examples) -> Bool[
     seen[x.ids[output >= 0], output[output >= 0]] = True
     seen[np.unique(x.ids[output < 0])] = True
     return seen.ravel()
-
-
-@jax.jit
-def _to_weights(position: Vector, penalty: Penalty) -> Vector:
-    return position * penalty.unit
 
 
 @functools.partial(jax.jit, donate_argnums=1)

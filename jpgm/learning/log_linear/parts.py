@@ -6,8 +6,8 @@ the cache, and the cost of a part does not grow with the size of the model.
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,13 +38,9 @@ class Mix(NamedTuple):
 
 GRADIENT, EXPECTED, OBSERVED = Mix(1.0, -1.0), Mix(1.0, 0.0), Mix(0.0, 1.0)
 _DISTINCT: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False, "unique_indices": True}
-
-
-class Head(Protocol):
-    """The rest of the model, as a pytree. It takes each table, times its features if it has any."""
-
-    def __call__(self, scores: dict[str, Array], batch: PyTree, mix: Mix) -> tuple[Array, dict[str, Array]]:
-        """Terms of the negative log-likelihood, and the mix of the counts of each score."""
+# The rest of the model, as a pytree. It takes each table, times its features if it has any, and a batch.
+# It gives terms of the negative log-likelihood, and the mix of the counts of each score.
+Head = Callable[[dict[str, Array], PyTree, Mix], tuple[Array, dict[str, Array]]]
 
 
 class WholeTable(Pytree):
@@ -172,16 +168,13 @@ def _local_tables(
     sizes = (_shared_sizes(own, coarse) for own in needs.T)
     tables = []
     for (source, place, slotted, _), count, extra, height in zip(found, *sizes, strict=True):
-        ids, values, owner = (
-            np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, extra - len(slotted.owner))])
-            for array in slotted
-        )
+        spare = [(0, extra - len(slotted.owner))]
+        ids, values, owner = (np.pad(array, [(0, 0)] * (array.ndim - 1) + spare) for array in slotted)
         # Without values, empty slots need a row of their own, which stays zero.
         features = Slotted(np.where(values == 0, height - 1, ids), None if all_ones else values, owner)
-        source, place = (
-            np.append(index, end + np.arange(count - len(index))).astype(np.int32)
-            for index, end in ((source, weights.size), (place, height * stride))
-        )
+        past = np.arange(count - len(source))
+        source = np.append(source, weights.size + past).astype(np.int32)
+        place = np.append(place, height * stride + past).astype(np.int32)
         tables.append(LocalTable(source, place, features, (height, stride), outputs))
     return tables
 

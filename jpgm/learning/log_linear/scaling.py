@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.types import Column
@@ -98,11 +97,7 @@ def _levels(totals: np.ndarray) -> np.ndarray:
 
 @jax.jit
 def _step(
-    position: Vector,
-    penalty: Penalty,
-    observed: Vector,
-    by_group: list[Vector],
-    levels: Float[Array, " group"],
+    position: Vector, penalty: Penalty, observed: Vector, by_group: list[Vector], levels: np.ndarray
 ) -> Vector:
     weights, expected = position * penalty.unit, jnp.stack(by_group)
     total = jnp.where(expected > 0, levels[:, None], 0)

@@ -32,9 +32,9 @@ from jpgm.learning.log_linear.objective import Examples, LogLinearProblem, Optio
 from jpgm.learning.log_linear.parts import EXPECTED, OBSERVED
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.classifiers.maxent_training import LabelledRows, SoftmaxHead, log_softmax
-from jpgm.models.features.exact import EncodedFeatures, LogLinear, read_features, scores_of
+from jpgm.models.features.exact import AnyFeatures, EncodedFeatures, LogLinear, read_features, scores_of
 from jpgm.models.features.functions import Functions, Term, check_labels, listed_rows, split_weights
-from jpgm.models.features.numeric import FeatureArray, as_weights, check_features, loses_digits
+from jpgm.models.features.numeric import as_weights, check_features, loses_digits
 from jpgm.models.features.origin import Origin, find_origin
 from jpgm.models.features.survey import count_features, pooled_labels, read_rows, zero_weights
 from jpgm.runtime.datasets import Dataset
@@ -81,13 +81,10 @@ class MaxEnt(LogLinear, Tabulated, Streams):
             given["offset"] = as_numbers("bias", by_label("bias", bias, names))
             if given["offset"].shape != shape[1:]:
                 raise JpgmError(f"bias: expected the shape [{shape[1]}], got {list(given['offset'].shape)}.")
-        vars(self).update(
-            weights=as_weights("weights", given["weights"]),
-            offset=None if bias is None else as_weights("bias", given["offset"]),
-            label_names=check_size("labels", names, shape[1]),
-            schema=Schema.of_table(weights, 0),
-        )
-        vars(self).update(origin=(), functions=None, remainders=None)
+        vars(self).update(weights=as_weights("weights", given["weights"]))
+        vars(self).update(offset=None if bias is None else as_weights("bias", given["offset"]))
+        vars(self).update(label_names=check_size("labels", names, shape[1]), functions=None)
+        vars(self).update(schema=Schema.of_table(weights, 0), origin=(), remainders=None)
         # Only the features will show whether the digits that float32 drops matter.
         if loses_digits(*given.values()):
             vars(self).update(vars(self._with_tables(given, exact=True)))
@@ -99,9 +96,8 @@ class MaxEnt(LogLinear, Tabulated, Streams):
         if not functions:
             raise JpgmError("features: expected at least one function.")
         names = check_labels(labels)
-        return cls([[0]]).replace(
-            weights=weights, label_names=Vocabulary(names), functions=Functions(names, (), functions)
-        )
+        model = cls([[0]]).replace(weights=weights, label_names=Vocabulary(names))
+        return model.replace(functions=Functions(names, (), functions))
 
     @classmethod
     def fit(
@@ -158,7 +154,7 @@ class MaxEnt(LogLinear, Tabulated, Streams):
         """The name of each row of `weights`, if they have names."""
         return self.schema.features
 
-    def encode(self, x: Input) -> FeatureArray | EncodedFeatures:
+    def encode(self, x: Input) -> AnyFeatures:
         """Turn `x` into a pytree that every query takes, and that `jit` does not round to float32."""
         table = self._table(x, self.remainders is not None)
         features = table.values
@@ -207,14 +203,11 @@ class MaxEnt(LogLinear, Tabulated, Streams):
         self, x: Input, labels: Labels, *, sample_weight: Numbers | None = None
     ) -> "pd.DataFrame":
         """For each weight, its feature's "empirical" and "model" mean. An unpenalised fit equates them."""
-
         problem = LogLinearProblem(self, self._checked(Dataset.of(x, labels, sample_weight)), Options())
         with problem.precision():
-            means = {
-                name: np.asarray(problem.parts.sum(problem.counter(problem.start, mix))[1], float)
-                / problem.size
-                for name, mix in (("empirical", OBSERVED), ("model", EXPECTED))
-            }
+            counters = problem.counter(problem.start, OBSERVED), problem.counter(problem.start, EXPECTED)
+            empirical, model = (np.asarray(problem.parts.sum(count)[1], float) for count in counters)
+        means = {"empirical": empirical / problem.size, "model": model / problem.size}
         for mean in means.values() if self.origin else ():
             mean[: -self.num_labels] += np.outer(self.origin, mean[-self.num_labels :]).ravel()
         if self.functions:
@@ -293,6 +286,5 @@ class MaxEnt(LogLinear, Tabulated, Streams):
     def _log_marginals(self, x: Input) -> tuple[AnyArray, Table]:
         table = self._table(x, self.remainders is not None)
         bias = None if self.offset is None else self._split("offset")
-        return log_softmax(
-            on_host(scores_of(table.values, self._split("weights"), bias, relative=True))
-        ), table
+        scores = scores_of(table.values, self._split("weights"), bias, relative=True)
+        return log_softmax(on_host(scores)), table

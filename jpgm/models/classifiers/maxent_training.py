@@ -32,16 +32,15 @@ class LabelledRows(Examples):
         self.features = {"weights": without_empty_slots(_zeroed(x, weight == 0))}
         self._known, self._weight, self.sample_weight = known, weight, weight
         self.count, self.size = len(known), float(weight.sum(dtype=float))
-        self._numbers = (x.rows.total if isinstance(x, Sparse) else x.size) // self.count + num_labels
+        self._row_size = (x.rows.total if isinstance(x, Sparse) else x.size) // self.count + num_labels
 
     def outputs(self, table: str) -> np.ndarray:
         return self._known
 
     def chunks(self, chosen: np.ndarray, coarse: bool) -> Iterator[Chunk]:
         is_mask = chosen.dtype == bool
-        for rows in cut_evenly(
-            np.flatnonzero(chosen.any(axis=1)) if is_mask else chosen, self._numbers, coarse
-        ):
+        numbers = np.flatnonzero(chosen.any(axis=1)) if is_mask else chosen
+        for rows in cut_evenly(numbers, self._row_size, coarse):
             weight = np.where(rows >= 0, self._weight[rows], 0)
             yield rows, Targets(self._known[rows], weight, chosen[rows] if is_mask else None)
 

@@ -311,9 +311,8 @@ class CRF(PathQueries, LogLinear):
     def _known(self, hidden: Labels | None, inputs: Inputs) -> np.ndarray | None:
         if hidden is None:
             return None
-        return to_ids(
-            "hidden", for_each_step("hidden", hidden, inputs.outline), self.state_names, self.num_labels
-        )
+        labels = for_each_step("hidden", hidden, inputs.outline)
+        return to_ids("hidden", labels, self.state_names, self.num_labels)
 
     def _padded(self, x: Input, hidden: Labels | None, lengths: Column) -> Padded:
         if self.functions:

@@ -94,6 +94,5 @@ def matrix_form(chains: Chains, potentials: Potentials) -> Matrices:
     # The engine takes the stop weights as evidence of the last step, and the textbook as part of beta.
     alpha = chains._replace(scorer=potentials.replace(stop=jnp.zeros_like(potentials.stop))).log_alpha()
     beta = chains.log_beta().at[-1].set(potentials.stop)
-    return Matrices(
-        jnp.concatenate([first[None], moves[1:], last[None]]), alpha, beta, chains.log_partition()
-    )
+    log_M = jnp.concatenate([first[None], moves[1:], last[None]])
+    return Matrices(log_M, alpha, beta, chains.log_partition())

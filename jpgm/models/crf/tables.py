@@ -93,9 +93,8 @@ def read_tables(
     check_num_labels(size)
     check_size("labels", names, size)
     mask = forbidden_moves(rules, names.names if names else range(size))
-    weights = {
-        name: as_weights(name, table, masks_by_table(mask).get(name)) for name, table in tables.items()
-    }
+    masks = masks_by_table(mask)
+    weights = {name: as_weights(name, table, masks.get(name)) for name, table in tables.items()}
     return dict.fromkeys(given) | weights, names, mask
 
 

@@ -32,15 +32,8 @@ from jpgm.models.crf.inputs import Features
 from jpgm.models.crf.tables import Rules, check_num_labels
 from jpgm.models.crf.tagger_inputs import Sentences, Tags, read_labels, read_sentences
 from jpgm.models.crf.training import LabelledChains
+from jpgm.models.features import survey
 from jpgm.models.features.origin import find_origin
-from jpgm.models.features.survey import (
-    Numbered,
-    by_key,
-    pooled_labels,
-    pooled_names,
-    renumbered,
-    zero_weights,
-)
 from jpgm.models.path_queries import each_step
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import Streams, streaming
@@ -96,33 +89,33 @@ class Tagger(Pytree, Trainable, Tabulated, Streams):
             The fit, whose `history` is the penalised log-likelihood.
         """
 
-        def read(part: Given) -> tuple[dict[str, Numbered], Ragged, bool]:
+        def read(part: Given) -> tuple[dict[str, survey.Numbered], Ragged, bool]:
             named, layout, characters = read_sentences(part.x, template, allow_text=True)
             known = read_labels(part.hidden, layout, index_of(part.x))
             if not layout.total:
                 raise NoDataError("labels: it holds no names to learn from.")
             return {table: learn_attributes(named.pop(table), 1) for table in list(named)}, known, characters
 
-        def renumber(part: tuple[dict[str, Numbered], Ragged, bool]) -> Given:
-            sparse = {table: renumbered(own, vocabularies[table]) for table, own in part[0].items()}
+        def renumber(part: tuple[dict[str, survey.Numbered], Ragged, bool]) -> Given:
+            sparse = {table: survey.renumbered(own, vocabularies[table]) for table, own in part[0].items()}
             return Given(_Encoded(sparse, part[1].layout), part[1], sample_weight)
 
         least, sample_weight = check_count("min_count", min_count), options.pop("sample_weight", None)
         parts = Dataset.of(features, labels).map(read)
-        known = pooled_labels(parts.map(operator.itemgetter(1)))
+        known = survey.pooled_labels(parts.map(operator.itemgetter(1)))
         if not (found := learn_categories("labels", known.values, minus_one_is_missing=False)):
             raise JpgmError("labels: it holds no names to learn from.")
         check_num_labels(size := len(found.names))
         vocabularies = {
-            table: pooled_names(own, least) or Vocabulary(())
-            for table, own in by_key(parts.map(operator.itemgetter(0))).items()
+            table: survey.pooled_names(own, least) or Vocabulary(())
+            for table, own in survey.by_key(parts.map(operator.itemgetter(0))).items()
         }
         if not any(vocabulary.names for vocabulary in vocabularies.values()):
             raise JpgmError(
                 f"features: none occurs {least} times or more, so there is nothing to learn from."
             )
         tables = {
-            table: zero_weights(max(len(own.names), 1), *[size] * (1 + (table == "edge")))
+            table: survey.zero_weights(max(len(own.names), 1), *[size] * (1 + (table == "edge")))
             for table, own in vocabularies.items()
         }
         data, characters = parts.map(renumber), bool(parts.min(operator.itemgetter(2)))

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -21,19 +21,14 @@ Tags: TypeAlias = Iterable[Iterable[Label | None]]
 _WORDS = ("token", "sentence")
 
 
-class Attributes(NamedTuple):
+def read_sentences(
+    features: Sentences, template: str | None, allow_text: bool = False
+) -> tuple[dict[str, Named], Layout, bool]:
     """The attributes for each of the CRF's tables, and whether a template read only single characters."""
-
-    attributes: dict[str, Named]
-    layout: Layout
-    are_characters: bool
-
-
-def read_sentences(features: Sentences, template: str | None, allow_text: bool = False) -> Attributes:
     tokens, layout = _end_to_end("features", features, allow_text and template is not None)
     if template is None:
         describe = functools.partial(layout.describe, words=_WORDS)
-        return Attributes({"state": read_attributes(tokens, describe)}, layout, False)
+        return {"state": read_attributes(tokens, describe)}, layout, False
     if not isinstance(template, str):
         raise JpgmError(f"template: expected its text, got a {type(template).__name__}.")
     parsed = parse_template(template)
@@ -41,7 +36,7 @@ def read_sentences(features: Sentences, template: str | None, allow_text: bool =
     named = {"state": expand(parsed.state, columns, layout, skip_first=False)}
     if parsed.edge:
         named["edge"] = expand(parsed.edge, columns, layout, skip_first=True)
-    return Attributes(named, layout, all(len(cell) == 1 for cells in columns.values() for cell in cells))
+    return named, layout, all(len(cell) == 1 for cells in columns.values() for cell in cells)
 
 
 def read_labels(labels: Tags, layout: Layout, index: "pd.Index | None") -> Ragged:
@@ -73,10 +68,9 @@ def _end_to_end(where: str, sentences: Sentences | Tags, allow_text: bool) -> tu
         # CRFsuite's ItemSequence gives its tokens only this way.
         if type(sentence).__name__ == "ItemSequence":
             sentence = cast(Any, sentence).items()
-        if not isinstance(sentence, list) and not (
-            allow_text if isinstance(sentence, str) else _has_items(sentence)
-        ):
-            found = repr(sentence) if isinstance(sentence, str) else f"a {type(sentence).__name__}"
+        is_text = isinstance(sentence, str)
+        if not (isinstance(sentence, list) or (allow_text if is_text else _has_items(sentence))):
+            found = repr(sentence) if is_text else f"a {type(sentence).__name__}"
             raise JpgmError(f"{where}: sentence {index} is {found}, not a list; pass a list of sentences.")
         listed.append(sentence if isinstance(sentence, list) else list(sentence))
     return list(itertools.chain.from_iterable(listed)), Layout(list(map(len, listed)))

@@ -55,10 +55,9 @@ class LabelledChains(Examples):
     ) -> None:
         self._layout, self._known, self._chains = inputs.with_steps().layout, known, chains
         self._tables, self._forbidden, self._labels = tables, forbidden, labels
-        self.features = {
-            name: without_empty_slots(x) for name, x in inputs.features.items() if name in tables
-        }
-        self._fixed = {name: x for name, x in inputs.features.items() if name not in tables}
+        given = inputs.features
+        self.features = {name: without_empty_slots(x) for name, x in given.items() if name in tables}
+        self._fixed = {name: x for name, x in given.items() if name not in tables}
         self.count, self.size = len(inputs.layout.lengths), float(np.sum(known >= 0))
         self._complete = self.size == len(known)
         self._footprint = Footprint(len(labels) ** (1 + ("edge" in inputs.features)))
@@ -112,11 +111,8 @@ class ChainHead(Pytree):
 
     def __call__(self, scores: dict[str, Array], batch: Targets, mix: Mix) -> tuple[Array, dict[str, Array]]:
         def assemble(scores: dict[str, Array]) -> Triple:
-            steps = {
-                name: own.reshape(*batch.real.shape, *own.shape[1:])
-                for name, own in scores.items()
-                if name in ("state", "edge")
-            }
+            rows = {name: scores[name] for name in ["state", "edge"] if name in scores}
+            steps = {name: own.reshape(*batch.real.shape, *own.shape[1:]) for name, own in rows.items()}
             steps |= batch.fixed
             potentials = Potentials.of(scores, self.forbidden, "edge" in steps)
             chain = potentials.scores((steps["state"], steps.get("edge"), None), batch.restart)

@@ -5,7 +5,7 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,9 @@ class EncodedFeatures(Pytree):
     origin: tuple = static()
 
 
+AnyFeatures: TypeAlias = FeatureArray | EncodedFeatures
+
+
 def remainder_of(table: np.ndarray) -> Array:
     rounded = table.astype(np.float32).astype(float)
     return as_leaf(np.divide(table - rounded, rounded, np.zeros_like(table), where=rounded != 0))
@@ -51,11 +54,8 @@ def unrounded(table: AnyArray, remainder: AnyArray | None, xp: ModuleType) -> An
 
 
 def read_features(
-    x: FeatureArray | EncodedFeatures,
-    origin: Origin,
-    check: Callable[[FeatureArray], FeatureArray],
-    exact: bool,
-) -> FeatureArray | EncodedFeatures:
+    x: AnyFeatures, origin: Origin, check: Callable[[FeatureArray], FeatureArray], exact: bool
+) -> AnyFeatures:
     """Measure rows from the origin and check them. If `exact`, the result is `EncodedFeatures`."""
     if not isinstance(x, EncodedFeatures):
         x = measured_from(origin, x)
@@ -73,9 +73,7 @@ def read_features(
     return EncodedFeatures(high, low, origin)
 
 
-def scores_of(
-    x: FeatureArray | EncodedFeatures, weights: Split, bias: Split | None, relative: bool
-) -> AnyArray:
+def scores_of(x: AnyFeatures, weights: Split, bias: Split | None, relative: bool) -> AnyArray:
     """x @ weights + bias. Encoded features are rounded only at the end, and if `relative`, after each row's
     largest score is subtracted.
     """

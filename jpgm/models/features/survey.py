@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Array
@@ -30,11 +30,8 @@ _LABELS_KEPT = 2**16
 # Features whose ids are places in this part's own vocabulary.
 Numbered = tuple[Vocabulary | None, Sparse]
 Value = TypeVar("Value")
-
-
-class _Counted(NamedTuple):
-    values: np.ndarray
-    counts: np.ndarray
+# Values, and how often each occurs.
+_Counted = tuple[np.ndarray, np.ndarray]
 
 
 def by_key(parts: Dataset[dict[str, Value]]) -> dict[str, Dataset[Value]]:
@@ -50,12 +47,12 @@ def pooled_labels(parts: Dataset[Ragged]) -> Ragged:
 
     def count(own: Ragged) -> _Counted:
         values = for_each_row("labels", own.values, own.layout.total).values
-        return _Counted(values.ravel(), np.ones(len(values)))
+        return values.ravel(), np.ones(len(values))
 
     def merge(*both: _Counted) -> _Counted:
-        values = Ragged.from_list(own.values for own in both).values
+        values = Ragged.from_list(own for own, _ in both).values
         _, first, codes = np.unique(distinct_values(values)[0], return_index=True, return_inverse=True)
-        return _Counted(values[first], np.bincount(codes, np.concatenate([own.counts for own in both])))
+        return values[first], np.bincount(codes, np.concatenate([counts for _, counts in both]))
 
     if parts.is_whole:
         return next(iter(parts))
@@ -71,9 +68,8 @@ def pooled_names(parts: Dataset[Numbered], min_count: int = 1) -> Vocabulary | N
 
     def count(part: Numbered) -> Counter[str]:
         names = part[0].names if part[0] else ()
-        return Counter(
-            names if min_count == 1 else dict(zip(names, np.bincount(part[1].ids).tolist(), strict=True))
-        )
+        counts = [1] * len(names) if min_count == 1 else np.bincount(part[1].ids).tolist()
+        return Counter(dict(zip(names, counts, strict=True)))
 
     def merge(total: Counter[str], more: Counter[str]) -> Counter[str]:
         total.update(more)

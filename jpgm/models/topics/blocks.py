@@ -1,17 +1,18 @@
-"""From word counts to a sampler: how large its blocks are, and which rows stay collapsed."""
+"""From word counts to a sampler: dealing tokens into blocks that can be redrawn at once."""
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import to_device
-from jpgm.inference.sampling.topics.colouring import EMPTY, colour
 from jpgm.inference.sampling.topics.sweep import CollapsedSampler
 from jpgm.inference.sampling.topics.tables import CountTable
 from jpgm.models.topics.corpus import CountMatrix, check_corpus_size, list_tokens
+from jpgm.models.topics.priors import PerTopic
 from jpgm.runtime.devices import on_cpu
 
 # With this many blocks, documents of ordinary length stay collapsed.
@@ -23,12 +24,15 @@ _BLOCKS_PER_STRETCH = 1200
 # A collapsed row may be in this share of a stretch's blocks. Beyond it, colouring slows down.
 _FULLEST = 0.75
 _ALWAYS_COLLAPSED = 16
+# Spare slots let the last tokens find a block.
+_SLOTS_PER_TOKEN = 1.02
+EMPTY = -1
 
 
 def build_sampler(
     counts: CountMatrix,
-    alpha: Float[np.ndarray, " topic"],
-    eta: Float[np.ndarray, " topic"],
+    alpha: PerTopic,
+    eta: PerTopic,
     size: int | None = None,
     most_collapsed: int | None = None,
 ) -> CollapsedSampler:
@@ -48,7 +52,7 @@ def build_sampler(
 
     def deal(stretch: slice) -> Int[np.ndarray, "block slot"]:
         parted = [_part_drawn(owner[stretch], drawn) for owner, drawn in zip(owners, are_drawn, strict=True)]
-        blocks = colour(parted, size)
+        blocks = _colour(parted, size)
         return np.where(blocks == EMPTY, EMPTY, blocks + stretch.start)
 
     blocks = np.concatenate(list(map(deal, stretches)))
@@ -72,3 +76,49 @@ def _part_drawn(owner: Int[np.ndarray, " token"], is_drawn: np.ndarray) -> Int[n
     free, parted = is_drawn[owner], owner.copy()
     parted[free] = len(is_drawn) + np.arange(free.sum())
     return parted
+
+
+def _colour(owners: Sequence[Int[np.ndarray, " token"]], size: int) -> Int[np.ndarray, "block slot"]:
+    """Blocks of `size` tokens or EMPTY, in which no two tokens have the same owner of any one kind.
+
+    In each round the waiting tokens try a free slot each. The result depends on the input alone.
+    """
+    generator, waiting = np.random.default_rng(0), np.arange(len(owners[0]), dtype=np.int32)
+    ledgers = [_Ledger(owner) for owner in owners]
+    slots = np.full(size * math.ceil(_SLOTS_PER_TOKEN * len(waiting) / size), EMPTY, np.int32)
+    free = np.arange(len(slots), dtype=np.int32)
+    while len(waiting):
+        generator.shuffle(free)
+        tried, claims = free[: len(waiting)], []
+        won = np.ones(len(waiting), bool)
+        for ledger in ledgers:
+            claims.append(ledger.places(waiting, tried // size))
+            won &= ~ledger.taken[claims[-1]]
+        for ledger, places in zip(ledgers, claims, strict=True):
+            ledger.claimant[places[won]] = waiting[won]
+            won &= ledger.claimant[places] == waiting
+        for ledger, places in zip(ledgers, claims, strict=True):
+            ledger.taken[places[won]] = True
+        slots[tried[won]] = waiting[won]
+        free, waiting = free[slots[free] == EMPTY], waiting[~won]
+        if not won.any():
+            free = np.append(free, np.arange(len(slots), len(slots) + size, dtype=np.int32))
+            slots = np.append(slots, np.full(size, EMPTY, np.int32))
+    blocks = slots.reshape(-1, size)
+    return blocks[(blocks != EMPTY).any(axis=1)]
+
+
+class _Ledger:
+    """Which blocks each owner is in, with a few places for each of its tokens and not one for each block.
+
+    Blocks that share a place are only refused more often than they need be.
+    """
+
+    def __init__(self, owner: Int[np.ndarray, " token"]) -> None:
+        self.owner, self.sizes = owner, 3 * np.bincount(owner)
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.taken, self.claimant = np.zeros(3 * len(owner), bool), np.zeros(3 * len(owner), np.int32)
+
+    def places(self, tokens: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        owner = self.owner[tokens]
+        return self.starts[owner] + blocks % self.sizes[owner]

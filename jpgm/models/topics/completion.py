@@ -18,7 +18,7 @@ _SIZES = (2**8, 2**11, 2**13)
 _LEAST_ENTRIES = 8
 
 
-def perplexity(likelihoods: Likelihoods, alpha: Array, counts: CountMatrix) -> float:
+def perplexity(counts: CountMatrix, likelihoods: Likelihoods, alpha: Array) -> float:
     """A document's tokens, by ascending word id, are shown and scored in turn."""
     counts = counts[np.flatnonzero(counts.sum(axis=1) > 1)]
     if not counts.shape[0]:
@@ -34,9 +34,8 @@ def perplexity(likelihoods: Likelihoods, alpha: Array, counts: CountMatrix) -> f
         rows = np.repeat(np.arange(own.shape[0]), np.diff(own.indptr))
         ends = np.cumsum(own.data) - np.append(0, np.cumsum(own.sum(axis=1)))[rows]
         scored = ends // 2 - (ends - own.data) // 2
-        return padded(
-            [part.astype(np.int32) for part in (rows, own.indices, own.data - scored, scored)], size, 0
-        )
+        entries = rows, own.indices, own.data - scored, scored
+        return padded([part.astype(np.int32) for part in entries], size, 0)
 
     logs = Chunked(pack, len(chunks), label="documents").map(_complete, (likelihoods, alpha))
     total = sum(np.asarray(own, np.float64).sum() for own in logs)

@@ -1,24 +1,19 @@
-"""Choosing a corpus's vocabulary, and listing its tokens."""
+"""A corpus on the host: choosing its vocabulary, listing its tokens, and drawing one from a model."""
 
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
+from jpgm.core.checks import as_real_array, check_count
+from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError, TooLargeError, listing, warn
-from jpgm.core.types import Label, is_number
+from jpgm.core.types import Label, Numbers, is_number
 from jpgm.data.schema import Schema, lists_words
-from jpgm.data.text.counts import (
-    Documents,
-    as_counts,
-    as_documents,
-    is_one_document,
-    read_documents,
-    whole_counts,
-)
+from jpgm.data.text import counts as counting
 from jpgm.data.text.tokeniser import Tokeniser, as_tokeniser, is_text
 from jpgm.data.vocabulary import Vocabulary, as_labels, optional_vocabulary
 from jpgm.inference.sampling.draws import padded_width
@@ -38,15 +33,15 @@ CountMatrix: TypeAlias = "sparse.csr_array"
 
 
 def learn_corpus(
-    x: Documents,
+    x: counting.Documents,
     words: Words | None,
     tokeniser: Splitter | None,
     min_documents: int = 1,
     max_share: float = 1,
 ) -> tuple[CountMatrix, Vocabulary | None, Splitter | None]:
     """Training counts, their vocabulary, and the tokeniser that new texts will need."""
-    x = as_documents(x)
-    if is_one_document(x):
+    x = counting.as_documents(x)
+    if counting.is_one_document(x):
         raise JpgmError("x: it is one document; pass a list of them, or counts [documents, words].")
     tokeniser = as_tokeniser(tokeniser) or (Tokeniser() if is_text(x) else None)
     are_counts, stop_words = not lists_words(x), set(getattr(tokeniser, "stop_words", ()))
@@ -59,13 +54,13 @@ def learn_corpus(
         if has_cut_offs:
             raise JpgmError("words: it fixes the vocabulary, so the cut-offs do not apply.")
         vocabulary = as_vocabulary(words, tokeniser)
-        counts = read_documents(Schema(vocabulary, True, tokeniser), x, len(vocabulary.names))
+        counts = counting.read_documents(Schema(vocabulary, True, tokeniser), x, len(vocabulary.names))
         return counts, vocabulary, tokeniser
     if are_counts:
-        counts, names = as_counts(x)
+        counts, names = counting.as_counts(x)
         return counts, optional_vocabulary("words", names, counts.shape[1]), tokeniser
     schema, found = Schema.learn_words(x, tokeniser)
-    counts, vocabulary = whole_counts(found), schema.names or Vocabulary(())
+    counts, vocabulary = counting.whole_counts(found), schema.names or Vocabulary(())
     documents = np.bincount(counts.indices, minlength=len(vocabulary.names))
     allowed = np.array([word not in stop_words for word in vocabulary.names], bool)
     kept = np.flatnonzero(allowed & (documents >= min_documents) & (documents / counts.shape[0] <= max_share))
@@ -121,3 +116,33 @@ def _warn_if_unspaced(vocabulary: Vocabulary) -> None:
     runs = [word for word in vocabulary.names if _UNSPACED.search(word)]
     if len(runs) > len(vocabulary.names) / 10:
         warn(f"x: runs such as {runs[0][:30]!r} were taken for one word; pass a tokeniser that splits them.")
+
+
+@shown_briefly
+class CorpusDraw(NamedTuple):
+    """Each document's topic proportions, and SciPy sparse counts [documents, words]."""
+
+    proportions: Float[np.ndarray, "document topic"]
+    counts: CountMatrix
+
+
+def draw_corpus(
+    rng: np.random.Generator, topics: np.ndarray, alpha: np.ndarray, length: Numbers, num_samples: int | None
+) -> CorpusDraw:
+    from scipy import sparse
+
+    lengths = as_real_array("length", length)
+    shape = check_count("num_samples", lengths.size if num_samples is None else num_samples), topics.shape[1]
+    check_corpus_size(shape, len(topics))
+    if lengths.shape not in ((), shape[:1]) or not np.all((lengths >= 0) & (lengths == np.floor(lengths))):
+        raise JpgmError("length: expected a whole number of tokens, or one for each document.")
+    lengths = np.broadcast_to(lengths, shape[:1])
+    if lengths.sum() > (most := counting.MOST_TOKENS):
+        raise TooLargeError(f"length: it makes {lengths.sum():,.0f} tokens; the limit is {most:,}.")
+    proportions = rng.dirichlet(alpha, shape[0])
+    by_topic = rng.multinomial(lengths.astype(np.int64), proportions).T
+    documents = np.concatenate([np.repeat(np.arange(shape[0]), own) for own in by_topic])
+    sizes = zip(by_topic.sum(axis=1), topics, strict=True)
+    words = np.concatenate([rng.choice(shape[1], size, p=p / p.sum()) for size, p in sizes])
+    counts = sparse.csr_array((np.ones(len(words), np.int64), (documents, words)), shape)
+    return CorpusDraw(proportions, counts)

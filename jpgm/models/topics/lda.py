@@ -20,20 +20,11 @@ from jpgm.data.text.counts import Documents, is_one_document, read_documents
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, as_tokeniser
 from jpgm.data.vocabulary import Vocabulary, check_size
 from jpgm.inference.sampling.topics.fixed import scale_topics
-from jpgm.models.topics import completion, proportions, reports
-from jpgm.models.topics.corpus import (
-    CountMatrix,
-    Splitter,
-    Words,
-    as_vocabulary,
-    check_corpus_size,
-    learn_corpus,
-)
-from jpgm.models.topics.fit import TopicFit
-from jpgm.models.topics.generating import CorpusDraw, draw_corpus
+from jpgm.models.topics import completion, corpus, proportions, reports
+from jpgm.models.topics.corpus import CorpusDraw, CountMatrix, Splitter, Words
 from jpgm.models.topics.priors import check_priors
 from jpgm.models.topics.proportions import Proportions
-from jpgm.models.topics.training import train
+from jpgm.models.topics.training import TopicFit, train
 from jpgm.runtime.streams import Streams, streaming
 
 _EAGER = "LDA packs documents on the host, so it cannot run under jit or vmap."
@@ -79,17 +70,12 @@ class LDA(Pytree, Tabulated, Streams):
         tokeniser: Splitter | None = None,
     ) -> None:
         splitter = as_tokeniser(tokeniser)
-        names = axis_labels("topics", topics, 1) if words is None else as_vocabulary(words, splitter)
+        names = axis_labels("topics", topics, 1) if words is None else corpus.as_vocabulary(words, splitter)
         log_topics = to_log_table("topics", by_label("topics", topics, names), ("topics", "words"))
         alpha, eta = check_priors(len(log_topics), alpha, eta)
-        vars(self).update(
-            log_topics=log_topics,
-            alpha=as_leaf(alpha),
-            eta=as_leaf(eta),
-            shares=as_leaf(alpha / alpha.sum()),
-            vocabulary=check_size("words", names, log_topics.shape[1]),
-            tokeniser=splitter,
-        )
+        vocabulary = check_size("words", names, log_topics.shape[1])
+        vars(self).update(log_topics=log_topics, vocabulary=vocabulary, tokeniser=splitter)
+        vars(self).update(alpha=as_leaf(alpha), eta=as_leaf(eta), shares=as_leaf(alpha / alpha.sum()))
 
     @classmethod
     @key_first
@@ -132,11 +118,9 @@ class LDA(Pytree, Tabulated, Streams):
             raise JpgmError(f"max_share: expected a share above 0 and at most 1, got {max_share!r}.")
         require_eager(_EAGER)
         min_documents = check_count("min_documents", min_documents)
-        counts, vocabulary, splitter = learn_corpus(x, words, tokeniser, min_documents, max_share)
-        priors = {"alpha": as_leaf(alpha), "eta": as_leaf(eta)}
-        untrained = cls._from_fields(
-            log_topics=None, shares=None, vocabulary=vocabulary, tokeniser=splitter, **priors
-        )
+        counts, vocabulary, splitter = corpus.learn_corpus(x, words, tokeniser, min_documents, max_share)
+        fields = {"alpha": as_leaf(alpha), "eta": as_leaf(eta), "vocabulary": vocabulary}
+        untrained = cls._from_fields(log_topics=None, shares=None, tokeniser=splitter, **fields)
         return train(key, untrained, counts, num_sweeps, num_warmup, thinning, num_chains)
 
     @key_first
@@ -189,7 +173,7 @@ class LDA(Pytree, Tabulated, Streams):
             Proportions [documents, topics] with their standard errors, or [topics] for one document.
         """
         counts, likelihoods = self.encode(x), scale_topics(self.log_topics)
-        check_corpus_size(counts.shape, self.num_topics)
+        corpus.check_corpus_size(counts.shape, self.num_topics)
         impossible = counts @ np.asarray(likelihoods.is_impossible) > 0
         report_impossible(impossible, not is_one_document(x), "has a word that no topic produces")
         alpha, num_sweeps = np.asarray(self.alpha, np.float64), check_count("num_sweeps", num_sweeps)
@@ -205,8 +189,7 @@ class LDA(Pytree, Tabulated, Streams):
 
     def perplexity(self, x: Documents) -> float:
         """Held-out perplexity of `x` by document completion: half of each one's tokens predict the rest."""
-        counts = self.encode(x)
-        return completion.perplexity(scale_topics(self.log_topics), self.alpha, counts)
+        return completion.perplexity(self.encode(x), scale_topics(self.log_topics), self.alpha)
 
     def top_words(self, n: int = 10) -> list[list[Label]]:
         """Each topic's n most probable words, or their ids where words have no names."""
@@ -231,14 +214,13 @@ class LDA(Pytree, Tabulated, Streams):
         """
         require_eager(_EAGER, self)
         alpha = np.asarray(self.alpha, np.float64)
-        return draw_corpus(host_generator(key), self.topics, alpha, length, num_samples)
+        return corpus.draw_corpus(host_generator(key), self.topics, alpha, length, num_samples)
 
     def to_pyldavis(self, x: Documents, *, key: PRNGKeyArray) -> dict[str, Any]:
         """The keyword arguments of `pyLDAvis.prepare`, for the documents `x`."""
         counts = self.encode(x)
-        return reports.pyldavis_arguments(
-            self.topics, self.words, counts, self.marginals(counts, key=key).array
-        )
+        shares = self.marginals(counts, key=key).array
+        return reports.pyldavis_arguments(self.topics, self.words, counts, shares)
 
     def __repr__(self) -> str:
         return "LDA({:,} topics, {:,} words)".format(*self.log_topics.shape[-2:])

@@ -125,9 +125,8 @@ class FixedSampler(Sampler):
         return topics, counts
 
     def _choose(self, weights: AnyArray, words: Int[Array, " slot"], uniforms: Array) -> Int[Array, " slot"]:
-        return choose(
-            take_in_bounds(self.likelihoods.scaled, words) * weights, uniforms, self.likelihoods.num_topics
-        )
+        likelihoods = take_in_bounds(self.likelihoods.scaled, words)
+        return choose(likelihoods * weights, uniforms, self.likelihoods.num_topics)
 
     def _uniforms(self, key: PRNGKeyArray) -> Float[Array, "block needed slot"]:
         blocks, size = self.words.shape

@@ -16,11 +16,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jpgm.core.indexing import IN_BOUNDS
 from jpgm.core.pytree import static
 from jpgm.core.tracing import AnyArray
 from jpgm.inference.sampling.draws import choose, fast_keys, uniforms_needed
 from jpgm.inference.sampling.runner import Sampler
-from jpgm.inference.sampling.topics.tables import Counts, CountTable, Topics, add_at
+from jpgm.inference.sampling.topics.tables import Counts, CountTable, Topics
 from jpgm.runtime.devices import at_once, on_cpu
 
 AVERAGED = ("topics", "proportions", "shares", "acceptance")
@@ -134,11 +135,8 @@ class CollapsedSampler(Sampler):
             new_totals = self._totals(documents, proposed)
             accepted = threshold <= self.log_acceptance(rest, old_totals, new_totals)
             new = jnp.where(accepted, proposed, old)
-            return (
-                self.documents.add(by_document, documents, new, 1),
-                self.words.add(by_word, words, new, 1),
-                counts[2] + accepted * (new_totals - old_totals),
-            ), (new, accepted)
+            moved = self.documents.add(by_document, documents, new, 1), self.words.add(by_word, words, new, 1)
+            return (*moved, counts[2] + accepted * (new_totals - old_totals)), (new, accepted)
 
         blocks, size = position.topics.shape
         uniforms = jax.random.uniform(topic_key, (blocks, uniforms_needed(self.num_topics), size))
@@ -149,7 +147,7 @@ class CollapsedSampler(Sampler):
 
     def _totals(self, documents: AnyArray, topics: Int[Array, " slot"]) -> Int[Array, " padded"]:
         is_token = jnp.asarray(documents < self.documents.num_rows, jnp.int32)
-        return add_at(jnp.zeros(len(self.words.prior), jnp.int32), topics, is_token)
+        return jnp.zeros(len(self.words.prior), jnp.int32).at[topics].add(is_token, **IN_BOUNDS)
 
 
 def _log_rising(start: AnyArray, count: Int[Array, "row topic"]) -> Float[Array, ""]:

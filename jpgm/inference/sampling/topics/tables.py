@@ -47,7 +47,7 @@ class CountTable(Pytree):
         return self.add(nothing, self.rows.ravel(), topics.ravel(), 1)
 
     def add(self, counts: Counts, rows: AnyArray, topics: Int[Array, " slot"], change: int) -> Counts:
-        return add_at(counts, rows * len(self.prior) + topics, change)
+        return counts.at[rows * len(self.prior) + topics].add(change, **IN_BOUNDS)
 
     def as_matrix(self, counts: Counts, num_topics: int) -> Int[Array, "row topic"]:
         return counts.reshape(-1, len(self.prior))[:-1, :num_topics]
@@ -65,7 +65,3 @@ class CountTable(Pytree):
             return own + take_in_bounds(added, place)
 
         return weigh
-
-
-def add_at(array: Array, index: AnyArray, change: Array | int) -> Array:
-    return array.at[index].add(change, **IN_BOUNDS)
