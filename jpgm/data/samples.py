@@ -25,6 +25,7 @@ from jpgm.data.text.tokeniser import Tokeniser, tokenised
 
 # A sequence is sampled in stretches of this many steps.
 _STRETCH = 5000
+_MOST_WAITING = 1000
 
 
 class Given(NamedTuple):
@@ -67,7 +68,7 @@ class Sample:
         """Thinning waits until the rows have doubled, so that many small parts take linear time."""
         parts = earlier + later
         is_due = sum(len(part.ranks) for part in parts) > 2 * max(len(parts[0].ranks), self.size)
-        return [self._thinned(_joined(parts))] if is_due else parts
+        return [self._thinned(_joined(parts))] if is_due or len(parts) > _MOST_WAITING else parts
 
     def finish(self, parts: list[_Rows]) -> Given:
         """A row drawn at random weighs as much as all those that it stands for."""
@@ -118,7 +119,6 @@ class Sample:
         return _Rows(given, ranks[chosen], count)
 
     def _telling_rows(self, x: Any) -> Int[np.ndarray, " row"]:
-
         if hasattr(x, "indptr") or not len(x):
             return np.zeros(0, int)
         if self.tokeniser and lists_words(x):
@@ -202,11 +202,15 @@ def _concatenate(parts: Sequence[Any]) -> Any:
         raise JpgmError(f"x: its chunks must all have one form; only some are a {type(first).__name__}.")
     if first is None or isinstance(first, list):
         return first and [row for part in parts for row in part]
-    if sparse.issparse(first) or isinstance(first, np.ndarray):
+    if sparse.issparse(first):
+        # Without a width, a `Sparse` chunk ends at its largest id.
+        width = max(part.shape[1] for part in parts)
+        return sparse.vstack(
+            [type(own)((own.data, own.indices, own.indptr), (own.shape[0], width)) for own in parts], "csr"
+        )
+    if isinstance(first, np.ndarray):
         if len(shapes := {part.shape[1:] for part in parts}) > 1:
             raise JpgmError(f"x: the rows of its chunks have different shapes, {sorted(shapes)}.")
-        if sparse.issparse(first):
-            return sparse.vstack(parts, format="csr")
         # NumPy would turn a NaN or a number among names into text.
         is_mixed = len({part.dtype.kind == "U" for part in parts}) > 1
         return np.concatenate(parts, dtype=object if is_mixed else None)

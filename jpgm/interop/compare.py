@@ -163,7 +163,7 @@ def _timed(query: Callable[..., Marginals], keys: Iterator[PRNGKeyArray], method
 
 def _score(exact: Marginals, scored: Scored, label: str, method: InferenceMethod, outcome: Outcome) -> Score:
     result, seconds = outcome
-    samples, coverage = method.num_samples or 0, math.nan
+    samples, coverage = getattr(method, "num_samples", None) or 0, math.nan
     if isinstance(result, JpgmError):
         return Score(label, samples, math.nan, math.nan, math.nan, False, seconds)
     error = np.abs(np.asarray(result.array, np.float64) - np.asarray(exact.array))[scored]

@@ -81,12 +81,11 @@ class SharedTopics:
         return Marginals(table, self.variables), logs.max() + math.log(weights.sum())
 
     def sample(self, method: InferenceMethod, key: PRNGKeyArray) -> SampledMarginals:
-        if method.num_chains is None:
-            raise JpgmError(f"methods: LDA is sampled by jpgm.Gibbs() alone, not {type(method).__name__}.")
+        gibbs = method._for_topics()
         sampler, (start_key, key) = self.kernel.sampler, jax.random.split(key)
-        starts, states = _start(sampler, start_key, method.num_chains), list_states(self.variables.sizes)
+        starts, states = _start(sampler, start_key, gibbs.num_chains), list_states(self.variables.sizes)
         chains = Chains.start([(_Pairs(sampler, self.pairs), key, starts)])
-        found = run_rounds(method if method.num_samples else method.with_samples(_DRAWS), chains, states)
+        found = run_rounds(gibbs if gibbs.num_samples else gibbs.with_samples(_DRAWS), chains, states)
         return as_marginals([found[0]], self.variables, states.position, states.size == 1, float_dtype())
 
 

@@ -103,7 +103,7 @@ class Dataset(Generic[Part]):
         return self.map(read_part)
 
     def reduce(self, function: Callable[[Part], Value], combine: Callable[[Value, Value], Value]) -> Value:
-        """Combine a value from each part, in the order of chunks and processes. It must survive pickling."""
+        """Combine a value from each part, in the order of chunks and processes. It must be plain data."""
 
         def own() -> Value:
             values = (value for _, value in self._each(function))

@@ -6,7 +6,6 @@ order, so all get the same result to the last bit, and take the same decisions.
 
 import dataclasses
 import hashlib
-import pickle
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,6 +15,7 @@ import numpy as np
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.pytree import Digested
 from jpgm.runtime.devices import spans_processes
+from jpgm.runtime.messages import packed, unpacked
 from jpgm.runtime.padding import round_up_to_power_of_two
 
 Value = TypeVar("Value")
@@ -24,11 +24,11 @@ Value = TypeVar("Value")
 def gathered(compute: Callable[[], Value], purpose: str) -> list[Value]:
     """What `compute` gives in each process. If it fails in any, all fail, so that none is left waiting."""
     try:
-        message = pickle.dumps((purpose, compute()))
+        message = packed((purpose, compute()))
     except Exception:
-        _exchange(pickle.dumps(None))
+        _exchange(packed(None))
         raise
-    found = list(map(pickle.loads, _exchange(message)))
+    found = list(map(unpacked, _exchange(message)))
     if failed := [number for number, own in enumerate(found) if own is None]:
         raise JpgmError(f"x: process {listing(failed)} could not use its share; its own error says why.")
     if any(own[0] != purpose for own in found):

@@ -95,3 +95,11 @@ def test_a_stream_larger_than_its_sample_is_fitted_whole(key):
 def test_gradients_add_up_over_a_stream(make):
     job = jobs.build(make)
     jobs.assert_same_fit(jobs.by_gradient(job._replace(x=cut(job.x))), jobs.by_gradient(job))
+
+
+def test_sparse_chunks_need_no_width():
+    ids, labels = np.array([[0, 1], [1, 2], [5, 0], [1, 1]]), [0, 1, 0, 1]
+    found = jpgm.NaiveBayes.estimate(
+        jpgm.Chunks([jpgm.Sparse(ids[:2]), jpgm.Sparse(ids[2:])]), cut(labels, 2)
+    )
+    assert_allclose(found.emission.probs, np.array([[3, 2, 1, 1, 1, 2], [1, 4, 2, 1, 1, 1]]) / 10, rtol=1e-6)

@@ -34,6 +34,7 @@ from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels, Sequences
 from jpgm.data.vocabulary import check_size, optional_vocabulary
 from jpgm.emissions.base import find_missing
+from jpgm.inference.chain import in_time
 from jpgm.inference.chain.queries import Chains
 from jpgm.learning.contract import LearnsByEM, LearnsByGradient
 from jpgm.learning.fit import Prior
@@ -191,7 +192,8 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         return scorer._keeping_zeros(**self.zeros or {})
 
     def _stays_on_device(self, query: str) -> bool:
-        return True
+        # The compiled query would not see a later choice.
+        return in_time.CHOICE.get() is None
 
     def _learner(self, prior: Prior | None = None, frozen: Collection[str] = ()) -> BaumWelch:
         return BaumWelch.checked(prior, frozen)

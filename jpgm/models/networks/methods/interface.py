@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn, Protocol, Self
+from typing import Any, NoReturn, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
@@ -93,12 +93,8 @@ class InferenceMethod:
 
     Each takes a `Query`, and returns NumPy or JAX arrays with one row for each row of evidence. The network
     checks their shapes and labels them. A query that is not defined raises a `JpgmError`.
-    A sampler may also set `num_samples`, `num_chains` and `num_warmup`, which `jpgm.compare` reads.
+    A sampler that defines `with_samples` also needs the attribute `num_samples`, for `jpgm.compare`.
     """
-
-    num_samples: int | None = None
-    num_chains: int | None = None
-    num_warmup: int | None = None
 
     def marginals(self, query: Query) -> PerVariable:
         """Each target's posterior: a dict from name to [rows, states], with NaN in an impossible row."""
@@ -137,6 +133,10 @@ class InferenceMethod:
     def with_samples(self, num_samples: int) -> Self:
         """A copy that makes this many draws, for `jpgm.compare`. A method that draws none returns itself."""
         return self
+
+    def _for_topics(self) -> Any:
+        """The settings with which to run LDA's chains."""
+        raise JpgmError(f"methods: LDA is sampled by jpgm.Gibbs() alone, not {type(self).__name__}.")
 
     def _refuse(self, name: str) -> NoReturn:
         raise JpgmError(

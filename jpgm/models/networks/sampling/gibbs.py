@@ -64,12 +64,17 @@ class Gibbs(InferenceMethod):
 
     def marginals(self, query: Query) -> SampledMarginals:
         """Each state's frequency in the chains, with its standard error and split R-hat."""
-        return sampled_marginals(query, self, functools.partial(self._estimate, query))
+        return sampled_marginals(
+            query, self, functools.partial(self._estimate, query), self.num_samples, True
+        )
 
     def with_samples(self, num_samples: int) -> Self:
         """A copy that keeps this many draws. One draw is a trial run, and has no warm-up."""
         warmup = 0 if num_samples == 1 else self.num_warmup
         return dataclasses.replace(self, num_samples=num_samples, num_warmup=warmup)
+
+    def _for_topics(self) -> Self:
+        return self
 
     def _estimate(self, query: Query, cases: Evidence, key: PRNGKeyArray, rows: np.ndarray) -> list[Outcome]:
         try:
@@ -122,7 +127,7 @@ class Gibbs(InferenceMethod):
 
 
 def run_rounds(
-    method: InferenceMethod,
+    method: Gibbs,
     chains: Chains,
     states: StateList,
     most_samples: int = 0,

@@ -61,7 +61,8 @@ class Importance(InferenceMethod):
                 f"method: {type(self).__name__} draws parents first, and a Markov network has none; "
                 "use jpgm.Gibbs() or jpgm.BeliefPropagation()."
             )
-        return sampled_marginals(query, self, functools.partial(self._estimate, query.structure, query))
+        estimate = functools.partial(self._estimate, query.structure, query)
+        return sampled_marginals(query, self, estimate, self.num_samples, has_chains=False)
 
     def with_samples(self, num_samples: int) -> Self:
         """A copy that makes this many draws."""

@@ -24,7 +24,9 @@ Outcome = Estimate | ImpossibleEvidenceError
 Estimator = Callable[[Evidence, PRNGKeyArray, Int[np.ndarray, " row"]], list[Outcome]]
 
 
-def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator) -> SampledMarginals:
+def sampled_marginals(
+    query: Query, method: InferenceMethod, estimate: Estimator, num_samples: int | None, has_chains: bool
+) -> SampledMarginals:
     name, cases, variables = type(method).__name__, query.cases, query.structure.variables
     message = f"method: {name} checks its draws on the host, so it cannot run under jit, vmap or grad."
     require_eager(message, query.parameters, cases.evidence, query.key)
@@ -39,8 +41,8 @@ def sampled_marginals(query: Query, method: InferenceMethod, estimate: Estimator
     if not cases.batch_shape and isinstance(outcomes[0], ImpossibleEvidenceError):
         raise outcomes[0]
 
-    nan, has_chains = np.full(sum(variables.sizes), np.nan), method.num_chains is not None
-    nothing = Estimate(nan, nan, nan, nan, method.num_samples or 0, 0, block_sizes=())
+    nan = np.full(sum(variables.sizes), np.nan)
+    nothing = Estimate(nan, nan, nan, nan, num_samples or 0, 0, block_sizes=())
     found = [own if isinstance(own, Estimate) else nothing for own in outcomes]
     impossible = np.array([own is nothing for own in found], bool)
     cases.report_impossible(impossible, f"is impossible or too rare for {name}")

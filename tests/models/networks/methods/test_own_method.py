@@ -1,5 +1,7 @@
 """A method written with public names alone, as a user would write it."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -136,3 +138,14 @@ def test_mistakes_are_named(sprinkler, key):
     ]:
         with pytest.raises(jpgm.JpgmError, match=message):
             call()
+
+
+def test_a_dataclass_may_require_any_settings_and_lda_refuses_it(key):
+    @dataclasses.dataclass
+    class Own(jpgm.InferenceMethod):
+        num_samples: int
+        num_chains: int
+
+    topics = jpgm.LDA([[0.5, 0.5], [0.1, 0.9]], alpha=0.5, eta=0.5)
+    with pytest.raises(jpgm.JpgmError, match=r"Gibbs\(\) alone, not Own"):
+        jpgm.compare(topics, np.array([[2, 1]]), key=key, methods=[Own(100, 4)])
