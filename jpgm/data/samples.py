@@ -70,14 +70,14 @@ class Sample:
         is_due = sum(len(part.ranks) for part in parts) > 2 * max(len(parts[0].ranks), self.size)
         return [self._thinned(_joined(parts))] if is_due or len(parts) > _MOST_WAITING else parts
 
-    def finish(self, parts: list[_Rows]) -> Given:
-        """A row drawn at random weighs as much as all those that it stands for."""
+    def finish(self, parts: list[_Rows]) -> tuple[Given, bool]:
+        """The sample, and whether it is all the data. A drawn row weighs as much as those it stands for."""
         given, ranks, count = self._thinned(_joined(parts))
         if count == len(ranks):
-            return given
+            return given, True
         weights = np.where(self._drawn(ranks), count / self.size, 1)
         own = 1 if given.sample_weight is None else given.sample_weight
-        return given._replace(sample_weight=weights * own)
+        return given._replace(sample_weight=weights * own), False
 
     def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " row"]]:
         x = records_as_frame(part.x)
@@ -145,11 +145,12 @@ class Sample:
 class SequenceSample(Sample):
     """How to sample sequences: in stretches, whose steps share a rank."""
 
-    def finish(self, parts: list[_Rows]) -> Given:
-        (x, hidden, _), ranks, _ = self._thinned(_joined(parts))
+    def finish(self, parts: list[_Rows]) -> tuple[Given, bool]:
+        (x, hidden, _), ranks, count = self._thinned(_joined(parts))
         lengths = np.diff(np.flatnonzero(np.diff(ranks, prepend=-1, append=-1)))
         steps = (getattr(own, "array", own) for own in (x, hidden))
-        return Given(*(own if own is None else Ragged.from_lengths(own, lengths) for own in steps))
+        given = Given(*(own if own is None else Ragged.from_lengths(own, lengths) for own in steps))
+        return given, count == len(ranks) and lengths.max() < _STRETCH
 
     def _ranked(self, rng: np.random.Generator, part: Given) -> tuple[Given, Float[np.ndarray, " step"]]:
         steps, hidden = as_ragged("x", part.x), part.hidden
@@ -223,5 +224,6 @@ def _concatenate(parts: Sequence[Any]) -> Any:
     # pandas would forget that a column holds categories if they differ from chunk to chunk.
     if categories := [part.cat.categories for part in parts if is_categorical(part)]:
         seen = pd.concat([*map(pd.Series, categories), joined.dropna()]).unique()
-        return joined.astype(pd.CategoricalDtype(seen))
+        are_sorted = all(own.is_monotonic_increasing for own in categories)
+        return joined.astype(pd.CategoricalDtype(pd.factorize(seen, sort=are_sorted)[1]))
     return joined

@@ -248,7 +248,8 @@ def _check_learnable(x: object) -> None:
     if isinstance(x, Chunks):
         raise x.refusal()
     if isinstance(x, str | Encoded) or not hasattr(x, "__len__"):
-        raise JpgmError(f"x: expected rows to learn from, got a {type(x).__name__}.")
+        hint = "; for a stream, pass jpgm.Chunks(lambda: ...)" * hasattr(x, "__next__")
+        raise JpgmError(f"x: expected rows to learn from, got a {type(x).__name__}{hint}.")
 
 
 def _as_array(x: object) -> Any:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from jpgm.core.errors import NoDataError
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import float_dtype
 from jpgm.data.samples import Given
@@ -123,6 +124,12 @@ class LearnsByGradient:
     def _gradient_problem(self, data: Dataset[Given]) -> Problem:
         """Any further keyword arguments are the options of `fit_gradient`."""
         raise NotImplementedError
+
+
+def total_size(data: Dataset[Data]) -> float:
+    if not (size := float(data.sum(lambda part: part.size))):
+        raise NoDataError("x: it has no observed step to learn from.")
+    return size
 
 
 def stack(models: list[Model]) -> Model:

@@ -11,7 +11,7 @@ from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.types import Numbers
 from jpgm.data.chunks import Chunks
 from jpgm.data.types import Evidence, Labels, Rows, Sequences
-from jpgm.learning.contract import Data, Learner, LearnsByEM, stack, unstack
+from jpgm.learning.contract import Data, Learner, LearnsByEM, stack, total_size, unstack
 from jpgm.learning.fit import Fit, FitInterrupted, Model, Record, cannot_be_fitted
 from jpgm.learning.loop import iterate
 from jpgm.runtime.datasets import Dataset, check_options
@@ -109,7 +109,7 @@ def _run(
     learner: Learner[Model, Data], data: Dataset[Data], starts: list[Model], limit: int, tolerance: float
 ) -> list[Fit[Model]]:
     """Run the starts in one batch, until each has converged or failed, or for `limit` iterations."""
-    size = float(data.sum(lambda part: part.size))
+    size = total_size(data)
     learner, records = learner.with_total_size(size), [Record(size) for _ in starts]
     converged: dict[int, bool] = {}
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_leaf
 from jpgm.data.samples import Given
-from jpgm.learning.contract import Learner, Terms
+from jpgm.learning.contract import Learner, Terms, total_size
 from jpgm.learning.problem import Problem, Vector
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import add_up, compiled
@@ -23,7 +23,7 @@ Shared = tuple[Learner[Any, Any], PyTree, Vector]
 class LikelihoodProblem(Problem):
     def __init__(self, learner: Learner[Any, Any], model: PyTree, data: Dataset[Given]) -> None:
         self._data = data.read(functools.partial(learner.read, model))
-        self.size = float(self._data.sum(lambda part: part.size))
+        self.size = total_size(self._data)
         self._learner, self._origin = learner.with_total_size(self.size), learner.begin(model, self._data)
         leaves = jax.tree.leaves(self._origin)
         if any(jnp.result_type(leaf).kind != "f" for leaf in leaves):

@@ -132,11 +132,17 @@ class Dataset(Generic[Part]):
         return processes.first(tree) if self._is_shared else tree
 
     def sample(self: "Dataset[Given]", kind: Sample) -> Given:
-        """The data itself if it is whole, or else a sample in memory that is the same in every process."""
+        """The data itself if it is whole, or else a sample in memory that is the same in every process.
+
+        A sample that holds all of the data takes its place, so that the fit goes on as it would in memory.
+        """
         if self.is_whole:
             return next(iter(self))
         rng = np.random.default_rng(processes.own_number())
-        return kind.finish(self.reduce(functools.partial(kind.draw, rng), kind.merge))
+        sample, is_all = kind.finish(self.reduce(functools.partial(kind.draw, rng), kind.merge))
+        if is_all:
+            self._read, self.is_stream, self._is_shared = lambda: [("", sample)], False, False
+        return sample
 
     def _each(self, function: Callable[[Part], Value]) -> Iterator[tuple[str, Value]]:
         for name, part in self._read():

@@ -27,7 +27,7 @@ Query = TypeVar("Query", bound=Callable[..., Any])
 # A mapped array is read this many values at a time.
 PIECE_VALUES = 2**21
 # These arguments have an entry for each row or step of the data.
-_ALIGNED = ("hidden", "sample_weight")
+_ALIGNED = {"hidden": "labels or hidden", "sample_weight": "sample_weight"}
 _END = object()
 
 
@@ -68,7 +68,7 @@ def pieces(x: Any, options: Mapping[str, Any]) -> Iterator[Piece]:
     for name, value in aligned.items():
         is_alike = isinstance(value, Sized) and not isinstance(x, Chunks) and len(value) == len(x)
         if not (isinstance(value, Chunks) if isinstance(x, Chunks) else is_alike):
-            raise JpgmError(f"{name}: expected an entry for each of x; as Chunks, if x is.")
+            raise JpgmError(f"{_ALIGNED[name]}: expected an entry for each of x; as Chunks, if x is.")
     if not isinstance(x, Chunks):
         for start, stop in itertools.pairwise(_bounds(x)):
             own = {name: getattr(value, "iloc", value)[start:stop] for name, value in aligned.items()}

@@ -7,7 +7,7 @@ from jpgm.data.samples import Given, Sample
 
 
 def sampled(sample, x):
-    return sample.finish(sample.draw(np.random.default_rng(0), Given(x))).x
+    return sample.finish(sample.draw(np.random.default_rng(0), Given(x)))[0].x
 
 
 def test_rows_of_names_show_each_category_in_each_column():
@@ -37,4 +37,4 @@ def test_measurements_beside_labels_do_not_fill_the_sample(dtype):
 def test_a_chunk_of_names_may_begin_with_a_missing_one():
     sample, rng = Sample(), np.random.default_rng(0)
     first, second = (sample.draw(rng, Given(x)) for x in ([["a", "b"]], [[None, "c"]]))
-    assert sample.finish(sample.merge(first, second)).x.tolist() == [["a", "b"], [None, "c"]]
+    assert sample.finish(sample.merge(first, second))[0].x.tolist() == [["a", "b"], [None, "c"]]

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.testing import assert_allclose
 
 import jpgm
+from jpgm.data.samples import Sample, SequenceSample
 
 ROWS = 1003
 
@@ -222,3 +223,9 @@ def described(model):
 def assert_same_model(found, expected):
     assert described(found)[0] == described(expected)[0]
     assert_allclose(described(found)[1], described(expected)[1], rtol=1e-4)
+
+
+def never_load_whole(patch):
+    """Make small data go the way of data that is larger than its sample."""
+    for kind in (Sample, SequenceSample):
+        patch(kind, "finish", lambda self, parts, finish=kind.finish: (finish(self, parts)[0], False))

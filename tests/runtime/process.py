@@ -36,12 +36,15 @@ def message_of(work):
 
 
 def fit_all(number, folder):
+    small = jobs.described(from_share(jobs.naive_bayes, number))
+    jobs.never_load_whole(setattr)
     job, key = share(jobs.mixture, number), jax.random.key(0)
     other = jpgm.KMeans(np.eye(2 + number, 2))
     report = {
         "other sizes": message_of(lambda: jpgm.fit_em(other, job.x)),
         "bad share": message_of(lambda: jpgm.fit_em(job.model, job.x[:, : 2 - number])),
         "log-linear": log_linear_jobs.fit_share(number),
+        "small": small,
         "topics": message_of(lambda: jpgm.LDA.fit(key, [[1, 2], [3, 0]], 2)),
         "from scratch": [jobs.described(from_share(make, number)) for make in jobs.FROM_SCRATCH],
         "rows answered": len(job.model.log_prob(job.x)),

@@ -21,9 +21,29 @@ def cut(values, count=4):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", jobs.FROM_SCRATCH)
-def test_a_stream_gives_the_model_that_the_whole_gives(job):
+def test_a_stream_gives_the_model_that_the_whole_gives(job, monkeypatch):
+    jobs.never_load_whole(monkeypatch.setattr)
     learn, *data = jobs.build(job)
     jobs.assert_same_model(learn(*map(cut, data)), learn(*data))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("make", "fit"), [(jobs.mixture, jpgm.Mixture.fit), (jobs.hmm, jpgm.HMM.fit)])
+def test_a_small_stream_is_fitted_as_in_memory(make, fit, key):
+    x = jobs.build(make).x
+    found, expected = (fit(key, own, 2, restarts=2, max_iterations=6) for own in (cut(x), x))
+    assert_array_equal(found.history, expected.history)
+
+
+@pytest.mark.slow
+def test_a_chunk_with_known_states_and_no_observation_counts():
+    model, x = jobs.build(jobs.hmm).model, [np.array([0.5, 1.5, -1.0]), np.full(4, np.nan)]
+    hidden = [np.full(3, -1), np.array([0, 1, 0, 1])]
+    found, expected = (
+        jpgm.fit_em(model, form(x), form(hidden), max_iterations=2)
+        for form in (jpgm.Chunks, jpgm.Ragged.from_list)
+    )
+    jobs.assert_same_fit(found, expected)
 
 
 def test_a_sample_is_bounded_and_shows_every_category_label_and_extreme():
@@ -63,7 +83,7 @@ def test_a_sample_of_sequences_keeps_steps_in_order():
 
 
 def test_categories_that_differ_by_chunk_stay_categories():
-    chunks = [pd.DataFrame({"grade": pd.Categorical(own)}) for own in ([1, 2], [3, 2])]
+    chunks = [pd.DataFrame({"grade": pd.Categorical(own)}) for own in ([3, 2], [1, 2])]
     assert list(Dataset.of(jpgm.Chunks(chunks)).sample(Sample()).x.grade.cat.categories) == [1, 2, 3]
 
 

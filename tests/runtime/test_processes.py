@@ -55,6 +55,7 @@ def test_two_processes_get_the_single_process_fits(tmp_path):
     assert first["log-linear"] == second["log-linear"]
     for found, job in zip(first["log-linear"], log_linear_jobs.JOBS.values(), strict=True):
         log_linear_jobs.assert_same(found, log_linear_jobs.summary(job.run(), job))
+    assert_allclose(first["small"][1], first["from scratch"][0][1], rtol=1e-4)
     assert (first["rows answered"], second["rows answered"]) == (334, 669)
     assert "process 1 could not use its share" in first["bad share"]
     assert "expected the shape" in second["bad share"]

@@ -105,7 +105,7 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
         return fit_from_starts(nets[0]._learner(prior), counts, nets, max_iterations, tolerance)
 
     def em_step(self, x: Evidence, *, prior: TablePrior = None, frozen: Collection[str] = ()) -> Self:
-        """Return the network after one iteration of `jpgm.fit_em`, which describes the arguments.
+        """Return the network after one iteration of `jpgm.fit_em`, whose default prior adds 1 to each count.
 
         It is pure: it works under `jit`, `vmap` and `scan`, and ids [rows, variables] may be traced.
         An impossible row raises an error, or under a trace makes the tables NaN.

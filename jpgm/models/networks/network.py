@@ -10,7 +10,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jpgm.core.checks import check_count, check_key
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import read_only
-from jpgm.core.tracing import AnyArray, detached, float_dtype, in_float64, numpy_for, on_host, require_eager
+from jpgm.core.tracing import (
+    AnyArray,
+    detached,
+    float_dtype,
+    in_float64,
+    numpy_for,
+    on_host,
+    require_eager,
+    value_check,
+)
 from jpgm.core.types import Label, is_frame, is_series, pd
 from jpgm.core.zeros import KeepsZeros, infinite_gradient_where_impossible, probe_of
 from jpgm.data.chunks import Chunks
@@ -104,7 +113,7 @@ class Network(KeepsZeros, GraphQueries, Streams):
     ) -> Marginals:
         """Compute each variable's posterior, [states] or [rows, states], as a mapping from its name."""
         query, method = self._query(x, likelihoods, self._targets(variables), key), chosen_method(method)
-        return _labelled(method, query, method.marginals(query))
+        return _labelled(method, query, method.marginals(query), np.add)
 
     @streaming
     def max_marginals(
@@ -117,7 +126,7 @@ class Network(KeepsZeros, GraphQueries, Streams):
     ) -> Marginals:
         """Like `marginals`, for the probability of the best joint state with each state, over the mode's."""
         query, method = self._query(x, likelihoods, self._targets(variables)), chosen_method(method)
-        return _labelled(method, query, method.max_marginals(query))
+        return _labelled(method, query, method.max_marginals(query), np.maximum)
 
     def joint(
         self,
@@ -240,12 +249,19 @@ def _rows(method: InferenceMethod, query: Query, result: AnyArray, *shape: int) 
     return on_host(result)
 
 
-def _labelled(method: InferenceMethod, query: Query, found: PerVariable) -> Marginals:
+@value_check
+def _check_probabilities(name: str, parts: list[AnyArray], total: np.ufunc) -> None:
+    if any((part < 0).any() or (np.abs(total.reduce(part, axis=1) - 1) > 1e-3).any() for part in parts):
+        raise JpgmError(f"method: {name} must return probabilities, normalised in each row; not their logs.")
+
+
+def _labelled(method: InferenceMethod, query: Query, found: PerVariable, total: np.ufunc) -> Marginals:
     if not isinstance(found, Marginals):
         variables, name = query.structure.variables.subset(query.target_ids), type(method).__name__
         if not isinstance(found, Mapping) or not all(target in found for target in variables.names):
             raise JpgmError(f"method: {name} must return a dict with an array for each of query.targets.")
         parts = [_rows(method, query, found[v], len(states)) for v, states in variables.labels.items()]
+        _check_probabilities(name, parts, total)
         array = numpy_for(parts).concatenate(parts, axis=1).astype(float_dtype())
         query.cases.report_impossible((array != array).any(axis=1), f"is impossible, or {name} gave NaN")
         found = Marginals(query.cases.unflatten(array), variables)

@@ -43,12 +43,14 @@ class TrainingSequences:
         require_eager(f"{message}; model.em_step can.", model, self._x.values)
         self.windows = MappedWindows(model, x, hidden) if is_long_and_mapped(x) else None
         self.size = self.windows.count_observed() if self.windows else int(count_observed(self._steps.values))
-        if not self.size:
+        if not self._x.layout.total:
             raise NoDataError("x: it has no observed step to learn from.")
         self.chunks = cut_for_models(self._cut)
 
     def stretches(self) -> Iterator[Ragged]:
-        """The observations, in parts that fit in memory."""
+        """The observations, in parts that fit in memory. Without any, a stream passes over this part."""
+        if not self.size:
+            raise NoDataError("x: it has no observed step to learn from.")
         return self.windows.stretches() if self.windows else iter([self._x])
 
     @functools.cached_property

@@ -149,3 +149,13 @@ def test_a_dataclass_may_require_any_settings_and_lda_refuses_it(key):
     topics = jpgm.LDA([[0.5, 0.5], [0.1, 0.9]], alpha=0.5, eta=0.5)
     with pytest.raises(jpgm.JpgmError, match=r"Gibbs\(\) alone, not Own"):
         jpgm.compare(topics, np.array([[2, 1]]), key=key, methods=[Own(100, 4)])
+
+
+@pytest.mark.parametrize("row", [np.log([0.5, 0.5]), [2.0, 1.0]])
+def test_marginals_that_are_no_probabilities_are_refused(row, sprinkler):
+    class Careless(jpgm.InferenceMethod):
+        def marginals(self, query):
+            return dict.fromkeys(query.targets, np.array([row]))
+
+    with pytest.raises(jpgm.JpgmError, match="Careless must return probabilities"):
+        sprinkler.marginals(method=Careless())
