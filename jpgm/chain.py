@@ -35,56 +35,52 @@ __all__ = [
 ]
 
 # Scores along one sequence, or a batch of them.
-PerStep = Numbers | Ragged
+Steps = Numbers | Ragged
 
 
-def log_partition(initial: Numbers, transition: PerStep, evidence: PerStep) -> Array:
+def log_partition(initial: Numbers, transition: Steps, evidence: Steps) -> Array:
     """log of the sum over paths of exp(score). Its gradient is the marginals."""
     return _chains(initial, transition, evidence).log_partition()
 
 
-def forward(initial: Numbers, transition: PerStep, evidence: PerStep) -> Any:
+def forward(initial: Numbers, transition: Steps, evidence: Steps) -> Any:
     """log alpha [time, states]: the paths that end in each state."""
     return _chains(initial, transition, evidence).log_alpha()
 
 
-def backward(initial: Numbers, transition: PerStep, evidence: PerStep) -> Any:
+def backward(initial: Numbers, transition: Steps, evidence: Steps) -> Any:
     """log beta [time, states]: the paths that go on from each state."""
     return _chains(initial, transition, evidence).log_beta()
 
 
-def marginals(initial: Numbers, transition: PerStep, evidence: PerStep) -> Any:
+def marginals(initial: Numbers, transition: Steps, evidence: Steps) -> Any:
     """P(z_t) as [time, states]."""
     return _chains(initial, transition, evidence).marginals()
 
 
-def pair_marginals(initial: Numbers, transition: PerStep, evidence: PerStep) -> Any:
+def pair_marginals(initial: Numbers, transition: Steps, evidence: Steps) -> Any:
     """P(z_t, z_(t+1)) as [time - 1, states, states]."""
     return _chains(initial, transition, evidence).pair_marginals()
 
 
-def viterbi(initial: Numbers, transition: PerStep, evidence: PerStep) -> Any:
+def viterbi(initial: Numbers, transition: Steps, evidence: Steps) -> Any:
     """The path of highest score, as state ids [time]."""
     return _chains(initial, transition, evidence).viterbi()
 
 
-def n_best(initial: Numbers, transition: PerStep, evidence: PerStep, n: int) -> Any:
+def n_best(initial: Numbers, transition: Steps, evidence: Steps, n: int) -> Any:
     """The n `paths` [n, time] of highest score, best first, and their `scores` [n]."""
     return _chains(initial, transition, evidence).n_best(n)
 
 
 def sample(
-    key: PRNGKeyArray,
-    initial: Numbers,
-    transition: PerStep,
-    evidence: PerStep,
-    num_samples: int | None = None,
+    key: PRNGKeyArray, initial: Numbers, transition: Steps, evidence: Steps, num_samples: int | None = None
 ) -> Any:
     """Draw paths with their probabilities: [time], or [num_samples, time]."""
     return _chains(initial, transition, evidence).sample(key, num_samples)
 
 
-def entropy(initial: Numbers, transition: PerStep, evidence: PerStep) -> Array:
+def entropy(initial: Numbers, transition: Steps, evidence: Steps) -> Array:
     """The entropy of the distribution over paths, in nats."""
     return _chains(initial, transition, evidence).entropy()
 
@@ -100,17 +96,16 @@ class _Given(Pytree):
         return Scores(jnp.asarray(self.initial), transition, evidence, restart)
 
 
-def _chains(initial: Numbers, transition: PerStep, evidence: PerStep) -> Chains:
+def _chains(initial: Numbers, transition: Steps, evidence: Steps) -> Chains:
     steps, moves = as_ragged("evidence", evidence), as_ragged("transition", transition)
     start = _as_scores("initial", as_ragged("initial", initial).values)
     values, pairs = _as_scores("evidence", steps.values), _as_scores("transition", moves.values)
     size, layout = len(start), steps.layout
     is_square = pairs.ndim <= 3 and pairs.shape[-2:] == (size, size)
     if not (size and start.ndim == 1 and is_square and values.shape[1:] == (size,)):
+        wanted = "[S], [S, S] or [T - 1, S, S], and [T, S]"
         shapes = f"{list(start.shape)}, {list(pairs.shape)} and {list(values.shape)}"
-        raise JpgmError(
-            f"scores: expected the shapes [S], [S, S] or [T - 1, S, S], and [T, S]; got {shapes}."
-        )
+        raise JpgmError(f"scores: expected the shapes {wanted}; got {shapes}.")
     batched = isinstance(evidence, Ragged)
     if pairs.ndim == 2:
         return Chains(_Given(start, pairs), Ragged((values, None), layout), batched, size)

@@ -6,23 +6,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jpgm.inference.chain.in_time import Algebra, prefixes, scan_in_time
-from jpgm.inference.chain.scores import (
-    BatchLast,
-    PerState,
-    PerStep,
-    Scores,
-    previous,
-    shift_max_to_zero,
-    shifted_sum,
-    with_batch_axis,
-    with_batch_last,
-)
+from jpgm.inference.chain.in_time import Algebra, prefixes, scan_in_time, with_batch_axis, with_batch_last
+from jpgm.inference.chain.scores import PerState, PerStep, Scores, previous, shift_max_to_zero, shifted_sum
 
 _MOST_UNROLLED = 64
 
 
-def best_scores(scores: Scores) -> tuple[BatchLast, PerStep]:
+def best_scores(scores: Scores) -> tuple[Float[Array, "time state batch"], PerStep]:
     """Score the best path into each state, less the sum of the terms so far.
 
     delta[t, j] = evidence[t, j] + max_i (delta[t - 1, i] + transition[i, j])

@@ -18,7 +18,8 @@ from jpgm.core import extended
 from jpgm.core.tracing import for_all
 from jpgm.core.zeros import with_infinite_gradient
 from jpgm.inference.chain import safe, scaled
-from jpgm.inference.chain.scores import PerState, PerStep, Scores, with_batch_axis
+from jpgm.inference.chain.in_time import with_batch_axis
+from jpgm.inference.chain.scores import PerState, PerStep, Scores
 
 
 def _without_zeros(algorithm: Callable[[Scores], Any]) -> Callable[[Scores], Any]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jpgm.core.errors import JpgmError
 from jpgm.runtime.devices import at_once, on_cpu
@@ -48,6 +48,14 @@ def parallel_in_time(choice: bool | None = True) -> Iterator[None]:
 
 def pays(steps: int, batch_size: int, states: int) -> bool:
     return not on_cpu() and steps >= _SHORTEST and batch_size * states**3 <= _PRODUCTS_PER_LAUNCH
+
+
+def with_batch_axis(transition: Array) -> Float[Array, "#batch state state"]:
+    return transition if transition.ndim == 3 else transition[None]
+
+
+def with_batch_last(transition: Array) -> Float[Array, "..."]:
+    return jnp.moveaxis(transition, 1, -1) if transition.ndim == 4 else transition
 
 
 class Algebra(NamedTuple):

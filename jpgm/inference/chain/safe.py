@@ -12,16 +12,8 @@ from jaxtyping import Array, Float, PyTree
 from jpgm.core import extended
 from jpgm.core.extended import Extended
 from jpgm.core.zeros import Factored, find_scales, with_infinite_gradient
-from jpgm.inference.chain.in_time import Algebra, Step, scan_in_time
-from jpgm.inference.chain.scores import (
-    PerState,
-    PerStep,
-    Scores,
-    previous,
-    shift_max_to_zero,
-    shifted_sum,
-    with_batch_axis,
-)
+from jpgm.inference.chain.in_time import Algebra, Step, scan_in_time, with_batch_axis
+from jpgm.inference.chain.scores import PerState, PerStep, Scores, previous, shift_max_to_zero, shifted_sum
 
 Result = TypeVar("Result")
 

@@ -18,15 +18,10 @@ from jaxtyping import Array, Bool, Float
 from jpgm.core.probabilities import safe_log
 from jpgm.core.tracing import AnyArray, numpy_for
 from jpgm.core.zeros import Factored
-from jpgm.inference.chain.scores import (
-    BatchLast,
-    PerState,
-    PerStep,
-    Scores,
-    shift_max_to_zero,
-    shifted_sum,
-    with_batch_last,
-)
+from jpgm.inference.chain.in_time import with_batch_last
+from jpgm.inference.chain.scores import PerState, PerStep, Scores, shift_max_to_zero, shifted_sum
+
+BatchLast = Float[Array, "time state batch"]
 
 # A lost share is below 1e-38, and can grow by two factors of this range at most.
 _WIDEST_RANGE = math.log(1e12)

@@ -12,7 +12,6 @@ from jpgm.inference.chain.in_time import Step, pays
 
 PerStep = Float[Array, "time batch"]
 PerState = Float[Array, "time batch state"]
-BatchLast = Float[Array, "time state batch"]
 
 
 class FactoredScores(NamedTuple):
@@ -102,11 +101,3 @@ def shifted_sum(large: Array, small: Array, axis: int | tuple[int, ...]) -> tupl
 def previous(values: Array) -> Array:
     """Each step's predecessor. It means nothing at a restart."""
     return jnp.roll(values, 1, axis=0)
-
-
-def with_batch_axis(transition: Array) -> Float[Array, "#batch state state"]:
-    return transition if transition.ndim == 3 else transition[None]
-
-
-def with_batch_last(transition: Array) -> Float[Array, "..."]:
-    return jnp.moveaxis(transition, 1, -1) if transition.ndim == 4 else transition

@@ -183,8 +183,7 @@ def _program(request: Request, batch_size: int, row_bytes: int, max_bytes: int) 
 
 def _fill(program: Program, log_entries: Array, evidence: Evidence, operation: Operation) -> Filled:
     factors = take(log_entries, workspace.locate_entries(program.slices, evidence.states.T))
-    inputs = [factors, log_factors(program.states, evidence, log_entries.dtype)]
-    return _fill_from(program, inputs, operation)
+    return _fill_from(program, [factors, log_factors(program.states, evidence, log_entries.dtype)], operation)
 
 
 def _fill_from(program: Program, logs: list[Array], operation: Operation) -> Filled:

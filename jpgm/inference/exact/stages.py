@@ -10,8 +10,6 @@ from jpgm.inference.exact.circuit import ONE, Circuit, Table
 from jpgm.inference.graph import row_major_strides
 
 _WIDTHS = (2, 3, 4, 5, 6, 8)
-# Writing a row costs about as much as reading this many terms.
-_ROW_COST = 1
 
 
 class Axis(NamedTuple):
@@ -45,7 +43,8 @@ def choose_width(work: Sequence[tuple[Circuit, Sequence[Table]]]) -> tuple[int, 
         for table in tables:
             rows_by_sum[circuit.graph.shape(circuit.summed(table))] += circuit.graph.count(table.scope)
     rows = {w: sum(count * _growth(shape, w) for shape, count in rows_by_sum.items()) for w in _WIDTHS}
-    width = min(_WIDTHS, key=lambda w: rows[w] * (w + _ROW_COST))
+    # Writing a row costs about as much as reading one more term.
+    width = min(_WIDTHS, key=lambda w: rows[w] * (w + 1))
     return width, rows[width]
 
 

@@ -61,7 +61,8 @@ def pack(
                 waiting[index] -= 1
                 if not waiting[index]:
                     heapq.heappush(ready, (-chain[stages[index].id], index))
-    return packer.tiles(), address, packer.end + height
+    tiles = Tiles(np.stack(packer.patterns), np.concatenate(packer.steps).astype(np.int32))
+    return tiles, address, packer.end + height
 
 
 def depth(stages: Sequence[Stage]) -> int:
@@ -94,47 +95,43 @@ class _Packer:
     """Rows below `finished` belong to closed tiles, and those from there to `end` to the open one."""
 
     def __init__(self, start: int, width: int, height: int) -> None:
+        self.height = height
         self.finished = self.end = start
         self._empty = np.full((2, width, height), _NO_TERM, np.int32)
         self._open = self._empty.copy()
-        self._patterns = [self._empty]
-        self._steps = [np.zeros((0, 4), np.int32)]
+        self.patterns = [self._empty]
+        self.steps = [np.zeros((0, 4), np.int32)]
 
     def add(self, slab: Slab, base: Int[np.ndarray, " 2"]) -> None:
-        height = self._empty.shape[-1]
         split = 0
-        while length(slab.rows[split + 1 :]) >= _TILES_PER_REPEAT * height:
+        while length(slab.rows[split + 1 :]) >= _TILES_PER_REPEAT * self.height:
             split += 1
         reads = base[:, None, None] + offsets(slab.terms)[:, :, None] + offsets(slab.rows[split:])[:, None, :]
         if split == 0:
             self._append(reads)
             return
         self.close_tile()
-        first = len(self._steps)
+        first = len(self.steps)
         self._append(reads)
         self.close_tile()
         moves = offsets(slab.rows[:split]).T[1:]
         outs = np.arange(1, len(moves) + 1) * reads.shape[-1]
         shifts = np.column_stack([np.zeros(len(moves), int), moves, outs])
-        self._steps.append((shifts[:, None] + np.concatenate(self._steps[first:])).reshape(-1, 4))
+        self.steps.append((shifts[:, None] + np.concatenate(self.steps[first:])).reshape(-1, 4))
         self.finished = self.end = self.end + len(moves) * reads.shape[-1]
 
     def close_tile(self) -> None:
         if self.end > self.finished:
-            self._steps.append(np.array([[len(self._patterns), 0, 0, self.finished]]))
-            self._patterns.append(self._open)
+            self.steps.append(np.array([[len(self.patterns), 0, 0, self.finished]]))
+            self.patterns.append(self._open)
             self._open = self._empty.copy()
             self.finished = self.end
 
-    def tiles(self) -> Tiles:
-        return Tiles(np.stack(self._patterns), np.concatenate(self._steps).astype(np.int32))
-
     def _append(self, reads: Int[np.ndarray, "2 term row"]) -> None:
-        height = self._empty.shape[-1]
         while reads.size:
             used = self.end - self.finished
-            now, reads = reads[..., : height - used], reads[..., height - used :]
+            now, reads = reads[..., : self.height - used], reads[..., self.height - used :]
             self._open[:, : now.shape[1], used : used + now.shape[2]] = now
             self.end += now.shape[2]
-            if self.end - self.finished == height:
+            if self.end - self.finished == self.height:
                 self.close_tile()

@@ -27,6 +27,7 @@ from jpgm.runtime.devices import on_cpu
 from jpgm.runtime.padding import round_up_to_power_of_two
 
 States = Int[Array, "chain variable"]
+Case = tuple[Sequence[Part], Float[np.ndarray, " entry"]]
 _State = tuple[Int[Array, "variable chain"], workspace.Workspace]
 
 # The shared shapes: the most rows of a plan, and the height of its tiles on a CPU.
@@ -128,11 +129,7 @@ class _Shape(NamedTuple):
 
 
 def plan_sweeps(
-    graph: FactorGraph,
-    cases: Sequence[tuple[Sequence[Part], Float[np.ndarray, " entry"]]],
-    num_chains: int,
-    max_bytes: int,
-    shared: bool = True,
+    graph: FactorGraph, cases: Sequence[Case], num_chains: int, max_bytes: int, shared: bool = True
 ) -> list[Sweep]:
     """Plan each case's colour classes and log entries as sweeps of one shape, or refuse what would not fit.
 

@@ -66,8 +66,7 @@ class Conditioned(NamedTuple):
         graph, entries, observed = self
         for factor, scope in enumerate(graph.scopes):
             index = [slice(None) if observed[v] == UNOBSERVED else observed[v] for v in scope]
-            table = entries[graph.entries(factor)].reshape(graph.shape(scope))
-            yield [v for v in scope if observed[v] == UNOBSERVED], table[(*index, ...)]
+            yield [v for v in scope if observed[v] == UNOBSERVED], graph.cut(factor, entries)[(*index, ...)]
 
 
 def colour_classes(graph: FactorGraph, blocks: Sequence[Scope]) -> list[Part]:
@@ -75,8 +74,7 @@ def colour_classes(graph: FactorGraph, blocks: Sequence[Scope]) -> list[Part]:
     import networkx as nx
 
     block_of = {variable: index for index, block in enumerate(blocks) for variable in block}
-    conflicts: nx.Graph[int] = nx.Graph()
-    conflicts.add_nodes_from(range(len(blocks)))
+    conflicts: nx.Graph[int] = nx.empty_graph(len(blocks))
     for scope in graph.scopes:
         conflicts.add_edges_from(itertools.combinations({block_of[v] for v in scope if v in block_of}, 2))
     colour = nx.greedy_color(conflicts, strategy="largest_first")

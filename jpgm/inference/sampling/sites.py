@@ -17,6 +17,7 @@ from jpgm.inference.sampling.runner import Sampler, indicators
 from jpgm.runtime.devices import at_once
 
 States = Int[Array, " variable"]
+PerVariable = Int[AnyArray, " variable"]
 # Each variable's own log factors, with -inf past its last state.
 Own = Float[AnyArray, "state variable"]
 
@@ -37,7 +38,7 @@ class Schedule(NamedTuple):
     """Waves of variables that share no factor, each variable's place in its wave, and the wave's factors."""
 
     variables: Runs
-    place: Int[AnyArray, " variable"]
+    place: PerVariable
     factors: list[list[Runs]]
 
 
@@ -72,10 +73,7 @@ def plan(wiring: Sequence[Wiring], colours: Int[np.ndarray, " variable"]) -> Sch
 
 
 def own_factors(
-    groups: Sequence[Group],
-    sizes: Int[AnyArray, " variable"],
-    seen: Float[AnyArray, " state"],
-    num_states: int,
+    groups: Sequence[Group], sizes: PerVariable, seen: Float[AnyArray, " state"], num_states: int
 ) -> Own:
     """Add the factors on single variables to the evidence."""
     state = jnp.arange(num_states)[:, None]

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,6 +17,7 @@ from jpgm.runtime.executor import Chunked, add_up
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+Block: TypeAlias = "np.ndarray | csr_array"
 PerColumn = Float[np.ndarray, " feature"]
 # Takes values, and what indexes a `PerColumn` to match them. It must give 0 for a value of 0.
 Term = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
@@ -61,10 +62,10 @@ class WeightedRows:
         self.weight = np.ones(rows) if weight is None else weight.astype(float).repeat(rows // len(weight))
 
     @functools.cached_property
-    def matrix(self) -> "np.ndarray | csr_array":
+    def matrix(self) -> Block:
         return as_csr(self.x, self.width, merge=True) if isinstance(self.x, Sparse) else self.x
 
-    def blocks(self) -> "Chunked[tuple[np.ndarray | csr_array, np.ndarray]]":
+    def blocks(self) -> Chunked[tuple[Block, np.ndarray]]:
         """The rows and their weights, a few at a time."""
         matrix = self.matrix
         spans = [slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(self.x), _ROWS_AT_ONCE)]

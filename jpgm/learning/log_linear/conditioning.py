@@ -4,18 +4,13 @@ Those are nearly collinear, with others or with a constant, or have values of ve
 """
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jpgm.learning.log_linear.columns import SMALL, Columns, Nonzeros, PerColumn, WeightedRows
+from jpgm.learning.log_linear.columns import SMALL, Block, Columns, Nonzeros, PerColumn, WeightedRows
 from jpgm.runtime.executor import add_up
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-Block: TypeAlias = "np.ndarray | csr_array"
 Square = Float[np.ndarray, "column column"]
 # Gives a factor for each row.
 Shrink = Callable[[Block], np.ndarray]

@@ -23,7 +23,8 @@ from jpgm.learning.problem import Point, Problem
 Root = Float[np.ndarray, "weight weight"]
 # A step, and the change in the gradient over it.
 Pair = tuple[np.ndarray, np.ndarray]
-_Roots = tuple[np.ndarray, ...]
+Roots = tuple[np.ndarray, ...]
+VectorMap = Callable[[np.ndarray], np.ndarray]
 
 # A measurement takes a gradient for each weight. A few are measured from the start, and too many never.
 _FEW_WEIGHTS, _MOST_WEIGHTS = 256, 1024
@@ -44,17 +45,9 @@ _PROJECTED_LENGTHS = 1, 1 / 4, 1 / 16, 1 / 64
 class Curvature:
     """`block` indexes the weights that are measured. `gradient` leaves out the L1 penalty."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        gradient: Callable[[np.ndarray], np.ndarray],
-        weights: FreeWeights,
-        unit: np.ndarray,
-        designs: Mapping[str, Design],
-    ) -> None:
+    def __init__(self, problem: Problem, gradient: VectorMap, groups: list[Roots], unit: np.ndarray) -> None:
         self._gradient, self._size, self._refused = gradient, problem.size, False
         self.kinked = np.zeros(len(unit), bool) if problem.kinked is None else np.asarray(problem.kinked)
-        groups = _gram_roots(weights, designs, problem.size)
         self.block = np.concatenate([members for members, _, _ in groups])
         self._hessian = [_Factor(members, root * unit[members]) for members, root, _ in groups]
         self._robust = [_Factor(members, root * unit[members]) for members, _, root in groups]
@@ -138,7 +131,7 @@ def _solve(factors: list[_Factor], gradient: np.ndarray, free: np.ndarray) -> np
     return result
 
 
-def _gram_roots(weights: FreeWeights, designs: Mapping[str, Design], size: float) -> list[_Roots]:
+def gram_roots(weights: FreeWeights, designs: Mapping[str, Design], size: float) -> list[Roots]:
     """For each output, its weights in the block, and the plain and robust roots of their Gram matrix."""
     groups, is_small = [], weights.size <= _FEW_WEIGHTS
     for name, span in weights.spans.items():
@@ -214,9 +207,7 @@ def _two_loops(
     return result
 
 
-def _scale(
-    pairs: Sequence[Pair], inverse: Callable[[np.ndarray], np.ndarray], among: np.ndarray, default: float
-) -> float:
+def _scale(pairs: Sequence[Pair], inverse: VectorMap, among: np.ndarray, default: float) -> float:
     """The multiple of an inverse Hessian that best fits the latest step to show curvature."""
     fitting = ((s * among @ y, y) for s, y in reversed(pairs))
     return next((curve / (y @ inverse(y)) for curve, y in fitting if curve > 0), default)

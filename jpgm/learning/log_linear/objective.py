@@ -26,6 +26,7 @@ from jpgm.learning.problem import Problem, Vector
 from jpgm.runtime.datasets import Dataset, check_options
 
 Parts = Dataset[list[Part]]
+_EAGER = "model: fitting runs on the host, not under jit, vmap or grad; use `log_prob` there."
 
 
 class Examples:
@@ -97,9 +98,7 @@ class Trainable(LearnsByGradient):
             # The data is read more than once.
             return Given(*(list(own) if isinstance(own, Iterator) else own for own in part))
 
-        require_eager(
-            "model: fitting runs on the host, not under jit, vmap or grad; use `log_prob` there.", self
-        )
+        require_eager(_EAGER, self)
         return data.map(check)
 
 
@@ -141,9 +140,10 @@ class LogLinearProblem(Problem):
                 self.held_out_loss = self._loss_on(options.held_out)
             if is_ill_conditioned:
                 # SciPy's linear algebra is slow to import.
-                from jpgm.learning.log_linear.curvature import Curvature
+                from jpgm.learning.log_linear.curvature import Curvature, gram_roots
 
-                self.curvature = Curvature(self, self._smooth_gradient, self.weights, self._unit, designs)
+                groups = gram_roots(self.weights, designs, self.size)
+                self.curvature = Curvature(self, self._smooth_gradient, groups, self._unit)
 
     def evaluate(self, position: Vector) -> tuple[Any, Vector]:
         return self._evaluate(self.parts, 1.0, position)

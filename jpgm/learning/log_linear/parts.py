@@ -6,7 +6,7 @@ the cache, and the cost of a part does not grow with the size of the model.
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -95,23 +95,23 @@ def build_parts(
     With `coarse`, sizes are powers of two, so that the other chunks of a stream share them too.
     """
     rows = [own for group in groups for own, _ in group]
-    tables: dict[str, Iterator] = {
-        name: iter(_local_tables(weights, name, x, rows, coarse))
-        if isinstance(x := features.get(name), Sparse)
-        else iter(_whole_tables(weights, name, x, rows))
-        for name in weights.shapes
-    }
+
+    def tables_of(name: str) -> Iterator[WholeTable | LocalTable]:
+        x, span = features.get(name), weights.spans[name]
+        if isinstance(x, Sparse):
+            return iter(_local_tables(weights, name, x, rows, coarse))
+        source = jax.device_put(np.arange(span.start, span.stop, dtype=np.int32))
+        return (WholeTable(source, None if x is None else x[own], weights.shapes[name]) for own in rows)
 
     def on_devices(group: list[Chunk]) -> list[Part]:
         parts = [Part({name: next(own) for name, own in tables.items()}, batch) for _, batch in group]
         return list(listed(parts).each(jax.device_put))
 
+    tables = {name: tables_of(name) for name in weights.shapes}
     return list(map(on_devices, groups))
 
 
-def sum_counts(
-    head: Head, weights: Vector, parts: Sequence[Part], mix: Mix
-) -> tuple[AnyArray | float, Vector]:
+def sum_counts(head: Head, weights: Vector, parts: list[Part], mix: Mix) -> tuple[AnyArray | float, Vector]:
     """The negative log-likelihood, as a float64 outside a trace, and a mix of the feature counts."""
     loss: AnyArray | float = 0.0
     total = _zeros_like(weights)
@@ -137,13 +137,6 @@ def _add(total: Vector, sources: dict[str, AnyArray], counts: dict[str, Vector])
     for name, source in sources.items():
         total = total.at[source].add(counts[name], **_DISTINCT)
     return total
-
-
-def _whole_tables(
-    weights: FreeWeights, name: str, x: AnyArray | None, chunks: list[np.ndarray]
-) -> list[WholeTable]:
-    source = jax.device_put(np.arange(weights.spans[name].start, weights.spans[name].stop, dtype=np.int32))
-    return [WholeTable(source, None if x is None else x[rows], weights.shapes[name]) for rows in chunks]
 
 
 def _local_tables(

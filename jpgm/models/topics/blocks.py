@@ -1,18 +1,19 @@
-"""From word counts to a sampler: dealing tokens into blocks that can be redrawn at once."""
+"""From word counts and priors to a sampler: dealing tokens into blocks that can be redrawn at once."""
 
 import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
-from jpgm.core.errors import JpgmError
+from jpgm.core.checks import as_real_array, check_count
+from jpgm.core.errors import JpgmError, TooLargeError
 from jpgm.core.tracing import to_device
+from jpgm.core.types import Numbers
 from jpgm.inference.sampling.topics.sweep import CollapsedSampler
 from jpgm.inference.sampling.topics.tables import CountTable
 from jpgm.models.topics.corpus import CountMatrix, check_corpus_size, list_tokens
-from jpgm.models.topics.priors import PerTopic
 from jpgm.runtime.devices import on_cpu
 
 # With this many blocks, documents of ordinary length stay collapsed.
@@ -27,6 +28,28 @@ _ALWAYS_COLLAPSED = 16
 # Spare slots let the last tokens find a block.
 _SLOTS_PER_TOKEN = 1.02
 EMPTY = -1
+MOST_TOPICS = 10_000
+# Products of two priors and a total must stay within float32.
+_LEAST, _MOST = 1e-10, 1e8
+
+PerTopic = Float[np.ndarray, " topic"]
+
+
+def check_priors(num_topics: int, alpha: Numbers, eta: Numbers) -> tuple[PerTopic, PerTopic]:
+    count = check_count("num_topics", num_topics)
+    if count > MOST_TOPICS:
+        raise TooLargeError(f"num_topics: it is {count:,}; the limit is {MOST_TOPICS:,}.")
+    return _per_topic("alpha", alpha, count), _per_topic("eta", eta, count)
+
+
+def _per_topic(name: str, value: Numbers, count: int) -> PerTopic:
+    prior = as_real_array(name, value)
+    if prior.shape not in ((), (count,)):
+        shape = list(prior.shape)
+        raise JpgmError(f"{name}: expected one number, or {count}, one a topic; got the shape {shape}.")
+    if (outside := prior[~((prior >= _LEAST) & (prior <= _MOST))]).size:
+        raise JpgmError(f"{name}: expected values from {_LEAST:g} to {_MOST:g}, got {outside[0]:g}.")
+    return np.full(count, prior)
 
 
 def build_sampler(

@@ -9,9 +9,8 @@ from jpgm.core.types import Numbers
 from jpgm.data.text.counts import Documents
 from jpgm.inference.sampling.kernel import Draw, SamplerKernel, checked_ids, valid_starts
 from jpgm.inference.sampling.topics.sweep import Position
-from jpgm.models.topics.blocks import build_sampler
+from jpgm.models.topics.blocks import build_sampler, check_priors
 from jpgm.models.topics.corpus import Splitter, Words, learn_corpus
-from jpgm.models.topics.priors import check_priors
 
 
 class TopicKernel(SamplerKernel):

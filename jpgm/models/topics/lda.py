@@ -20,9 +20,9 @@ from jpgm.data.text.counts import Documents, is_one_document, read_documents
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, as_tokeniser
 from jpgm.data.vocabulary import Vocabulary, check_size
 from jpgm.inference.sampling.topics.fixed import scale_topics
-from jpgm.models.topics import completion, corpus, proportions, reports
+from jpgm.models.topics import corpus, proportions, reports
+from jpgm.models.topics.blocks import check_priors
 from jpgm.models.topics.corpus import CorpusDraw, CountMatrix, Splitter, Words
-from jpgm.models.topics.priors import check_priors
 from jpgm.models.topics.proportions import Proportions
 from jpgm.models.topics.training import TopicFit, train
 from jpgm.runtime.streams import Streams, streaming
@@ -189,7 +189,7 @@ class LDA(Pytree, Tabulated, Streams):
 
     def perplexity(self, x: Documents) -> float:
         """Held-out perplexity of `x` by document completion: half of each one's tokens predict the rest."""
-        return completion.perplexity(self.encode(x), scale_topics(self.log_topics), self.alpha)
+        return reports.perplexity(self.encode(x), scale_topics(self.log_topics), self.alpha)
 
     def top_words(self, n: int = 10) -> list[list[Label]]:
         """Each topic's n most probable words, or their ids where words have no names."""
