@@ -64,13 +64,11 @@ def forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
 def quick_forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
     """As `forward_messages`, but states too unlikely ever to matter may come out as -inf."""
 
-    def run(engine: ModuleType) -> tuple[PerState, PerStep]:
-        if engine is safe:
-            return forward_messages(scores)
+    def scaled_logs() -> tuple[PerState, PerStep]:
         alpha, log_sums = scaled.forward(scores)
         return jnp.log(alpha), log_sums
 
-    return _pick(scores, run)
+    return _pick(scores, lambda engine: forward_messages(scores) if engine is safe else scaled_logs())
 
 
 @_without_zeros

@@ -46,7 +46,7 @@ def log_normalisers(scores: Scores) -> PerStep:
 
 @_through_zeros
 def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerStep]:
-    (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
+    (behind, moves, ahead), marginals, log_sums = _both_ways(scores)
     steps, batch_size, states = scores.evidence.shape
     block = max(_PAIRS_AT_ONCE // (batch_size * states**2), 1)
 
@@ -58,18 +58,16 @@ def smooth(scores: Scores) -> tuple[PerState, Float[Array, "state state"], PerSt
         behind, transition, ahead = parts
         return _pairs(behind, moves if transition is None else transition, ahead).sum(axis=(0, 1))
 
-    moves = _moves(scores)
-    parts = (_behind(scores, alpha), moves if scores.varies else None, _ahead(scores, beta))
+    parts = (behind, moves if scores.varies else None, ahead)
     counts = count(parts) if steps <= block else lax.map(count, jax.tree.map(cut, parts)).sum(axis=0)
-    return _shares(extended.multiply(alpha, beta), -1), counts, log_sums
+    return marginals, counts, log_sums
 
 
 @_through_zeros
 def pair_marginals(scores: Scores) -> tuple[Float[Array, "time batch state state"], PerState, PerStep]:
     """Return P(z[t - 1], z[t]), which is zero at a restart; the marginals; and the log normalisers."""
-    (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
-    pairs = _pairs(_behind(scores, alpha), _moves(scores), _ahead(scores, beta))
-    return pairs, _shares(extended.multiply(alpha, beta), -1), log_sums
+    factors, marginals, log_sums = _both_ways(scores)
+    return _pairs(*factors), marginals, log_sums
 
 
 def messages_forward(scores: Scores) -> tuple[Extended, PerStep]:
@@ -226,12 +224,12 @@ def _shares(x: Extended, axis: int | tuple[int, ...]) -> Array:
     return jnp.where(total.mantissa == 0, 0, extended.ratio(x, total))
 
 
-def _behind(scores: Scores, alpha: Extended) -> Extended:
-    return _where(scores.restart[..., None], 0, -jnp.inf, alpha.map(previous))
-
-
-def _ahead(scores: Scores, beta: Extended) -> Extended:
-    return extended.multiply(beta, _entering(scores)[0])
+def _both_ways(scores: Scores) -> tuple[tuple[Extended, Extended, Extended], PerState, PerStep]:
+    """The three factors of the pair marginals; the marginals; and the log normalisers."""
+    (alpha, log_sums), (beta, _) = messages_forward(scores), messages_backward(scores)
+    behind = _where(scores.restart[..., None], 0, -jnp.inf, alpha.map(previous))
+    ahead = extended.multiply(beta, _entering(scores)[0])
+    return (behind, _moves(scores), ahead), _shares(extended.multiply(alpha, beta), -1), log_sums
 
 
 def _pairs(behind: Extended, transition: Extended, ahead: Extended) -> Float[Array, "time batch state state"]:

@@ -18,6 +18,8 @@ from jpgm.inference.exact.elimination import Choice
 from jpgm.inference.exact.workspace import Workspace
 from jpgm.inference.graph import FactorGraph
 
+PerDraw = Float[Array, "variable draw"]
+
 
 class Wave(NamedTuple):
     """Choices that do not depend on each other. The axis of two is for the tables a and b."""
@@ -77,11 +79,8 @@ def arrange(
 
 
 def choose(
-    plan: Waves,
-    workspace: Workspace,
-    states: Int[AnyArray, "variable draw"],
-    uniforms: Float[Array, "variable draw"] | None,
-) -> tuple[Int[Array, "variable draw"], Float[Array, "variable draw"]]:
+    plan: Waves, workspace: Workspace, states: Int[AnyArray, "variable draw"], uniforms: PerDraw | None
+) -> tuple[Int[Array, "variable draw"], PerDraw]:
     """Draw each variable's state in proportion to a * b; without `uniforms`, take the largest.
 
     The draws are shared evenly among the workspace's batch, in order. Beside the states comes the
