@@ -1,13 +1,12 @@
 """The command's options and its errors. Nothing here imports JAX, so `--help` is quick."""
 
 import contextlib
-import enum
 import io
 import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import platformdirs
 from typer import Abort, Argument, Option, Typer, TyperException
@@ -17,6 +16,7 @@ from jpgm.cli.common import EncodingOption, Encodings, Seed, check_output
 from jpgm.core.errors import JpgmError
 
 _MOST_CACHE_BYTES = 2**29
+_SOURCE_HELP = "A .bif, .xml, .net, .xdsl, .uai or .safetensors file, or an example."
 
 app = Typer(
     help="Inference and learning on Bayesian and Markov networks, CRF taggers and topic models.",
@@ -27,23 +27,16 @@ app = Typer(
 app.add_typer(tagger_app.app, name="tagger")
 app.add_typer(topics_app.app, name="topics")
 
-
-class MethodName(enum.StrEnum):
-    EXACT = "exact"
-    FORWARD = "forward"
-    WEIGHTING = "weighting"
-    GIBBS = "gibbs"
-    BP = "bp"
-
-
+MethodName = Literal["exact", "forward", "weighting", "gibbs", "bp"]
+Texts = list[str] | None
 Network = Annotated[
     str, Argument(metavar="NETWORK", help="A network file, or an example: sprinkler, burglar.")
 ]
 Observations = Annotated[
-    list[str] | None, Option("-e", "--observe", metavar="VARIABLE=STATE", help="Evidence; repeat for more.")
+    Texts, Option("-e", "--observe", metavar="VARIABLE=STATE", help="Evidence; repeat for more.")
 ]
 Targets = Annotated[
-    list[str] | None, Option("-t", "--target", metavar="VARIABLE", help="Report only this; repeat for more.")
+    Texts, Option("-t", "--target", metavar="VARIABLE", help="Report only this; repeat for more.")
 ]
 Samples = Annotated[int | None, Option(min=1, help="How many draws each sampler makes.")]
 
@@ -57,12 +50,8 @@ def query(
     output: Annotated[
         Path | None, Option("-o", "--output", help="Write a .csv, .tsv or .parquet file here.")
     ] = None,
-    ids: Annotated[
-        list[str] | None, Option("--id", metavar="COLUMN", help="Copy this column to the output.")
-    ] = None,
-    method: Annotated[
-        MethodName, Option(case_sensitive=False, help="How to find the marginals.")
-    ] = MethodName.EXACT,
+    ids: Annotated[Texts, Option("--id", metavar="COLUMN", help="Copy this column to the output.")] = None,
+    method: Annotated[MethodName, Option(case_sensitive=False, help="How to find the marginals.")] = "exact",
     samples: Samples = None,
     seed: Seed = 0,
     encoding: EncodingOption = None,
@@ -72,7 +61,7 @@ def query(
         raise JpgmError("give evidence with -e or with --evidence, not both.")
     if ids and not evidence:
         raise JpgmError("--id names a column of the --evidence file, and there is none.")
-    if samples and method in (MethodName.EXACT, MethodName.BP):
+    if samples and method in ("exact", "bp"):
         raise JpgmError("--samples needs a sampler; choose one with --method.")
     check_output(output, evidence, Path(network))
     from jpgm.cli.networks import Query, open_network
@@ -119,14 +108,12 @@ def learn(
         Path, Argument(metavar="DATA", help="A CSV or Parquet file of cases; cells may be empty.")
     ],
     output: Annotated[Path, Option("-o", "--output", help="Write the network here.")],
-    ids: Annotated[list[str] | None, Option("--id", metavar="COLUMN", help="Ignore this column.")] = None,
+    ids: Annotated[Texts, Option("--id", metavar="COLUMN", help="Ignore this column.")] = None,
     hidden: Annotated[
-        list[str] | None,
-        Option(metavar="VARIABLE=N", help="A variable of the arcs with N states and no column."),
+        Texts, Option(metavar="VARIABLE=N", help="A variable of the arcs with N states and no column.")
     ] = None,
     missing_marks: Annotated[
-        list[str] | None,
-        Option("--blank", metavar="TEXT", help="A cell such as NA that marks a missing value."),
+        Texts, Option("--blank", metavar="TEXT", help="A cell such as NA that marks a missing value.")
     ] = None,
     pseudocount: Annotated[float | None, Option(min=0, help="Added to every count; 1 by default.")] = None,
     bdeu: Annotated[
@@ -149,12 +136,7 @@ def learn(
 
 @app.command()
 def convert(
-    source: Annotated[
-        str,
-        Argument(
-            metavar="SOURCE", help="A .bif, .xml, .net, .xdsl, .uai or .safetensors file, or an example."
-        ),
-    ],
+    source: Annotated[str, Argument(metavar="SOURCE", help=_SOURCE_HELP)],
     target: Annotated[Path, Argument(metavar="TARGET", help="A .bif, .xml, .uai or .safetensors file.")],
     encoding: EncodingOption = None,
 ) -> None:

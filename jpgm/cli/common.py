@@ -50,20 +50,16 @@ def _identity(file: Path | str) -> Path:
     return Path(file).expanduser().absolute()
 
 
-def check_output(output: Path | None, *inputs: Path | None) -> None:
+def check_output(output: Path | None, *inputs: Path | None, is_model: bool = False) -> None:
     if output is None:
         return
+    if is_model and output.suffix.lower() != ".safetensors":
+        raise JpgmError("--output: the name must end in .safetensors.")
     if output.is_dir() or not output.parent.is_dir():
         raise JpgmError(f"{output}: cannot write it: expected a file in a folder that exists.")
     for source in inputs:
         if source and output.exists() and source.exists() and output.samefile(source):
             raise JpgmError(f"{output}: writing it would overwrite the input file {source}.")
-
-
-def check_model_output(output: Path, *inputs: Path | None) -> None:
-    if output.suffix.lower() != ".safetensors":
-        raise JpgmError("--output: the name must end in .safetensors.")
-    check_output(output, *inputs)
 
 
 def save_interrupted(model: "Model", output: Path) -> NoReturn:

@@ -1,27 +1,17 @@
 """The options of `jpgm tagger`. Nothing here imports JAX."""
 
-import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from jpgm.cli.common import EncodingOption, Encodings, ModelOutput, Output, check_model_output, check_output
+from jpgm.cli.common import EncodingOption, Encodings, ModelOutput, Output, check_output
 from jpgm.core.errors import JpgmError
 
 app = Typer(help="Label sequences with a CRF, on CoNLL column files or CoNLL-U.", rich_markup_mode=None)
 
-
-class Pairs(enum.StrEnum):
-    SEEN = "seen"
-    ALL = "all"
-
-
-class Scheme(enum.StrEnum):
-    BIO = "BIO"
-    BMES = "BMES"
-
-
+Pairs = Literal["seen", "all"]
+Scheme = Literal["BIO", "BMES"]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A tagger's .safetensors file.")]
 Data = Annotated[Path, Argument(metavar="FILE", help="One token a line, plain or gzipped.")]
 Label = Annotated[
@@ -43,7 +33,7 @@ def train(
     min_count: Annotated[int, Option(min=1, help="Drop attributes that are rarer than this.")] = 1,
     pairs: Annotated[
         Pairs, Option(case_sensitive=False, help="Which attribute-label pairs get weights.")
-    ] = Pairs.SEEN,
+    ] = "seen",
     forbidden: Annotated[Scheme | None, Option(case_sensitive=False, help="Never break these rules.")] = None,
     held_out: Annotated[Path | None, Option(help="Stop early on this labelled file.")] = None,
     max_iterations: Annotated[int, Option(min=1, help="Stop after this many at the latest.")] = 1000,
@@ -52,7 +42,7 @@ def train(
     """Learn a tagger from a labelled file."""
     if segment and label:
         raise JpgmError("--segment makes its own labels, so it takes no --label.")
-    check_model_output(output, file, Path(template), held_out)
+    check_output(output, file, Path(template), held_out, is_model=True)
     from jpgm.cli import tagging
 
     options = {"l1": l1, "l2": l2, "min_count": min_count, "pairs": pairs, "max_iterations": max_iterations}

@@ -1,31 +1,16 @@
 """The options of `jpgm topics`. Nothing here imports JAX."""
 
-import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from jpgm.cli.common import (
-    EncodingOption,
-    Encodings,
-    ModelOutput,
-    Output,
-    Seed,
-    check_model_output,
-    check_output,
-)
+from jpgm.cli.common import EncodingOption, Encodings, ModelOutput, Output, Seed, check_output
 from jpgm.core.errors import JpgmError
 
 app = Typer(help="Find topics with LDA, in texts or in word counts.", rich_markup_mode=None)
 
-
-class Format(enum.StrEnum):
-    AUTO = "auto"
-    TEXT = "text"
-    COUNTS = "counts"
-
-
+Format = Literal["auto", "text", "counts"]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A topic model's .safetensors file.")]
 Corpus = Annotated[
     Path, Argument(metavar="FILE", help="One document a line, or LDA-C or UCI counts; plain or gzipped.")
@@ -41,7 +26,7 @@ def fit(
     output: ModelOutput,
     topics: Annotated[int | None, Option("-k", "--topics", min=1, help="How many; 20 by default.")] = None,
     vocabulary: Vocabulary = None,
-    kind: Kind = Format.AUTO,
+    kind: Kind = "auto",
     stop_words: Annotated[
         str | None, Option(metavar="english|FILE", help="Words to drop from texts.")
     ] = None,
@@ -65,7 +50,7 @@ def fit(
         raise JpgmError(
             f"--start keeps the model's settings, so it takes no --{min(settings).replace('_', '-')}."
         )
-    check_model_output(output, file, vocabulary, start, Path(stop_words) if stop_words else None)
+    check_output(output, file, vocabulary, start, Path(stop_words) if stop_words else None, is_model=True)
     from jpgm.cli import topics as commands
 
     encodings = Encodings(encoding, file, vocabulary, stop_words)
@@ -88,7 +73,7 @@ def infer(
     file: Corpus,
     output: Output = None,
     vocabulary: Vocabulary = None,
-    kind: Kind = Format.AUTO,
+    kind: Kind = "auto",
     sweeps: Annotated[int, Option(min=1, help="More give smaller errors.")] = 200,
     seed: Seed = 0,
     encoding: EncodingOption = None,
