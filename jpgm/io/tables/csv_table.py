@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from jpgm.core.errors import JpgmError
 from jpgm.io.files import read_text
@@ -26,12 +27,11 @@ class CsvTable:
         self._path, self._text = path, read_text(path, MOST_TABLE_BYTES, encoding)
         self._names = VariableNames(list(states))
         self._separator, self._header_row, self.header = self._find_header(id_columns)
-        self.header_place = self._where(self._header_row)
+        self.header_place = f"{path}, row {self._header_row}"
         self._refuse_cases_above_header(LooseNames([state for own in states.values() for state in own]))
         # pandas and R write their row labels under an empty heading.
-        self.has_row_labels = not self.header[0].strip() and any(
-            cells[0].strip() for _, cells in self._below_header() if cells
-        )
+        labels = (cells[0].strip() for _, cells in self._below_header() if cells)
+        self.has_row_labels = not self.header[0].strip() and any(labels)
         self.empty_rows: list[int] = []
 
     def chunks(self, size: int) -> Iterator[CellChunk]:
@@ -52,12 +52,10 @@ class CsvTable:
                 continue
             if len(cells) < width:
                 hint = "; is a quotation mark left open?" if "\n" in joined else "."
-                raise JpgmError(
-                    f"{self._where(row)}: it has {len(cells)} cells, but the header has {width}{hint}"
-                )
+                self._fail(row, f"it has {len(cells)} cells, but the header has {width}{hint}")
             has_others = unnamed or len(cells) > width
             if has_others and (stray := "".join([*(cells[at] for at in unnamed), *cells[width:]]).strip()):
-                raise JpgmError(f"{self._where(row)}: {stray[:60]!r} is in a column that has no heading.")
+                self._fail(row, f"{stray[:60]!r} is in a column that has no heading.")
             yield row, cells
 
     def _rows(self, width: int) -> Iterator[tuple[int, list[str]]]:
@@ -95,9 +93,9 @@ class CsvTable:
                 row += 1
         except csv.Error as error:
             if strict:
-                raise JpgmError(f"{self._where(row)}: {error}; is a quotation mark left open?") from None
+                self._fail(row, f"{error}; is a quotation mark left open?")
         if cells and strict:
-            raise JpgmError(f"{self._where(row - 1)}: a quotation mark is left open.")
+            self._fail(row - 1, "a quotation mark is left open.")
 
     def _find_header(self, id_columns: Sequence[str]) -> tuple[str, int, list[str]]:
         """Take the row and separator that give the most known names, then the most cells."""
@@ -123,10 +121,8 @@ class CsvTable:
         filled = [(row, cells) for row, cells in above if "".join(cells).strip()]
         for (row, upper), (_, lower) in itertools.pairwise(filled):
             if any(cell in self._names for cell in upper) or any(cell in states for cell in lower):
-                raise JpgmError(
-                    f"{self._where(row)}: it looks like a header with cases below it, but row "
-                    f"{self._header_row} is a header too. A file can hold only one table."
-                )
+                clash = f"row {self._header_row} is a header too. A file can hold only one table"
+                self._fail(row, f"it looks like a header with cases below it, but {clash}.")
 
-    def _where(self, row: int) -> str:
-        return f"{self._path}, row {row}"
+    def _fail(self, row: int, problem: str) -> NoReturn:
+        raise JpgmError(f"{self._path}, row {row}: {problem}") from None

@@ -1,7 +1,7 @@
 """What the readers and writers of tables pass between them."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -28,13 +28,3 @@ class Results(NamedTuple):
 
     labels: Sequence[Cells]
     numbers: Float[np.ndarray, "row column"]
-
-
-class CaseTable(Protocol):
-    """`has_row_labels` says that the first column has no heading but is in use."""
-
-    header: list[str]
-    header_place: str
-    has_row_labels: bool
-
-    def chunks(self, size: int) -> Iterator[CellChunk]: ...

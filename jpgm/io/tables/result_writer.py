@@ -34,7 +34,10 @@ def write_table(
 
         write_parquet(path, labels, names, chunks)
         return
-    separator = "," if path is None else _separator(path)
+    suffix = ".csv" if path is None else inner_suffix(path)
+    if suffix in (*BINARY_SUFFIXES, *_OTHER_TEXT_SUFFIXES):
+        raise JpgmError(f"{path}: jpgm writes tables as .csv or .tsv, with or without .gz, and as .parquet.")
+    separator = "\t" if suffix == ".tsv" else ","
     # Taking the first chunk now keeps the header off the screen when a file is wrong from the start.
     remaining = iter(chunks)
     first = list(itertools.islice(remaining, 1))
@@ -42,13 +45,6 @@ def write_table(
         file.write(separator.join(map(_text_cell, [*labels, *names])) + "\n")
         for chunk in itertools.chain(first, remaining):
             _write_rows(file, separator, chunk)
-
-
-def _separator(path: Path) -> str:
-    suffix = inner_suffix(path)
-    if suffix in (*BINARY_SUFFIXES, *_OTHER_TEXT_SUFFIXES):
-        raise JpgmError(f"{path}: jpgm writes tables as .csv or .tsv, with or without .gz, and as .parquet.")
-    return "\t" if suffix == ".tsv" else ","
 
 
 def _write_rows(file: TextIO, separator: str, chunk: Results) -> None:
