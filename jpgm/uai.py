@@ -95,18 +95,14 @@ def _is_one_case(words: Words, count: int) -> bool:
     if fits_samples and lines == [1, *samples]:
         return False
     if not (fits_pairs or fits_samples):
-        words.fail(
-            f"the count {count:,} and the {words.remaining:,} numbers after it fit neither pairs of a "
-            "variable and its state, nor samples of such pairs; is the file cut short?",
-            0,
-        )
+        found = f"the count {count:,} and the {words.remaining:,} numbers after it"
+        layouts = "neither pairs of a variable and its state, nor samples of such pairs"
+        words.fail(f"{found} fit {layouts}; is the file cut short?", 0)
     # One layout cut short can pass for the other.
     if (fits_pairs and (fits_samples or lines[:2] == [1, samples[0]])) or lines == [2]:
-        words.fail(
-            f"its layout is ambiguous, or it is cut short: {count:,} could count observed variables or "
-            "samples. Put one case on a single line, or the count and each sample on lines of their own.",
-            0,
-        )
+        reason = f"{count:,} could count observed variables or samples"
+        advice = "Put one case on a single line, or the count and each sample on lines of their own."
+        words.fail(f"its layout is ambiguous, or it is cut short: {reason}. {advice}", 0)
     return fits_pairs
 
 

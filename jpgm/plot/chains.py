@@ -26,20 +26,7 @@ from jpgm.emissions.categorical import Categorical
 from jpgm.models.hmm.arc_hmm import ArcHMM
 from jpgm.models.hmm.base import ChainModel
 from jpgm.models.hmm.emitting import EmittingModel
-from jpgm.plot.style import (
-    COLOURS,
-    FAINT,
-    INK,
-    axes_for,
-    canvas,
-    check_fits,
-    colour,
-    legend,
-    plain,
-    tint,
-    widest,
-    write,
-)
+from jpgm.plot.style import GREY, INK, as_axes, canvas, check_fits, colour, legend, plain, tint, widest, write
 
 _A_CHAIN = "an HMM, ArcHMM or MarkovChain"
 _MOST_STATES, _MOST_STEPS = 16, 30
@@ -111,13 +98,13 @@ def trellis(model: ChainModel, x: Sequences, *, ax: Axes | None = None) -> Axes:
     links: tuple[list[Any], list[Any]] = [], []
     for step, state in itertools.product(range(len(logs)), range(size)):
         x0, y0, is_best = across * step, down * state, bool(best[step] == state)
-        face, edge = (tint(COLOURS[1], 0.4), COLOURS[1]) if is_best else ("white", FAINT)
+        face, edge = (tint(colour(1), 0.4), colour(1)) if is_best else ("white", GREY)
         ax.add_artist(Rectangle((x0 - half, y0 - 9), 2 * half, 18, facecolor=face, edgecolor=edge, zorder=3))
         write(ax, x0, y0, _from_log(logs[step, state]))
         if step and logs[step, state] > -np.inf:
             before = best[step - 1] if is_best else pointers[step, state]
             links[is_best].append([(x0 - across + half, down * before), (x0 - half, y0)])
-    for own, shade, width in zip(links, (FAINT, COLOURS[1]), (0.9, 2.5), strict=True):
+    for own, shade, width in zip(links, (GREY, colour(1)), (0.9, 2.5), strict=True):
         ax.add_collection(LineCollection(own, colors=shade, linewidths=width), autolim=False)
     return ax
 
@@ -154,9 +141,8 @@ def _arc(start: np.ndarray, end: np.ndarray, radius: float) -> np.ndarray:
     """A Bézier curve that bends to one side, and so leaves room for the move back."""
     direction = (end - start) / np.linalg.norm(end - start)
     out, back = _turned(direction, -0.3), _turned(-direction, 0.3)
-    return np.array(
-        [start + radius * out, start + (radius + 30) * out, end + (radius + 30) * back, end + radius * back]
-    )
+    reach = radius + 30
+    return np.array([start + radius * out, start + reach * out, end + reach * back, end + radius * back])
 
 
 def _loop(centre: np.ndarray, outward: np.ndarray, radius: float) -> np.ndarray:
@@ -200,7 +186,7 @@ def series(model: ChainModel, x: Sequences, *, time: Column | None = None, ax: A
     tops = _BAND * shares.cumsum(axis=1) / shares.sum(axis=1, keepdims=True)
     commonest = np.array([np.bincount(part).argmax() for part in np.split(path, starts[1:])])
 
-    ax, entries = axes_for(ax, 9, 3.6), {}
+    ax, entries = as_axes(ax, 9, 3.6), {}
     ax.plot(times, values, "." if symbols is not None else "-", color=INK, linewidth=0.7, markersize=4)
     edges = _edges(np.asarray(ax.convert_xunits(times), float))[np.append(starts, len(values))]
     fill = functools.partial(ax.fill_between, edges, step="post", linewidth=0, zorder=0)

@@ -15,7 +15,7 @@ from jpgm.interop.comparison import Comparison
 from jpgm.learning.fit import Fit
 from jpgm.models.clustering.kmeans import KMeans
 from jpgm.models.topics.training import TopicFit
-from jpgm.plot.style import INK, axes_for, check_fits, colour, legend, marker, plain
+from jpgm.plot.style import INK, as_axes, check_fits, colour, legend, marker, plain
 
 _MOST_LINES = 1000
 _LOG_JOINT = "log p(words, assignments)"
@@ -34,7 +34,7 @@ def history(fits: Fit | Mapping[str, Fit], *, ax: Axes | None = None) -> Axes:
     labelled: Mapping[Any, Any] = fits if isinstance(fits, Mapping) and fits else {"training": fits}
     for fit in labelled.values():
         check_type("fits", fit, Fit, "a Fit, or a dict of them")
-    ax, entries = axes_for(ax), {}
+    ax, entries = as_axes(ax), {}
     for index, (label, fit) in enumerate(labelled.items()):
         shade = colour(index)
         steps = fit.sweeps if isinstance(fit, TopicFit) else np.arange(len(fit.history))
@@ -85,7 +85,7 @@ def traces(
     if running:
         values, name = values.cumsum(axis=1) / counts[None, :, None], f"running mean of {name}"
 
-    ax, entries = axes_for(ax, 7.5, 3), {}
+    ax, entries = as_axes(ax, 7.5, 3), {}
     for chain, own in enumerate(values):
         entries[f"chain {chain}"] = ax.plot(steps, own, color=colour(chain), linewidth=0.9, alpha=0.85)[0]
     ax.set(xlabel=axis, ylabel=name)
@@ -120,14 +120,13 @@ def marginals(
         raise JpgmError("comparison: every variable is observed, so there is nothing to compare.")
     check_fits("comparison", len(rows), _MOST_STATES, "states", "; name some variables in variables=")
 
-    ax = axes_for(ax, 8, max(0.8 + len(rows) * (0.12 + 0.09 * len(results)), 1.8))
+    ax = as_axes(ax, 8, max(0.8 + len(rows) * (0.12 + 0.09 * len(results)), 1.8))
     entries = {}
     for index, (label, result) in enumerate(results.items()):
         heights = np.arange(len(rows)) + 0.8 * ((index + 0.5) / len(results) - 0.5)
         reach = 1.96 * np.asarray(result.stderr.array)[rows] if isinstance(result, SampledMarginals) else None
-        entries[label] = ax.errorbar(
-            errors[label][rows], heights, xerr=reach, fmt=marker(index), markersize=4, color=colour(index)
-        )
+        look: dict[str, Any] = {"fmt": marker(index), "markersize": 4, "color": colour(index)}
+        entries[label] = ax.errorbar(errors[label][rows], heights, xerr=reach, **look)
     for row in range(0, len(rows), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
     ax.axvline(0, color=INK, linewidth=0.8)
@@ -142,7 +141,7 @@ def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Plot each sampler's largest error in a `jpgm.compare` against its number of samples."""
     check_type("comparison", comparison, Comparison, "a result of jpgm.compare")
     curves, order = comparison.convergence.dropna(subset="max_error"), list(comparison.results)
-    ax, entries = axes_for(ax, 7.5), {}
+    ax, entries = as_axes(ax, 7.5), {}
     for label, runs in curves.groupby("method", sort=False):
         index = order.index(str(label))
         lines = ax.plot(runs["samples"], runs["max_error"], marker=marker(index), color=colour(index))

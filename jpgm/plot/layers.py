@@ -51,11 +51,8 @@ def lay_out(graph: Graph, sizes: Mapping[Any, tuple[float, ...]]) -> Drawing:
 
     def route(path: list[Hashable]) -> np.ndarray:
         first, *between, last = path
-        places = [
-            port(first, path[1], split.succ[first]),
-            *(across[node] for node in between),
-            port(last, path[-2], split.pred[last]),
-        ]
+        leaves, enters = port(first, path[1], split.succ[first]), port(last, path[-2], split.pred[last])
+        places = [leaves, *(across[node] for node in between), enters]
         own = slice(depth[first], depth[last] + 1)
         along = np.column_stack([middles[own] - heights[own] / 2, middles[own] + heights[own] / 2]).ravel()
         along[0] = middles[depth[first]] + sizes[first][1] / 2

@@ -18,7 +18,7 @@ from jpgm.data.types import Evidence
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.network import Network
 from jpgm.plot.layers import Drawing, Graph, lay_out
-from jpgm.plot.style import COLOURS, FAINT, axes_for, canvas, check_fits, plain, tint, widest, write
+from jpgm.plot.style import COLOURS, GREY, as_axes, canvas, check_fits, plain, tint, widest, write
 
 _MOST_VARIABLES, _MOST_EDGES, _MOST_STATES = 250, 600, 6
 # In points.
@@ -135,7 +135,7 @@ def _draw_card(ax: Axes, card: _Card, left: float, top: float) -> None:
         ax.add_artist(Rectangle((left, y + 1), width * p, _LINE - 2, facecolor=tint(shade, 0.35), zorder=2))
         write(ax, left + _PADDING, y + _LINE / 2, state, ha="left")
         write(ax, left + width - _PADDING, y + _LINE / 2, _probability(p), ha="right")
-    ax.add_artist(Rectangle((left, top), width, height, fill=False, color=FAINT, linewidth=0.6, zorder=3))
+    ax.add_artist(Rectangle((left, top), width, height, fill=False, color=GREY, linewidth=0.6, zorder=3))
 
 
 def _probability(p: float) -> str:
@@ -168,7 +168,7 @@ def image(pixels: Numbers | Marginals, *, truth: Numbers | None = None, ax: Axes
         if truth.min() < 0 <= states.min() or states.min() < 0 <= truth.min():
             raise JpgmError("truth: one picture holds spins and the other ids; the ids are (spins + 1) // 2.")
 
-    ax = axes_for(ax, *(5 * np.array(greys.shape[::-1]) / max(greys.shape) + 0.5))
+    ax = as_axes(ax, *(5 * np.array(greys.shape[::-1]) / max(greys.shape) + 0.5))
     ax.imshow(greys, cmap="gray", clim=limits, interpolation="nearest")
     if truth is not None:
         wrong = states != truth

@@ -18,7 +18,7 @@ from jpgm.models.classifiers.naive_bayes import NaiveBayes
 from jpgm.models.clustering.base import Components
 from jpgm.models.clustering.density import GaussianDensity
 from jpgm.models.clustering.kmeans import KMeans
-from jpgm.plot.style import axes_for, check_fits, colour, legend, marker, plain
+from jpgm.plot.style import as_axes, check_fits, colour, legend, marker, plain
 
 _MOST_POINTS, _MOST_LABELS = 20_000, 256
 
@@ -54,7 +54,7 @@ def clusters(
         means, covariances = _moments(model, shown)
     points, labels = _rows(model, x, width, shown)
 
-    ax = axes_for(ax, 6.4, 4.4)
+    ax = as_axes(ax, 6.4, 4.4)
     if len(shown) == 2:
         _scatter(ax, points, labels, means, covariances)
     else:

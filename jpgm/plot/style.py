@@ -18,7 +18,7 @@ from jpgm.core.errors import TooLargeError
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
-INK, FAINT = "#222222", "#999999"
+INK, GREY = "#222222", "#999999"
 # In points, for a diagram at its own size.
 FONT_SIZE = 9
 _MARKERS = "os^Dv"
@@ -53,7 +53,7 @@ def widest(texts: Iterable[str], bold: bool = False) -> float:
     return max((size[0] for size in sizes), default=0)
 
 
-def axes_for(ax: Axes | None, width: float = 6.4, height: float = 3.8) -> Axes:
+def as_axes(ax: Axes | None, width: float = 6.4, height: float = 3.8) -> Axes:
     """The axes given, or those of a new figure of this size in inches."""
     if ax is None:
         ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
@@ -63,7 +63,7 @@ def axes_for(ax: Axes | None, width: float = 6.4, height: float = 3.8) -> Axes:
 
 def canvas(ax: Axes | None, left: float, right: float, top: float, bottom: float) -> Axes:
     """Hidden axes for a diagram that is laid out in points, with y running down."""
-    ax = axes_for(ax, (right - left) / 72 + 0.1, (bottom - top) / 72 + 0.1)
+    ax = as_axes(ax, (right - left) / 72 + 0.1, (bottom - top) / 72 + 0.1)
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
     ax.set_axis_off()
     return ax

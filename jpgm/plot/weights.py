@@ -14,7 +14,7 @@ from jpgm.models.crf.crf import CRF
 from jpgm.models.crf.tagger import Tagger
 from jpgm.models.hmm.base import ChainModel
 from jpgm.models.topics.lda import LDA
-from jpgm.plot.style import COLOURS, FONT_SIZE, axes_for, canvas, check_fits, plain, tint, widest, write
+from jpgm.plot.style import COLOURS, FONT_SIZE, as_axes, canvas, check_fits, plain, tint, widest, write
 
 _MOST_LABELS, _MOST_NUMBERED = 100, 12
 _MOST_TOPICS, _MOST_WORDS = 100, 20
@@ -37,7 +37,7 @@ def transitions(model: Tagger | CRF | ChainModel, *, ax: Axes | None = None) -> 
         shades, limits, unit, digits = "Blues", (0, 1), "probability", 2
 
     side = 1.6 + len(table) * (0.42 if len(table) <= _MOST_NUMBERED else 0.2)
-    ax, labels = axes_for(ax, side + 1, side), [plain(name, 20) for name in names_or_ids(names, len(table))]
+    ax, labels = as_axes(ax, side + 1, side), [plain(name, 20) for name in names_or_ids(names, len(table))]
     shown = ax.imshow(cells, cmap=colormaps[shades].with_extremes(bad="#bbbbbb"), clim=limits)
     ax.figure.colorbar(shown, ax=ax, label=unit, shrink=0.8)
     ax.set_xticks(range(len(labels)), labels, rotation=90 * (max(map(len, labels)) > 2))

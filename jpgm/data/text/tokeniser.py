@@ -10,7 +10,25 @@ from jpgm.core.checks import check_count
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.types import pd
-from jpgm.data.text.stop_words import ENGLISH
+
+# English function words, and the pieces that the default tokeniser cuts contractions into.
+_ENGLISH = {
+    "determiners": "a an the this that these those each every either neither some any no all both few many "
+    "much more most less least other another such several own same",
+    "pronouns": "i me my mine myself we us our ours ourselves you your yours yourself yourselves he him his "
+    "himself she her hers herself it its itself they them their theirs themselves who whom whose which what "
+    "someone something anyone anything everyone everything nobody nothing none",
+    "auxiliaries": "be am is are was were been being have has had having do does did doing can cannot could "
+    "may might must shall should will would",
+    "prepositions": "about above across after against along among around as at before behind below beside "
+    "between beyond by down during for from in inside into of off on onto out over per since through to "
+    "toward towards under until up upon via with within without",
+    "conjunctions": "and or but nor so yet if unless because although though while whereas whether than",
+    "adverbs": "not when where why how here there then now again also already always never ever often only "
+    "just still even very too quite rather however thus therefore once",
+    "contractions": "s t d m ll re ve aren couldn didn doesn don hadn hasn haven isn shouldn "
+    "wasn weren wouldn",
+}
 
 
 class Tokeniser(Pytree):
@@ -49,7 +67,7 @@ class Tokeniser(Pytree):
         if groups:
             raise JpgmError("pattern: a word is a whole match, so write each group as (?:...).")
         if isinstance(stop_words, str) and stop_words.lower() == "english":
-            stop_words = ENGLISH
+            stop_words = " ".join(_ENGLISH.values()).split()
         words = list(stop_words) if isinstance(stop_words, Iterable) else [stop_words]
         if isinstance(stop_words, str) or not all(isinstance(word, str) for word in words):
             raise JpgmError(f"stop_words: expected 'english' or a list of words, got {stop_words!r}.")

@@ -111,9 +111,8 @@ def _uci(file: _File) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, in
     """The numbers of documents, words and entries; then a line for each entry, with ids from 1."""
     header = _UCI_HEADER.match(file.text, file.start)
     if header is None:
-        file.fail(
-            "expected LDA-C's id:count pairs, or UCI's numbers of documents, words and entries.", file.start
-        )
+        problem = "expected LDA-C's id:count pairs, or UCI's numbers of documents, words and entries."
+        file.fail(problem, file.start)
     height, width, entries = map(int, header.groups())
     if max(height, width) > _MOST_IDS:
         file.fail(f"the limit is {_MOST_IDS:,} documents, and as many words.", file.start, TooLargeError)
@@ -134,9 +133,8 @@ def _read_words(
     source, first_lines = SourceFile(str(path)), dict[str, int]()
     for number, word in enumerate(lines, 1):
         if not word and not is_exact:
-            source.fail(
-                "it is blank. A word's id is its line, so remove the line or put a word there.", number
-            )
+            advice = "A word's id is its line, so remove the line or put a word there."
+            source.fail(f"it is blank. {advice}", number)
         if word and first_lines.setdefault(word, number) != number:
             source.fail(f"{shown(word)} is on line {first_lines[word]} too.", number)
     if len(first_lines) < width or (is_exact and len(first_lines) > width):

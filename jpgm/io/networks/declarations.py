@@ -92,10 +92,8 @@ def _structure(
         if name not in tables:
             source.fail(f"{name} has no table; is the file cut short?", position)
     with located(source.path, ": "):
-        return Structure(
-            Variables({name: variable.states for name, variable in variables.items()}),
-            {name: table.parents for name, table in tables.items()},
-        )
+        named = Variables({name: variable.states for name, variable in variables.items()})
+        return Structure(named, {name: table.parents for name, table in tables.items()})
 
 
 def _check_scope(source: SourceFile, variables: dict[str, Variable], table: Definition) -> None:
@@ -160,15 +158,13 @@ def _rows(
 def _row_number(source: SourceFile, table: Definition, entry: Entry, lookups: list[dict[str, int]]) -> int:
     if isinstance(entry.key, Order):
         return 0
-    name = table.name
     if len(entry.key) != len(lookups):
-        source.fail(
-            f"{name} has {len(lookups)} parents, but this row names {len(entry.key)} states.", entry.position
-        )
+        problem = f"{table.name} has {len(lookups)} parents, but this row names {len(entry.key)} states."
+        source.fail(problem, entry.position)
     row = 0
     for parent, state, lookup in zip(table.parents, entry.key, lookups, strict=True):
         if state not in lookup:
             problem = f"{parent} has no state {state!r}{suggestion(state, list(lookup))}"
-            source.fail(f"in the table of {name}, {problem}", entry.position)
+            source.fail(f"in the table of {table.name}, {problem}", entry.position)
         row = row * len(lookup) + lookup[state]
     return row

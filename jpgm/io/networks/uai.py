@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
 from jpgm.core.checks import ROW_SUM_TOLERANCE, check_type, log_on_host
 from jpgm.core.errors import JpgmError, TooLargeError, listing, located
@@ -134,24 +134,20 @@ def _are_conditional(factors: list[tuple[tuple[str, ...], np.ndarray]], num_vari
 
 
 def _potential_rows(net: MarkovNet) -> Iterator[list[list[str]]]:
-    graph, texts = net.structure.graph, _potential_texts(net)
-    for factor, scope in enumerate(graph.scopes):
-        yield texts[graph.entries(factor)].reshape(-1, graph.count(scope[-1:])).tolist()
-
-
-def _potential_texts(net: MarkovNet) -> Shaped[np.ndarray, " entry"]:
-    stored, starts = np.asarray(net.structure.log_entries(net.parameters)), net.structure.graph.entry_starts
-    scales = np.repeat(np.asarray(net.log_scales, np.float64), np.diff(starts))
+    graph, stored = net.structure.graph, np.asarray(net.structure.log_entries(net.parameters))
+    scales = np.repeat(np.asarray(net.log_scales, np.float64), np.diff(graph.entry_starts))
     with np.errstate(over="ignore"):
         logs = stored + scales
         fits = np.isclose(log_on_host(np.exp(logs)), logs, rtol=0, atol=_LARGEST_LOG_ERROR) & (logs < np.inf)
     if not fits.all():
-        scope, _ = net.log_factors[np.searchsorted(starts, fits.argmin(), "right") - 1]
+        names, _ = net.log_factors[np.searchsorted(graph.entry_starts, fits.argmin(), "right") - 1]
         raise JpgmError(
-            f"model: the factor over ({listing(scope)}) holds exp({logs[fits.argmin()]:.6g}), beyond the "
+            f"model: the factor over ({listing(names)}) holds exp({logs[fits.argmin()]:.6g}), beyond the "
             "float64 numbers of UAI; use a name that ends in .safetensors."
         )
-    return shortest_decimals(stored, scales)
+    texts = shortest_decimals(stored, scales)
+    for factor, scope in enumerate(graph.scopes):
+        yield texts[graph.entries(factor)].reshape(-1, graph.count(scope[-1:])).tolist()
 
 
 def _ordered_tables(words: Words, header: str, factors: list[_Listed]) -> list[Float[np.ndarray, "..."]]:

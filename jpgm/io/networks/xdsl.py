@@ -28,11 +28,9 @@ def _order(document: Document, node: Element, name: str) -> Order:
         if re.match(r"aGrUM 3\.3\b", app):
             return Order.FIRST_PARENT_FASTEST
         if app.startswith("aGrUM"):
-            document.fail(
-                f"{name} has several parents, and jpgm knows the order of their rows for GeNIe and "
-                f"aGrUM 3.3, which differ, but not for {app[:40]}; export the network as BIF.",
-                node.line,
-            )
+            known = "jpgm knows the order of their rows for GeNIe and aGrUM 3.3, which differ"
+            problem = f"{name} has several parents, and {known}, but not for {app[:40]}"
+            document.fail(f"{problem}; export the network as BIF.", node.line)
     return Order.CHILD_FASTEST
 
 

@@ -75,11 +75,9 @@ class Document(SourceFile):
             parser.Parse(self._text, True)
         except expat.ExpatError as error:
             there = LINE_BREAK.split(self._text, error.lineno)[error.lineno - 1 :][:1] or [""]
-            self.fail(
-                f"it is not well-formed XML: {expat.ErrorString(error.code)}, "
-                f"near {shown(there[0][max(error.offset - 20, 0) :])}.",
-                self._blank_lines + error.lineno,
-            )
+            near = shown(there[0][max(error.offset - 20, 0) :])
+            problem = f"it is not well-formed XML: {expat.ErrorString(error.code)}, near {near}."
+            self.fail(problem, self._blank_lines + error.lineno)
 
     @property
     def _line(self) -> int:
