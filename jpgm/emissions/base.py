@@ -29,6 +29,8 @@ from jpgm.emissions.encoding import numeric_values
 Observations: TypeAlias = PyTree[Array]
 Scores = Float[Array, "step state"]
 Weights = Float[Array, "step state"]
+# Keyword arguments for a family's `blank`.
+Options = Mapping[str, object]
 # A state on one value has collapsed, unless more than this share of the data has that value.
 FEW = 0.1
 MOST_PROBABILITIES = 2**28
@@ -314,7 +316,7 @@ def options_of(family: object) -> list[str]:
     return list(inspect.signature(check_family(family).blank).parameters)[2:]
 
 
-def make_blank(family: type[Emission], x: Ragged, num_states: int, options: Mapping[str, object]) -> Emission:
+def make_blank(family: type[Emission], x: Ragged, num_states: int, options: Options) -> Emission:
     if unknown := options.keys() - set(known := options_of(family)):
         takes = listing(known) or "none"
         raise JpgmError(f"{min(unknown)}: there is no such option; {family.__name__} takes {takes}.")

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jpgm.core.display import likeliest
 from jpgm.core.errors import JpgmError
 from jpgm.core.probabilities import as_numbers
 from jpgm.core.pytree import parameter
@@ -101,9 +100,6 @@ class Bernoulli(Tabular):
 
     def column(self, position: int) -> Self:
         return jax.tree.map(lambda x: x[:, position : position + 1] if x.ndim else x, self)
-
-    def describe(self, state: int) -> str:
-        return likeliest(self.probs[state], None)
 
     def __repr__(self) -> str:
         return f"Bernoulli({self.width:,} features)"

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
-from jpgm.core.display import likeliest
 from jpgm.core.pytree import Pytree
 from jpgm.core.types import Numbers
 from jpgm.core.zeros import Factored
@@ -119,9 +118,6 @@ class Multinomial(Tabular):
 
     def features(self, x: Counts) -> Float[np.ndarray, "step feature"]:
         return counts.embedded(x, self.width, proportions=True)
-
-    def describe(self, state: int) -> str:
-        return likeliest(self.probs[state], None)
 
     def __repr__(self) -> str:
         return f"Multinomial({self.width:,} words)"

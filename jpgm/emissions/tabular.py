@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from jpgm.core import probabilities
+from jpgm.core.display import likeliest
 from jpgm.core.pytree import parameter, static
 from jpgm.core.types import Numbers, is_frame
 from jpgm.core.zeros import Factored, KeepsZeros, Zeros, named_zeros
@@ -70,6 +71,9 @@ class Tabular(KeepsZeros, Emission):
 
     def strict(self) -> Self:
         return self.replace(unseen_is_missing=False)
+
+    def describe(self, state: int) -> str:
+        return likeliest(self.probs[state], None)
 
     def _ignored(self) -> Bool[Array, "1 ..."]:
         """The entries that no state emits, where those count as missing."""

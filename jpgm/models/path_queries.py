@@ -37,14 +37,11 @@ class PathQueries(Pytree, Streams):
 
     @streaming
     def marginals(self, x: Sequences, *, hidden: Labels | None = None) -> Any:
-        """P(state at t | all of x), by forward-backward.
+        """P(state at t | all of x) by forward-backward, as [time, states], or a `Ragged` of those.
 
         Args:
             x: One sequence [time, ...], or a `Ragged` batch.
             hidden: [time]. Any known states, with -1 or None at the other steps.
-
-        Returns:
-            [time, states], or a `Ragged` of those.
         """
         return self._read_chains(x, hidden).marginals()
 

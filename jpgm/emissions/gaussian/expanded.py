@@ -47,9 +47,10 @@ class Expanded(Pytree):
         y = (minus(x.swapaxes(0, 1), self.origin[:, None]) * self.inverse_unit[None]).T
         if self.aligned:
             return jnp.concatenate([y, y * y])
-        first, second = _pairs(len(y))
+        # Each dimension with the constant that follows the last, then with itself and each later one.
+        dims, (first, second) = len(y), np.triu_indices(len(y))
         y = jnp.concatenate([y, jnp.ones_like(y[:1])])
-        return y[first] * y[second]
+        return y[np.append(np.arange(dims), first)] * y[np.append(np.full(dims, dims), second)]
 
 
 class Expansion:
@@ -102,12 +103,6 @@ class Expansion:
             least = np.linalg.eigvalsh(np.nan_to_num(spread))[:, 0]
             sums = weight[:, 0], weight * shift, weight[..., None] * (spread + _outer(shift))
         return Sums(*sums) if ((least > _MOST_SHRINKING) | (weight[:, 0] == 0)).all() else None
-
-
-def _pairs(dims: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each dimension with the constant that follows the last, then with itself and each later one."""
-    first, second = np.triu_indices(dims)
-    return np.append(np.arange(dims), first), np.append(np.full(dims, dims), second)
 
 
 def _outer(vectors: Float[np.ndarray, "state dim"]) -> Float[np.ndarray, "state dim dim"]:

@@ -20,7 +20,7 @@ from jpgm.data.arrays import Encoded
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import FEW, Emission, Moments, Scores, Weights, mix, require, wrong_shape
 from jpgm.emissions.encoding import join, numeric_values, share_a_mean, split
-from jpgm.emissions.gaussian import collapse, densities
+from jpgm.emissions.gaussian import densities
 from jpgm.emissions.gaussian import floor as floors
 from jpgm.emissions.gaussian.densities import Points
 from jpgm.emissions.gaussian.floor import SHARE_OF_SPREAD, Floor
@@ -149,8 +149,7 @@ class Gaussian(Emission):
         floor = self.floor or Floor.unrounded(SHARE_OF_SPREAD * self._deviations().min(axis=0))
         mean, scale, shared = self.centre, self.scales(), self.kind in ("spherical", "tied")
         if self.aligned:
-            least = self._least(floor, scale)
-            return self._with(*densities.aligned_update(statistics, mean, scale, least, shared))
+            return self._with(*densities.aligned_update(statistics, mean, scale, floor.least(scale), shared))
         fitted = densities.full_update(statistics, mean, scale, floor.deviation, shared)
         unrounded, has_data = ~floor.varies | (floor.step == 0), statistics.weight > 0
         return self._with(*densities.detach_constants(*fitted, floor.deviation, unrounded, has_data))
@@ -209,7 +208,7 @@ class Gaussian(Emission):
         kept = jnp.zeros_like(sizes)
         if self.floor is not None:
             # Some distance must be left, or a state that starts on the floor could never leave it.
-            kept = jnp.minimum(self._least(self.floor, sizes / 2) / sizes, 0.99)
+            kept = jnp.minimum(self.floor.least(sizes / 2) / sizes, 0.99)
         if self.aligned:
             shift, new = scale * move, scale * (kept + (1 - kept) * jnp.exp(step.scales()))
         else:
@@ -234,7 +233,7 @@ class Gaussian(Emission):
 
     def has_collapsed(self, x: np.ndarray, few: float = FEW) -> bool:
         means = self.mean.reshape(self.num_states, -1)
-        return collapse.has_collapsed(self.features(x), means, np.asarray(self.scales(np)), few)
+        return floors.has_collapsed(self.features(x), means, np.asarray(self.scales(np)), few)
 
     def widened(self, totals: Float[Array, " state"], fitted: Self) -> Self:
         """A constant column gets the variance that one more row would give, drawn from all the data."""
@@ -278,11 +277,6 @@ class Gaussian(Emission):
 
     def _on(self, floor: Floor) -> Self:
         return self.replace(floor=floor.shared() if self.kind == "spherical" else floor)
-
-    @staticmethod
-    def _least(floor: Floor, scale: Float[Array, "state dim"]) -> Float[Array, "state dim"]:
-        """A state may stay narrower than the data's spread suggests, but not than its rounding."""
-        return jnp.maximum(jnp.minimum(jnp.atleast_2d(floor.deviation), scale), floor.rounding[None])
 
     def _deviations(self) -> Float[Array, "state dim"]:
         return self.scales() if self.aligned else jnp.linalg.norm(self.scales(), axis=2)

@@ -30,6 +30,12 @@ _DOMINANT = 0.99
 _GLANCE = 64
 # A column piles up at its ends if they hold this share of it.
 _PILED = 0.2
+# So many rows at either end of a rounded column are a real pile, as of unlit pixels or top ratings.
+_PILE = 10
+# Rounding below this share of the spread is too fine to hold up a state that lies on a line.
+_FINE = 0.01
+
+Rows = Float[np.ndarray, "row dim"]
 
 
 class Floor(NamedTuple):
@@ -68,6 +74,10 @@ class Floor(NamedTuple):
         share = xp.where(~varies & (rounding > 0), _RESOLUTION / SHARE_OF_SPREAD, 1)
         return xp.maximum(self.numerical * share, rounding)
 
+    def least(self, scale: Scales) -> Scales:
+        """A state may stay narrower than the data's spread suggests, but not than its rounding."""
+        return jnp.maximum(jnp.minimum(jnp.atleast_2d(self.deviation), scale), self.rounding[None])
+
     def shared(self) -> "Floor":
         """The floor for one variance that all columns share."""
         xp = numpy_for(self)
@@ -80,7 +90,7 @@ class Floor(NamedTuple):
         return cls(numerical, *[numpy_for(numerical).ones_like(numerical)] * 2)
 
 
-def floor_of_rows(rows: Float[np.ndarray, "step dim"], of_zeros: Float[np.ndarray, " dim"]) -> Floor:
+def floor_of_rows(rows: Rows, of_zeros: Float[np.ndarray, " dim"]) -> Floor:
     """In float64 on the host. `of_zeros` stands in for the spread of a column of zeros."""
     spreads = np.array(list(map(spread, rows.T, of_zeros)))
     if not len(rows):
@@ -114,7 +124,7 @@ def spread(column: np.ndarray, of_zeros: float = 1.0) -> float:
     return min(values.std(), 30 * np.quantile(changes[:: len(changes) // 4096 + 1], 0.25))
 
 
-def weights_by_steps(rows: Float[np.ndarray, "row dim"], step: Float[Array, " dim"]) -> np.ndarray:
+def weights_by_steps(rows: Rows, step: Float[Array, " dim"]) -> np.ndarray:
     """Standardising would make a pixel that is hardly ever lit as loud as any other. These weights undo that.
 
     A rounded column counts by its spread in steps, up to that of the wide ones that pile up at their ends.
@@ -142,6 +152,35 @@ def floor_for_constants(totals: Float[Array, " state"], mean: Means, scale: Scal
     overall = (shares * (places**2 + jnp.where(rests, 0, scale / unit) ** 2)).sum(axis=0, keepdims=True)
     # Weights may be in any unit, but a state has at least one row.
     return jnp.where(rests, unit * jnp.sqrt(overall / (jnp.maximum(totals, 1)[:, None] + 1)), 0)
+
+
+def has_collapsed(rows: Rows, means: Float[np.ndarray, "state dim"], scales: np.ndarray, few: float) -> bool:
+    """Whether a state rests on the floor, except on a pile or on over the share `few` of the rows."""
+    floor = floor_of_rows(rows, np.ones(rows.shape[1]))
+    unit = np.maximum(3 * floor.numerical, AT_FLOOR * floor.rounding)
+    steps = floor.step
+    is_fine = floor.rounding < _FINE * floor.numerical / SHARE_OF_SPREAD
+    for mean, scale in zip(means, scales, strict=True):
+        relative = (scale.T / unit).T
+        rests = floor.varies & (np.linalg.norm(relative.reshape(len(unit), -1), axis=1) < 1)
+        if not all(_is_real(rows[:, at], mean[at], steps[at], few) for at in np.flatnonzero(rests)):
+            return True
+        if is_flat(relative[floor.varies & is_fine & ~rests]):
+            return True
+    return False
+
+
+def is_flat(scale: Float[np.ndarray, "dim *other"]) -> bool:
+    """Whether the standard deviation is below 1 in some direction."""
+    lengths = np.linalg.svd(scale, compute_uv=False) if scale.ndim == 2 and scale.size else scale
+    return bool((lengths < 1).any())
+
+
+def _is_real(column: np.ndarray, value: float, step: float, few: float) -> bool:
+    values = column[~np.isnan(column)]
+    count = np.sum(np.abs(values - value) < step / 2)
+    at_end = min(value - values.min(), values.max() - value) < step / 2
+    return bool(count > few * len(values) or (at_end and count >= _PILE))
 
 
 def _sample(rows: AnyArray) -> Any:

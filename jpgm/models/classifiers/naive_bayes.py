@@ -22,7 +22,7 @@ from jpgm.data.table import Table, for_each_row
 from jpgm.data.text.tokeniser import Tokeniser
 from jpgm.data.types import Labels, Rows
 from jpgm.data.vocabulary import Vocabulary, check_size, optional_vocabulary
-from jpgm.emissions.base import Emission
+from jpgm.emissions.base import Emission, Options
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit
 from jpgm.learning.labelled import count_by_label
@@ -97,7 +97,7 @@ class NaiveBayes(Components):
         """
         data = Dataset.of(x, labels, sample_weight)
         blank, tables = cls._blank(data, emission, tokeniser, num_labels, options, merge=False)
-        return blank._counted(tables.map(_all_labelled), smoothing, class_prior)
+        return blank._fitted(tables.map(_all_labelled), smoothing, class_prior)
 
     @classmethod
     def fit(
@@ -121,7 +121,7 @@ class NaiveBayes(Components):
         labelled = tables.map(labelled_rows)
         if np.count_nonzero(class_totals(labelled, blank.num_labels)) < 2:
             raise JpgmError("labels: expected rows of at least two labels; -1 marks an unlabelled row.")
-        start = blank._counted(labelled, smoothing, class_prior)
+        start = blank._fitted(labelled, smoothing, class_prior)
         learner = start._learner(None, () if class_prior is None else ("weights",), smoothing)
         rows = tables.map(lambda table: TrainingRows(start.emission, table))
         return fit_from_starts(learner, rows, [start], max_iterations, tolerance)
@@ -169,7 +169,7 @@ class NaiveBayes(Components):
         emission: families.Families,
         tokeniser: Tokeniser | None,
         size: int | None,
-        options: Mapping[str, object],
+        options: Options,
         merge: bool,
     ) -> tuple[Self, Dataset[Table]]:
         """A model with the data's names and sizes, and the data as that reads it."""
@@ -179,7 +179,8 @@ class NaiveBayes(Components):
         names, size = survey("labels", known, size, "num_labels", MOST_CLASSES)
         ids = to_ids("labels", known, names, size)
         table = dataclasses.replace(table, known=ids).for_training(shown.sample_weight)
-        if emission is None and families.holds_only_whole_numbers(table):
+        dtypes = table.values.dtypes if is_frame(table.values) else [table.values.dtype]
+        if emission is None and not table.is_sparse and all(dtype.kind in "iu" for dtype in dtypes):
             raise JpgmError(
                 "emission: whole numbers could be counts, categories or measurements; "
                 "name jpgm.Multinomial, jpgm.Bernoulli, jpgm.Categorical or jpgm.Gaussian."
@@ -192,9 +193,7 @@ class NaiveBayes(Components):
 
         return model, data.read(read, lambda: table)
 
-    def _counted(
-        self, tables: Dataset[Table], smoothing: float, class_prior: ClassPrior | str | None
-    ) -> Self:
+    def _fitted(self, tables: Dataset[Table], smoothing: float, class_prior: ClassPrior | str | None) -> Self:
         check_not_negative("smoothing", smoothing)
         totals, zeros = class_totals(tables, self.num_labels), None
         if class_prior is None or (isinstance(class_prior, str) and class_prior == "uniform"):

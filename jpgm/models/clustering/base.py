@@ -89,14 +89,11 @@ class Components(KeepsZeros, Mixed, Tabulated, LearnsByEM, LearnsByGradient):
 
     @streaming
     def log_prob(self, x: Rows, hidden: Labels | None = None) -> Float[Array, "*row"]:
-        """log P(x) for each row, with missing values summed out.
+        """log P(x) for each row, as [rows], with missing values summed out.
 
         Args:
             x: [rows, columns], or one row.
             hidden: [rows]. Where it gives a label, and not -1 or None, the result is log P(x, label).
-
-        Returns:
-            [rows].
         """
         table = self._table(x, hidden)
         return as_result(self._log_probs(table), table)
@@ -166,7 +163,7 @@ class Components(KeepsZeros, Mixed, Tabulated, LearnsByEM, LearnsByGradient):
         hard: bool = False,
         frozen: Collection[str] = (),
     ) -> Self:
-        """One iteration of EM as a pure function, for `jit`, `vmap` and `scan`.
+        """The model after one iteration of EM: a pure function, for `jit`, `vmap` and `scan`.
 
         Args:
             x: [rows, columns].
@@ -175,9 +172,6 @@ class Components(KeepsZeros, Mixed, Tabulated, LearnsByEM, LearnsByGradient):
             smoothing: Added to each count of a discrete emission.
             hard: Give each row wholly to its best component.
             frozen: Any of "weights", "emission" and "covariance" to leave alone.
-
-        Returns:
-            The next model.
         """
         batch = RowBatch.of(self._table(x, hidden).weighted(sample_weight), self.emission.encode)
         stepped = mixture_learner.em_step(self._learner(None, frozen, smoothing, hard), self, batch)

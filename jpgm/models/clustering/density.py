@@ -19,9 +19,8 @@ from jpgm.data.samples import Sample
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table
 from jpgm.data.types import Rows
-from jpgm.emissions.gaussian.collapse import is_flat
 from jpgm.emissions.gaussian.family import Gaussian, Kind
-from jpgm.emissions.gaussian.floor import Floor
+from jpgm.emissions.gaussian.floor import Floor, is_flat
 from jpgm.learning.labelled import count_by_label
 from jpgm.models.clustering import families
 from jpgm.models.clustering.mixture import ColumnChoice, Mixture
@@ -80,9 +79,8 @@ class GaussianDensity(Pytree, Streams):
         def read(x: Rows, sample_weight: Numbers | None = None) -> Table:
             return schema.rows(x, blank.width).for_training(sample_weight)
 
-        tables = data.read(read, lambda: table).map(
-            lambda own: dataclasses.replace(own, known=np.zeros(len(own), np.int32))
-        )
+        tables = data.read(read, lambda: table)
+        tables = tables.map(lambda own: dataclasses.replace(own, known=np.zeros(len(own), np.int32)))
         floor = tables.min(lambda own: cast(Gaussian, blank.for_data(own.ragged)).floor)
         assert floor is not None
         unrounded = blank.replace(floor=Floor.unrounded(as_leaf(floor.numerical)))

@@ -14,7 +14,7 @@ from jpgm.data.samples import Sample
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.table import Table
 from jpgm.data.text.tokeniser import Tokeniser
-from jpgm.emissions.base import Emission, check_family, make_blank, options_of
+from jpgm.emissions.base import Emission, Options, check_family, make_blank, options_of
 from jpgm.emissions.bernoulli import Bernoulli
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.categoricals import Categoricals
@@ -25,6 +25,8 @@ from jpgm.emissions.poisson import Poisson
 
 # One family for all columns, or one for each column or tuple of columns. With None, the data decides.
 Families = type[Emission] | Mapping[Any, type[Emission]] | None
+# A family, and the positions of the columns that one emission of it serves.
+Groups = list[tuple[Any, list[int]]]
 
 # One emission of these families serves several columns.
 _JOINT = (Gaussian, Bernoulli, Categorical, Multinomial)
@@ -49,14 +51,7 @@ def sampling(emission: Families, tokeniser: Tokeniser | None) -> Sample:
     return Sample(label_kinds="iuf" * (Categorical in named), tokeniser=tokeniser)
 
 
-def holds_only_whole_numbers(table: Table) -> bool:
-    dtypes = table.values.dtypes if is_frame(table.values) else [table.values.dtype]
-    return not table.is_sparse and all(dtype.kind in "iu" for dtype in dtypes)
-
-
-def blank_for(
-    table: Table, emission: Any, size: int, kind: str, options: Mapping[str, object]
-) -> tuple[Emission, Table]:
+def blank_for(table: Table, emission: Any, size: int, kind: str, options: Options) -> tuple[Emission, Table]:
     """An emission to learn from, and the table as that takes it. `kind` is a Gaussian's by default."""
     if table.is_sparse:
         emission = emission or Multinomial
@@ -86,7 +81,7 @@ def _refuse_missing_columns(values: Any) -> None:
             raise JpgmError(f"x: column {name!r} is missing in every row.")
 
 
-def _groups(values: Any, emission: Families) -> list[tuple[Any, list[int]]]:
+def _groups(values: Any, emission: Families) -> Groups:
     labels = list(getattr(values, "columns", range(values.shape[1])))
     named, everywhere = (emission, None) if isinstance(emission, Mapping) else ({}, emission)
     groups: dict[Any, tuple[Any, list[int]]] = {}
@@ -119,9 +114,7 @@ def _by_content(label: Hashable, column: Any) -> Any:
     return _BY_CONTENT[content]
 
 
-def _columns(
-    table: Table, groups: list[tuple[Any, list[int]]], size: int, kind: str, options: Mapping[str, object]
-) -> Columns:
+def _columns(table: Table, groups: Groups, size: int, kind: str, options: Options) -> Columns:
     families = [Categoricals if family is Categorical else family for family, _ in groups]
     known = {option for family in families for option in options_of(family)}
     if unknown := options.keys() - known:
@@ -140,7 +133,5 @@ def _columns(
     return Columns(parts).replace(names=tuple(map(str, labels) if is_frame(table.values) else labels))
 
 
-def _blank(
-    family: type[Emission], x: Ragged, size: int, kind: str, options: Mapping[str, object]
-) -> Emission:
+def _blank(family: type[Emission], x: Ragged, size: int, kind: str, options: Options) -> Emission:
     return make_blank(family, x, size, {"kind": kind, **options} if family is Gaussian else options)

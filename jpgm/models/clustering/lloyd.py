@@ -103,9 +103,7 @@ def em_step(centre: Means, batch: RowBatch) -> Means:
     return m_step(centres, *e_step(centres, batch)[1:])
 
 
-@jax.jit(static_argnums=1)
-def prepare_each(centres: Array, may_miss: bool) -> Centres:
-    return jax.vmap(lambda centre: prepare(centre, may_miss))(centres)
+prepare_each = jax.jit(jax.vmap(prepare, (0, None)), static_argnums=1)
 
 
 def e_step_of_each(centres: Centres, batch: RowBatch) -> PyTree:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
@@ -14,7 +15,7 @@ from jpgm.core.pytree import Pytree, static
 from jpgm.core.types import Numbers
 from jpgm.data.table import Table
 from jpgm.data.types import Labels, Rows
-from jpgm.emissions.base import Emission
+from jpgm.emissions.base import Emission, observed_statistics
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.gaussian.expanded import Expansion
 from jpgm.emissions.gaussian.family import Gaussian
@@ -66,8 +67,17 @@ class MixtureLearner(Learner[Any, TrainingRows]):
         return cls(0.0 if "emission" in frozen else float(smoothing), frozen, bool(hard), widens)
 
     def e_step(self, model: Mixed, chunk: RowBatch) -> tuple[Terms, PyTree]:
-        scorer = scoring.Scorer(model.log_weights, model.emission, self.may_miss, self.hard)
-        return scoring.e_step(scorer, chunk)
+        emission, x, real = model.emission, chunk.x, chunk.weights > 0
+        joint = scoring.Scorer(model.log_weights, emission, self.may_miss).joint(chunk)
+        if self.hard:
+            terms = joint.max(axis=0)
+            shares = jax.nn.one_hot(joint.argmax(axis=0), len(joint), dtype=joint.dtype, axis=0)
+        else:
+            terms, shares = scoring.normalise(joint)
+        shares = jnp.where(real[None], shares * chunk.weights[None], 0)
+        weights = shares.T
+        sums = observed_statistics(emission, x, weights) if self.may_miss else emission.statistics(x, weights)
+        return partial_sums(terms * chunk.weights, real), (shares.sum(axis=1), sums)
 
     def m_step(self, model: Mixed, statistics: tuple[Float[Array, " component"], PyTree]) -> Mixed:
         log_weights = probabilities.refit(model.log_weights, statistics[0], 0)

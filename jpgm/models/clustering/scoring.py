@@ -1,30 +1,27 @@
-"""The posterior of each row's component, and what learning takes from it."""
+"""The posterior of each row's component."""
 
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.core.zeros import Factored, Zeros, infinite_gradient, infinite_gradient_where_impossible, probe_of
-from jpgm.emissions.base import factor_observed, observed_statistics, score_observed
-from jpgm.learning.fit import partial_sums
+from jpgm.emissions.base import factor_observed, score_observed
 from jpgm.runtime.rows import RowBatch
 
 Joint = Float[Array, "component row"]
 
 
 class Scorer(Pytree):
-    """With `hard`, each row belongs wholly to its best component. Without `may_miss`, no value is missing."""
+    """Without `may_miss`, no value is missing."""
 
     log_weights: Float[Array, " component"]
     emission: Any
     may_miss: bool = static(default=True)
-    hard: bool = static(default=False)
     weight_zeros: Zeros | None = None
 
     def joint(self, batch: RowBatch, relative: bool = False) -> Joint:
@@ -43,11 +40,9 @@ class Scorer(Pytree):
     def posterior(self, batch: RowBatch, relative: bool = False) -> tuple[Float[Array, " row"], Joint]:
         """log P(x), and the marginals, which are 0 for an impossible row."""
         if (probe := probe_of(self)) is None:
-            return _normalise(self.joint(batch, relative))
+            return normalise(self.joint(batch, relative))
         joint = self.factored_joint(batch, relative)
-        logs, shares = _normalise(
-            joint.exact, lambda top: joint._replace(log=joint.log - top).as_float(probe)
-        )
+        logs, shares = normalise(joint.exact, lambda top: joint._replace(log=joint.log - top).as_float(probe))
         return infinite_gradient_where_impossible(logs, probe), shares
 
 
@@ -74,16 +69,6 @@ def guess(scorer: Scorer, batch: RowBatch) -> Any:
     return scorer.emission.guess(batch.x, scorer.posterior(batch, relative=True)[1].T)
 
 
-def e_step(scorer: Scorer, batch: RowBatch) -> tuple[Float[Array, " term"], tuple[Array, PyTree]]:
-    """The objective in partial sums, each component's weight, and the emission's statistics."""
-    joint, real = scorer.joint(batch), batch.weights > 0
-    terms, shares = _hard(joint) if scorer.hard else _normalise(joint)
-    shares = jnp.where(real[None], shares * batch.weights[None], 0)
-    emission, x = scorer.emission, batch.x
-    sums = observed_statistics(emission, x, shares.T) if scorer.may_miss else emission.statistics(x, shares.T)
-    return partial_sums(terms * batch.weights, real), (shares.sum(axis=1), sums)
-
-
 def _given(joint: Joint, known: Int[AnyArray, " row"] | None) -> Joint:
     if known is None:
         return joint
@@ -99,7 +84,7 @@ def _log_marginals_at_zeros(joint: Factored, probe: Array) -> Joint:
     return logs + jnp.where(logs == -jnp.inf, infinite_gradient(probe), 0)
 
 
-def _normalise(
+def normalise(
     joint: Joint, odds_against: Callable[[Array], Joint] | None = None
 ) -> tuple[Float[Array, " row"], Joint]:
     top = lax.stop_gradient(joint.max(axis=0))
@@ -108,7 +93,3 @@ def _normalise(
     odds = odds_against(shift) if odds_against else jnp.exp(joint - shift)
     total = jnp.where(possible, odds.sum(axis=0), 1)
     return top + jnp.log(total), odds * (1 / total)[None]
-
-
-def _hard(joint: Joint) -> tuple[Float[Array, " row"], Joint]:
-    return joint.max(axis=0), jax.nn.one_hot(joint.argmax(axis=0), len(joint), dtype=joint.dtype, axis=0)

@@ -44,6 +44,8 @@ class ArcHMM(EmittingModel):
         [0 1 0 0]
     """
 
+    emission: Categorical
+
     def __init__(
         self,
         initial: Numbers,
@@ -66,13 +68,11 @@ class ArcHMM(EmittingModel):
     @parameter
     def probs(self) -> Any:
         """P(symbol | move), as [from, to, symbols]."""
-        assert isinstance(self.emission, Categorical)
         return self.emission.probs.reshape(self.num_states, self.num_states, -1)
 
     @property
     def symbols(self) -> tuple[Label, ...] | None:
         """The symbols' names, or None if they are only ids."""
-        assert isinstance(self.emission, Categorical)
         return self.emission.symbols
 
     def predict_observations(self, x: Sequences, steps: int = 1) -> Float[Array, "*sequence step symbol"]:
@@ -92,10 +92,6 @@ class ArcHMM(EmittingModel):
     def _scorer(self) -> ArcScorer:
         return ArcScorer(self.log_initial, self.log_transition, self.emission)
 
-    def __repr__(self) -> str:
-        return f"ArcHMM({self.num_states} states)"
-
     def _rebuilt(self, arguments: dict[str, Any]) -> Self:
         new, old = super()._rebuilt(arguments), self.emission
-        assert isinstance(old, Categorical)
         return new.replace(emission=new.emission.replace(unseen_is_missing=old.unseen_is_missing))

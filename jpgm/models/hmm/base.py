@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
-from jpgm.core.display import Tabulated, is_distribution, likeliest, names_or_ids
+from jpgm.core.display import Tabulated, is_distribution, likeliest, names_or_ids, shown_briefly
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import parameter
 from jpgm.core.types import Label, Numbers
@@ -34,6 +34,7 @@ from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels, Sequences
 from jpgm.data.vocabulary import check_size, optional_vocabulary
 from jpgm.emissions.base import find_missing
+from jpgm.emissions.unseen import strict_log_prob
 from jpgm.inference.chain import in_time
 from jpgm.inference.chain.queries import Chains
 from jpgm.learning.contract import LearnsByEM, LearnsByGradient
@@ -43,11 +44,37 @@ from jpgm.models.hmm.learning import baum_welch
 from jpgm.models.hmm.learning.baum_welch import BaumWelch
 from jpgm.models.hmm.learning.sequences import count_observed, is_long_and_mapped
 from jpgm.models.hmm.scoring import StateScorer
-from jpgm.models.hmm.trellis import Trellis
 from jpgm.models.path_queries import PathQueries, Paths
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import array_module
 from jpgm.runtime.streams import streaming
+
+
+@shown_briefly
+class Trellis(NamedTuple):
+    """Alpha, beta and delta are unscaled, so on a long sequence only their logs are of use.
+
+    psi[t, j] is the best state before j at step t, and -1 at the first step.
+    """
+
+    log_alpha: Float[Array, "time state"]
+    log_beta: Float[Array, "time state"]
+    gamma: Float[Array, "time state"]
+    xi: Float[Array, "time-1 state state"]
+    log_delta: Float[Array, "time state"]
+    psi: Int[Array, "time state"]
+
+    @property
+    def alpha(self) -> Any:
+        return probabilities.from_log_table(self.log_alpha)
+
+    @property
+    def beta(self) -> Any:
+        return probabilities.from_log_table(self.log_beta)
+
+    @property
+    def delta(self) -> Any:
+        return probabilities.from_log_table(self.log_delta)
 
 
 class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradient):
@@ -79,18 +106,16 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
     @property
     def num_parameters(self) -> int:
         """The free parameters, which `aic` and `bic` count."""
-        return probabilities.count_free(self.log_initial) + probabilities.count_free(self.log_transition)
+        count = probabilities.count_free(self.log_initial) + probabilities.count_free(self.log_transition)
+        return count + (emission.num_parameters if (emission := self._scorer.emission) else 0)
 
     @streaming
     def log_prob(self, x: Sequences, hidden: Labels | None = None) -> Array:
-        """log P(x), by the forward algorithm. Missing steps are summed out.
+        """log P(x), with missing steps summed out: a number, or [sequences] for a batch.
 
         Args:
             x: One sequence [time, ...], or a `Ragged` batch.
             hidden: [time]. Where it gives states, and not -1 or None, the result is log P(x, those states).
-
-        Returns:
-            A number, or [sequences] for a batch.
         """
         if is_long_and_mapped(x) and array_module(self) is np:
             shape, dtype = (1,) if isinstance(x, Ragged) else (), self.log_initial.dtype
@@ -101,7 +126,9 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         return self._strictly(lambda own: own._log_prob(chains._replace(scorer=own._query_scorer)))
 
     def _strictly(self, log_prob: Callable[[Self], Array]) -> Array:
-        return log_prob(self)
+        if (emission := self._scorer.emission) is None:
+            return log_prob(self)
+        return strict_log_prob(emission, lambda own: log_prob(self.replace(emission=own)), "sequence")
 
     def _log_prob(self, chains: Chains) -> Array:
         terms, xp = chains.log_normalisers(), array_module(self, chains.x)
@@ -145,22 +172,22 @@ class ChainModel(KeepsZeros, PathQueries, Tabulated, LearnsByEM, LearnsByGradien
         prior: Prior | None = None,
         frozen: Collection[str] = (),
     ) -> Self:
-        """One iteration of Baum-Welch as a pure function, for `jit`, `vmap` and `scan`.
+        """The model after one iteration of Baum-Welch: a pure function, for `jit`, `vmap` and `scan`.
 
         Args:
             x: One sequence [time, ...], or a `Ragged` batch.
             hidden: [time]. Known states, and -1 elsewhere.
             prior: Pseudocounts.
             frozen: Any of "initial", "transition" and "emission" to leave alone.
-
-        Returns:
-            The next model.
         """
         steps, learner = self._read_chains(x, hidden).x, self._learner(prior, frozen).for_models(self)
         if not steps.layout.total:
             raise JpgmError("x: it has no step to learn from.")
         stepped = cast(Self, baum_welch.em_step(learner, self, steps))
         return with_unknown_gradients(stepped, probe_of(self._query_scorer))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.num_states} states)"
 
     def _read_chains(self, x: Sequences, hidden: Labels | None = None) -> Chains:
         given = self._read_steps(x)

@@ -1,7 +1,6 @@
 """What the chain models with emissions share, such as filtering one observation at a time."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from jpgm.core.zeros import probe_of, with_infinite_gradient
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.types import Row, Sequences
 from jpgm.emissions.base import Emission, score_observed
-from jpgm.emissions.unseen import strict_log_prob, warn_unseen
+from jpgm.emissions.unseen import warn_unseen
 from jpgm.inference.chain import safe
 from jpgm.models.hmm.base import ChainModel
 from jpgm.models.hmm.drawing import draw
@@ -46,11 +45,6 @@ class Stream(Pytree):
 class EmittingModel(ChainModel):
     emission: Emission
 
-    @property
-    def num_parameters(self) -> int:
-        """The free parameters, which `aic` and `bic` count."""
-        return super().num_parameters + self.emission.num_parameters
-
     def encode(self, x: Sequences) -> Any:
         """x in a form that passes through `jit`: symbols as ids, and real numbers with all their digits."""
         steps = self._read_steps(x)
@@ -75,9 +69,6 @@ class EmittingModel(ChainModel):
         after = _advance(self._query_scorer, state, self.emission.encode(self.schema.step(observation)))
         _report(state, after)
         return after
-
-    def _strictly(self, log_prob: Callable[[Self], Array]) -> Array:
-        return strict_log_prob(self.emission, lambda own: log_prob(self.replace(emission=own)), "sequence")
 
 
 @value_check

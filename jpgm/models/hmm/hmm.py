@@ -118,10 +118,8 @@ class HMM(EmittingModel):
 
         Args:
             x: One sequence [time, ...], a `Ragged` batch, or `Chunks` of either. Steps may be missing.
-            emission: A family. By default `Gaussian` for floats, and `Categorical` for names and ids.
             hidden: Any known states, with -1 or None at the other steps.
-            prior: Pseudocounts.
-            **options: For the family, such as a Gaussian's `kind` or a Categorical's `symbols`.
+            **options: For the `emission` family. These, the family and `prior` are as in `estimate`.
 
         Returns:
             The best fit. `max_iterations` and `tolerance` end it as in `fit_em`.

@@ -142,9 +142,6 @@ class MarkovChain(ChainModel):
     def _encode_steps(self, x: Ragged) -> Ragged:
         return Ragged((None, symbol_ids(x, self.state_names, self.num_states)), x.layout)
 
-    def __repr__(self) -> str:
-        return f"MarkovChain({self.num_states} states)"
-
 
 def _times(a: AnyArray, b: AnyArray) -> Any:
     product = matmul(a, b)

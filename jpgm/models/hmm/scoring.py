@@ -46,19 +46,17 @@ class StateScorer(KeepsZeros, Pytree):
 
     def log_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Array, PerState]:
         """The transition and evidence scores of packed steps."""
-        shape = (*shape, len(self.log_initial))
-        if self.emission is None:
-            return self.log_transition, jnp.zeros(shape, self.log_initial.dtype)
-        return self.log_transition, self.log_emissions(observed).reshape(shape)
+        return self.log_transition, self.log_emissions(observed, (*shape, len(self.log_initial)))
 
     def expected_counts(self, scores: Scores) -> tuple[PerState, Float[Array, "state state"], Array, PerStep]:
         """The marginals, the transition counts, the posterior of what emits, and the log normalisers."""
         marginals, transitions, terms = forward_backward.expected_counts(scores)
         return marginals, transitions, marginals, terms
 
-    def log_emissions(self, observed: Array) -> Float[Array, "step emitter"]:
-        emission = self.emission
-        assert emission is not None
+    def log_emissions(self, observed: Array, shape: tuple[int, ...]) -> Array:
+        """The scores of packed steps under each emitter, in this shape."""
+        if (emission := self.emission) is None:
+            return jnp.zeros(shape, self.log_initial.dtype)
 
         def score(x: Array) -> Array:
             scores, wanted = emission.log_prob(x), (len(x), emission.num_states)
@@ -69,18 +67,16 @@ class StateScorer(KeepsZeros, Pytree):
                 )
             return scores
 
-        return score_observed(score, lax.collapse(observed, 0, 2))
+        return score_observed(score, lax.collapse(observed, 0, 2)).reshape(shape)
 
     def _factored_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Factored, Factored]:
         """Like `log_scores`, in the form that keeps the derivatives of zeros."""
         moves = self._factored_leaf("log_transition")
-        if self.emission is None:
-            return moves, Factored(self.log_scores(observed, shape)[1])
         return moves, self._factored_emissions(observed, (*shape, len(self.log_initial)))
 
     def _factored_emissions(self, observed: Array, shape: tuple[int, ...]) -> Factored:
         if self.emission is None or probe_of(self.emission) is None:
-            return Factored(self.log_emissions(observed).reshape(shape))
+            return Factored(self.log_emissions(observed, shape))
         return factor_observed(self.emission, lax.collapse(observed, 0, 2)).map(lambda x: x.reshape(shape))
 
 
@@ -90,7 +86,7 @@ class ArcScorer(StateScorer):
     emits_on_arcs: ClassVar[bool] = True
 
     def log_scores(self, observed: PyTree, shape: tuple[int, ...]) -> tuple[Array, PerState]:
-        arcs = self.log_emissions(observed).reshape(*shape, *self.log_transition.shape)
+        arcs = self.log_emissions(observed, (*shape, *self.log_transition.shape))
         return self.log_transition[None, None] + arcs, jnp.zeros(arcs.shape[:-1], arcs.dtype)
 
     def expected_counts(self, scores: Scores) -> tuple[PerState, Float[Array, "state state"], Array, PerStep]:

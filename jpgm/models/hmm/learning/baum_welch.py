@@ -1,6 +1,5 @@
 """Baum-Welch's two steps, and the same objective for gradients."""
 
-import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -99,12 +98,7 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         emission = model._scorer.emission
         if emission is None or "emission" in self.frozen:
             return model
-
-        def lowest_floors(part: TrainingSequences) -> Emission:
-            floors = map(emission.for_data, part.stretches())
-            return functools.reduce(functools.partial(jax.tree.map, np.minimum), floors)
-
-        return self._changed(model, emission=above_floors(data.min(lowest_floors)))
+        return self._changed(model, emission=above_floors(data.min(lambda part: part.prepare(emission))))
 
     def finish(self, model: Chain) -> Chain:
         emission = model._scorer.emission
@@ -149,14 +143,14 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         self, model: Chain, edges: Edges | None, chunk: PackedSteps
     ) -> tuple[Terms, Statistics]:
         scorer, scores, statistics = model._scorer, self._scores(model, chunk), None
-        marginals, transition, weights, log_sums = scorer.expected_counts(
-            scores if edges is None else windows.continued(scores, edges)
-        )
+        scores = scores if edges is None else windows.continued(scores, edges)
+        marginals, transition, weights, log_sums = scorer.expected_counts(scores)
         if scorer.emission:
             weights = weights.reshape(chunk.real.size, -1)
             if self.share is not None and scorer.emission.prior_follows_data:
                 # What a state cannot emit is a structural zero.
-                weights += jnp.where(scorer.log_emissions(chunk.values[0]) > -jnp.inf, self.share, 0)
+                can_emit = scorer.log_emissions(chunk.values[0], weights.shape) > -jnp.inf
+                weights += jnp.where(can_emit, self.share, 0)
             weights = jnp.where(chunk.real.reshape(-1, 1), weights, 0)
             statistics = observed_statistics(scorer.emission, lax.collapse(chunk.values[0], 0, 2), weights)
         firsts = (chunk.restart & chunk.real).astype(marginals.dtype).ravel()

@@ -47,11 +47,13 @@ class TrainingSequences:
             raise NoDataError("x: it has no observed step to learn from.")
         self.chunks = cut_for_models(self._cut)
 
-    def stretches(self) -> Iterator[Ragged]:
-        """The observations, in parts that fit in memory. Without any, a stream passes over this part."""
+    def prepare(self, emission: Emission) -> Emission:
+        """`emission.for_data`, with the lowest floors of stretches that fit in memory."""
+        # A stream passes over a part without observations.
         if not self.size:
             raise NoDataError("x: it has no observed step to learn from.")
-        return self.windows.stretches() if self.windows else iter([self._x])
+        prepared = map(emission.for_data, self.windows.stretches() if self.windows else [self._x])
+        return functools.reduce(functools.partial(jax.tree.map, np.minimum), prepared)
 
     @functools.cached_property
     def _steps(self) -> Ragged:

@@ -1,6 +1,6 @@
 """Start values for an HMM: a family to suit the data, and guesses at which steps share a state."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,7 +12,7 @@ from jpgm.data.missing import MISSING, fill_nulls
 from jpgm.data.samples import Given, SequenceSample
 from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.data.table import Table
-from jpgm.emissions.base import MOST_PROBABILITIES, Emission, find_missing, make_blank
+from jpgm.emissions.base import MOST_PROBABILITIES, Emission, Options, find_missing, make_blank
 from jpgm.emissions.categorical import Categorical
 from jpgm.emissions.gaussian.family import Gaussian
 from jpgm.learning.kmeans import cluster, standardised
@@ -29,7 +29,7 @@ _SYMBOL_OPTIONS = {"symbols", "num_symbols"}
 Family = type[Emission] | None
 
 
-def sample_of(data: Dataset[Given], family: Family, options: Mapping[str, object]) -> Given:
+def sample_of(data: Dataset[Given], family: Family, options: Options) -> Given:
     """The data as a `Ragged`, or if it comes in parts, a sample that shows every symbol."""
     has_symbols = family is Categorical or options.keys() & _SYMBOL_OPTIONS
     label_kinds = "iuf" if has_symbols else "iu" * (family is None)
@@ -37,7 +37,7 @@ def sample_of(data: Dataset[Given], family: Family, options: Mapping[str, object
     return shown._replace(x=as_ragged("x", shown.x))
 
 
-def blank_for(x: Ragged, family: Family, num_states: int, options: Mapping[str, object]) -> Emission:
+def blank_for(x: Ragged, family: Family, num_states: int, options: Options) -> Emission:
     if not x.layout.total:
         raise JpgmError("x: it has no step to learn from.")
     return make_blank(family or _family_for(x, options), x, num_states, options)
@@ -100,7 +100,7 @@ def fit_to_steps(
     return fit_to_labels(emission, steps, lambda rows: rows.values, pseudocount, label_smoothing, rounds)
 
 
-def _family_for(x: Ragged, options: Mapping[str, object]) -> type[Emission]:
+def _family_for(x: Ragged, options: Options) -> type[Emission]:
     """Whole numbers are symbols if they fill most of 0 to their largest, as ids do."""
     values = x.values
     if options.keys() & _SYMBOL_OPTIONS:
