@@ -20,8 +20,8 @@ from jpgm.emissions.columns import Columns as Columns
 from jpgm.emissions.gaussian.family import Gaussian as Gaussian
 from jpgm.emissions.multinomial import Multinomial as Multinomial
 from jpgm.emissions.poisson import Poisson as Poisson
+from jpgm.interop.compare import Comparison as Comparison
 from jpgm.interop.compare import compare as compare
-from jpgm.interop.comparison import Comparison as Comparison
 from jpgm.interop.distribution import to_distribution as to_distribution
 from jpgm.interop.distribution import to_numpyro as to_numpyro
 from jpgm.interop.unrolling import to_network as to_network

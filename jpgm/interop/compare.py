@@ -7,19 +7,21 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray
 
 from jpgm.core.checks import check_key, check_type
+from jpgm.core.display import html_paragraph, html_table, text_table
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError, JpgmWarning, TooLargeError, listing
+from jpgm.core.types import pd
 from jpgm.data.results import Marginals, SampledMarginals
 from jpgm.data.text.counts import Documents
 from jpgm.data.types import Evidence, Sequences
 from jpgm.inference.evidence import UNOBSERVED
-from jpgm.interop.comparison import Comparison, Score, TopicComparison
 from jpgm.interop.unrolling import Unrollable, to_network
 from jpgm.models.networks.cases import parse_cases
 from jpgm.models.networks.methods.exact import JunctionTree
@@ -44,6 +46,99 @@ Outcome = tuple[Marginals | JpgmError, float]
 Run = Callable[[InferenceMethod], Outcome]
 # Which states the errors are taken over.
 Scored = Bool[np.ndarray, "*row state"]
+
+
+class Score(NamedTuple):
+    """Errors are absolute, over the states of the unobserved variables. NaN means no answer."""
+
+    method: str
+    samples: int
+    max_error: float
+    mean_error: float
+    coverage: float
+    converged: bool
+    seconds: float
+    compile_seconds: float = 0.0
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`results` holds each method's marginals by label, and `notes` its blocks, kept draws or failure."""
+
+    exact: Marginals
+    results: dict[str, Marginals]
+    scores: list[Score]
+    curve: list[Score]
+    notes: dict[str, str]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each method: its errors, coverage of 95% intervals, convergence and times."""
+        return pd.DataFrame(self.scores, columns=list(Score._fields)).set_index("method")
+
+    @property
+    def convergence(self) -> "pd.DataFrame":
+        """Error against number of samples, from a separate run for each row."""
+        return pd.DataFrame(self.curve, columns=list(Score._fields)).drop(columns="compile_seconds")
+
+    def __repr__(self) -> str:
+        curves = self._curve_table()
+        curves = curves and f"largest error by number of samples\n{curves}"
+        return "\n\n".join(filter(None, [text_table(self._cells()), curves, "\n".join(self._note_lines())]))
+
+    def _repr_html_(self) -> str:
+        return html_table(self._cells()) + "".join(map(html_paragraph, self._note_lines()))
+
+    def _cells(self) -> list[list[str]]:
+        header = ["method", "samples", "max error", "mean error", "in 95%", "converged"]
+        rows = [[*header, "seconds", "compile s"]]
+        for own in self.scores:
+            samples, converged = f"{own.samples:,}" if own.samples else "-", "yes" if own.converged else "NO"
+            errors = _number(own.max_error, ".5f"), _number(own.mean_error, ".5f")
+            times = _number(own.seconds, ".3f"), _number(own.compile_seconds, ".2f")
+            rows.append([own.method, samples, *errors, _number(own.coverage, ".0%"), converged, *times])
+        return rows
+
+    def _curve_table(self) -> str:
+        points: dict[str, list[str]] = {}
+        for score in self.curve:
+            error = _number(score.max_error, ".4f")
+            points.setdefault(score.method, []).append(f"{score.samples:,}: {error}")
+        longest = max(map(len, points.values()), default=0)
+        return text_table([[label, *[""] * (longest - len(row)), *row] for label, row in points.items()])
+
+    def _note_lines(self) -> list[str]:
+        return [f"{label}: {note}" for label, note in self.notes.items()]
+
+
+@dataclass(frozen=True, repr=False)
+class TopicComparison(Comparison):
+    """Each variable is a pair of tokens, whose topics are "different" or the "same"."""
+
+    log_evidence: float
+
+    @property
+    def pairs(self) -> "pd.DataFrame":
+        """The probability that each pair shares a topic: exact, and from each method with its error."""
+        columns = {"exact": self.exact.to_array()}
+        for label, result in self.results.items():
+            assert isinstance(result, SampledMarginals)
+            columns |= {label: result.to_array(), f"{label} stderr": result.stderr.to_array()}
+        same = {label: np.asarray(values)[:, 1] for label, values in columns.items()}
+        return pd.DataFrame(same, pd.Index(list(self.exact), name="share a topic"))
+
+    def __repr__(self) -> str:
+        return f"{text_table(self._pair_cells())}\n\n{super().__repr__()}"
+
+    def _repr_html_(self) -> str:
+        return html_table(self._pair_cells()) + super()._repr_html_()
+
+    def _pair_cells(self) -> list[list[str]]:
+        pairs = self.pairs
+        rows = [[name, *map("{:.5f}".format, values)] for name, *values in pairs.itertuples()]
+        return [[str(pairs.index.name), *pairs.columns], *rows]
+
+    def _note_lines(self) -> list[str]:
+        return [f"log evidence: {self.log_evidence:.6f}", *super()._note_lines()]
 
 
 def compare(
@@ -185,3 +280,7 @@ def _note(result: Marginals | JpgmError) -> str:
         return f"blocks of {listing(result.block_sizes)} variables"
     kept, drawn = result.num_kept, result.num_samples
     return f"kept {kept:,} of {drawn:,} draws" if kept < drawn else ""
+
+
+def _number(value: float, style: str) -> str:
+    return "-" if math.isnan(value) else format(value, style)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jpgm.core.checks import check_type, report_impossible
+from jpgm.core.display import names_or_ids
 from jpgm.core.errors import JpgmError
 from jpgm.core.tracing import AnyArray, on_host, value_check
 from jpgm.core.zeros import Probe, Zeros, probe_of, unknown_marks
@@ -50,19 +51,16 @@ def to_network(model: Unrollable, x: Sequences | Rows, *, hidden: Labels | None 
     moves = [transition[step, 0] if scores.varies else transition for step in range(1, len(steps))]
     logs = [*evidence[:, 0], initial, *moves]
     _check_possible(logs)
-    names = (model.states if isinstance(model, ChainModel) else model.labels) or _numbered(len(initial))
+    names = model.states if isinstance(model, ChainModel) else model.labels
     scopes, energies = [*zip(steps), steps[:1], *itertools.pairwise(steps)], [-table for table in logs]
-    net = MarkovNet.from_energies(dict.fromkeys(steps, names), zip(scopes, energies, strict=True))
+    states = dict.fromkeys(steps, names or names_or_ids(None, len(initial)))
+    net = MarkovNet.from_energies(states, zip(scopes, energies, strict=True))
     return _marked(net, probe_of(chains.scorer))
 
 
 @value_check
 def _check_possible(logs: list[AnyArray]) -> None:
     report_impossible(np.array([np.isneginf(table).all() for table in logs]), batched=False)
-
-
-def _numbered(count: int) -> list[str]:
-    return list(map(str, range(count)))
 
 
 def _marked(net: MarkovNet, probe: Probe) -> MarkovNet:
@@ -80,7 +78,7 @@ def _one_label(model: Components, x: Rows, hidden: Labels | None) -> MarkovNet:
     if not table.single:
         raise JpgmError("x: to_network takes one row.")
     likelihood = _log_likelihoods(emission, table.encoded(emission.encode))[0]
-    names = (isinstance(model, NaiveBayes) and model.labels) or _numbered(len(model.log_weights))
+    names = (isinstance(model, NaiveBayes) and model.labels) or names_or_ids(None, len(model.log_weights))
     return MarkovNet.from_energies({"label": names}, [("label", -likelihood), ("label", -model.log_weights)])
 
 

@@ -11,7 +11,7 @@ from jpgm.core.checks import as_real_array, check_type
 from jpgm.core.errors import JpgmError, listing, suggestion
 from jpgm.core.types import Numbers
 from jpgm.data.results import SampledMarginals
-from jpgm.interop.comparison import Comparison
+from jpgm.interop.compare import Comparison
 from jpgm.learning.fit import Fit
 from jpgm.models.clustering.kmeans import KMeans
 from jpgm.models.topics.training import TopicFit

@@ -33,10 +33,9 @@ from jpgm.learning.log_linear.parts import EXPECTED, OBSERVED
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.classifiers.maxent_training import LabelledRows, SoftmaxHead, log_softmax
 from jpgm.models.features.exact import AnyFeatures, EncodedFeatures, LogLinear, read_features, scores_of
-from jpgm.models.features.functions import Functions, Term, check_labels, listed_rows, split_weights
-from jpgm.models.features.numeric import as_weights, check_features, loses_digits
-from jpgm.models.features.origin import Origin, find_origin
-from jpgm.models.features.survey import count_features, pooled_labels, read_rows, zero_weights
+from jpgm.models.features.functions import Functions, Term, check_labels, split_weights
+from jpgm.models.features.numeric import Origin, as_weights, check_features, find_origin, loses_digits
+from jpgm.models.features.survey import count_features, pooled_labels, read_rows, zero_table
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import Streams, streaming
 
@@ -57,6 +56,7 @@ class MaxEnt(LogLinear, Tabulated, Streams):
         labels: Their names.
 
     Example:
+        >>> import jpgm
         >>> model = jpgm.MaxEnt.fit([["win", "cash"], ["see", "you"]], ["spam", "ham"]).model
         >>> model.mode([["cash", "now"]]).tolist()
         ['spam']
@@ -125,7 +125,7 @@ class MaxEnt(LogLinear, Tabulated, Streams):
         known = pooled_labels(data.map(lambda part: part.x.labels("labels", part.hidden)))
         names, size = survey("labels", known, num_labels, "num_labels", MOST_CLASSES)
         features = data.map(lambda part: part.x.values)
-        weights = zero_weights(count_features(features), size)
+        weights = zero_table("weights", count_features(features), size)
         origin = find_origin(features, len(weights), _FAR) if bias else ()
         model = cls(weights, np.zeros(size) if bias else None)
         model = model.replace(schema=schema, label_names=names, origin=origin)
@@ -273,8 +273,7 @@ class MaxEnt(LogLinear, Tabulated, Streams):
             rows = jax.tree.map(lambda leaf: leaf[None], x) if single else x
             table = Table(rows, range(len(rows.high)), single)
         elif self.functions:
-            table = listed_rows(x)
-            table = dataclasses.replace(table, values=self.functions.of_rows(table.values))
+            table = self.functions.of_rows(x)
         else:
             table = self.schema.feature_rows(x)
         check = functools.partial(check_features, shape=shape, describe="row {}".format)

@@ -25,6 +25,7 @@ from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels
 from jpgm.data.vocabulary import Vocabulary, numbers_or_ids
 from jpgm.inference.chain.queries import BestPaths, Chains
+from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient
 from jpgm.learning.log_linear.objective import LogLinearProblem, Options
@@ -35,9 +36,9 @@ from jpgm.models.crf.tables import MOST_LABELS, Forbidden, Rules, read_tables
 from jpgm.models.crf.training import ChainHead, LabelledChains
 from jpgm.models.features.exact import EncodedFeatures, LogLinear, scores_of
 from jpgm.models.features.functions import Functions, Term, check_labels, split_weights
-from jpgm.models.features.origin import Origin, find_origin
-from jpgm.models.features.survey import count_features, pooled_labels, zero_weights
-from jpgm.models.path_queries import PathQueries, each_step
+from jpgm.models.features.numeric import Origin, find_origin
+from jpgm.models.features.survey import count_features, pooled_labels, zero_table
+from jpgm.models.path_queries import PathQueries, Paths, each_step
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import compiled
 from jpgm.runtime.streams import streaming
@@ -66,6 +67,8 @@ class CRF(PathQueries, LogLinear):
             A weight of -inf forbids too, and reads back as 0, so that any optimiser can train every leaf.
 
     Example:
+        >>> import jpgm
+        >>> import numpy as np
         >>> crf = jpgm.CRF(transition=[[1.0, 0.0], [0.0, 1.0]])
         >>> crf.mode(np.array([[2.0, 0.0], [0.0, 0.5], [2.0, 0.0]])).tolist()
         [0, 0, 0]
@@ -149,10 +152,7 @@ class CRF(PathQueries, LogLinear):
         data = Dataset.of(x, labels, options.pop("sample_weight", None))
         schemas, features, known = survey_inputs(data)
         names, size = survey("labels", pooled_labels(known), num_labels, "num_labels", MOST_LABELS)
-        tables = {
-            name: zero_weights(count_features(own), *[size] * (1 + (name == "edge")))
-            for name, own in features.items()
-        }
+        tables = {name: zero_table(name, count_features(own), size) for name, own in features.items()}
         origins = {name: find_origin(own, len(tables[name]), FAR) for name, own in features.items()}
         moves, ends, named = np.zeros((size, size)), np.zeros(size), names.names if names else None
         model = cls(transition=moves, start=ends, stop=ends, labels=named, forbidden=forbidden)
@@ -174,7 +174,7 @@ class CRF(PathQueries, LogLinear):
 
     def encode(self, x: Input, *, lengths: Column | None = None) -> PyTree:
         """Turn `x` into a pytree that every query takes, and that `jit` does not round to float32."""
-        padded = None if lengths is None else self._padded(x, None, lengths)
+        padded = self._padded(x, None, lengths)
         inputs = self._inputs(padded.x if padded else x)
 
         def restore(rows: AnyArray) -> AnyArray | Ragged:
@@ -190,7 +190,7 @@ class CRF(PathQueries, LogLinear):
         """log P(hidden | x): a scalar, or `[sequences]`. Missing labels are summed out."""
         if hidden is None:
             raise JpgmError("hidden: a CRF gives the probability of labels given x, so it needs the labels.")
-        padded = None if lengths is None else self._padded(x, hidden, lengths)
+        padded = self._padded(x, hidden, lengths)
         known = self._read_chains(padded.x, padded.hidden) if padded else self._read_chains(x, hidden)
         known = known._replace(scorer=self._potentials(known.x.values[1] is not None).replace(relative=True))
         free = known._replace(x=known.x.replace(values=(*known.x.values[:2], None)))
@@ -207,8 +207,6 @@ class CRF(PathQueries, LogLinear):
         self, x: Input, *, hidden: Labels | None = None, lengths: Column | None = None
     ) -> Array:
         """log Z(x): a scalar, or `[sequences]`. With every label in `hidden`, that labelling's score."""
-        if lengths is None:
-            return self._read_chains(x, hidden, absolute=True).log_partition()
         return self._masked(x, hidden, lengths, absolute=True)[1].log_partition()
 
     @streaming
@@ -216,19 +214,15 @@ class CRF(PathQueries, LogLinear):
         self, x: Input, *, hidden: Labels | None = None, lengths: Column | None = None
     ) -> Array | Ragged:
         """P(label at t | x), as `[time, labels]` for each sequence. Padding gets 0."""
-        if lengths is None:
-            return self._read_chains(x, hidden).marginals()
         padded, chains = self._masked(x, hidden, lengths)
-        return padded.restore(chains.marginals(), 0)
+        return padded.restore(chains.marginals(), 0) if padded else chains.marginals()
 
     @streaming
-    def mode(
-        self, x: Input, *, hidden: Labels | None = None, lengths: Column | None = None
-    ) -> AnyArray | Ragged:
+    def mode(self, x: Input, *, hidden: Labels | None = None, lengths: Column | None = None) -> Paths:
         """The most probable labelling (Viterbi), as ids `[time]` for each sequence. Padding gets -1."""
-        if lengths is None:
-            return self._named_like(x, self._read_chains(x, hidden).viterbi())
         padded, chains = self._masked(x, hidden, lengths)
+        if not padded:
+            return self._named_like(x, chains.viterbi())
         return numbers_or_ids(self.state_names, padded.restore(chains.viterbi(), -1))
 
     def n_best(self, x: Input, n: int, *, hidden: Labels | None = None) -> BestPaths | list[BestPaths]:
@@ -274,7 +268,8 @@ class CRF(PathQueries, LogLinear):
         return LabelledChains(inputs, known, self._tables, self.forbidden, labels, chains)
 
     def _head(self, shared: Tables) -> ChainHead:
-        return ChainHead.of(shared, self.forbidden, self.edge is not None)
+        potentials = Potentials.of(shared, self.forbidden, self.edge is not None)
+        return ChainHead(self.forbidden, known_to_be_safe(potentials.fixed_transition))
 
     def _problem(self, data: Dataset[Given], options: Options, may_centre: bool) -> LogLinearProblem:
         """Without a penalty, `start` and `transition` are a free bias, so centring keeps the optimum."""
@@ -314,15 +309,18 @@ class CRF(PathQueries, LogLinear):
         labels = for_each_step("hidden", hidden, inputs.outline)
         return to_ids("hidden", labels, self.state_names, self.num_labels)
 
-    def _padded(self, x: Input, hidden: Labels | None, lengths: Column) -> Padded:
+    def _padded(self, x: Input, hidden: Labels | None, lengths: Column | None) -> Padded | None:
+        if lengths is None:
+            return None
         if self.functions:
             raise JpgmError("lengths: feature functions take a jpgm.Ragged batch, not a padded one.")
         return Padded(x, hidden, lengths, self.state_names.missing_number if self.state_names else MISSING)
 
     def _masked(
-        self, x: Input, hidden: Labels | None, lengths: Column, absolute: bool = False
-    ) -> tuple[Padded, Chains]:
-        padded = self._padded(x, hidden, lengths)
+        self, x: Input, hidden: Labels | None, lengths: Column | None, absolute: bool = False
+    ) -> tuple[Padded | None, Chains]:
+        if not (padded := self._padded(x, hidden, lengths)):
+            return None, self._read_chains(x, hidden, absolute)
         return padded, padded.mask(self._read_chains(padded.x, padded.hidden, absolute))
 
     def _potentials(self, varies: bool) -> Potentials:
@@ -337,14 +335,14 @@ class CRF(PathQueries, LogLinear):
         steps = steps.with_source(Source(inputs.source.keys))
         return Chains(self._potentials("edge" in scores), steps, inputs.batched, self.num_labels)
 
-    def _named_like(self, x: PyTree, paths: AnyArray | Ragged) -> PyTree:
+    def _named_like(self, x: PyTree, paths: Paths) -> PyTree:
         """With feature functions, every path holds labels."""
         if self.functions is None or self.state_names is None:
             return super()._named_like(x, paths)
         labels = each_step(self.state_names.decode, paths)
         return labels.tolist() if isinstance(labels, np.ndarray | np.generic) else labels
 
-    def _as_drawn(self, paths: AnyArray | Ragged) -> PyTree:
+    def _as_drawn(self, paths: Paths) -> PyTree:
         return self._named_like(None, paths) if self.functions else super()._as_drawn(paths)
 
 

@@ -27,8 +27,7 @@ from jpgm.inference.chain.scores import Scores
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.features.exact import EncodedFeatures, read_features
 from jpgm.models.features.functions import Functions
-from jpgm.models.features.numeric import FeatureArray, check_features
-from jpgm.models.features.origin import Origin
+from jpgm.models.features.numeric import FeatureArray, Origin, check_features
 from jpgm.models.features.survey import by_key, pooled_names
 from jpgm.runtime.datasets import Dataset
 
@@ -135,14 +134,13 @@ def encode_inputs(inputs: Inputs, restore: Callable[..., Sequences]) -> tuple[Py
     def shaped(parts: list[FeatureArray]) -> Sequences | Features:
         return Features(*map(restore, parts)) if len(parts) > 1 else restore(parts[0])
 
-    parts = [
-        own if isinstance(own, EncodedFeatures) else EncodedFeatures(own, None, ())
-        for own in inputs.features.values()
-    ]
-    high = shaped([own.high for own in parts])
-    if all(own.low is None for own in parts):
-        return high, None
-    return high, shaped([np.zeros_like(own.high) if own.low is None else own.low for own in parts])
+    parts = inputs.features.values()
+    highs = [own.high if isinstance(own, EncodedFeatures) else own for own in parts]
+    lows = [own.low if isinstance(own, EncodedFeatures) else None for own in parts]
+    if all(low is None for low in lows):
+        return shaped(highs), None
+    filled = [np.zeros_like(high) if low is None else low for high, low in zip(highs, lows, strict=True)]
+    return shaped(highs), shaped(filled)
 
 
 def _tabulate(functions: Functions, x: Input) -> dict[str, Ragged]:
@@ -161,8 +159,8 @@ class Padded:
     """Arrays [sequence, time, ...] as Ragged batches of equal lengths. The true lengths may be traced."""
 
     def __init__(self, x: Input, hidden: Labels | None, lengths: Column, unknown: int) -> None:
-        encoded, x = (x, x.high) if isinstance(x, EncodedFeatures) else (None, x)
-        parts: list = list(x) if isinstance(x, Features) else [x]
+        high = x.high if isinstance(x, EncodedFeatures) else x
+        parts: list = list(high) if isinstance(high, Features) else [high]
         if not all(getattr(part, "ndim", 0) >= 3 for part in parts):
             raise JpgmError("x: with `lengths`, expected an array [sequences, time, features].")
         count, time = parts[0].shape[:2]
@@ -172,10 +170,7 @@ class Padded:
         self._valid = (lengths >= 0) & (lengths <= time)
         _check_lengths(lengths, self._valid, time)
         self._real = lengths[:, None] > np.arange(time)[None]
-        self.x = self._batch(x)
-        if encoded:
-            low = None if encoded.low is None else self._batch(encoded.low)
-            self.x = encoded.replace(high=self.x, low=low)
+        self.x = jax.tree.map(lambda part: self._as_ragged("x", part, 0), x)
         self.hidden = None if hidden is None else self._as_ragged("hidden", hidden, unknown)
 
     def mask(self, chains: Chains) -> Chains:
@@ -186,9 +181,6 @@ class Padded:
     def restore(self, steps: Ragged, filler: int) -> Array:
         values = steps.values.reshape(*self._real.shape, *steps.values.shape[1:])
         return jax.device_put(self._fill(values, filler))
-
-    def _batch(self, x: PyTree) -> PyTree:
-        return Features(*map(self._batch, x)) if isinstance(x, Features) else self._as_ragged("x", x, 0)
 
     def _as_ragged(self, where: str, steps: Input | Labels, filler: int) -> Ragged:
         values = as_array(where, steps)

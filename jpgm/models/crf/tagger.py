@@ -33,7 +33,7 @@ from jpgm.models.crf.tables import Rules, check_num_labels
 from jpgm.models.crf.tagger_inputs import Sentences, Tags, read_labels, read_sentences
 from jpgm.models.crf.training import LabelledChains
 from jpgm.models.features import survey
-from jpgm.models.features.origin import find_origin
+from jpgm.models.features.numeric import find_origin
 from jpgm.models.path_queries import each_step
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.streams import Streams, streaming
@@ -49,6 +49,7 @@ class Tagger(Pytree, Trainable, Tabulated, Streams):
     with a template, a list of columns. `hidden` gives each token a label to force, or None.
 
     Example:
+        >>> import jpgm
         >>> tagger = jpgm.Tagger.fit([[["the"], ["cat"]], [["dogs"]]], [["DT", "NN"], ["NN"]], l2=0.1).model
         >>> tagger.mode([[["the"], ["dogs"]]])
         [['DT', 'NN']]
@@ -97,7 +98,7 @@ class Tagger(Pytree, Trainable, Tabulated, Streams):
             return {table: learn_attributes(named.pop(table), 1) for table in list(named)}, known, characters
 
         def renumber(part: tuple[dict[str, survey.Numbered], Ragged, bool]) -> Given:
-            sparse = {table: survey.renumbered(own, vocabularies[table]) for table, own in part[0].items()}
+            sparse = {table: survey.renumbered(own, kept[table]) for table, own in part[0].items()}
             return Given(_Encoded(sparse, part[1].layout), part[1], sample_weight)
 
         least, sample_weight = check_count("min_count", min_count), options.pop("sample_weight", None)
@@ -106,24 +107,21 @@ class Tagger(Pytree, Trainable, Tabulated, Streams):
         if not (found := learn_categories("labels", known.values, minus_one_is_missing=False)):
             raise JpgmError("labels: it holds no names to learn from.")
         check_num_labels(size := len(found.names))
-        vocabularies = {
+        kept = {
             table: survey.pooled_names(own, least) or Vocabulary(())
             for table, own in survey.by_key(parts.map(operator.itemgetter(0))).items()
         }
-        if not any(vocabulary.names for vocabulary in vocabularies.values()):
+        if not any(vocabulary.names for vocabulary in kept.values()):
             raise JpgmError(
                 f"features: none occurs {least} times or more, so there is nothing to learn from."
             )
-        tables = {
-            table: survey.zero_weights(max(len(own.names), 1), *[size] * (1 + (table == "edge")))
-            for table, own in vocabularies.items()
-        }
+        tables = {name: survey.zero_table(name, len(own.names) or 1, size) for name, own in kept.items()}
         data, characters = parts.map(renumber), bool(parts.min(operator.itemgetter(2)))
         origin = find_origin(data.map(lambda part: part.x.sparse["state"]), len(tables["state"]), FAR)
         has_moves = template is None or parse_template(template).has_transitions
         moves = np.zeros((size, size)) if has_moves else None
         crf = CRF(transition=moves, labels=found.names, forbidden=forbidden).replace(**tables, origin=origin)
-        tagger = cls(crf, vocabularies["state"], vocabularies.get("edge"), template, characters)
+        tagger = cls(crf, kept["state"], kept.get("edge"), template, characters)
         options = {"l2": 1.0, "tolerance": TOLERANCE} | options
         return fit_gradient(tagger, data, **options)
 

@@ -15,7 +15,6 @@ from jpgm.core.types import Label
 from jpgm.data.sequences.layout import Layout
 from jpgm.inference.chain import forward_backward
 from jpgm.inference.chain.queries import Chains
-from jpgm.inference.chain.scaled import known_to_be_safe
 from jpgm.inference.chain.scores import PerStep, Scores, previous
 from jpgm.learning.fit import partial_sums
 from jpgm.learning.log_linear.objective import Examples
@@ -104,10 +103,6 @@ class ChainHead(Pytree):
 
     forbidden: Forbidden
     scalable: bool | None = static()
-
-    @classmethod
-    def of(cls, shared: Tables, forbidden: Forbidden, varies: bool) -> "ChainHead":
-        return cls(forbidden, known_to_be_safe(Potentials.of(shared, forbidden, varies).fixed_transition))
 
     def __call__(self, scores: dict[str, Array], batch: Targets, mix: Mix) -> tuple[Array, dict[str, Array]]:
         def assemble(scores: dict[str, Array]) -> Triple:

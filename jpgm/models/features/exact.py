@@ -20,8 +20,7 @@ from jpgm.data.sparse import Sparse
 from jpgm.learning.log_linear.objective import Trainable
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.features.functions import Functions
-from jpgm.models.features.numeric import FeatureArray
-from jpgm.models.features.origin import Origin, measured_from
+from jpgm.models.features.numeric import FeatureArray, Origin, measured_from
 from jpgm.runtime.products import times
 
 # A table, and the relative error of its rounding to float32 if that is kept. Being relative, the

@@ -30,9 +30,14 @@ class Functions:
     edge: tuple[Function, ...]
     state: tuple[Function, ...]
 
-    def of_rows(self, rows: Sequence[object]) -> Float[np.ndarray, "row label function"]:
-        calls = itertools.product(rows, self.labels)
-        return _tabulate(self.state, calls).reshape(len(rows), len(self.labels), len(self.state))
+    def of_rows(self, x: object) -> Table:
+        """Values [rows, labels, functions]. Anything is a row, and those of a DataFrame come as dicts."""
+        if isinstance(x, str | Mapping) or not isinstance(x, Iterable):
+            raise JpgmError(f"x: expected a list with one input a row, got {x!r}.")
+        rows = list(cast(Any, x).to_dict("records") if is_frame(x) else x)
+        values = _tabulate(self.state, itertools.product(rows, self.labels))
+        shape = len(rows), len(self.labels), len(self.state)
+        return Table(values.reshape(shape), range(len(rows)), index=index_of(x))
 
     def of_steps(self, x: Sized) -> Float[np.ndarray, "step label function"]:
         calls = ((label, x, i) for i in range(len(x)) for label in self.labels)
@@ -52,14 +57,6 @@ def check_labels(labels: Iterable[Label]) -> tuple[Label, ...]:
     if not given or not alike or len(set(given)) < len(given):
         raise JpgmError(f"labels: expected different strings, or different whole numbers, got {given!r}.")
     return given
-
-
-def listed_rows(x: object) -> Table:
-    """Anything is a row, and those of a DataFrame come as dicts."""
-    if isinstance(x, str | Mapping) or not isinstance(x, Iterable):
-        raise JpgmError(f"x: expected a list with one input a row, got {x!r}.")
-    rows = list(cast(Any, x).to_dict("records") if is_frame(x) else x)
-    return Table(rows, range(len(rows)), index=index_of(x))
 
 
 def split_weights(where: str, terms: Iterable[Term]) -> tuple[tuple[Function, ...], Array]:

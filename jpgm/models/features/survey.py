@@ -99,10 +99,12 @@ def count_features(parts: Dataset[FeatureArray]) -> int:
     return parts.reduce(count, max)
 
 
-def zero_weights(width: int, *outputs: int) -> Array:
-    if (count := width * math.prod(outputs)) > MOST_WEIGHTS:
+def zero_table(name: str, width: int, num_labels: int) -> Array:
+    """Weights of zero: [width, labels], or for the table "edge", [width, labels, labels]."""
+    shape = (width, num_labels, num_labels) if name == "edge" else (width, num_labels)
+    if (count := math.prod(shape)) > MOST_WEIGHTS:
         raise TooLargeError(f"x: the model would have {count:,} weights; the limit is {MOST_WEIGHTS:,}.")
-    return as_leaf(np.zeros((width, *outputs), float_dtype()))
+    return as_leaf(np.zeros(shape, float_dtype()))
 
 
 def read_rows(data: Dataset[Given]) -> tuple[Schema, Dataset[Given]]:

@@ -47,8 +47,6 @@ class BayesNet(Network, Pytree, Tabulated, LearnsByEM):
     log_entries: Float[Array, " entry"]
     structure: Structure = static()
 
-    _kept_when_rebuilt = ()
-
     @classmethod
     def from_tables(
         cls, states: States, parents: Mapping[str, Iterable[str]], tables: Mapping[str, Numbers]

@@ -54,13 +54,9 @@ class Cases(NamedTuple):
         """Give a result with a row for each case the caller's batch shape."""
         return reshaped(rows, ..., (*self.batch_shape, *(rows.shape[1:] if shape is None else shape)))
 
-    def report_impossible(self, impossible: Bool[AnyArray, " row"], reason: str) -> None:
-        if not has_tracers(impossible):
-            report_impossible(np.asarray(impossible), bool(self.batch_shape), reason)
-
-    def report_zero_mass(self, log_mass: Float[AnyArray, " row"]) -> None:
-        if not has_tracers(log_mass):
-            report_impossible(np.isneginf(np.asarray(log_mass)), bool(self.batch_shape))
+    def report_impossible(self, rows: Bool[AnyArray, " row"], reason: str = "has probability zero") -> None:
+        if not has_tracers(rows):
+            report_impossible(np.asarray(rows), bool(self.batch_shape), reason)
 
     def warn_unconverged(self, method: str, unconverged: Bool[AnyArray, " row"], remedy: str) -> None:
         """For results that are plain arrays, and so cannot say it themselves."""

@@ -13,9 +13,9 @@ from jpgm.core.errors import JpgmError, listing
 from jpgm.core.probabilities import as_leaf, as_numbers, safe_log
 from jpgm.core.pytree import read_only
 from jpgm.core.tracing import AnyArray, float_dtype, has_tracers, numpy_for, on_host, to_device, value_check
-from jpgm.core.types import Label, Numbers, is_frame, pd
+from jpgm.core.types import Label, Numbers, is_frame, is_pandas, pd
 from jpgm.core.zeros import Zeros, exponentiate
-from jpgm.data.alignment import by_label, index_of
+from jpgm.data.alignment import by_label
 from jpgm.data.networks.variables import Variables
 from jpgm.data.vocabulary import as_names
 from jpgm.inference.graph import FactorGraph, Scope
@@ -124,8 +124,7 @@ def by_states(where: str, table: Numbers, variables: Variables, names: Sequence[
         return _by_parents(where, table, variables, names)
     if is_frame(table) and [table.columns.name, table.index.name] == list(names[-2:]):
         table = table.T
-    vocabularies = map(variables.vocabulary, names[-2:])
-    return table if index_of(table) is None else by_label(where, table, *vocabularies)
+    return by_label(where, table, *map(variables.vocabulary, names[-2:])) if is_pandas(table) else table
 
 
 def _by_parents(where: str, table: "pd.DataFrame", variables: Variables, names: Sequence[str]) -> np.ndarray:

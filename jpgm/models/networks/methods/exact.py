@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.errors import TooLargeError
-from jpgm.core.tracing import AnyArray
+from jpgm.core.tracing import AnyArray, on_host
 from jpgm.data.results import Marginals
 from jpgm.inference.exact import queries
 from jpgm.inference.exact.ordering import is_within
@@ -70,7 +70,7 @@ class Exact(InferenceMethod):
         found = solve(engine, query, self.max_bytes)
         # Only a posterior needs the evidence to be possible.
         if query.target_ids:
-            query.cases.report_zero_mass(found[1])
+            query.cases.report_impossible(on_host(found[1]) == -np.inf)
         return found
 
 

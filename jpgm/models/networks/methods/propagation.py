@@ -134,7 +134,7 @@ class BeliefPropagation(InferenceMethod):
     def marginals(self, query: Query, maximise: bool = False) -> Beliefs:
         structure, cases = query.structure, query.cases
         found = self._propagate(query, maximise)
-        cases.report_zero_mass(found.log_mass)
+        cases.report_impossible(on_host(found.log_mass) == -np.inf)
         variables, logs = structure.variables.subset(query.target_ids), found.log_beliefs
         if variables is not structure.variables:
             logs = logs[:, list_states(structure.variables.sizes, query.target_ids).position]

@@ -64,9 +64,8 @@ class Gibbs(InferenceMethod):
 
     def marginals(self, query: Query) -> SampledMarginals:
         """Each state's frequency in the chains, with its standard error and split R-hat."""
-        return sampled_marginals(
-            query, self, functools.partial(self._estimate, query), self.num_samples, True
-        )
+        estimate = functools.partial(self._estimate, query)
+        return sampled_marginals(query, self, estimate, self.num_samples, has_chains=True)
 
     def with_samples(self, num_samples: int) -> Self:
         """A copy that keeps this many draws. One draw is a trial run, and has no warm-up."""
@@ -143,11 +142,8 @@ def run_rounds(
         chains, moments = chains.skip(warmup).count(half)
         by_row = moments[..., states.value, states.variable].reshape(3, -1, len(states.value))
         found |= {row: _summarise(by_row[:, row], chains.num_chains, half, states) for row in rows}
-        unfinished = {
-            row: found[row]
-            for row in rows - brief
-            if half < longest and not (found[row].converged and found[row].stderr.max() <= _WANTED_STDERR)
-        }
+        done = {row for row in rows if found[row].converged and found[row].stderr.max() <= _WANTED_STDERR}
+        unfinished = {row: found[row] for row in rows - brief - done} if half < longest else {}
         rows, warmup = set(unfinished), 0
         if rows and (improved := improve(chains, unfinished)):
             chains, warmup = improved, half
