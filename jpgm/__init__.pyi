@@ -6,13 +6,13 @@ from jpgm.core.errors import ImpossibleEvidenceError as ImpossibleEvidenceError
 from jpgm.core.errors import JpgmError as JpgmError
 from jpgm.core.errors import JpgmWarning as JpgmWarning
 from jpgm.core.errors import TooLargeError as TooLargeError
-from jpgm.data.chunks import Chunks as Chunks
 from jpgm.data.results import Marginals as Marginals
 from jpgm.data.results import SampledMarginals as SampledMarginals
 from jpgm.data.sequences.ragged import Ragged as Ragged
 from jpgm.data.sparse import Sparse as Sparse
 from jpgm.data.text.counts import WordCounts as WordCounts
 from jpgm.data.text.tokeniser import Tokeniser as Tokeniser
+from jpgm.data.types import Chunks as Chunks
 from jpgm.emissions.base import Emission as Emission
 from jpgm.emissions.bernoulli import Bernoulli as Bernoulli
 from jpgm.emissions.categorical import Categorical as Categorical

@@ -61,7 +61,7 @@ def host_generator(key: object) -> np.random.Generator:
 def check_type(where: str, value: object, kinds: type | UnionType, wanted: str) -> Any:
     """Return the value if it is one of `kinds`, which `wanted` describes."""
     if not isinstance(value, kinds):
-        hint = "; pass its `model`" if isinstance(getattr(value, "model", None), kinds) else ""
+        hint = "; pass its .model" if isinstance(getattr(value, "model", None), kinds) else ""
         raise JpgmError(f"{where}: expected {wanted}, got a {type(value).__name__}{hint}.")
     return value
 

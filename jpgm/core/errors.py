@@ -59,12 +59,13 @@ def warn(message: str) -> None:
 @contextlib.contextmanager
 def located(place: str, separator: str = ", ") -> Iterator[None]:
     """Prefix the block's errors and warnings with `place`, such as the chunk whose rows they count."""
-    token = _PLACE.set(place + separator)
+    prefix = place and place + separator
+    token = _PLACE.set(prefix or _PLACE.get())
     try:
         yield
     except JpgmError as error:
         if isinstance(error.args[0], str):
-            error.args = (place + separator + error.args[0], *error.args[1:])
+            error.args = (prefix + error.args[0], *error.args[1:])
         raise
     finally:
         _PLACE.reset(token)

@@ -117,6 +117,7 @@ class Marginals(PerState):
     one state, and `array` holds the states of all variables side by side.
 
     Example:
+        >>> import jpgm
         >>> result = jpgm.example("burglar").marginals({"alarm": "yes"})
         >>> round(float(result["burglary", "yes"]), 3)
         0.374

@@ -11,14 +11,13 @@ from jpgm.core.pytree import Pytree, static
 from jpgm.core.types import Label, is_categorical, is_frame, is_pandas, is_series, pd
 from jpgm.data.alignment import check_series_name, column_names, counts_from_zero, find_columns, index_of
 from jpgm.data.arrays import Encoded, as_array, as_measurements, as_record, holds_names, records_as_frame
-from jpgm.data.chunks import Chunks
 from jpgm.data.missing import fill_nulls
 from jpgm.data.sequences.ragged import Ragged, as_ragged
 from jpgm.data.sparse import Sparse, as_csr, as_sparse
 from jpgm.data.table import Table
 from jpgm.data.text.attributes import are_named, learn_attributes, look_up, read_rows
 from jpgm.data.text.tokeniser import OwnTokeniser, Tokeniser, is_text, tokenised
-from jpgm.data.types import Row, Rows, Sequences
+from jpgm.data.types import Chunks, Row, Rows, Sequences
 from jpgm.data.vocabulary import Vocabulary, as_names
 
 

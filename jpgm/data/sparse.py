@@ -26,6 +26,7 @@ class Sparse(Pytree):
         width: The number of features, if it is known.
 
     Example:
+        >>> import jpgm
         >>> jpgm.Sparse([[0, 2], [1], []], width=4).shape
         (3, 4)
     """

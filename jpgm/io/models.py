@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jpgm.core.checks import check_count
+from jpgm.core.checks import check_count, check_type
 from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import Pytree
 from jpgm.core.types import FilePath
@@ -18,7 +18,6 @@ from jpgm.io.networks.uai import read_uai, uai_lines
 from jpgm.io.networks.xdsl import read_xdsl
 from jpgm.io.networks.xml_tree import declared_encoding
 from jpgm.io.networks.xmlbif import read_xmlbif, xmlbif_lines
-from jpgm.learning.fit import hint_at_model
 from jpgm.learning.loop import SAVER, Saver
 from jpgm.models.networks.bayes_net import BayesNet
 from jpgm.models.networks.markov_net import MarkovNet
@@ -78,11 +77,7 @@ def save(model: archive.Model, path: FilePath) -> None:
     Args:
         path: `.safetensors`, or for a network `.bif`, `.xml` or `.uai`, plain or `.gz`.
     """
-    if not isinstance(model, archive.Model):
-        raise JpgmError(
-            f"model: expected a jpgm model, got a {type(model).__name__}"
-            f"{hint_at_model(model) or '; the order is save(model, path)'}."
-        )
+    check_type("model", model, archive.Model, "a jpgm model, as in save(model, path)")
     file = as_path(path)
     check_writable(type(model), file)
     form = _FORMATS.get(format_suffix(file))

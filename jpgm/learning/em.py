@@ -6,13 +6,12 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
-from jpgm.core.checks import check_count, check_not_negative
+from jpgm.core.checks import check_count, check_not_negative, check_type
 from jpgm.core.errors import ImpossibleEvidenceError
 from jpgm.core.types import Numbers
-from jpgm.data.chunks import Chunks
-from jpgm.data.types import Evidence, Labels, Rows, Sequences
+from jpgm.data.types import Chunks, Evidence, Labels, Rows, Sequences
 from jpgm.learning.contract import Data, Learner, LearnsByEM, stack, total_size, unstack
-from jpgm.learning.fit import Fit, FitInterrupted, Model, Record, cannot_be_fitted
+from jpgm.learning.fit import Fit, FitInterrupted, Model, Record
 from jpgm.learning.loop import iterate
 from jpgm.runtime.datasets import Dataset, check_options
 from jpgm.runtime.devices import unpinned
@@ -53,10 +52,9 @@ def fit_em(
     Returns:
         The best model, with the objective at each iteration.
     """
-    if not isinstance(model, LearnsByEM):
-        raise cannot_be_fitted(model)
-    data = Dataset.of(x, hidden, sample_weight, cut=is_cut(x, model._reads_sequences))
-    start = data.agreed(unpinned(model))
+    start = check_type("model", model, LearnsByEM, "a model that learns by EM")
+    data = Dataset.of(x, hidden, sample_weight, cut=is_cut(x, start._reads_sequences))
+    start = data.agreed(unpinned(start))
     given = {"prior": prior, "frozen": None if isinstance(frozen, tuple | list) and not frozen else frozen}
     given = {name: value for name, value in given.items() if value is not None} | options
     check_options(start._learner, given, f"fitting a {type(model).__name__}")

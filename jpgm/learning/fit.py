@@ -47,15 +47,6 @@ class Fit(Tabulated, Generic[Model]):
         return self.model._rows() if isinstance(self.model, Tabulated) else ()
 
 
-def hint_at_model(value: object) -> str:
-    """End a message about something that is no model."""
-    return "; pass its .model" if hasattr(value, "model") else ""
-
-
-def cannot_be_fitted(model: object) -> JpgmError:
-    return JpgmError(f"model: a {type(model).__name__} cannot be fitted this way{hint_at_model(model)}.")
-
-
 class NotAModelError(JpgmError, AttributeError):
     """As an AttributeError, it lets `hasattr` and a notebook's inspector work."""
 

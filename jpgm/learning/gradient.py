@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jpgm.core.checks import check_count, check_not_negative
+from jpgm.core.checks import check_count, check_not_negative, check_type
 from jpgm.core.errors import ImpossibleEvidenceError, JpgmError
-from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Given
-from jpgm.data.types import Labels, Rows, Sequences
+from jpgm.data.types import Chunks, Labels, Rows, Sequences
 from jpgm.learning.contract import LearnsByGradient
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE
-from jpgm.learning.fit import Fit, Model, Record, cannot_be_fitted
+from jpgm.learning.fit import Fit, Model, Record
 from jpgm.learning.loop import iterate
 from jpgm.learning.problem import Point, Problem, Vector
 from jpgm.runtime.datasets import Dataset, check_options
@@ -58,11 +57,10 @@ def fit_gradient(
 
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise JpgmError(f"optimizer: expected one such as optax.adam(0.01), got {optimizer!r}.")
-    if not isinstance(model, LearnsByGradient):
-        raise cannot_be_fitted(model)
+    start = check_type("model", model, LearnsByGradient, "a model that learns by gradients")
     data = x if isinstance(x, Dataset) else Dataset.of(x, hidden, options.pop("sample_weight", None))
-    check_options(model._gradient_problem, options, f"fitting a {type(model).__name__}")
-    problem = data.agreed(unpinned(model))._gradient_problem(data, **options)
+    check_options(start._gradient_problem, options, f"fitting a {type(model).__name__}")
+    problem = data.agreed(unpinned(start))._gradient_problem(data, **options)
     if optimizer is None and problem.minibatches:
         raise JpgmError(
             "batch_size: L-BFGS needs all the data; also pass an optimizer such as optax.adam(0.01)."

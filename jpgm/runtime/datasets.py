@@ -1,6 +1,5 @@
 """All the data of a fit, whether it lies in memory, comes from a stream, or is shared among processes."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -11,8 +10,8 @@ import numpy as np
 
 from jpgm.core.errors import JpgmError, NoDataError, located
 from jpgm.core.tracing import require_eager
-from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Given, Sample, count_items
+from jpgm.data.types import Chunks
 from jpgm.runtime import processes
 from jpgm.runtime.devices import spans_processes
 from jpgm.runtime.executor import add_up
@@ -147,7 +146,7 @@ class Dataset(Generic[Part]):
     def _each(self, function: Callable[[Part], Value]) -> Iterator[tuple[str, Value]]:
         for name, part in self._read():
             try:
-                with located(name) if name else contextlib.nullcontext():
+                with located(name):
                     value = function(part)
             except NoDataError:
                 if not self.is_stream:

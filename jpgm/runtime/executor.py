@@ -1,7 +1,11 @@
 """The one loop over chunks of data. It maps or sums a pure function, eagerly or under a trace."""
 
+import collections
 import functools
+import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import ModuleType
 from typing import Any, Generic, TypeVar, cast
 
@@ -11,14 +15,16 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jpgm.core.tracing import has_tracers, in_float64, is_traced, to_device
-from jpgm.runtime.devices import bytes_to_keep, on_cpu, unpinned
-from jpgm.runtime.parallel import count_workers, in_parallel
+from jpgm.runtime.devices import bytes_to_keep, count_devices, local_devices, on_cpu, unpinned
+from jpgm.runtime.progress import progress
 
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 Shared = TypeVar("Shared")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# A loop inside one call mostly runs on one core, and each call under way has working memory of its own.
+_CORES = min(os.cpu_count() or 1, 8)
 # On a GPU, scatters add floats in an order that changes from run to run, unless they are told not to.
 _REPRODUCIBLE: dict[str, Any] = {"xla_gpu_exclude_nondeterministic_ops": True}
 # Each call gets a core of its own, so splitting its small loops over cores as well only costs time.
@@ -84,7 +90,8 @@ class Chunked(Generic[Chunk]):
         if index in self._kept:
             return self._kept[index]
         chunk = self._pack(range(self._count)[index])
-        if self._room and _count_bytes(chunk) * self._count <= self._room:
+        leaves = jax.tree.leaves(chunk) if self._room else []
+        if leaves and sum(getattr(leaf, "nbytes", 0) for leaf in leaves) * self._count <= self._room:
             chunk = self._kept[index] = to_device(chunk)
         return chunk
 
@@ -131,10 +138,57 @@ def cut_for_models(cut: Callable[[int], Result]) -> Callable[[int], Result]:
     return chunks
 
 
-def listed(chunks: Sequence[Chunk], **options: Any) -> Chunked[Chunk]:
+def listed(chunks: Sequence[Chunk]) -> Chunked[Chunk]:
     """Chunks that are packed already."""
-    return Chunked(chunks.__getitem__, len(chunks), **options)
+    return Chunked(chunks.__getitem__, len(chunks))
 
 
-def _count_bytes(tree: PyTree) -> int:
-    return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(tree))
+def count_workers(most: int | None = None) -> int:
+    """The chunks under way at once: no more than `most`, but one for each device.
+
+    An accelerator gets two, so that one is packed and uploaded while the other runs.
+    """
+    devices = count_devices()
+    wanted = 2 * devices if not on_cpu() else _CORES if devices == 1 else devices
+    return wanted if most is None else max(min(wanted, most), devices)
+
+
+def in_parallel(
+    function: Callable[[int], Result], items: range, workers: int, label: str | None = None
+) -> Iterator[Result]:
+    """Like `map`, with a progress bar if there is a label. `function` must wait for its own results.
+
+    Under `spread`, item i always goes to the same device, so that what it keeps there stays near.
+    """
+    shown = items if label is None else progress(items, label)
+    if min(workers, len(items)) <= 1:
+        yield from map(function, shown)
+        return
+    devices = local_devices() or [jax.default_device.value]
+    pools = [ThreadPoolExecutor(max(workers // len(devices), 1)) for _ in devices]
+    try:
+        # A setting such as `with jax.enable_x64()` holds in the caller's thread alone.
+        can_overlap = pools[0].submit(_settings).result() == _settings()
+        running: collections.deque[Future[Result]] = collections.deque()
+        for item, (device, pool) in zip(shown, itertools.cycle(zip(devices, pools, strict=True))):
+            if can_overlap:
+                running.append(pool.submit(_on, device, function, item))
+            else:
+                yield _on(device, function, item)
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        # After an error or Ctrl-C, wait only for the calls that have begun.
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
+
+
+def _on(device: jax.Device, function: Callable[[int], Result], item: int) -> Result:
+    with jax.default_device(device):
+        return function(item)
+
+
+def _settings() -> dict[str, Any]:
+    return jax.config.values | {"jax_default_device": None}

@@ -17,9 +17,8 @@ from jpgm.data.arrays import Encoded
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.table import Table
 from jpgm.runtime.devices import at_once, bytes_to_keep, count_devices, on_cpu
-from jpgm.runtime.executor import Chunked, add_up, apply_whole
+from jpgm.runtime.executor import Chunked, add_up, apply_whole, count_workers
 from jpgm.runtime.padding import cut_by_cost, has_sparse_rows, padded, round_down_to_power_of_two, size_class
-from jpgm.runtime.parallel import count_workers
 
 RowFunction = Callable[[Any, Any], Any]
 Encoder = Callable[[Ragged], PyTree]

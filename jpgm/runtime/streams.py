@@ -15,9 +15,9 @@ from jaxtyping import PyTree
 from jpgm.core.checks import check_key
 from jpgm.core.errors import JpgmError, located
 from jpgm.core.tracing import AnyArray, is_traced
-from jpgm.data.chunks import Chunks
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
+from jpgm.data.types import Chunks
 from jpgm.runtime.devices import is_on_accelerator
 from jpgm.runtime.executor import compiled
 from jpgm.runtime.padding import cut_by_cost

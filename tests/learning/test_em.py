@@ -159,7 +159,7 @@ def test_misuse_is_explained(boxes, sprinkler):
         (lambda: jpgm.Prior(emission=-1), "not negative"),
         (lambda: jpgm.fit_em(boxes, [-1]), "no observed step"),
         (lambda: jpgm.fit_em(jpgm.MarkovChain([1, 0], np.eye(2)), [0, 1]), "probability zero"),
-        (lambda: jpgm.fit_em(sprinkler.to_markov_net(), {}), "cannot be fitted"),
+        (lambda: jpgm.fit_em(sprinkler.to_markov_net(), {}), "learns by EM, got a MarkovNet"),
     ]:
         with pytest.raises(jpgm.JpgmError, match=message):
             call()

@@ -66,7 +66,7 @@ def test_too_much_is_refused_with_a_way_out():
         plot.network(jpgm.MarkovNet.ising_grid(1.0, np.zeros((100, 100))))
     with pytest.raises(jpgm.TooLargeError, match=r"plot\.series"):
         plot.trellis(hmm(), NAMES * 100)
-    with pytest.raises(jpgm.JpgmError, match="pass its `model`"):
+    with pytest.raises(jpgm.JpgmError, match=r"pass its \.model"):
         plot.states(jpgm.Fit(hmm(), np.zeros(1), True))
 
 

@@ -7,7 +7,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jpgm
-from jpgm.runtime import executor, parallel
+from jpgm.runtime import executor
 from tests.runtime import jobs
 
 pytestmark = pytest.mark.slow
@@ -26,14 +26,14 @@ def mesh(request):
 @pytest.fixture
 def used(monkeypatch):
     """The devices on which a new array lands while a chunk is worked on."""
-    seen, original = set(), parallel._on
+    seen, original = set(), executor._on
 
     def spy(device, function, item):
         return original(
             device, lambda item: (seen.update(jax.device_put(0).devices()), function(item))[1], item
         )
 
-    monkeypatch.setattr(parallel, "_on", spy)
+    monkeypatch.setattr(executor, "_on", spy)
     return seen
 
 

@@ -1,8 +1,10 @@
 """Where data lies while work goes on. An accelerator's plans are run on the CPU."""
 
 import threading
+import time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose
 import jpgm
 from jpgm.data.schema import Schema
 from jpgm.runtime import executor
+from jpgm.runtime.executor import in_parallel
 from jpgm.runtime.sequences import Footprint, largest_batch
 from tests.runtime import jobs
 
@@ -85,3 +88,26 @@ def test_bad_data_on_an_accelerator_still_gets_its_error(boxes, accelerator):
         boxes.mode(jax.device_put(np.array([0, 7, 1])))
     with pytest.raises(jpgm.JpgmError, match="row 1 is infinite"):
         jobs.build(jobs.mixture).model.log_prob(jax.device_put(np.array([[0, 0], [np.inf, 0]])))
+
+
+def test_calls_overlap_and_results_keep_their_order():
+    both_running = threading.Barrier(2, timeout=30)
+    assert list(in_parallel(lambda n: (both_running.wait(), n)[1], range(10), 2)) == list(range(10))
+
+
+def test_the_callers_jax_settings_hold():
+    with jax.enable_x64():
+        assert set(in_parallel(lambda n: jnp.zeros(n).dtype, range(4), 2)) == {np.dtype(np.float64)}
+
+
+def test_a_failure_drops_the_calls_that_still_wait():
+    begun = []
+
+    def fail_first(n):
+        begun.append(n)
+        time.sleep(0.5 if n else 0.05)
+        return 1 / n
+
+    with pytest.raises(ZeroDivisionError):
+        list(in_parallel(fail_first, range(10), 2))
+    assert len(begun) < 5

@@ -31,6 +31,7 @@ class Ragged(Pytree):
         columns: Their names, if the batch was made of DataFrames; `annotate` then answers on their index.
 
     Example:
+        >>> import jpgm
         >>> batch = jpgm.Ragged.from_list([[0, 1, 1], [2]])
         >>> batch.lengths, batch[1]
         (array([3, 1]), array([2]))

@@ -10,12 +10,12 @@ from jpgm.core.checks import as_real_array
 from jpgm.core.errors import JpgmError, TooLargeError, listing
 from jpgm.core.types import Column, Label, Numbers, SparseMatrix, is_frame, is_number, is_series
 from jpgm.data.arrays import as_measurements, first_other_than_numbers
-from jpgm.data.chunks import Chunks
 from jpgm.data.missing import is_null
 from jpgm.data.schema import Schema, lists_words
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse, as_csr
 from jpgm.data.text.tokeniser import is_text
+from jpgm.data.types import Chunks
 from jpgm.data.vocabulary import as_labels, as_text, optional_vocabulary
 
 MOST_TOKENS = 2**29

@@ -41,6 +41,7 @@ class Tokeniser(Pytree):
         min_count: A model learns only the words that occur at least this often.
 
     Example:
+        >>> import jpgm
         >>> jpgm.Tokeniser(stop_words="english")("The Markov blanket of a node")
         ['markov', 'blanket', 'node']
     """

@@ -18,9 +18,16 @@ from jaxtyping import Array, Float
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.inference.chain import best_paths, forward_backward, in_time
-from jpgm.inference.chain.running import Algorithm, Outcome, Recursion, Scorer
 from jpgm.inference.chain.scaled import known_to_be_safe
-from jpgm.inference.chain.scores import PerState, Scores, shift_max_to_zero
+from jpgm.inference.chain.scores import (
+    Algorithm,
+    Outcome,
+    PerState,
+    Recursion,
+    Scorer,
+    Scores,
+    shift_max_to_zero,
+)
 from jpgm.runtime.devices import on_cpu
 from jpgm.runtime.executor import Chunked, array_module
 from jpgm.runtime.sequences import ChunkedSequences, Footprint, PackedSteps, Placement, largest_batch

@@ -61,14 +61,15 @@ def forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
     return extended.to_log(alpha), log_sums
 
 
-def quick_forward_messages(scores: Scores) -> tuple[PerState, PerStep]:
-    """As `forward_messages`, but states too unlikely ever to matter may come out as -inf."""
+def final_message(scores: Scores) -> tuple[Float[Array, "batch state"], PerStep]:
+    """The last of `forward_messages`. States too unlikely ever to matter may come out as -inf."""
 
     def scaled_logs() -> tuple[PerState, PerStep]:
         alpha, log_sums = scaled.forward(scores)
         return jnp.log(alpha), log_sums
 
-    return _pick(scores, lambda engine: forward_messages(scores) if engine is safe else scaled_logs())
+    logs, terms = _pick(scores, lambda engine: forward_messages(scores) if engine is safe else scaled_logs())
+    return logs[-1], terms
 
 
 @_without_zeros

@@ -17,8 +17,8 @@ from jpgm.data.results import best_ids
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.inference.chain import best_paths, blocks, forward_backward, in_time
-from jpgm.inference.chain.running import Algorithm, Outcome, Recursion, Scorer
 from jpgm.inference.chain.scaled import known_to_be_safe
+from jpgm.inference.chain.scores import Algorithm, Outcome, Recursion, Scorer
 from jpgm.runtime.sequences import Footprint, map_sequences
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jpgm.inference.chain import forward_backward
-from jpgm.inference.chain.scores import PerStep, Scores
+from jpgm.inference.chain.scores import Scores
 
 Message = Float[Array, "batch state"]
 
@@ -31,8 +30,3 @@ def reversed_in_time(scores: Scores) -> Scores:
     """The same paths read backward. `initial` must be zero, as `continued` leaves it."""
     transition = jnp.roll(scores.transition, -1, axis=0)[::-1] if scores.varies else scores.transition
     return scores.replace(transition=transition.mT, evidence=scores.evidence[::-1], restart=scores.last[::-1])
-
-
-def final_message(scores: Scores) -> tuple[Message, PerStep]:
-    log_alpha, terms = forward_backward.quick_forward_messages(scores)
-    return log_alpha[-1], terms

@@ -15,8 +15,7 @@ from jpgm.core.pytree import Pytree
 from jpgm.inference.sampling.diagnostics import Moments, moments
 from jpgm.inference.sampling.draws import fast_keys
 from jpgm.runtime.devices import count_devices, on_cpu, unpinned
-from jpgm.runtime.executor import compiled, listed
-from jpgm.runtime.parallel import count_workers
+from jpgm.runtime.executor import compiled, count_workers, listed
 from jpgm.runtime.progress import progress
 
 Result = TypeVar("Result")

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jpgm.core.checks import check_type
 from jpgm.core.errors import JpgmError
 from jpgm.core.types import Column
-from jpgm.data.chunks import Chunks
 from jpgm.data.sparse import Sparse
-from jpgm.data.types import Labels, Rows, Sequences
+from jpgm.data.types import Chunks, Labels, Rows, Sequences
 from jpgm.learning.em import TOLERANCE
-from jpgm.learning.fit import Fit, Model, cannot_be_fitted
+from jpgm.learning.fit import Fit, Model
 from jpgm.learning.gradient import follow
 from jpgm.learning.log_linear.objective import Examples, LogLinearProblem, Options, Penalty, Trainable
 from jpgm.learning.log_linear.parts import EXPECTED, OBSERVED, Part
@@ -48,10 +48,9 @@ def fit_iis(
 
     It needs every label, and no negative feature. The arguments and the result are as for `fit_gradient`.
     """
-    if not isinstance(model, Trainable):
-        raise cannot_be_fitted(model)
+    start = check_type("model", model, Trainable, "a CRF, Tagger or MaxEnt")
     data = Dataset.of(x, hidden, sample_weight)
-    problem = data.agreed(unpinned(model))._problem(model._checked(data), Options(l2=l2), may_centre=False)
+    problem = data.agreed(unpinned(start))._problem(start._checked(data), Options(l2=l2), may_centre=False)
     with problem.precision():
         return follow(problem, _iterates(problem), max_iterations, tolerance, _FLAT)
 

@@ -17,13 +17,12 @@ from jpgm.core.tracing import AnyArray, numpy_for, on_host
 from jpgm.core.types import Label, Numbers, pd
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
-from jpgm.data.chunks import Chunks
 from jpgm.data.results import annotation, best_ids
 from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table, as_result
 from jpgm.data.text.attributes import strongest, strongest_rows
-from jpgm.data.types import Labels, Rows
+from jpgm.data.types import Chunks, Labels, Rows
 from jpgm.data.vocabulary import Vocabulary, check_size, labels_or_ids, optional_vocabulary
 from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient

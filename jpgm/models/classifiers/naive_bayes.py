@@ -15,12 +15,11 @@ from jpgm.core.types import Label, Numbers, is_frame, pd
 from jpgm.core.zeros import Zeros
 from jpgm.data.alignment import axis_labels
 from jpgm.data.categories import MOST_CLASSES, survey, to_ids
-from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table, for_each_row
 from jpgm.data.text.tokeniser import Tokeniser
-from jpgm.data.types import Labels, Rows
+from jpgm.data.types import Chunks, Labels, Rows
 from jpgm.data.vocabulary import Vocabulary, check_size, optional_vocabulary
 from jpgm.emissions.base import Emission, Options
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts

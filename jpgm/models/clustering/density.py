@@ -14,11 +14,10 @@ from jpgm.core.tracing import numpy_for
 from jpgm.core.types import Numbers, is_series
 from jpgm.data.alignment import axis_labels, by_label
 from jpgm.data.arrays import Encoded
-from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Sample
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table
-from jpgm.data.types import Rows
+from jpgm.data.types import Chunks, Rows
 from jpgm.emissions.gaussian.family import Gaussian, Kind
 from jpgm.emissions.gaussian.floor import Floor, is_flat
 from jpgm.learning.labelled import count_by_label

@@ -16,13 +16,12 @@ from jpgm.core.pytree import Pytree, parameter, static
 from jpgm.core.tracing import check_finite, float_dtype, numpy_for
 from jpgm.core.types import Numbers, pd
 from jpgm.data.arrays import Encoded
-from jpgm.data.chunks import Chunks
 from jpgm.data.results import annotation
 from jpgm.data.samples import Sample
 from jpgm.data.schema import Schema
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.table import Table, as_result
-from jpgm.data.types import Rows
+from jpgm.data.types import Chunks, Rows
 from jpgm.emissions.base import numeric_values, wrong_shape
 from jpgm.emissions.encoding import split
 from jpgm.learning.contract import Learner, LearnsByEM

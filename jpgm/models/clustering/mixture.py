@@ -16,11 +16,10 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.pytree import parameter
 from jpgm.core.tracing import check_finite
 from jpgm.core.types import Numbers, is_series
-from jpgm.data.chunks import Chunks
 from jpgm.data.schema import Schema
 from jpgm.data.table import Table
 from jpgm.data.text.tokeniser import Tokeniser
-from jpgm.data.types import Rows
+from jpgm.data.types import Chunks, Rows
 from jpgm.emissions.base import Emission
 from jpgm.emissions.columns import Columns
 from jpgm.emissions.encoding import split

@@ -15,14 +15,13 @@ from jpgm.core.tracing import AnyArray, detached, numpy_for, value_check
 from jpgm.core.types import Column, Label, Numbers
 from jpgm.data.alignment import column_names
 from jpgm.data.categories import survey, to_ids
-from jpgm.data.chunks import Chunks
 from jpgm.data.missing import MISSING
 from jpgm.data.samples import Given
 from jpgm.data.schema import Schema
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.long_tables import Source
 from jpgm.data.sequences.ragged import Ragged, for_each_step
-from jpgm.data.types import Labels
+from jpgm.data.types import Chunks, Labels
 from jpgm.data.vocabulary import Vocabulary, numbers_or_ids
 from jpgm.inference.chain.queries import BestPaths, Chains
 from jpgm.inference.chain.scaled import known_to_be_safe

@@ -22,8 +22,7 @@ from jpgm.data.sequences.long_tables import Source
 from jpgm.data.sequences.ragged import Ragged, for_each_step
 from jpgm.data.types import Labels, Sequences
 from jpgm.inference.chain.queries import Chains
-from jpgm.inference.chain.running import Scorer
-from jpgm.inference.chain.scores import Scores
+from jpgm.inference.chain.scores import Scorer, Scores
 from jpgm.learning.log_linear.weights import Tables
 from jpgm.models.features.exact import EncodedFeatures, read_features
 from jpgm.models.features.functions import Functions

@@ -13,7 +13,6 @@ from jpgm.core.pytree import Pytree, static
 from jpgm.core.types import Label, pd
 from jpgm.data.alignment import index_of
 from jpgm.data.categories import learn_categories
-from jpgm.data.chunks import Chunks
 from jpgm.data.missing import is_null
 from jpgm.data.samples import Given
 from jpgm.data.sequences.layout import Layout
@@ -22,6 +21,7 @@ from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.sparse import Sparse
 from jpgm.data.text.attributes import learn_attributes, look_up, strongest, strongest_rows
 from jpgm.data.text.template import parse_template
+from jpgm.data.types import Chunks
 from jpgm.data.vocabulary import Vocabulary, as_text
 from jpgm.learning.fit import Fit
 from jpgm.learning.gradient import fit_gradient

@@ -11,10 +11,9 @@ from jpgm.core.checks import check_count, host_generator, key_first
 from jpgm.core.errors import JpgmError, NoDataError, TooLargeError
 from jpgm.core.types import Label, Numbers
 from jpgm.data.alignment import column_names
-from jpgm.data.chunks import Chunks
 from jpgm.data.schema import Schema
 from jpgm.data.sequences.ragged import Ragged, for_each_step
-from jpgm.data.types import Labels, Sequences
+from jpgm.data.types import Chunks, Labels, Sequences
 from jpgm.emissions.base import Emission, find_missing, take_over
 from jpgm.inference.chain.queries import Chains
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts

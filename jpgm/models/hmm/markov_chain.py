@@ -14,12 +14,11 @@ from jpgm.core.types import Label, Numbers, is_frame
 from jpgm.core.zeros import infinite_gradient_where_impossible, probe_of
 from jpgm.data.alignment import axis_labels, by_label, column_names, counts_from_zero
 from jpgm.data.categories import symbol_ids
-from jpgm.data.chunks import Chunks
 from jpgm.data.missing import MISSING
 from jpgm.data.samples import SequenceSample
 from jpgm.data.schema import Schema
 from jpgm.data.sequences.ragged import Ragged, as_ragged
-from jpgm.data.types import Labels, Sequences
+from jpgm.data.types import Chunks, Labels, Sequences
 from jpgm.data.vocabulary import optional_vocabulary, portable_ids
 from jpgm.learning.fit import Prior
 from jpgm.models.hmm.base import ChainModel

@@ -14,9 +14,8 @@ from jpgm.core.probabilities import as_leaf
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, reshaped
 from jpgm.core.types import Numbers
-from jpgm.data.chunks import Chunks
 from jpgm.data.networks.variables import Variables
-from jpgm.data.types import Evidence
+from jpgm.data.types import Chunks, Evidence
 from jpgm.learning.contract import LearnsByEM
 from jpgm.learning.em import MAX_ITERATIONS, TOLERANCE, fit_from_starts
 from jpgm.learning.fit import Fit

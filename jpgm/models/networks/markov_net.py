@@ -16,9 +16,8 @@ from jpgm.core.tracing import AnyArray, in_float64
 from jpgm.core.types import Label, Numbers, is_frame
 from jpgm.core.zeros import exponentiate, infinite_gradient_where_impossible, probe_of
 from jpgm.data.alignment import axis_labels, by_label
-from jpgm.data.chunks import Chunks
 from jpgm.data.samples import Given
-from jpgm.data.types import Evidence
+from jpgm.data.types import Chunks, Evidence
 from jpgm.data.vocabulary import optional_vocabulary
 from jpgm.inference.groups import Group, log_potential
 from jpgm.learning.contract import LearnsByGradient

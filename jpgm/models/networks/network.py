@@ -22,10 +22,9 @@ from jpgm.core.tracing import (
 )
 from jpgm.core.types import Label, is_frame, is_series, pd
 from jpgm.core.zeros import KeepsZeros, infinite_gradient_where_impossible, probe_of
-from jpgm.data.chunks import Chunks
 from jpgm.data.networks.cases import index_of_cases, label_cases, marked, read_cases, read_ids
 from jpgm.data.results import Marginals, annotation, best_ids
-from jpgm.data.types import Evidence
+from jpgm.data.types import Chunks, Evidence
 from jpgm.models.networks.cases import Likelihoods, merge_hidden, parse_cases
 from jpgm.models.networks.graphs import GraphQueries
 from jpgm.models.networks.methods.exact import JunctionTree

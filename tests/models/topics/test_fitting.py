@@ -70,7 +70,7 @@ def test_r_hat_tells_a_climbing_chain_from_a_settled_one(drawn, key):
 
 @pytest.mark.slow
 def test_the_key_decides_the_result_and_the_cores_do_not(fit, drawn, key, monkeypatch):
-    monkeypatch.setattr("jpgm.runtime.parallel._CORES", 1)
+    monkeypatch.setattr("jpgm.runtime.executor._CORES", 1)
     again = jpgm.LDA.fit(key, drawn.counts, 3, num_chains=4, **QUICK)
     assert_array_equal(again.model.topics, fit.model.topics)
     assert_array_equal(again.traces, fit.traces)

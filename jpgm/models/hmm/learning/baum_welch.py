@@ -159,12 +159,12 @@ class BaumWelch(Learner[Any, TrainingSequences]):
 
     def _pass_forward(self, model: Chain, first: Message | None, chunk: PackedSteps) -> tuple[Message, Terms]:
         scores = windows.continued(self._scores(model, chunk), Edges(first, None))
-        message, log_sums = windows.final_message(scores)
+        message, log_sums = forward_backward.final_message(scores)
         return message, self._terms(model, chunk, log_sums)
 
     def _pass_backward(self, model: Chain, last: Message | None, chunk: PackedSteps) -> Message:
         scores = windows.continued(self._scores(model, chunk), Edges(None, last))
-        return windows.final_message(windows.reversed_in_time(scores))[0]
+        return forward_backward.final_message(windows.reversed_in_time(scores))[0]
 
     def _scores(self, model: Chain, chunk: PackedSteps) -> Scores:
         scores = model._scorer.scores(chunk.values, jnp.asarray(chunk.restart))
