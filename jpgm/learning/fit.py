@@ -88,9 +88,11 @@ def check_frozen(frozen: Collection[str], parts: Sequence[str]) -> frozenset[str
 
 
 def partial_sums(terms: Array, real: AnyArray) -> Float[Array, " part"]:
-    """Sums of the real terms that are short enough for float32; the host adds them up in float64."""
+    """1,024 sums of the real terms, each short enough for float32; the host adds them up in float64."""
     terms = jnp.where(real, terms, 0).ravel()
-    return jnp.pad(terms, (0, -len(terms) % 32)).reshape(32, -1).sum(axis=0)
+    sums = jnp.pad(terms, (0, -len(terms) % 32)).reshape(32, -1).sum(axis=0)
+    # Chunks of all shapes must give one shape, or their results could not be added.
+    return jnp.pad(sums, (0, -len(sums) % 1024)).reshape(-1, 1024).sum(axis=0)
 
 
 def rounding(objective: float, size: float) -> float:

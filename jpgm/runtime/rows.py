@@ -77,9 +77,6 @@ class ChunkedRows:
             rows.append(its_rows)
         return total, self._joined(iter(rows))
 
-    def _rows(self, span: slice) -> slice | np.ndarray:
-        return span if self._order is None else self._order[span]
-
     def _joined(self, results: Iterator[PyTree]) -> PyTree:
         first = next(results)
         parts = (
@@ -92,7 +89,7 @@ class ChunkedRows:
         whole = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.dtype), first)
         for span, part in zip(self._spans, parts, strict=True):
             for target, rows in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-                target[self._rows(span)] = rows
+                target[span if self._order is None else self._order[span]] = rows
         return whole
 
 
@@ -108,14 +105,15 @@ class ChunkedTable(ChunkedRows):
     def __init__(
         self, table: Table, encode: Encoder, width: int, keep: bool = False, least_entries: int = 0
     ) -> None:
-        self._order = table.complete_first() if keep else None
+        # `pack` must not hold self, or a stream's chunks would wait for the garbage collector.
+        order = self._order = table.complete_first() if keep else None
         if table.is_sparse:
             size, batch_size, bounds = None, None, _cut_sparse(table.values.indptr, width, least_entries)
         else:
             size, batch_size, bounds = _cut_dense(len(table), table.values.size, width)
 
         def pack(span: slice) -> RowBatch:
-            batch = RowBatch.of(table[self._rows(span)], encode)
+            batch = RowBatch.of(table[span if order is None else order[span]], encode)
             return batch.padded(size or size_class(span.stop - span.start, _SMALL_SIZES))
 
         super().__init__(pack, bounds, batch_size, keep=keep, label=None if keep else "rows")

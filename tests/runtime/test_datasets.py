@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import jpgm
 from jpgm.data.samples import Sample, SequenceSample
@@ -123,3 +124,9 @@ def test_sparse_chunks_need_no_width():
         jpgm.Chunks([jpgm.Sparse(ids[:2]), jpgm.Sparse(ids[2:])]), cut(labels, 2)
     )
     assert_allclose(found.emission.probs, np.array([[3, 2, 1, 1, 1, 2], [1, 4, 2, 1, 1, 1]]) / 10, rtol=1e-6)
+
+
+def test_parts_of_any_sizes_count_once():
+    model, x = jpgm.Mixture([1], jpgm.Poisson([2.0])), np.arange(700) % 5
+    fit = jpgm.fit_em(model, jpgm.Chunks([x[:3], x[3:]]), max_iterations=0)
+    assert_allclose(fit.history[0], stats.poisson.logpmf(x, 2).sum(), rtol=1e-6)

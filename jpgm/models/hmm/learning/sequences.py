@@ -37,15 +37,18 @@ class TrainingSequences:
     """One long memory-mapped sequence also has `windows`, with which EM never loads it whole."""
 
     def __init__(self, model: Chain, x: Sequences, hidden: Labels | None) -> None:
-        self._model, self._x, self._hidden = model, model._read_steps(x), hidden
-        self.footprint = model._scorer.footprint
+        given = self._x = model._read_steps(x)
+        footprint = self.footprint = model._scorer.footprint
         message = "model: fitting checks its progress on the host, so it cannot run under jit, vmap or grad"
-        require_eager(f"{message}; model.em_step can.", model, self._x.values)
+        require_eager(f"{message}; model.em_step can.", model, given.values)
+        steps = functools.cache(lambda: model._read_chains(given, hidden).x)
         self.windows = MappedWindows(model, x, hidden) if is_long_and_mapped(x) else None
-        self.size = self.windows.count_observed() if self.windows else int(count_observed(self._steps.values))
-        if not self._x.layout.total:
+        self.size = self.windows.count_observed() if self.windows else int(count_observed(steps().values))
+        if not given.layout.total:
             raise NoDataError("x: it has no observed step to learn from.")
-        self.chunks = cut_for_models(self._cut)
+        self.chunks = cut_for_models(
+            lambda count: ChunkedSequences(steps(), pack(steps().layout, footprint.times(count)), keep=True)
+        )
 
     def prepare(self, emission: Emission) -> Emission:
         """`emission.for_data`, with the lowest floors of stretches that fit in memory."""
@@ -54,13 +57,6 @@ class TrainingSequences:
             raise NoDataError("x: it has no observed step to learn from.")
         prepared = map(emission.for_data, self.windows.stretches() if self.windows else [self._x])
         return functools.reduce(functools.partial(jax.tree.map, np.minimum), prepared)
-
-    @functools.cached_property
-    def _steps(self) -> Ragged:
-        return self._model._read_chains(self._x, self._hidden).x
-
-    def _cut(self, count: int) -> ChunkedSequences:
-        return ChunkedSequences(self._steps, pack(self._steps.layout, self.footprint.times(count)), keep=True)
 
 
 class MappedWindows(Sequence[PackedSteps]):
