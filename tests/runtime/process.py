@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 import jpgm
-from tests.learning import log_linear_jobs
 from tests.runtime import jobs
 
 CASES = [(jobs.by_em, make) for make in jobs.BY_EM] + [(jobs.by_gradient, make) for make in jobs.BY_GRADIENT]
@@ -36,6 +35,9 @@ def message_of(work):
 
 
 def fit_all(number, folder):
+    # It builds models, which must wait for `jax.distributed.initialize`.
+    from tests.learning import log_linear_jobs
+
     small = jobs.described(from_share(jobs.naive_bayes, number))
     jobs.never_load_whole(setattr)
     job, key = share(jobs.mixture, number), jax.random.key(0)
