@@ -21,11 +21,6 @@ if "XLA_FLAGS" not in os.environ:
     outcome = subprocess.run(trial, env=os.environ | {"XLA_FLAGS": QUICK_TO_COMPILE}, capture_output=True)
     os.environ["XLA_FLAGS"] = "" if outcome.returncode else QUICK_TO_COMPILE
 
-if os.environ["XLA_FLAGS"] == QUICK_TO_COMPILE and not jax.config.values["jax_compilation_cache_dir"]:
-    # Many tests compile the same programs, so the workers and later runs share them.
-    jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parents[1] / ".pytest_cache" / "xla"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 matplotlib.use("Agg")
