@@ -125,7 +125,8 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         for index in reversed(range(len(parts))):
             part, edges = parts[index], Edges(firsts[index], last)
             yield terms[index], for_each_model(BaumWelch._e_step_between, self, (models, edges), part)[1]
-            last = for_each_model(BaumWelch._pass_backward, self, (models, last), part)
+            if index:
+                last = for_each_model(BaumWelch._pass_backward, self, (models, last), part)
 
     def _forward(
         self, models: Chain, parts: Sequence[PackedSteps]
