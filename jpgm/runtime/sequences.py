@@ -15,14 +15,16 @@ from jpgm.data.sequences.ragged import Ragged
 from jpgm.runtime.compiling import Effort, suits_numpy
 from jpgm.runtime.devices import at_once, count_devices, on_cpu
 from jpgm.runtime.executor import Chunk, Chunked
-from jpgm.runtime.padding import aligned_empty, padded, round_down_to_power_of_two
+from jpgm.runtime.padding import aligned_empty, padded, round_down_to_power_of_two, round_up_to_power_of_two
 
 # Below this many steps, compiling for another shape costs more than padding does.
 _SMALL = 2**15
-_SHORTEST_ROW = 64
+_SHORTEST_ROW, _SHORTEST_NARROW_ROW = 64, 1024
 # On a CPU a chunk is fastest when it fits the cache, as long as its rows fill the vector registers.
 _CPU_NUMBERS, _SMALLEST_BATCH, _WIDE_BATCH = 2**19, 32, 64
 _MOST_CPU_NUMBERS, _VECTOR = 2**22, 8
+# These fit one vector register, or divide it evenly.
+NARROW_BATCHES = 1, 2, 4, _VECTOR
 # Scoring is bound by memory, not by the cache.
 _LEAST_SCORING_NUMBERS = 2**25
 
@@ -94,6 +96,7 @@ def map_sequences(
     x: Ragged,
     footprint: Footprint,
     for_each_device: bool,
+    narrow: bool = False,
 ) -> PyTree:
     """`function(shared, chunk)` gives results [batch, time, ...]. Return those of x's steps, end to end."""
     if not x.layout.total:
@@ -101,7 +104,7 @@ def map_sequences(
         nothing = PackedSteps(padded(values, 1), flags, flags)
         shapes = jax.eval_shape(function, shared, nothing)
         return jax.tree.map(lambda leaf: np.zeros((0, *leaf.shape[2:]), leaf.dtype), shapes)
-    placements = pack(x.layout, footprint, for_each_device and not is_traced(shared, x.values))
+    placements = pack(x.layout, footprint, for_each_device and not is_traced(shared, x.values), narrow)
     effort: Effort = (
         "some" if x.layout.total < _SMALL and suits_numpy(x.layout.total * max(footprint)) else "full"
     )
@@ -143,13 +146,19 @@ def collect(
     return jax.tree.map(lambda leaf: leaf[:-1] if leaf.ndim else leaf, whole)
 
 
-def pack(layout: Layout, footprint: Footprint, for_each_device: bool = True) -> list[Placement]:
-    """Pack the longest first, in chunks that the footprint bounds."""
-    return _pack(layout, footprint, count_devices() if for_each_device else 1, at_once(1), on_cpu())
+def pack(
+    layout: Layout, footprint: Footprint, for_each_device: bool = True, narrow: bool = False
+) -> list[Placement]:
+    """Pack the longest first, in chunks that the footprint bounds.
+
+    With `narrow`, many steps go into a few long rows, whose number is one of `NARROW_BATCHES`.
+    """
+    shares, narrow = count_devices() if for_each_device else 1, narrow and layout.total >= _SMALL
+    return _pack(layout, footprint, shares, narrow, at_once(1), on_cpu())
 
 
 @functools.lru_cache(maxsize=8)
-def _pack(layout: Layout, footprint: Footprint, shares: int, *hardware: int) -> list[Placement]:
+def _pack(layout: Layout, footprint: Footprint, shares: int, narrow: bool, *hardware: int) -> list[Placement]:
     """`hardware` only keeps apart the cached results for different devices."""
     order = np.argsort(-layout.lengths, kind="stable")[: np.count_nonzero(layout.lengths)]
     lengths, waiting = layout.lengths[order].tolist(), range(len(order))
@@ -160,13 +169,9 @@ def _pack(layout: Layout, footprint: Footprint, shares: int, *hardware: int) -> 
         placed, rest, used = _fill(lengths, waiting, time, rows)
         # The last chunk's shape saves a compilation, unless it has grown wasteful.
         snug = used > 0.7 * time * rows if rest else used > 0.2 * time * rows or len(chunks) > 2
-        if not (placed and snug and time <= 4 * max(longest, _SHORTEST_ROW)):
-            time = _bucket(max(longest, _SHORTEST_ROW), fine=layout.total >= _SMALL or longest > 4096)
-            wanted = min(-(-left // time), len(waiting))
-            rows = _batch_size(wanted, largest_batch(footprint.times(time)), layout.total)
-            if on_cpu() and rows <= _SMALLEST_BATCH and layout.total >= _SMALL:
-                # Otherwise one core would still be at this chunk when the others had done all the rest.
-                rows = min(rows, max(round_down_to_power_of_two(layout.total // (3 * time)), _VECTOR))
+        if not (placed and snug and (narrow or time <= 4 * max(longest, _SHORTEST_ROW))):
+            shape = _narrow_shape if narrow else _wide_shape
+            time, rows = shape(longest, left, len(waiting), layout.total, footprint)
             if shares > 1:
                 rows = min(rows, _bucket(max(layout.total // (time * shares), 1), fine=True))
             placed, rest, used = _fill(lengths, waiting, time, rows)
@@ -174,6 +179,23 @@ def _pack(layout: Layout, footprint: Footprint, shares: int, *hardware: int) -> 
         chunks.append(_place(layout, order[ranks], slots, time, rows))
         waiting, left = rest, left - used
     return chunks
+
+
+def _wide_shape(longest: int, left: int, waiting: int, total: int, footprint: Footprint) -> tuple[int, int]:
+    """The length and number of a chunk's rows, when `waiting` sequences hold the `left` steps of `total`."""
+    time = _bucket(max(longest, _SHORTEST_ROW), fine=total >= _SMALL or longest > 4096)
+    rows = _batch_size(min(-(-left // time), waiting), largest_batch(footprint.times(time)), total)
+    if on_cpu() and rows <= _SMALLEST_BATCH and total >= _SMALL:
+        # Otherwise one core would still be at this chunk when the others had done all the rest.
+        rows = min(rows, max(round_down_to_power_of_two(total // (3 * time)), _VECTOR))
+    return time, rows
+
+
+def _narrow_shape(longest: int, left: int, waiting: int, total: int, footprint: Footprint) -> tuple[int, int]:
+    least = max(_CPU_NUMBERS // (_VECTOR * footprint.recursion), _SHORTEST_NARROW_ROW)
+    time = _bucket(longest * -(-least // longest), fine=True)
+    most = min(largest_batch(footprint.times(time)), _VECTOR)
+    return time, _batch_size(min(-(-left // time), waiting), most, total)
 
 
 def pack_alike(layout: Layout, time: int, rows: int) -> list[Placement]:
@@ -218,6 +240,8 @@ def largest_batch(row: Footprint) -> int:
 def _batch_size(wanted: int, most: int, total: int) -> int:
     if total < _SMALL and wanted > 1:
         return min(8 if wanted <= 8 else 64, most)
+    if wanted <= _VECTOR:
+        return min(round_up_to_power_of_two(wanted), most)
     # A tenth to spare, as rows do not fill exactly.
     return min(_bucket(wanted + wanted // 10, fine=True), most)
 

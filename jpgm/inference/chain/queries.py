@@ -148,8 +148,10 @@ class Chains(NamedTuple):
         )
         in_blocks = is_eager and not self.has_padding and blocks.pays(algorithm, self.scorer, self.x)
         found = blocks.run(recursion, self.x, footprint) if in_blocks else None
+        is_viterbi = algorithm is best_paths.viterbi and fixed is not None and not parallel
+        narrow = is_eager and is_viterbi and best_paths.suits_narrow_batches(self.num_states)
         # Draws follow the chunks, so those must not follow the devices.
-        return found or map_sequences(Recursion.on_chunk, recursion, self.x, footprint, key is None)
+        return found or map_sequences(Recursion.on_chunk, recursion, self.x, footprint, key is None, narrow)
 
     def _is_eager(self, key: Array | None = None) -> bool:
         return array_module(self.scorer, self.x, key) is np

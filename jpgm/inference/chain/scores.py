@@ -18,7 +18,7 @@ from jpgm.inference.chain.in_time import Step, pays
 from jpgm.inference.chain.steps import Lookup
 from jpgm.runtime.compiling import as_one_kernel
 from jpgm.runtime.devices import on_cpu
-from jpgm.runtime.sequences import PackedSteps
+from jpgm.runtime.sequences import NARROW_BATCHES, PackedSteps
 
 Algorithm = Callable[..., tuple[Any, Array]]
 PerStep = Float[Array, "time batch"]
@@ -26,7 +26,8 @@ PerState = Float[Array, "time batch state"]
 
 # Fewer steps do not repay compiling unrolled arithmetic, or a table of scores.
 MANY_STEPS = 2**13
-_MOST_UNROLLED = 16
+# A matrix product wins beyond the first, unless the batch is so narrow that it is mostly overhead.
+_MOST_UNROLLED, MOST_UNROLLED_IF_NARROW = 16, 64
 # A loop that is not one kernel needs this many rows to hide the cost of its many small ones.
 _WIDE = 32
 
@@ -82,7 +83,8 @@ class Scores(Pytree):
         """See `steps`."""
         time, batch_size, states = self.evidence.shape
         is_large = time * batch_size >= MANY_STEPS and (self.is_eager or batch_size >= _WIDE)
-        return is_large and states <= _MOST_UNROLLED and not self.varies and on_cpu()
+        most = MOST_UNROLLED_IF_NARROW if batch_size in NARROW_BATCHES else _MOST_UNROLLED
+        return is_large and states <= most and not self.varies and on_cpu()
 
     @property
     def is_parallel(self) -> bool:
