@@ -62,10 +62,11 @@ def log_gamma(x: Float[AnyArray, "..."]) -> Any:
 
 
 def sum_by_id(ids: Int[AnyArray, " row"], terms: Float[AnyArray, "row ..."], count: int) -> Any:
-    """NumPy's scatter-add, in float64. Negative ids are dropped."""
-    bins, columns = (
-        np.maximum(ids, -1).astype(np.intp) + 1,
-        terms.reshape(len(ids), math.prod(terms.shape[1:])),
-    )
-    sums = np.array([np.bincount(bins, column, count + 1)[1:] for column in columns.T], terms.dtype)
+    """A scatter-add, which NumPy does in float64. Negative ids are dropped."""
+    if namespace(ids, terms) is jnp:
+        zeros = jnp.zeros((count, *terms.shape[1:]), terms.dtype)
+        return zeros.at[ids].add(terms, mode="drop", wrap_negative_indices=False)
+    bins, spare = (ids, 0) if ids.min(initial=0) >= 0 else (np.maximum(ids, -1).astype(np.intp) + 1, 1)
+    columns = terms.reshape(len(ids), math.prod(terms.shape[1:])).T
+    sums = np.array([np.bincount(bins, column, count + spare)[spare:] for column in columns], terms.dtype)
     return sums.T.reshape(count, *terms.shape[1:])

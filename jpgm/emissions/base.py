@@ -31,6 +31,7 @@ from jpgm.data.sequences.layout import RowLayout
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.data.vocabulary import Vocabulary
 from jpgm.emissions.encoding import numeric_values
+from jpgm.runtime.compiling import Effort
 
 # What `encode` gives: an array with steps first, or a pytree of them.
 Observations: TypeAlias = PyTree[Array]
@@ -139,9 +140,9 @@ class Emission(Pytree):
         """`log_prob` or `relative_log_prob`, in the form that keeps the derivatives of zeros."""
         return Factored(self.relative_log_prob(x) if relative else self.log_prob(x))
 
-    def for_ranking_sparse_rows(self) -> Any:
-        """A pytree with `encode` and `relative_log_prob`, prepared once for all chunks of a query."""
-        return self
+    def for_ranking_sparse_rows(self, effort: Effort) -> tuple[Any, Effort]:
+        """A pytree with `encode` and `relative_log_prob` for all chunks of a query, and their effort."""
+        return self, effort
 
     def for_complete_data(self) -> "Emission":
         """A copy that may leave the work for missing values out of its programs."""

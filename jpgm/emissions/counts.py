@@ -16,6 +16,7 @@ from jpgm.core.tracing import AnyArray, float_dtype, matmul
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import Scores, Weights, check_table_size, wrong_shape
 from jpgm.emissions.encoding import dense_counts
+from jpgm.emissions.stored_entries import check_counts, row_bounds
 from jpgm.runtime.compiling import unfused
 from jpgm.runtime.padding import (
     SparseRows,
@@ -50,18 +51,6 @@ class Compressed(SparseRows):
 
     def entries(self) -> Entries:
         return Entries(self.num_rows, self.row, *unfused(self._cut, self.start))
-
-    def product(self, table: Float[Array, "word state"]) -> Scores:
-        """The table must be finite."""
-        if table.shape[1] > 1:
-            return product(self.entries(), table.T)
-
-        def sums() -> Array:
-            """With one column, the pieces are not worth storing."""
-            word, count = self._cut()
-            return (count * take(table[:, 0], word)).sum(axis=1)
-
-        return by_row(self, unfused(sums, self.start))[:, None]
 
     def _cut(self) -> tuple[Array, Array]:
         xp = namespace(self.count)
@@ -113,7 +102,7 @@ def product(x: Counts, table: Float[Array, "state word"]) -> Scores:
     return matmul(x, table.T)
 
 
-def by_row(x: Entries | Compressed, terms: Float[Array, "piece ..."]) -> Float[Array, "step ..."]:
+def by_row(x: Entries, terms: Float[Array, "piece ..."]) -> Float[Array, "step ..."]:
     if namespace(x.row, terms) is np:
         return sum_by_id(x.row, terms, x.num_rows)
     zeros = jnp.zeros((x.num_rows, *terms.shape[1:]), terms.dtype)
@@ -162,37 +151,13 @@ def compressed(x: Ragged, words: int) -> Compressed:
     pieces = count_pieces(bounds)
     used = int(pieces.sum())
     size = max(round_up_to_power_of_two(used), _FEWEST_PIECES)
-    counts, ids = stored_entries(x, slice(0, bounds[-1]), size * PIECE_WIDTH)
+    span = slice(0, int(bounds[-1]))
+    ids = aligned_copy(x.values.indices[span], size * PIECE_WIDTH, np.dtype(np.int32))
+    counts = aligned_copy(x.values.data[span], size * PIECE_WIDTH, float_dtype())
+    check_counts(x, counts, 0)
     owner, before = np.arange(len(pieces)).repeat(pieces), pieces.cumsum() - pieces
     row, start, left = np.zeros((3, size), np.int32)
     row[:used], row[used:] = owner, max(len(pieces) - 1, 0)
     start[:used] = (bounds[:-1] - PIECE_WIDTH * before).take(owner) + PIECE_WIDTH * np.arange(used)
     left[:used] = bounds[1:].take(owner) - start[:used]
     return Compressed(len(pieces), row, start, left, ids, counts)
-
-
-def row_bounds(x: Ragged, words: int) -> Int[np.ndarray, " bound"]:
-    if x.values.shape[1:] != (words,):
-        raise wrong_shape(x, words)
-    if x.values.dtype.kind not in "biuf":
-        raise JpgmError(f"x: expected counts, got {x.values.dtype} values.")
-    return np.asarray(x.values.indptr)
-
-
-def stored_entries(
-    x: Ragged, span: slice, size: int
-) -> tuple[Float[np.ndarray, " entry"], Int[np.ndarray, " entry"]]:
-    """A sparse matrix's checked counts and their words, padded to this size."""
-    matrix = x.values
-    with np.errstate(over="ignore"):
-        counts = aligned_copy(matrix.data[span], size, float_dtype())
-    # Read as unsigned integers, negative floats are larger than infinity, so one pass finds both.
-    bits = np.dtype(f"u{counts.itemsize}")
-    is_suspect = counts.view(bits).max() >= counts.dtype.type(np.inf).view(bits)
-    if is_suspect and not (good := (counts >= 0) & (counts < np.inf)).all():
-        bad = span.start + good.argmin()
-        raise JpgmError(
-            f"x: {x.layout.describe(int(np.searchsorted(matrix.indptr, bad, 'right')) - 1)} holds "
-            f"{matrix.data[bad]}, which is not a count; only dense counts can have missing ones."
-        )
-    return counts, aligned_copy(matrix.indices[span], size, np.dtype(np.int32))

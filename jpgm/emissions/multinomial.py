@@ -1,6 +1,6 @@
 """Bags of words."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jpgm.core import probabilities
 from jpgm.core.checks import check_count
+from jpgm.core.indexing import take
 from jpgm.core.namespace import cond, log_gamma, map_first_axis, namespace
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import detached
+from jpgm.core.tracing import AnyArray, detached, is_traced
 from jpgm.core.types import Numbers
 from jpgm.core.zeros import Factored
 from jpgm.data.sequences.ragged import Ragged
@@ -20,7 +21,10 @@ from jpgm.emissions.base import Observations, Scores, Weights
 from jpgm.emissions.counts import Compressed, Counts, Entries
 from jpgm.emissions.encoding import if_finite
 from jpgm.emissions.poisson import log_pmf
+from jpgm.emissions.stored_entries import Stretch, map_entries
 from jpgm.emissions.tabular import Tabular
+from jpgm.runtime.compiling import Effort
+from jpgm.runtime.devices import on_cpu
 
 _ROWS_FOR_LENGTH = 1000
 _LARGE_COUNT = 64
@@ -95,12 +99,12 @@ class Multinomial(Tabular):
         top = detached(table.max(axis=0, keepdims=True))
         return self._scores(x, table - xp.where(top == -np.inf, 0, top))
 
-    def for_ranking_sparse_rows(self) -> "Self | _Ranking":
+    def for_ranking_sparse_rows(self, effort: Effort) -> tuple[Any, Effort]:
         if (logs := if_finite(self.log_probs)) is None:
-            return self
-        is_binary = len(logs) == 2
-        table = logs[1:] - logs[:1] if is_binary else logs - logs.max(axis=0)
-        return _Ranking(probabilities.as_leaf(table.T), is_binary)
+            return self, effort
+        if len(logs) == 2 and on_cpu():
+            return _LogOdds(logs[1] - logs[0], "none" if is_traced() else effort), "none"
+        return _Ranking(probabilities.as_leaf((logs - logs.max(axis=0)).T)), effort
 
     def statistics(self, x: Counts, weights: Weights) -> Float[Array, "state word"]:
         xp = namespace(counts.values_of(x), self.log_probs)
@@ -177,24 +181,44 @@ class Multinomial(Tabular):
 
 
 class _Ranking(Pytree):
-    """With words first, the table is gathered from several times as fast.
-
-    Two states need only one column, the log odds of the second.
-    """
+    """With words first, the table is gathered from several times as fast."""
 
     table: Float[Array, "word state"]
-    is_binary: bool = static()
 
     def encode(self, x: Ragged) -> Compressed:
         return counts.compressed(x, len(self.table))
 
     def relative_log_prob(self, x: Compressed) -> Scores:
-        scores = x.product(self.table)
-        if not self.is_binary:
-            return scores
+        return counts.product(x.entries(), self.table.T)
+
+
+class _LogOdds(Pytree):
+    """Two states need only the log odds of the second. Encoding a row adds those up."""
+
+    of_words: Float[AnyArray, " word"]
+    effort: Effort = static()
+
+    def encode(self, x: Ragged) -> tuple[Float[np.ndarray, " step"]]:
+        """In a tuple, a sum that has overflowed to NaN is not taken for a missing one."""
+
+        @np.errstate(all="ignore")
+        def sums(stretch: Stretch, terms: np.ndarray) -> tuple[slice, np.ndarray]:
+            return stretch.rows, stretch.layout.sums(terms[: stretch.layout.total], widen=False)
+
+        table, odds = self.of_words, np.zeros(x.layout.total, self.of_words.dtype)
+        with np.errstate(all="ignore"):
+            for rows, own in map_entries(_terms, table, x, len(table), self.effort, finish=sums):
+                odds[rows] += own
+        return (odds,)
+
+    def relative_log_prob(self, x: tuple[Array]) -> Scores:
         # The likelier state scores 0, or large odds would round away its prior.
-        xp = namespace(scores)
-        return xp.minimum(xp.concatenate([-scores, scores], axis=1), 0)
+        xp = namespace(*x)
+        return xp.minimum(xp.stack([-x[0], x[0]]), 0).T
+
+
+def _terms(table: Float[Array, " word"], words: Array, counts: Array, _: None) -> Float[Array, " entry"]:
+    return counts * take(table, words)
 
 
 def _log_factorial(count: Array) -> Array:

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jpgm.core.indexing import IN_BOUNDS, take, windows
-from jpgm.core.namespace import einsum, map_first_axis, namespace
+from jpgm.core.namespace import einsum, map_first_axis, namespace, sum_by_id
 from jpgm.core.tracing import AnyArray, is_traced, numpy_for
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
@@ -65,7 +65,7 @@ class HostRows(NamedTuple):
 
         def times_column(column: AnyArray) -> AnyArray:
             sums = einsum("sp,sp->p", xp.take(column, self.ids, mode="clip"), self.values)
-            return sums[:rows] + _sums_by(self.owner, sums[rows:], rows)
+            return sums[:rows] + sum_by_id(self.owner, sums[rows:], rows)
 
         return map_first_axis(times_column, weights.reshape(len(weights), -1).T).T.reshape(
             rows, *weights.shape[1:]
@@ -74,7 +74,7 @@ class HostRows(NamedTuple):
     def transposed_product(self, outputs: AnyArray, shape: tuple[int, ...]) -> AnyArray:
         def times_column(column: AnyArray) -> AnyArray:
             terms = self.values * namespace(column).concatenate([column, column[self.owner]])[None]
-            return _sums_by(self.ids.ravel(), terms.ravel(), shape[0])
+            return sum_by_id(self.ids.ravel(), terms.ravel(), shape[0])
 
         return map_first_axis(times_column, outputs.reshape(len(outputs), -1).T).T.reshape(shape)
 
@@ -153,12 +153,7 @@ def _sparse_product(x: Sparse, weights: np.ndarray) -> np.ndarray:
     """For one product, packing the rows would not pay."""
     terms = weights.take(x.ids, 0)
     np.multiply(terms.T, np.where(x.ids < 0, 0, x.values), terms.T, dtype=terms.dtype)
-    # NumPy's own sums are several times as quick, but wrong for an empty row.
-    return (
-        np.add.reduceat(terms, x.rows.starts)
-        if 0 < np.count_nonzero(x.rows.lengths) == len(x)
-        else x.rows.sums(terms)
-    )
+    return x.rows.sums(terms, widen=False)
 
 
 def transposed_product(
@@ -201,13 +196,6 @@ def _all_pieces(x: Slotted) -> Pieces:
     if not len(x.owner):
         return x.first
     return jax.tree.map(lambda *both: numpy_for(both).concatenate(both), x.first, x.further)
-
-
-def _sums_by(ids: Int[AnyArray, " term"], terms: Float[AnyArray, " term"], count: int) -> AnyArray:
-    """NumPy adds in float64."""
-    if isinstance(terms, np.ndarray):
-        return np.bincount(ids, terms, count).astype(terms.dtype)
-    return jnp.zeros(count, terms.dtype).at[ids].add(terms, **IN_BOUNDS)
 
 
 def _scaled(rows: Array, values: AnyArray | None) -> Array:

@@ -22,7 +22,7 @@ WEIGHTS = RNG.random(200) + 0.5
 def both_ways(request, monkeypatch):
     if request.param == "compiled":
         monkeypatch.setattr("jpgm.runtime.compiling._MOST_NUMBERS_FOR_NUMPY", 0)
-        monkeypatch.setattr("jpgm.learning.word_counts._ENTRIES_AT_ONCE", 2**10)
+        monkeypatch.setattr("jpgm.emissions.stored_entries._ENTRIES_AT_ONCE", 2**10)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

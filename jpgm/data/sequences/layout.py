@@ -26,12 +26,15 @@ class Layout(Digested):
     def digest(self) -> bytes:  # type: ignore[override]
         return hashlib.sha256(self.lengths.tobytes()).digest()
 
-    def sums(self, steps: AnyArray) -> Any:
-        """Add up each sequence's steps. A running float32 sum would be useless after a million."""
+    def sums(self, steps: AnyArray, widen: bool = True) -> Any:
+        """Add up each sequence's steps. A running float32 sum would be useless after a million.
+
+        NumPy is several times as quick without `widen`, and still adds single numbers in pairs.
+        """
         if not has_tracers(steps):
             steps, filled = np.asarray(steps), self.lengths > 0
             sums = np.zeros((len(self.lengths), *steps.shape[1:]), steps.dtype)
-            sums[filled] = np.add.reduceat(steps, self.starts[filled], dtype=np.float64)
+            sums[filled] = np.add.reduceat(steps, self.starts[filled], dtype=np.float64 if widen else None)
             return sums
         if len(self.lengths) == 1:
             return steps.sum(axis=0, keepdims=True)

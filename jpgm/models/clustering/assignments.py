@@ -14,13 +14,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
-from jpgm.core.indexing import IN_BOUNDS, take_in_bounds
+from jpgm.core.indexing import IN_BOUNDS, take_in_bounds, windows
 from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.data.table import Table
 from jpgm.learning.kmeans import cluster_sums
 from jpgm.models.clustering import lloyd
 from jpgm.runtime.compiling import compiled
 from jpgm.runtime.executor import add_up, listed
+from jpgm.runtime.padding import ALIGNMENT, Borrowed
 from jpgm.runtime.rows import Encoder
 
 FEWEST_ROWS, _BATCH = 2**17, 2**9
@@ -51,20 +52,24 @@ class Sums(NamedTuple):
 
 
 class _Chunk(NamedTuple):
-    """Chunks overlap, and each answers for its rows from `start` to `stop`.
+    """Chunks overlap, and each answers for its rows from `start` to `stop`. The rows lie end to end.
 
     A row's gap is at most the distance to its second nearest centre, less that to its nearest.
     """
 
-    x: lloyd.Points
+    high: Borrowed
+    low: Borrowed | None
     weights: Float[AnyArray, " row"] | None
     start: UInt32[AnyArray, ""]
     stop: UInt32[AnyArray, ""]
     labels: Int[AnyArray, " row"]
     gaps: Float[AnyArray, " row"]
 
-    def points(self, rows: Rows) -> lloyd.Points:
-        return jax.tree.map(lambda own: take_in_bounds(own, rows), self.x)
+    def points(self, rows: Rows, run: int = 1) -> lloyd.Points:
+        """The `run` rows from each of these."""
+        dims = self.high.size // len(self.labels)
+        parts = (own and windows(own.cells, own.shift + rows * dims, run * dims) for own in self[:2])
+        return lloyd.Points(*jax.tree.map(lambda own: own.reshape(-1, dims), list(parts)))
 
     def where(self, holds: Bool[Array, " row"]) -> tuple[Rows, UInt32[Array, ""]]:
         """The rows for which this holds, followed by padding, and their number."""
@@ -93,9 +98,14 @@ class Assignments:
 
         def pack(index: int) -> _Chunk:
             first = min(bounds[index], len(table) - size)
-            rows, span = table[first : first + size], np.array(bounds[index : index + 2], np.uint32) - first
+            span = np.array(bounds[index : index + 2], np.uint32) - first
+            # With a margin, rows that need no converting need no copy either.
+            before = min(first, ALIGNMENT)
+            x = table[first - before : first + size + ALIGNMENT].encoded(encode)
+            cells = slice(before * dims, (before + size) * dims)
+            parts = jax.tree.map(lambda own: Borrowed.of(own.ravel(), cells, size * dims, own.dtype), x)
             state = np.zeros(size, np.min_scalar_type(count - 1)), np.zeros(size, float_dtype())
-            chunk = _Chunk(rows.encoded(encode), rows.weights, span[0], span[1], *state)
+            chunk = _Chunk(*parts, table[first : first + size].weights, *span, *state)
             return jax.block_until_ready(jax.device_put(chunk))
 
         self._indices = listed(range(len(bounds) - 1))
@@ -170,7 +180,7 @@ def _assign_all(
     assign: Callable[..., AnyArray], centres: lloyd.Centres, chunk: _Chunk
 ) -> tuple[Array, Array]:
     def step(index: Array, labels: Array) -> Array:
-        found = assign(centres, jax.tree.map(lambda own: _batch(own, index), chunk.x))
+        found = assign(centres, chunk.points(index[None] * _BATCH, _BATCH))
         return lax.dynamic_update_slice_in_dim(labels, found.astype(labels.dtype), index * _BATCH, 0)
 
     labels = lax.fori_loop(chunk.start // _BATCH, _count_batches(chunk.stop), step, chunk.labels)

@@ -271,20 +271,21 @@ class Components(KeepsZeros, Mixed, Tabulated, LearnsByEM, LearnsByGradient):
 
     def _each_row(self, function: RowFunction, table: Table, scores: Emission | None = None) -> Any:
         width, effort = numbers_per_row(table, self.emission), effort_for(self.emission, table)
-        if effort == "full" and table.is_sparse and width == 2 and function is scoring.log_marginals:
-            # XLA's heavy kernels take longer to start than to normalise two columns.
-            effort = "some"
         # Only for full covariances is a program without missing values quicker to compile, and no slower.
         is_full = effort == "full" and isinstance(self.emission, Gaussian) and not self.emission.aligned
         scorer = self._scorer(scores).replace(may_miss=not is_full or table.may_have_missing)
-        # Only what ranks sparse rows has an encoding of its own.
-        encode = (scores if scores is not None and table.is_sparse else self.emission).encode
-        return map_table(function, scorer, table, encode, width, effort)
+        return map_table(function, scorer, table, self.emission.encode, width, effort)
+
+    def _ranked(self, table: Table) -> Any:
+        """The log marginals of sparse rows."""
+        ranking, effort = self.emission.for_ranking_sparse_rows(effort_for(self.emission, table))
+        scorer, width = self._scorer(ranking), numbers_per_row(table, self.emission)
+        return map_table(scoring.log_marginals, scorer, table, ranking.encode, width, effort)
 
     def _log_marginals(self, x: Rows) -> tuple[Any, Table]:
         table = self._table(x, merge=False)
-        scores = self.emission.for_ranking_sparse_rows() if table.is_sparse and not self.zeros else None
-        logs = self._each_row(scoring.log_marginals, table, scores)
+        is_ranked = table.is_sparse and not self.zeros
+        logs = self._ranked(table) if is_ranked else self._each_row(scoring.log_marginals, table)
         _report_impossible(logs, not table.single)
         return logs, table
 

@@ -79,7 +79,7 @@ def test_more_clusters_than_a_byte_can_number_in_float64(few_rows_are_many):
 
 def test_rows_are_listed_by_one_kernel():
     """A kernel for each row would take longer than ranking them all."""
-    chunk = assignments._Chunk(None, None, np.uint32(1), np.uint32(4000), None, None)
+    chunk = assignments._Chunk(None, None, None, np.uint32(1), np.uint32(4000), None, None)
     holds, where = np.arange(2**17) % 3 == 0, jax.jit(assignments._Chunk.where)
     rows, count = where(chunk, holds)
     assert np.asarray(rows)[: int(count)].tolist() == list(range(3, 4000, 3))
