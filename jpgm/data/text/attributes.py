@@ -1,11 +1,9 @@
 """Named features, written as for python-crfsuite, and their ids."""
 
 import collections
-import functools
 import itertools
 import numbers
-import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ from jpgm.core.errors import JpgmError
 from jpgm.core.types import Label, Numbers
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sparse import Sparse
-from jpgm.data.text.lookup import Each, find_names
+from jpgm.data.text.lookup import Each, EndToEnd, find_names
 from jpgm.data.vocabulary import Name, Vocabulary
 
 # One row's features: a list of names, or a dict of numbers, text and further dicts.
@@ -33,30 +31,6 @@ class Named(NamedTuple):
     values: list[float] | None
     rows: Layout
     describe: Callable[[int], str] = str
-
-
-class _EndToEnd(Sequence[str]):
-    """The names of all rows, without a copy. Making one would fetch every string from memory once more."""
-
-    def __init__(self, rows: Sequence[Attributes], layout: Layout) -> None:
-        self._rows, self._layout = rows, layout
-
-    def __len__(self) -> int:
-        return self._layout.total
-
-    def __iter__(self) -> Iterator[str]:
-        return itertools.chain.from_iterable(self._rows)
-
-    def __getitem__(self, at: Any) -> Any:
-        chosen = range(len(self))[at]
-        if isinstance(chosen, int):
-            return self[chosen : chosen + 1][0]
-        if chosen.step != 1 or not chosen:
-            return [self[place] for place in chosen]
-        first, last = self._layout.sequence_of(np.array([chosen[0], chosen[-1]]))
-        names: list[str] = functools.reduce(operator.iadd, self._rows[first : last + 1], [])
-        del names[: chosen.start - self._layout.starts[first]], names[len(chosen) :]
-        return names
 
 
 def are_named(x: Any) -> bool:
@@ -76,7 +50,7 @@ def read_attributes(rows: Sequence[Attributes], describe: Callable[[int], str]) 
     """Each row is a list of names, or a dict."""
     if set(map(type, rows)) <= _LISTS:
         layout = Layout(np.fromiter(map(len, rows), int, len(rows)))
-        return Named(_EndToEnd(rows, layout), None, layout, describe)
+        return Named(EndToEnd(rows, layout), None, layout, describe)
     names, values, lengths = flat_attributes(rows, describe)
     return Named(names, values, Layout(lengths), describe)
 
