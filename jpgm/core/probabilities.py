@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jpgm.core.aligned import aligned_empty
 from jpgm.core.checks import as_real_array, first_improper_row
 from jpgm.core.errors import JpgmError, listing
 from jpgm.core.namespace import namespace
@@ -25,7 +26,11 @@ def as_numbers(name: str, value: Numbers) -> Any:
 
 def as_leaf(array: AnyArray | float) -> Array:
     """A parameter as a model stores it: on the device, in JAX's default floats."""
-    return to_device(numpy_for(array).asarray(array).astype(float_dtype()))
+    if numpy_for(array) is not np:
+        return to_device(jnp.asarray(array).astype(float_dtype()))
+    copy = aligned_empty(np.shape(array), float_dtype())
+    copy[...] = array
+    return to_device(copy)
 
 
 def to_log_table(name: str, value: Numbers, shape: tuple[int | str, ...]) -> LogTable:

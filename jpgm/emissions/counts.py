@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jpgm.core.aligned import aligned_copy
 from jpgm.core.errors import JpgmError
 from jpgm.core.indexing import CLIP, take, windows
 from jpgm.core.namespace import namespace, sum_by_id
@@ -18,11 +19,7 @@ from jpgm.emissions.base import Scores, Weights, check_table_size, wrong_shape
 from jpgm.emissions.encoding import dense_counts
 from jpgm.emissions.stored_entries import check_counts, row_bounds
 from jpgm.runtime.compiling import unfused
-from jpgm.runtime.padding import (
-    SparseRows,
-    aligned_copy,
-    round_up_to_power_of_two,
-)
+from jpgm.runtime.padding import SparseRows, round_up_to_power_of_two
 from jpgm.runtime.rows import PIECE_WIDTH, count_pieces
 
 _EMBEDDING = 64

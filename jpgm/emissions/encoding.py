@@ -26,6 +26,7 @@ Alphabets = tuple[tuple[Label, ...], ...]
 
 # Values within this many standard deviations of zero lose nothing in float32.
 _NEAR_ZERO = 32
+_VALUES_AT_ONCE = 2**16
 
 
 def numeric_values(x: Ragged) -> Any:
@@ -72,7 +73,10 @@ def split(values: Float[AnyArray, "step dim"]) -> Any:
     if type(values) is np.ndarray and values.dtype == parts.dtype and values.flags.contiguous and values.size:
         # As single items, short rows are copied several times as fast.
         row = np.dtype((np.void, values[0].nbytes))
-        parts.view(row)[:, 0], parts.view(row)[:, 1] = values.view(row), (values - values).view(row)
+        step = max(_VALUES_AT_ONCE // values.shape[1], 1)
+        for start in range(0, len(values), step):
+            own, into = values[start : start + step], parts.view(row)[start : start + step]
+            into[:, 0], into[:, 1] = own.view(row), (own - own).view(row)
         return parts
     parts[:, 0] = values
     parts[:, 1] = values - parts[:, 0]

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jpgm.core.aligned import Borrowed, aligned_copy
 from jpgm.core.errors import JpgmError
 from jpgm.core.namespace import namespace
 from jpgm.core.tracing import AnyArray, float_dtype
@@ -22,7 +23,7 @@ from jpgm.emissions.base import wrong_shape
 from jpgm.runtime.compiling import Effort
 from jpgm.runtime.devices import at_once, on_cpu
 from jpgm.runtime.executor import Chunked, applier
-from jpgm.runtime.padding import Borrowed, aligned_copy, round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 
 _FEWEST_ENTRIES, _ENTRIES_AT_ONCE = 2**10, 2**19
 

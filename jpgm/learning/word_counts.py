@@ -19,8 +19,8 @@ def count_words_by_label(
     weights = None if table.weights is None else np.asarray(table.weights)
     of_rows = np.asarray(table.known, np.min_scalar_type(labels - 1)), weights
     # A chunk must be worth making a table for.
-    options = {"of_rows": of_rows, "least_entries": 4 * labels * words}
-    found = map_entries(_Cells.sums, _Cells(labels, words), table.ragged, words, effort, **options)
+    cells, least = _Cells(labels, words), 4 * labels * words
+    found = map_entries(_Cells.sums, cells, table.ragged, words, effort, of_rows=of_rows, least_entries=least)
     return add_up(found).reshape(labels, words)
 
 

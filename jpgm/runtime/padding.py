@@ -1,19 +1,13 @@
 """Rounding sizes and padding arrays, so that a few compiled programs serve data of any size."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import lax
-from jaxtyping import Int, PyTree, Shaped
+from jaxtyping import Int, PyTree
 
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, numpy_for
-
-# On a CPU, JAX adopts memory that is aligned to so many bytes without copying it.
-ALIGNMENT = 64
 
 
 class SparseRows(Pytree):
@@ -60,42 +54,6 @@ def padded(rows: PyTree, size: int, filler: float | None = None) -> PyTree:
         return xp.pad(leaf, widths, constant_values=filler or 0)
 
     return jax.tree.map(pad, rows, is_leaf=_is_sparse)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
-
-
-def aligned_copy(cells: np.ndarray, size: int, dtype: np.dtype) -> np.ndarray:
-    """Converted, and padded with zeros. A number that is too large becomes infinite."""
-    copy = aligned_empty((size,), dtype)
-    with np.errstate(over="ignore"):
-        copy[: len(cells)], copy[len(cells) :] = cells, 0
-    return copy
-
-
-class Borrowed(Pytree):
-    """The `size` cells from `shift` on. The few before them make the memory aligned."""
-
-    cells: Shaped[AnyArray, " cell"]
-    shift: Int[AnyArray, ""]
-    size: int = static()
-
-    @classmethod
-    def of(cls, cells: Shaped[np.ndarray, " cell"], span: slice, size: int, dtype: np.dtype) -> Self:
-        """It begins with the span, after which come any numbers. A copy is made only where it must be."""
-        length, shift = size + ALIGNMENT, cells[span].ctypes.data % ALIGNMENT // cells.itemsize
-        is_usable = cells.dtype == dtype and cells.flags.c_contiguous and cells.flags.aligned
-        if is_usable and 0 <= (first := span.start - shift) <= len(cells) - length:
-            return cls(cells[first : first + length], np.asarray(shift, np.uint32), size)
-        return cls(aligned_copy(cells[span], length, dtype), np.zeros((), np.uint32), size)
-
-    def read(self) -> Any:
-        if isinstance(self.cells, np.ndarray):
-            return self.cells[self.shift :][: self.size]
-        return lax.dynamic_slice_in_dim(self.cells, self.shift, self.size)
 
 
 def has_sparse_rows(tree: PyTree) -> bool:

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
+from jpgm.core.aligned import aligned_empty
 from jpgm.core.tracing import AnyArray, is_traced, numpy_for, on_host
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.runtime.compiling import Effort, suits_numpy
 from jpgm.runtime.devices import at_once, count_devices, on_cpu
 from jpgm.runtime.executor import Chunk, Chunked
-from jpgm.runtime.padding import aligned_empty, padded, round_down_to_power_of_two, round_up_to_power_of_two
+from jpgm.runtime.padding import padded, round_down_to_power_of_two, round_up_to_power_of_two
 
 # Below this many steps, compiling for another shape costs more than padding does.
 _SMALL = 2**15
@@ -254,19 +255,23 @@ def _bucket(count: int, fine: bool) -> int:
 
 
 def _place(layout: Layout, sequences: np.ndarray, slots: np.ndarray, time: int, rows: int) -> Placement:
-    lengths = layout.lengths[sequences]
+    lengths, kind = layout.lengths[sequences], np.int32 if layout.total < 2**31 else np.int64
     within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    step, restart = np.full(rows * time, layout.total), np.ones(rows * time, bool)
+    step, restart = np.full(rows * time, layout.total, kind), np.ones(rows * time, bool)
     places = np.repeat(slots, lengths) + within
     step[places], restart[places] = np.repeat(layout.starts[sequences], lengths) + within, within == 0
     return Placement.of(step.reshape(rows, time), restart.reshape(rows, time), layout.total)
 
 
 def _gathered(values: AnyArray, step: Int[np.ndarray, "time batch"]) -> Any:
-    if isinstance(values, np.ndarray) and values.ndim == 1:
-        # Single numbers are quicker read in order, and then transposed.
-        return values.take(step.T, mode="clip").T.copy()
-    return numpy_for(values).take(values, step, 0, mode="clip")
+    if not isinstance(values, np.ndarray):
+        return numpy_for(values).take(values, step, 0, mode="clip")
+    found = aligned_empty((*step.shape, *values.shape[1:]), values.dtype)
+    if values.ndim > 1:
+        return values.take(step, 0, found, "clip")
+    # Single numbers are quicker read in order, and then transposed.
+    found[...] = values.take(step.T, mode="clip").T
+    return found
 
 
 def _put(places: slice | np.ndarray, whole: np.ndarray, part: AnyArray) -> None:

@@ -1,8 +1,9 @@
 """Sums and robust sizes of a table's feature columns, over all parts of the data."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from jpgm.core.tracing import AnyArray
 from jpgm.data.sparse import Sparse, as_csr
 from jpgm.runtime.datasets import Dataset
 from jpgm.runtime.executor import Chunked, add_up
+from jpgm.runtime.padding import cut_by_cost
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -26,6 +28,7 @@ Result = TypeVar("Result")
 ROWS_SAMPLED = 500
 # The quantiles that stand for a column's usual values and for its small ones.
 USUAL, SMALL = 0.9, 0.02
+_ENTRIES_AT_ONCE = 2**19
 _ROWS_AT_ONCE, _VALUES_SAMPLED = 2**12, 1000
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _MOST_ABOVE_USUAL, _MOST_ABOVE_SMALL = 10, 300
@@ -53,6 +56,12 @@ class Nonzeros(NamedTuple):
         return found
 
 
+def runs_of_rows(x: Sparse, least_entries: int = 0) -> Iterator[slice]:
+    """Taken all at once, the entries would leave holes in the heap that are several times their size."""
+    bounds = cut_by_cost(x.rows.lengths, max(_ENTRIES_AT_ONCE, least_entries))
+    return itertools.starmap(slice, itertools.pairwise(bounds if len(x) else [0, 0]))
+
+
 class WeightedRows:
     """One part's features as [rows, width]. Any further axes count as rows, which share their weight."""
 
@@ -73,12 +82,17 @@ class WeightedRows:
 
     def sums(self, terms: tuple[Term, ...], weighted: bool) -> list[PerColumn]:
         if isinstance(x := self.x, Sparse):
-            ids, values = np.asarray(x.ids), np.asarray(x.values, float)
-            found = (term(values, ids) for term in terms)
-            if weighted and (self.weight != 1).any():
-                weight = self.weight.repeat(x.rows.lengths)
-                found = (own * weight for own in found)
-            return [np.bincount(ids, own, self.width) for own in found]
+
+            def add_entries(rows: slice) -> list[PerColumn]:
+                own = x[rows]
+                ids, values = np.asarray(own.ids, int), np.asarray(own.values, float)
+                found = (term(values, ids) for term in terms)
+                if weighted and (self.weight[rows] != 1).any():
+                    weight = self.weight[rows].repeat(own.rows.lengths)
+                    found = (part * weight for part in found)
+                return [np.bincount(ids, part, self.width) for part in found]
+
+            return add_up(map(add_entries, runs_of_rows(x, self.width)))
 
         def add(block: tuple[np.ndarray, np.ndarray]) -> list[PerColumn]:
             values, weight = block[0].astype(float), block[1] if weighted else np.ones(len(block[1]))

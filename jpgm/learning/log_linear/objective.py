@@ -17,7 +17,7 @@ from jpgm.core.tracing import AnyArray, float_dtype, in_float64, numpy_for, on_h
 from jpgm.data.samples import Given
 from jpgm.data.sparse import Sparse
 from jpgm.learning.contract import LearnsByGradient
-from jpgm.learning.log_linear.columns import Columns, WeightedRows
+from jpgm.learning.log_linear.columns import Columns, WeightedRows, runs_of_rows
 from jpgm.learning.log_linear.conditioning import Design
 from jpgm.learning.log_linear.parts import GRADIENT, Chunk, Head, Mix, Part, Plan, build_parts, sum_counts
 from jpgm.learning.log_linear.weights import UNPENALISED, FreeWeights, Tables
@@ -278,9 +278,11 @@ def _seen_pairs(table: str, shape: tuple[int, ...], examples: Examples) -> Bool[
     """Where a sparse feature occurs with an output. A row whose output is unknown may have any."""
     x, seen = examples.features[table], np.zeros((shape[0], math.prod(shape[1:])), bool)
     assert isinstance(x, Sparse)
-    output = np.repeat(examples.outputs(table), x.rows.lengths)
-    seen[x.ids[output >= 0], output[output >= 0]] = True
-    seen[np.unique(x.ids[output < 0])] = True
+    outputs = examples.outputs(table)
+    for rows in runs_of_rows(x):
+        ids, output = x[rows].ids, outputs[rows].repeat(x.rows.lengths[rows])
+        seen[ids[output >= 0], output[output >= 0]] = True
+        seen[np.unique(ids[output < 0])] = True
     return seen.ravel()
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
+from jpgm.core.aligned import ALIGNMENT, Borrowed
 from jpgm.core.indexing import IN_BOUNDS, take_in_bounds, windows
 from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.data.table import Table
@@ -21,7 +22,6 @@ from jpgm.learning.kmeans import cluster_sums
 from jpgm.models.clustering import lloyd
 from jpgm.runtime.compiling import compiled
 from jpgm.runtime.executor import add_up, listed
-from jpgm.runtime.padding import ALIGNMENT, Borrowed
 from jpgm.runtime.rows import Encoder
 
 FEWEST_ROWS, _BATCH = 2**17, 2**9
@@ -103,9 +103,9 @@ class Assignments:
             before = min(first, ALIGNMENT)
             x = table[first - before : first + size + ALIGNMENT].encoded(encode)
             cells = slice(before * dims, (before + size) * dims)
-            parts = jax.tree.map(lambda own: Borrowed.of(own.ravel(), cells, size * dims, own.dtype), x)
+            high, low = jax.tree.map(lambda own: Borrowed.of(own.ravel(), cells, size * dims, own.dtype), x)
             state = np.zeros(size, np.min_scalar_type(count - 1)), np.zeros(size, float_dtype())
-            chunk = _Chunk(*parts, table[first : first + size].weights, *span, *state)
+            chunk = _Chunk(high, low, table[first : first + size].weights, span[0], span[1], *state)
             return jax.block_until_ready(jax.device_put(chunk))
 
         self._indices = listed(range(len(bounds) - 1))

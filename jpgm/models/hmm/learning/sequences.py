@@ -59,7 +59,10 @@ class TrainingSequences:
         self.steps = steps
         is_windowed = is_long_and_mapped(x) and model._has_plain_steps
         self.windows = MappedWindows(model, x, hidden) if is_windowed else None
-        self.size = self.windows.count_observed() if self.windows else int(count_observed(steps().values))
+        if self.windows:
+            self.size = self.windows.count_observed()
+        else:
+            self.size = int(count_observed(steps().values)) if self.may_miss else steps().layout.total
         if not given.layout.total:
             raise NoDataError("x: it has no observed step to learn from.")
         emission = (
