@@ -4,7 +4,7 @@ Such a function starts with `xp = namespace(...)`. Here is whatever the two libr
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
@@ -39,8 +39,13 @@ def map_first_axis(function: Callable[[PyTree], Result], items: PyTree) -> Resul
     leaves, structure = jax.tree.flatten(items)
     if namespace(*leaves) is jnp:
         return lax.map(function, items)
-    results = [function(jax.tree.unflatten(structure, own)) for own in zip(*leaves, strict=True)]
-    return jax.tree.map(lambda *own: np.array(own), *results)
+    return stacked([function(jax.tree.unflatten(structure, own)) for own in zip(*leaves, strict=True)])
+
+
+def stacked(trees: Iterable[Result], axis: int = 0) -> Result:
+    """Pytrees of one structure, joined along a new axis by NumPy."""
+    # For a few small arrays, `np.array` is several times as quick.
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis) if axis else np.array(leaves), *trees)
 
 
 def einsum(subscripts: str, *arrays: AnyArray) -> Any:

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jpgm.core.indexing import take
-from jpgm.core.tracing import AnyArray, numpy_for
+from jpgm.core.tracing import AnyArray, numpy_for, on_host
 
 UNOBSERVED = -1
 
@@ -23,6 +24,9 @@ class Evidence(NamedTuple):
     states: Int[AnyArray, "*row variable"]
     log_likelihoods: Float[AnyArray, "*row state"] | None = None
     marks: Float[AnyArray, "*row state"] | None = None
+
+    def rows(self, chosen: int | slice | np.ndarray) -> "Evidence":
+        return jax.tree.map(lambda values: on_host(values)[chosen], self)
 
 
 class StateList(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jpgm.core.errors import NoDataError
-from jpgm.core.namespace import map_first_axis, namespace
+from jpgm.core.namespace import map_first_axis, namespace, stacked
 from jpgm.core.pytree import Pytree
 from jpgm.core.tracing import float_dtype
 from jpgm.data.samples import Given
@@ -160,7 +160,7 @@ def total_size(data: Dataset[Data]) -> float:
 
 
 def stack(models: list[Model]) -> Model:
-    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *models))
+    return jax.device_put(stacked(models))
 
 
 def pick(models: Model, index: int) -> Model:

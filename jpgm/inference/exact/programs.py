@@ -3,12 +3,11 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import AnyArray, on_host, to_device
+from jpgm.core.tracing import AnyArray, to_device
 from jpgm.core.zeros import Zeros
 from jpgm.inference.evidence import Evidence, StateList, list_states
 from jpgm.inference.exact import choices, query_plans, stages, tiling, workspace
@@ -33,7 +32,7 @@ class Problem(NamedTuple):
     zeros: Zeros | None = None
 
     def rows(self, chosen: slice | np.ndarray) -> "Problem":
-        return self._replace(evidence=jax.tree.map(lambda values: on_host(values)[chosen], self.evidence))
+        return self._replace(evidence=self.evidence.rows(chosen))
 
 
 class Program(Pytree):

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
 
+from jpgm.core.namespace import stacked
 from jpgm.core.progress import progress
 from jpgm.core.pytree import Pytree
 from jpgm.inference.sampling.diagnostics import Moments, moments
@@ -118,7 +119,7 @@ class Chains:
         """From a sampler, a key and the chains' positions for each case. All have the same shapes."""
         samplers, keys, starts = zip(*batch, strict=True)
         bits = np.concatenate([host_keys(key) for key in keys])
-        positions = starts[0] if len(batch) == 1 else _stack(starts, 1)
+        positions = starts[0] if len(batch) == 1 else stacked(starts, 1)
         count, sampler = len(jax.tree.leaves(positions)[0]), samplers[0]
         most = max(sampler.group_size // len(batch), 1)
         size = -(-count // max(-(-count // most), count_devices(), 2 if on_cpu() else 1))
@@ -132,7 +133,7 @@ class Chains:
 
     def with_samplers(self, samplers: Sequence[Sampler]) -> Self:
         is_stacked = any(own is not samplers[0] for own in samplers)
-        sampler = _stack(samplers, 0) if is_stacked else samplers[0]
+        sampler = stacked(samplers, 0) if is_stacked else samplers[0]
         return dataclasses.replace(self, sampler=jax.device_put(unpinned(sampler)), is_stacked=is_stacked)
 
     def with_positions(self, change: Callable[[PyTree], PyTree]) -> Self:
@@ -220,7 +221,3 @@ def _segment(
         return jax.vmap(one, (0, 1, 1), 1)(sampler, keys, positions)
     found = one(sampler, *jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), (keys, positions)))
     return jax.tree.map(lambda leaf: leaf.reshape(*keys.shape[:2], *leaf.shape[1:]), found)
-
-
-def _stack(trees: Sequence[PyTree], axis: int) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)

@@ -7,6 +7,7 @@ Small data is padded to broad size classes, and the host builds its tables, so t
 models of many sizes. Where NumPy can run the head as well, there is no program at all.
 """
 
+import collections
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +26,7 @@ from jpgm.data.sparse import Sparse, transposed
 from jpgm.learning.log_linear.weights import FreeWeights
 from jpgm.learning.problem import Vector, compiled_unless_on_host
 from jpgm.runtime.compiling import Effort
-from jpgm.runtime.executor import Chunked, listed
+from jpgm.runtime.executor import Chunked, count_workers, listed
 from jpgm.runtime.padding import padded, round_up_to_power_of_two, size_class
 from jpgm.runtime.products import (
     HostRows,
@@ -141,7 +142,7 @@ def build_parts(
     def tables_of(name: str) -> Iterator[tuple[Table, Rows | None]]:
         x = features.get(name)
         if isinstance(x, Sparse) and plan.effort != "none":
-            return iter(_local_tables(weights, name, x, chunks, coarse, plan))
+            return _local_tables(weights, name, x, chunks, coarse, plan)
         return _whole_tables(weights, name, x, chunks, plan)
 
     def next_part(batch: PyTree) -> Part:
@@ -156,8 +157,13 @@ def build_parts(
             return jax.device_put(part)
         return jax.device_put(part.replace(tables={})).replace(tables=part.tables)
 
+    def each_placed(group: list[Chunk]) -> Iterator[Part]:
+        """A few at a time, so that the host's copies do not pile up."""
+        for start in range(0, len(group), step := count_workers()):
+            yield from listed([next_part(batch) for _, batch in group[start : start + step]]).each(placed)
+
     tables = {name: tables_of(name) for name in weights.shapes}
-    return [list(listed([next_part(batch) for _, batch in group]).each(placed)) for group in groups]
+    return [list(each_placed(group)) for group in groups]
 
 
 def sum_counts(head: Head, weights: Vector, parts: list[Part], mix: Mix) -> tuple[AnyArray | float, Vector]:
@@ -244,7 +250,7 @@ def _whole_tables(
 
 def _local_tables(
     weights: FreeWeights, name: str, x: Sparse, chunks: list[np.ndarray], coarse: bool, plan: Plan
-) -> list[tuple[Table, Rows]]:
+) -> Iterator[tuple[Table, Rows]]:
     outputs, slots, by_feature = weights.shapes[name][1:], count_slots(x.rows), weights.rows[name]
     size, places, all_ones = math.prod(outputs), weights.places[name], (x.values == 1).all()
     # Rows that fill whole vector registers are added up three times as fast.
@@ -263,7 +269,8 @@ def _local_tables(
         own, source = own.replace(ids=ids), by_feature.steps_of(used)
         place = np.repeat(np.arange(len(used)) * stride, by_feature.lengths[used]) + places[source] % size
         columns = to_slots(transposed(own, len(used)), *_SLOTS_BY_FEATURE) if is_sorted else None
-        return _Local(source + weights.spans[name].start, place, to_slots(own, slots), columns, len(used))
+        source, place = (at.astype(np.int32) for at in (source + weights.spans[name].start, place))
+        return _Local(source, place, to_slots(own, slots), columns, len(used))
 
     def padded_rows(own: Slotted, rows: int, further: int, empty: int) -> Slotted:
         def pad(pieces: Pieces, count: int) -> Pieces:
@@ -273,15 +280,15 @@ def _local_tables(
 
         return Slotted(pad(own.first, rows), pad(own.further, further), padded(own.owner, further, 0))
 
-    found = list(listed(chunks).each(localise))
+    found = collections.deque(listed(chunks).each(localise))
     needs = np.array([own.sizes for own in found])
     if plan.effort == "full":
         sizes = [_shared_sizes(own, coarse) for own in needs.T]
     else:
         classes = map(size_class, needs[:, 1:].max(axis=0).tolist(), (_EXTRA, _HEIGHTS, _EXTRA))
         sizes = [(needs[:, 0] - 1).tolist(), *([own] * len(needs) for own in classes)]
-    tables = []
-    for own, rows, count, further, height, further_columns in zip(found, chunks, *sizes, strict=True):
+    for rows, count, further, height, further_columns in zip(chunks, *sizes, strict=True):
+        own = found.popleft()
         features = padded_rows(own.x, len(rows), further, height - 1)
         columns = own.by_feature and padded_rows(own.by_feature, height, further_columns, len(rows))
         past = np.arange(count - len(own.source))
@@ -291,8 +298,7 @@ def _local_tables(
         )
         # NumPy would convert narrower indices every time.
         source, place = (at.astype(np.int32 if plan.effort == "full" else int) for at in (source, place))
-        tables.append((Table(source, place, (height, stride)), Rows(features, outputs, columns)))
-    return tables
+        yield Table(source, place, (height, stride)), Rows(features, outputs, columns)
 
 
 class _Local(NamedTuple):

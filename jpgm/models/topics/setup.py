@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
 from jpgm.core.errors import JpgmError
+from jpgm.core.namespace import stacked
 from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.inference.sampling.draws import padded_width
 from jpgm.inference.sampling.topics.blocks import BlockSampler
@@ -42,7 +42,7 @@ class Setup(NamedTuple):
         """The chains' positions, without compiling."""
         topics: np.ndarray = np.zeros((len(assignments), self.sampler.rows.shape[1]), self.sampler.count_type)
         topics[:, self.slots] = assignments
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(self.sampler.at, topics))
+        return stacked(map(self.sampler.at, topics))
 
     def at_random(self, generator: np.random.Generator, num_chains: int) -> Position:
         return self.at(

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jpgm.core.checks import check_count, check_key, host_generator, log_on_host
 from jpgm.core.display import shown_briefly
 from jpgm.core.errors import JpgmError
+from jpgm.core.namespace import stacked
 from jpgm.core.probabilities import as_leaf
 from jpgm.core.progress import shows_wait
 from jpgm.core.tracing import float_dtype
@@ -19,7 +20,6 @@ from jpgm.core.types import pd
 from jpgm.inference.sampling.diagnostics import split_r_hat
 from jpgm.inference.sampling.draws import host_keys
 from jpgm.inference.sampling.runner import Chains
-from jpgm.inference.sampling.topics.collapsed import Priors
 from jpgm.inference.sampling.topics.own_priors import State, WithOwnPriors
 from jpgm.inference.sampling.topics.partitioned import PartitionedChain, PartitionedSampler
 from jpgm.learning.fit import Fit
@@ -152,7 +152,7 @@ def train(
         positions = setup.at_random(generator, num_chains)
     else:
         positions = setup.at(assign(generator, np.asarray(model.log_topics), alpha, counts, num_chains))
-    priors = _stacked([for_sampler(alpha, eta, counts.sum(axis=1))] * num_chains)
+    priors = stacked([for_sampler(alpha, eta, counts.sum(axis=1))] * num_chains)
     kind = PartitionedChain if isinstance(setup.sampler, PartitionedSampler) else Chains
     chains = kind.start([(WithOwnPriors(setup.sampler), check_key(key), (positions, priors))])
     return _Run(model, counts, index, learnt, setup, thinning, chains).extended(key, num_sweeps, num_warmup)
@@ -225,7 +225,7 @@ class _Run(Generic[Model]):
     def _relearnt(self, group: State) -> State:
         on_host = jax.device_get(group)
         chains = (_of_chain(on_host, chain) for chain in range(len(group[1].alpha)))
-        return group[0], _stacked([self.setup.relearnt(*own, self.learnt) for own in chains])
+        return group[0], stacked([self.setup.relearnt(*own, self.learnt) for own in chains])
 
     def _observed(self, state: State) -> PyTree:
         statistics = self.setup.sampler.under(state[1]).statistics(state[0])
@@ -270,10 +270,6 @@ class _Run(Generic[Model]):
 
 def _of_chain(state: State, chain: int) -> State:
     return jax.tree.map(lambda leaf: leaf[chain], state)
-
-
-def _stacked(priors: list[Priors]) -> Priors:
-    return Priors(*map(np.stack, zip(*priors, strict=True)))
 
 
 def _check_sweeps(num_sweeps: int, num_warmup: int | None) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from jpgm.core import probabilities
-from jpgm.core.namespace import namespace
+from jpgm.core.namespace import namespace, stacked
 from jpgm.core.pytree import static
 from jpgm.core.tracing import matmul
 from jpgm.data.sequences.ragged import Ragged
@@ -182,7 +182,7 @@ class BaumWelch(Learner[Any, TrainingSequences]):
         for model, wait in zip(each, waits, strict=True):
             marginals, transition, log_sums = wait()
             found.append(self._summed(model, row, marginals, transition, marginals, log_sums))
-        return jax.tree.map(lambda *leaves: np.array(leaves), *found)
+        return stacked(found)
 
     def _e_steps_in_blocks(self, models: Chain, cut: Blocks) -> PyTree:
         """None if a sequence is impossible."""

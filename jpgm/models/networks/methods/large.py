@@ -126,7 +126,7 @@ class LargeQuery:
     def _answer(self, row: int, budget: float) -> float:
         """Return the cost."""
         query, question = self._query, self._question
-        evidence = jax.tree.map(lambda values: values[row : row + 1], self._evidence)
+        evidence = self._evidence.rows(slice(row, row + 1))
         logs = np.asarray(log_factors(query.structure.all_states, evidence, self._log_entries.dtype))
         possible = self._support.possible(logs[:, 0] > -np.inf)
         if not count_possible(self._graph, possible).all():

@@ -19,7 +19,7 @@ from jpgm.inference.sampling.draws import host_keys
 from jpgm.inference.sampling.runner import Chains
 from jpgm.models.networks.methods.interface import InferenceMethod, Query, check_counts
 from jpgm.models.networks.sampling.gibbs_setup import BlockRule, Setup, set_up, set_up_together
-from jpgm.models.networks.sampling.sampled_queries import Outcome, sampled_marginals, select
+from jpgm.models.networks.sampling.sampled_queries import Outcome, sampled_marginals
 from jpgm.runtime.devices import on_cpu
 
 _STUCK_R_HAT = 1.5
@@ -86,7 +86,7 @@ class Gibbs(InferenceMethod):
             for at, row in enumerate(rows):
                 if row not in found:
                     (found[row],) = self._estimate(
-                        query, select(cases, slice(at, at + 1)), key, rows[at : at + 1]
+                        query, cases.rows(slice(at, at + 1)), key, rows[at : at + 1]
                     )
             return [found[row] for row in rows]
         try:
@@ -95,7 +95,7 @@ class Gibbs(InferenceMethod):
             if len(rows) == 1:
                 raise
         halves = slice(len(rows) // 2), slice(len(rows) // 2, None)
-        return [own for half in halves for own in self._estimate(query, select(cases, half), key, rows[half])]
+        return [own for half in halves for own in self._estimate(query, cases.rows(half), key, rows[half])]
 
     def _run_together(
         self, query: Query, cases: Evidence, key: PRNGKeyArray, rows: np.ndarray
@@ -130,7 +130,7 @@ class Gibbs(InferenceMethod):
     def _run_batch(self, query: Query, cases: Evidence, key: PRNGKeyArray, rows: np.ndarray) -> list[Outcome]:
         states, count = query.structure.all_states, len(rows)
         settings = self.blocks, self.num_chains, self.max_bytes // count
-        each = [select(cases, row) for row in range(count)]
+        each = [cases.rows(row) for row in range(count)]
         plan = functools.partial(set_up, query.structure, query.parameters, each, *settings)
         stuck = [frozenset[int]()] * count
         setups = plan(stuck)

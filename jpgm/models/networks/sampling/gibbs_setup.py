@@ -31,7 +31,6 @@ from jpgm.inference.sampling.gibbs import SMALL_PLAN, States, Sweep, plan_sweeps
 from jpgm.inference.sampling.gibbs_blocks import Conditioned, colour_classes, conditional
 from jpgm.inference.sampling.runner import Chains, Sampler
 from jpgm.models.networks.sampling.ancestral import ancestral, weighted_draws
-from jpgm.models.networks.sampling.sampled_queries import select
 from jpgm.models.networks.structure import Factorisation, Pairwise, Parameters, Structure
 from jpgm.runtime.compiling import compiled
 
@@ -136,7 +135,7 @@ def set_up_together(
     is_small = len(sizes) <= MOST_VARIABLES_FOR_BLOCKS and structure.graph.entry_starts[-1] <= SMALL_PLAN
     if not is_small or (unobserved != unobserved[:1]).any():
         return None
-    rows = (select(batch, row) for row in range(len(unobserved)))
+    rows = (batch.rows(row) for row in range(len(unobserved)))
     cases = [_choose_blocks(structure, parameters, rule, row, set()) for row in rows]
     graph, blocks = cases[0].tables.graph, [block for case in cases for block in case.blocks]
     blocks = connected_groups(itertools.chain(*blocks), blocks)

@@ -45,7 +45,7 @@ def sampled_marginals(
     for first in progress(range(0, count, batch_size), "cases"):
         size = min(batch_size, count - first)
         rows = order.take(first + np.arange(round_up_to_power_of_two(size)), mode="clip")
-        outcomes += estimate(select(evidence, rows), key, rows)[:size]
+        outcomes += estimate(evidence.rows(rows), key, rows)[:size]
     outcomes = [outcomes[at] for at in np.argsort(order)]
     if not cases.batch_shape and isinstance(outcomes[0], ImpossibleEvidenceError):
         raise outcomes[0]
@@ -60,10 +60,6 @@ def sampled_marginals(
     shaped = certain.reshape(*cases.batch_shape, certain.shape[1])
     targets, dtype = variables.subset(query.target_ids), query.parameters.dtype
     return as_marginals(found, targets, states.position, shaped, dtype, has_chains)
-
-
-def select(cases: Evidence, rows: int | slice | np.ndarray) -> Evidence:
-    return jax.tree.map(lambda array: array[rows], cases)
 
 
 def as_marginals(
