@@ -12,7 +12,7 @@ from jpgm.core.checks import check_count
 from jpgm.core.indexing import take
 from jpgm.core.namespace import cond, log_gamma, map_first_axis, namespace
 from jpgm.core.pytree import Pytree, static
-from jpgm.core.tracing import AnyArray, detached, is_traced
+from jpgm.core.tracing import detached
 from jpgm.core.types import Numbers
 from jpgm.core.zeros import Factored
 from jpgm.data.sequences.ragged import Ragged
@@ -103,7 +103,7 @@ class Multinomial(Tabular):
         if (logs := if_finite(self.log_probs)) is None:
             return self, effort
         if len(logs) == 2 and on_cpu():
-            return _LogOdds(logs[1] - logs[0], "none" if is_traced() else effort), "none"
+            return _LogOdds(probabilities.as_leaf(logs[1] - logs[0]), effort), "none"
         return _Ranking(probabilities.as_leaf((logs - logs.max(axis=0)).T)), effort
 
     def statistics(self, x: Counts, weights: Weights) -> Float[Array, "state word"]:
@@ -195,7 +195,7 @@ class _Ranking(Pytree):
 class _LogOdds(Pytree):
     """Two states need only the log odds of the second. Encoding a row adds those up."""
 
-    of_words: Float[AnyArray, " word"]
+    of_words: Float[Array, " word"]
     effort: Effort = static()
 
     def encode(self, x: Ragged) -> tuple[Float[np.ndarray, " step"]]:

@@ -22,7 +22,7 @@ from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import wrong_shape
 from jpgm.runtime.compiling import Effort
 from jpgm.runtime.devices import at_once, on_cpu
-from jpgm.runtime.executor import Chunked, applier
+from jpgm.runtime.executor import Chunked, applier, array_module
 from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 
 _FEWEST_ENTRIES, _ENTRIES_AT_ONCE = 2**10, 2**19
@@ -50,10 +50,12 @@ def map_entries(
     finish: Callable[[Stretch, np.ndarray], Any] = lambda _, found: found,
 ) -> Iterator[Any]:
     """What `finish` makes of the result of `function` on each stretch, while that is in the cache."""
-    matrix, bounds, dtype, is_in_place = x.values, row_bounds(x, words), float_dtype(), on_cpu()
+    matrix, bounds, dtype = x.values, row_bounds(x, words), float_dtype()
+    # Under a trace, a program's results could not be read.
+    effort = effort if array_module() is np else "none"
     total, most = int(bounds[-1]), round_down_to_power_of_two(max(at_once(_ENTRIES_AT_ONCE), least_entries))
     size = max(total if effort == "none" else min(round_up_to_power_of_two(total), most), _FEWEST_ENTRIES)
-    is_in_place &= effort != "none" and matrix.dtype.itemsize <= 8
+    is_in_place = on_cpu() and effort != "none" and matrix.dtype.itemsize <= 8
     types = (matrix.indices.dtype, matrix.dtype) if is_in_place else (np.dtype(np.int32), dtype)
     run = functools.partial(applier(True, effort), _Checked(function, dtype), shared)
 

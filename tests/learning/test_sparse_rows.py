@@ -45,6 +45,30 @@ def test_a_bad_count_is_named_in_any_chunk(bad, both_ways):
     x.data[0], x.data[x.indptr[1150]] = -0.0, bad
     with pytest.raises(jpgm.JpgmError, match=f"row 1150 holds {bad}"):
         NaiveBayes.estimate(x, np.arange(1200) % 2)
+    for classes in (2, 3):
+        with pytest.raises(jpgm.JpgmError, match=f"row 1150 holds {bad}"):
+            NaiveBayes.estimate(x[:99], np.arange(99) % classes).mode(x)
+
+
+@pytest.mark.parametrize(
+    ("counts", "ids", "skipped"), [("f8", "i4", 3), ("i8", "i8", 1), ("u1", "i4", 21), ("f4", "i4", 0)]
+)
+def test_entries_of_any_type_are_read_wherever_they_lie(counts, ids, skipped, both_ways):
+    x, labels = sparse.csr_array(DENSE), np.arange(200) % 2
+    # What lies around the entries is neither a count nor a word.
+    x.data = np.pad(x.data, (skipped, 99), constant_values=-7).astype(counts)[skipped:-99]
+    x.indices = np.pad(x.indices, (5, 99), constant_values=999).astype(ids)[5:-99]
+    x.indptr = x.indptr.astype(ids)
+    model, seen = NaiveBayes.estimate(x, labels), np.eye(2)[labels].T @ DENSE + 1
+    assert_allclose(model.emission.probs, probs := seen / seen.sum(axis=1, keepdims=True), rtol=1e-6)
+    assert_allclose(model.marginals(x), special.softmax(DENSE @ np.log(probs).T, axis=1), atol=1e-5)
+
+
+def test_odds_that_overflow_both_ways_are_not_taken_for_a_missing_row(both_ways):
+    model = NaiveBayes([0.5, 0.5], jpgm.Multinomial([[0.99, 0.01], [0.01, 0.99]]))
+    with pytest.warns(jpgm.JpgmWarning, match="row 1"):
+        found = model.marginals(sparse.csr_array([[1.0, 0], [3e38, 2e38]]))
+    assert_allclose(found, [[0.99, 0.01], [np.nan, np.nan]], rtol=1e-5)
 
 
 def test_counts_without_any_entry_are_only_their_smoothing():
@@ -53,7 +77,7 @@ def test_counts_without_any_entry_are_only_their_smoothing():
     assert_allclose(model.marginals(sparse.csr_array((1, 4))), [[1 / 3, 2 / 3]], rtol=1e-6)
 
 
-def test_ranking_known_rows_under_jit():
+def test_ranking_known_rows_under_jit(both_ways):
     x = sparse.csr_array(DENSE)
     model = NaiveBayes.estimate(x, np.arange(200) % 2)
     assert_allclose(jax.jit(lambda: model.marginals(x))(), model.marginals(DENSE), atol=1e-4)

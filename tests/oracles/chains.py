@@ -71,3 +71,14 @@ def expected_counts(initial, transition, evidence):
     alpha, beta, total = recursion(initial, transition, evidence)
     pairs = np.exp(alpha[:-1, :, None] + transition + (evidence + beta)[1:, None] - total)
     return np.exp(alpha + beta - total), pairs.sum(axis=0), total
+
+
+def path_score(initial, transition, evidence, path):
+    return initial[path[0]] + transition[path[:-1], path[1:]].sum() + evidence[range(len(path)), path].sum()
+
+
+def best_score(initial, transition, evidence):
+    best = initial + evidence[0]
+    for step in evidence[1:]:
+        best = (best[:, None] + transition).max(axis=0) + step
+    return best.max()

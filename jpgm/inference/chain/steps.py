@@ -46,7 +46,10 @@ def by_step(evidence: BatchLast | Lookup) -> tuple[Array, Callable[[Array], Vect
 
 
 def once(x: Array, unrolled: bool) -> Array:
-    """Keep XLA from computing x anew for each use. It never repeats a division, and LLVM drops this one."""
+    """Keep XLA from computing x anew for each use. It never repeats a division, and LLVM drops this one.
+
+    Unlike `compiling.once`, this is plain arithmetic, which suits a user's own `jit`, `vmap` and `grad`.
+    """
     return x / ((x == x) | (x != x)) if unrolled else x
 
 

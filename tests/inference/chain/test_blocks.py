@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 import jpgm
 from jpgm import chain
 from jpgm.inference.chain import blocks
-from tests.oracles.chains import expected_counts, log, recursion
+from tests.oracles.chains import best_score, expected_counts, log, path_score, recursion
 
 LENGTHS = [40_000, 0, 1, 1999, 1025]
 
@@ -54,13 +54,8 @@ def test_the_path_through_the_blocks_is_the_best(leak, spread):
         evidence, chain.viterbi(initial, transition, jpgm.Ragged.from_list(evidence)), strict=True
     ):
         if len(own):
-            best = initial + own[0]
-            for step in own[1:]:
-                best = (best[:, None] + transition).max(axis=0) + step
-            score = (
-                initial[path[0]] + transition[path[:-1], path[1:]].sum() + own[range(len(own)), path].sum()
-            )
-            assert_allclose(score, best.max(), rtol=0, atol=1e-4)
+            score = path_score(initial, transition, own, np.asarray(path))
+            assert_allclose(score, best_score(initial, transition, own), rtol=0, atol=1e-4)
 
 
 def test_blocks_agree_on_one_of_two_tied_paths():

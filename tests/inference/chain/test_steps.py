@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jpgm
+from jpgm import chain
 from jpgm.learning.contract import pick, stack
-from tests.oracles.chains import enumerate_paths, expected_counts, log
+from tests.oracles.chains import best_score, enumerate_paths, expected_counts, log, path_score
 
 COPIES = 6000
 
@@ -27,6 +28,24 @@ def test_many_symbols_match_enumeration_beside_an_impossible_sequence():
     with pytest.warns(jpgm.JpgmWarning, match=f"sequence {len(x)};"):
         found = hmm.marginals(jpgm.Ragged.from_list([*x, np.array([2, 0])])).values
     assert_allclose(found, np.vstack([marginals, np.full((2, 5), np.nan)]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [[1500, 0, 1, *range(300, 400)], pytest.param([9000], marks=pytest.mark.slow)],
+    ids=["packed", "alone"],
+)
+def test_many_states_in_narrow_batches_match_the_recursion(lengths):
+    rng, states = np.random.default_rng(0), 33
+    initial, transition = (log(rng.dirichlet(np.ones(states), size)) for size in (None, states))
+    evidence = [rng.normal(size=(n, states)).astype(np.float32).astype(float) for n in lengths]
+    batch = jpgm.Ragged.from_list(evidence)
+    found = chain.marginals(initial, transition, batch)
+    assert_allclose(found[0], expected_counts(initial, transition, evidence[0])[0], atol=1e-5)
+    transition[rng.random(transition.shape) < 0.5] = -np.inf
+    for own, path in zip(evidence, map(np.asarray, chain.viterbi(initial, transition, batch)), strict=True):
+        if len(own):
+            assert_allclose(path_score(initial, transition, own, path), best_score(initial, transition, own))
 
 
 @pytest.mark.slow

@@ -57,6 +57,20 @@ def test_a_fit_takes_the_steps_that_scikit_learn_takes():
     assert_allclose(fit.history[-1], fit.model.inertia(x), rtol=3e-7)
 
 
+@pytest.mark.parametrize(
+    "stored",
+    [np.array, np.asfortranarray, jax.device_put, lambda x: np.append(np.float32(9), x)[1:].reshape(x.shape)],
+    ids=["by row", "by column", "by JAX", "out of line"],
+)
+def test_rows_are_read_however_they_are_stored(stored, few_rows_are_many):
+    x = np.random.default_rng(0).normal(size=(5003, 3)).astype("f")
+    labels = np.linalg.norm(x[:, None] - x[:4], axis=2).argmin(axis=1)
+    fit = jpgm.fit_em(jpgm.KMeans(x[:4]), stored(x), max_iterations=1)
+    assert_allclose(
+        fit.model.centres, [x[labels == k].mean(axis=0, dtype=float) for k in range(4)], atol=1e-6
+    )
+
+
 @pytest.mark.slow
 def test_clusters_that_start_empty_or_far_away_end_exact(few_rows_are_many):
     truth = np.arange(3000) % 3
