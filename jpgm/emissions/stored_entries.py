@@ -64,7 +64,7 @@ def map_entries(
         first, last = np.maximum(bounds.searchsorted(span) - 1, 0)
         own = Stretch(slice(first, last + 1), Layout(np.diff(bounds[first : last + 2].clip(*span))))
         lengths = own.layout.lengths.copy()
-        lengths[-1] += size - own.layout.total
+        lengths[-1:] += size - own.layout.total
         cells = zip((matrix.indices, matrix.data), types, strict=True)
         chunk = (
             *(Borrowed.of(array, slice(*span.tolist()), size, kind) for array, kind in cells),

@@ -171,8 +171,8 @@ def _pack(layout: Layout, footprint: Footprint, shares: int, narrow: bool, *hard
         # The last chunk's shape saves a compilation, unless it has grown wasteful.
         snug = used > 0.7 * time * rows if rest else used > 0.2 * time * rows or len(chunks) > 2
         if not (placed and snug and (narrow or time <= 4 * max(longest, _SHORTEST_ROW))):
-            shape = _narrow_shape if narrow else _wide_shape
-            time, rows = shape(longest, left, len(waiting), layout.total, footprint)
+            work = longest, left, len(waiting), footprint
+            time, rows = _narrow_shape(*work) if narrow else _wide_shape(*work, layout.total)
             if shares > 1:
                 rows = min(rows, _bucket(max(layout.total // (time * shares), 1), fine=True))
             placed, rest, used = _fill(lengths, waiting, time, rows)
@@ -182,7 +182,7 @@ def _pack(layout: Layout, footprint: Footprint, shares: int, narrow: bool, *hard
     return chunks
 
 
-def _wide_shape(longest: int, left: int, waiting: int, total: int, footprint: Footprint) -> tuple[int, int]:
+def _wide_shape(longest: int, left: int, waiting: int, footprint: Footprint, total: int) -> tuple[int, int]:
     """The length and number of a chunk's rows, when `waiting` sequences hold the `left` steps of `total`."""
     time = _bucket(max(longest, _SHORTEST_ROW), fine=total >= _SMALL or longest > 4096)
     rows = _batch_size(min(-(-left // time), waiting), largest_batch(footprint.times(time)), total)
@@ -192,11 +192,11 @@ def _wide_shape(longest: int, left: int, waiting: int, total: int, footprint: Fo
     return time, rows
 
 
-def _narrow_shape(longest: int, left: int, waiting: int, total: int, footprint: Footprint) -> tuple[int, int]:
+def _narrow_shape(longest: int, left: int, waiting: int, footprint: Footprint) -> tuple[int, int]:
     least = max(_CPU_NUMBERS // (_VECTOR * footprint.recursion), _SHORTEST_NARROW_ROW)
     time = _bucket(longest * -(-least // longest), fine=True)
-    most = min(largest_batch(footprint.times(time)), _VECTOR)
-    return time, _batch_size(min(-(-left // time), waiting), most, total)
+    wanted = round_up_to_power_of_two(min(-(-left // time), waiting))
+    return time, min(wanted, largest_batch(footprint.times(time)), _VECTOR)
 
 
 def pack_alike(layout: Layout, time: int, rows: int) -> list[Placement]:
@@ -241,8 +241,6 @@ def largest_batch(row: Footprint) -> int:
 def _batch_size(wanted: int, most: int, total: int) -> int:
     if total < _SMALL and wanted > 1:
         return min(8 if wanted <= 8 else 64, most)
-    if wanted <= _VECTOR:
-        return min(round_up_to_power_of_two(wanted), most)
     # A tenth to spare, as rows do not fill exactly.
     return min(_bucket(wanted + wanted // 10, fine=True), most)
 

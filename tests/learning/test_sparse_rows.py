@@ -75,6 +75,7 @@ def test_counts_without_any_entry_are_only_their_smoothing():
     model = NaiveBayes.estimate(sparse.csr_array((3, 4)), [0, 1, 1])
     assert_allclose(model.emission.probs, 0.25, rtol=1e-6)
     assert_allclose(model.marginals(sparse.csr_array((1, 4))), [[1 / 3, 2 / 3]], rtol=1e-6)
+    assert model.marginals(sparse.csr_array((0, 4))).shape == (0, 2)
 
 
 def test_ranking_known_rows_under_jit(both_ways):

@@ -12,7 +12,6 @@ from jaxtyping import Array, Float, Int, PyTree
 from jpgm.inference.chain import steps
 from jpgm.inference.chain.in_time import Algebra, prefixes, scan_in_time, with_batch_axis, with_batch_last
 from jpgm.inference.chain.scores import (
-    MOST_UNROLLED_IF_NARROW,
     PerState,
     PerStep,
     Scores,
@@ -20,17 +19,9 @@ from jpgm.inference.chain.scores import (
     shift_max_to_zero,
     shifted_sum,
 )
-from jpgm.runtime.devices import on_cpu
-
-_FEWEST_FOR_NARROW = 32
 
 # Stands in for `steps.best_arrivals`.
 Arrivals = Callable[[Array, Array], Array] | None
-
-
-def suits_narrow_batches(states: int) -> bool:
-    """Whether an eager call is quickest on a few long rows, whose step then stays in the nearest cache."""
-    return _FEWEST_FOR_NARROW <= states <= MOST_UNROLLED_IF_NARROW and on_cpu()
 
 
 def best_scores(

@@ -50,6 +50,10 @@ def expected_counts(scores: Scores) -> tuple[PerState, Float[Array, "state state
     return _pick(scores, lambda engine: engine.smooth(scores))
 
 
+# The others always run on extended floats.
+BY_EITHER_ENGINE = log_partition, filtered, marginals, expected_counts
+
+
 def pair_marginals(scores: Scores) -> tuple[Float[Array, "time batch state state"], PerStep]:
     return safe.pair_marginals(scores)[::2]
 

@@ -18,12 +18,22 @@ from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
 from jpgm.inference.chain import best_paths, blocks, forward_backward, in_time, short
 from jpgm.inference.chain.scaled import known_to_be_safe
-from jpgm.inference.chain.scores import Algorithm, Outcome, Recursion, Scorer
+from jpgm.inference.chain.scores import (
+    MOST_UNROLLED,
+    MOST_UNROLLED_IF_NARROW,
+    Algorithm,
+    Outcome,
+    Recursion,
+    Scorer,
+)
+from jpgm.runtime.devices import on_cpu
 from jpgm.runtime.executor import array_module
-from jpgm.runtime.sequences import Footprint, map_sequences
+from jpgm.runtime.sequences import NARROW_BATCHES, Footprint, map_sequences
 
 # More than `short` ever takes.
 _MANY_STEPS = 2**16
+# With so many states, a step of a wide batch outgrows the nearest cache.
+_FEWEST_FOR_NARROW_VITERBI = 32
 
 
 @shown_briefly
@@ -148,10 +158,21 @@ class Chains(NamedTuple):
         )
         in_blocks = is_eager and not self.has_padding and blocks.pays(algorithm, self.scorer, self.x)
         found = blocks.run(recursion, self.x, footprint) if in_blocks else None
-        is_viterbi = algorithm is best_paths.viterbi and fixed is not None and not parallel
-        narrow = is_eager and is_viterbi and best_paths.suits_narrow_batches(self.num_states)
+        narrow = self._is_quickest_narrow(recursion)
         # Draws follow the chunks, so those must not follow the devices.
         return found or map_sequences(Recursion.on_chunk, recursion, self.x, footprint, key is None, narrow)
+
+    def _is_quickest_narrow(self, recursion: Recursion) -> bool:
+        """Whether to pack the steps into a few long rows, which the recursion would unroll."""
+        is_plain = recursion.is_eager and self.scorer.fixed_transition is not None and not recursion.parallel
+        if not (is_plain and MOST_UNROLLED < self.num_states <= MOST_UNROLLED_IF_NARROW and on_cpu()):
+            return False
+        are_few = self.x.layout.total <= max(NARROW_BATCHES) * self.x.lengths.max(initial=0)
+        if recursion.algorithm is best_paths.viterbi:
+            return are_few or self.num_states >= _FEWEST_FOR_NARROW_VITERBI
+        return (
+            are_few and bool(recursion.scalable) and recursion.algorithm in forward_backward.BY_EITHER_ENGINE
+        )
 
     def _is_eager(self, key: Array | None = None) -> bool:
         return array_module(self.scorer, self.x, key) is np

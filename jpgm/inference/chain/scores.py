@@ -27,7 +27,7 @@ PerState = Float[Array, "time batch state"]
 # Fewer steps do not repay compiling unrolled arithmetic, or a table of scores.
 MANY_STEPS = 2**13
 # A matrix product wins beyond the first, unless the batch is so narrow that it is mostly overhead.
-_MOST_UNROLLED, MOST_UNROLLED_IF_NARROW = 16, 64
+MOST_UNROLLED, MOST_UNROLLED_IF_NARROW = 16, 64
 # A loop that is not one kernel needs this many rows to hide the cost of its many small ones.
 _WIDE = 32
 
@@ -83,7 +83,7 @@ class Scores(Pytree):
         """See `steps`."""
         time, batch_size, states = self.evidence.shape
         is_large = time * batch_size >= MANY_STEPS and (self.is_eager or batch_size >= _WIDE)
-        most = MOST_UNROLLED_IF_NARROW if batch_size in NARROW_BATCHES else _MOST_UNROLLED
+        most = MOST_UNROLLED_IF_NARROW if batch_size in NARROW_BATCHES else MOST_UNROLLED
         return is_large and states <= most and not self.varies and on_cpu()
 
     @property

@@ -84,7 +84,9 @@ def launch(algorithm: Callable[[Scores], PyTree], scores: Scores) -> Callable[[]
     tables[0, :states], tables[1 : 1 + states, :states] = scores.initial, scores.transition
     evidence[:steps, :, :states], restart[:steps] = scores.evidence, scores.restart
     evidence[:steps, :, states:] = -np.inf
-    scalable = algorithm in _BY_EITHER_ENGINE and bool(is_safe(scores.transition, _WIDEST_RANGE))
+    scalable = algorithm in forward_backward.BY_EITHER_ENGINE and bool(
+        is_safe(scores.transition, _WIDEST_RANGE)
+    )
     with jax.enable_x64():
         found = _padded(algorithm, scalable, tables, evidence, restart, np.int32(steps))
 
@@ -95,14 +97,6 @@ def launch(algorithm: Callable[[Scores], PyTree], scores: Scores) -> Callable[[]
         return own.astype(dtype if own.dtype.kind == "f" else np.int32, order="F")
 
     return lambda: jax.tree.map(crop, found)
-
-
-_BY_EITHER_ENGINE = (
-    forward_backward.log_partition,
-    forward_backward.filtered,
-    forward_backward.marginals,
-    forward_backward.expected_counts,
-)
 
 
 @functools.partial(compiled, static_argnums=(0, 1), effort="some")
