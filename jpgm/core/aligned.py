@@ -41,10 +41,11 @@ class Borrowed(Pytree):
         length, shift = size + ALIGNMENT, cells[span].ctypes.data % ALIGNMENT // cells.itemsize
         is_usable = cells.dtype == dtype and cells.flags.c_contiguous and cells.flags.aligned
         if is_usable and 0 <= (first := span.start - shift) <= len(cells) - length:
-            return cls(cells[first : first + length], np.asarray(shift, np.uint32), size)
-        return cls(aligned_copy(cells[span], length, dtype), np.zeros((), np.uint32), size)
+            return cls(cells[first : first + length], np.asarray(shift, np.int32), size)
+        return cls(aligned_copy(cells[span], length, dtype), np.zeros((), np.int32), size)
 
-    def read(self) -> Any:
+    def read(self, start: Any, size: int) -> Any:
+        first = self.shift + start
         if isinstance(self.cells, np.ndarray):
-            return self.cells[self.shift :][: self.size]
-        return lax.dynamic_slice_in_dim(self.cells, self.shift, self.size)
+            return self.cells[first : first + size]
+        return lax.dynamic_slice_in_dim(self.cells, first, size, allow_negative_indices=False)

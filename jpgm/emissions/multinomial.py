@@ -200,14 +200,9 @@ class _LogOdds(Pytree):
 
     def encode(self, x: Ragged) -> tuple[Float[np.ndarray, " step"]]:
         """In a tuple, a sum that has overflowed to NaN is not taken for a missing one."""
-
-        @np.errstate(all="ignore")
-        def sums(stretch: Stretch, terms: np.ndarray) -> tuple[slice, np.ndarray]:
-            return stretch.rows, stretch.layout.sums(terms[: stretch.layout.total], widen=False)
-
         table, odds = self.of_words, np.zeros(x.layout.total, self.of_words.dtype)
         with np.errstate(all="ignore"):
-            for rows, own in map_entries(_terms, table, x, len(table), self.effort, finish=sums):
+            for rows, own in map_entries(_terms, table, x, len(table), self.effort, sums_rows=True):
                 odds[rows] += own
         return (odds,)
 
@@ -217,7 +212,8 @@ class _LogOdds(Pytree):
         return xp.minimum(xp.stack([-x[0], x[0]]), 0).T
 
 
-def _terms(table: Float[Array, " word"], words: Array, counts: Array, _: None) -> Float[Array, " entry"]:
+def _terms(table: Float[Array, " word"], stretch: Stretch) -> Float[Array, " entry"]:
+    words, counts, _ = stretch.read()
     return counts * take(table, words)
 
 

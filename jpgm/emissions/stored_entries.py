@@ -7,15 +7,16 @@ CPU the program reads them where they lie, and does both itself.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
 from jpgm.core.aligned import Borrowed, aligned_copy
 from jpgm.core.errors import JpgmError
 from jpgm.core.namespace import namespace
+from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, float_dtype
 from jpgm.data.sequences.layout import Layout
 from jpgm.data.sequences.ragged import Ragged
@@ -27,19 +28,28 @@ from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_o
 
 _FEWEST_ENTRIES, _ENTRIES_AT_ONCE = 2**10, 2**19
 
-# Takes what is shared, the entries' words and counts, and their rows' values. Padding has the count 0.
-EntryFunction = Callable[[Any, Array, Array, Any], Array]
 
+class Stretch(Pytree):
+    """`length` consecutive entries and then padding, with any values of their rows."""
 
-class Stretch(NamedTuple):
-    """Consecutive entries: the rows that they belong to, and how many of them each has."""
+    words: Borrowed
+    counts: Borrowed
+    of_rows: PyTree
+    length: Int[AnyArray, ""]
+    dtype: np.dtype = static()
 
-    rows: slice
-    layout: Layout
+    def read(self, start: Any = 0, size: int | None = None) -> tuple[Any, Any, PyTree]:
+        """The words, counts and `of_rows`. Padding has the count 0, and whatever is not a count is NaN."""
+        xp, size = namespace(self.counts.cells), size or self.counts.size
+        counts = self.counts.read(start, size).astype(self.dtype)
+        counts = xp.where(_are_counts(counts), counts, np.nan)
+        counts = xp.where(start + xp.arange(size, dtype=np.int32) < self.length, counts, 0)
+        of_rows = jax.tree.map(lambda own: own.read(start, size), self.of_rows, is_leaf=_is_borrowed)
+        return self.words.read(start, size).astype(np.int32), counts, of_rows
 
 
 def map_entries(
-    function: EntryFunction,
+    function: Callable[[Any, Stretch], AnyArray],
     shared: PyTree,
     x: Ragged,
     words: int,
@@ -47,9 +57,12 @@ def map_entries(
     *,
     of_rows: PyTree = None,
     least_entries: int = 0,
-    finish: Callable[[Stretch, np.ndarray], Any] = lambda _, found: found,
-) -> Iterator[Any]:
-    """What `finish` makes of the result of `function` on each stretch, while that is in the cache."""
+    sums_rows: bool = False,
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """For each stretch, its rows and `function(shared, stretch)`, which must pass on any NaN.
+
+    With `sums_rows` the function gives a term for each entry, and those of each row are added up.
+    """
     matrix, bounds, dtype = x.values, row_bounds(x, words), float_dtype()
     # Under a trace, a program's results could not be read.
     effort = effort if array_module() is np else "none"
@@ -57,28 +70,40 @@ def map_entries(
     size = max(total if effort == "none" else min(round_up_to_power_of_two(total), most), _FEWEST_ENTRIES)
     is_in_place = on_cpu() and effort != "none" and matrix.dtype.itemsize <= 8
     types = (matrix.indices.dtype, matrix.dtype) if is_in_place else (np.dtype(np.int32), dtype)
-    run = functools.partial(applier(True, effort), _Checked(function, dtype), shared)
+    run = functools.partial(applier(True, effort), function, shared)
 
-    def work(start: int) -> Any:
-        span = np.array([start, min(start + size, total)], bounds.dtype)
-        first, last = np.maximum(bounds.searchsorted(span) - 1, 0)
-        own = Stretch(slice(first, last + 1), Layout(np.diff(bounds[first : last + 2].clip(*span))))
-        lengths = own.layout.lengths.copy()
-        lengths[-1:] += size - own.layout.total
-        cells = zip((matrix.indices, matrix.data), types, strict=True)
-        chunk = (
-            *(Borrowed.of(array, slice(*span.tolist()), size, kind) for array, kind in cells),
-            np.int32(own.layout.total),
-            jax.tree.map(lambda leaf: leaf[own.rows].repeat(lengths), of_rows),
+    def work(start: int) -> tuple[slice, np.ndarray]:
+        span = slice(start, min(start + size, total))
+        first, last = np.maximum(bounds.searchsorted(np.array([start, span.stop], bounds.dtype)) - 1, 0)
+        rows, layout = (
+            slice(first, last + 1),
+            Layout(np.diff(bounds[first : last + 2].clip(start, span.stop))),
+        )
+        lengths = layout.lengths.copy()
+        lengths[-1:] += size - layout.total
+        stretch = Stretch(
+            Borrowed.of(matrix.indices, span, size, types[0]),
+            Borrowed.of(matrix.data, span, size, types[1]),
+            jax.tree.map(
+                lambda leaf: Borrowed(leaf[rows].repeat(lengths), np.zeros((), np.int32), size), of_rows
+            ),
+            np.asarray(layout.total, np.int32),
+            dtype,
         )
         with jax.enable_x64() if is_in_place else contextlib.nullcontext():
-            found, are_counts = map(np.asarray, run(chunk))
-        if not are_counts:
-            check_counts(x, aligned_copy(matrix.data[slice(*span)], size, dtype), start)
-        return finish(own, found)
+            found = np.asarray(run(stretch))
+        with np.errstate(all="ignore"):
+            found = layout.sums(found[: layout.total], widen=False) if sums_rows else found
+        if np.isnan(found.min(initial=0)):
+            check_counts(x, aligned_copy(matrix.data[span], size, dtype), start)
+        return rows, found
 
     starts = range(0, max(total, 1), size)
     return Chunked(starts.__getitem__, len(starts), label="rows", effort=effort).each(work)
+
+
+def _is_borrowed(x: object) -> bool:
+    return isinstance(x, Borrowed)
 
 
 def row_bounds(x: Ragged, words: int) -> Int[np.ndarray, " bound"]:
@@ -104,19 +129,3 @@ def check_counts(x: Ragged, counts: Float[np.ndarray, " entry"], start: int) -> 
 
 def _are_counts(counts: Float[AnyArray, " entry"]) -> Bool[AnyArray, " entry"]:
     return (counts >= 0) & (counts < np.inf)
-
-
-class _Checked(NamedTuple):
-    """The function's result, and whether it was given only counts."""
-
-    function: EntryFunction
-    dtype: np.dtype
-
-    def __call__(self, shared: PyTree, chunk: tuple[Borrowed, Borrowed, Array, PyTree]) -> PyTree:
-        words, counts, length, of_rows = chunk
-        xp = namespace(counts.cells)
-        is_real = xp.arange(counts.size, dtype=np.int32) < length
-        own = xp.where(is_real, counts.read().astype(self.dtype), 0)
-        # XLA vectorises the largest of floats, but not `all`.
-        are_counts = xp.where(_are_counts(own), 0, 1).astype(self.dtype).max() == 0
-        return self.function(shared, words.read().astype(np.int32), own, of_rows), are_counts

@@ -1,15 +1,21 @@
 """Counting each label's words in sparse rows, at a cost that does not grow with the number of labels."""
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jpgm.core.namespace import sum_by_id
+from jpgm.core.indexing import CLIP
+from jpgm.core.namespace import namespace, sum_by_id
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 from jpgm.data.table import Table
-from jpgm.emissions.stored_entries import map_entries
+from jpgm.emissions.stored_entries import Stretch, map_entries
 from jpgm.runtime.compiling import Effort
+from jpgm.runtime.devices import at_once
 from jpgm.runtime.executor import add_up
+
+_ENTRIES_IN_CACHE = 2**14
 
 
 def count_words_by_label(
@@ -21,16 +27,26 @@ def count_words_by_label(
     # A chunk must be worth making a table for.
     cells, least = _Cells(labels, words), 4 * labels * words
     found = map_entries(_Cells.sums, cells, table.ragged, words, effort, of_rows=of_rows, least_entries=least)
-    return add_up(found).reshape(labels, words)
+    return add_up(own for _, own in found).reshape(labels, words)
 
 
 class _Cells(Pytree):
     labels: int = static()
     words: int = static()
 
-    def sums(
-        self, words: Int[Array, " entry"], counts: Float[Array, " entry"], of_rows: tuple[Array, Array | None]
-    ) -> Float[Array, " cell"]:
-        labels, weights = of_rows
-        cells = labels.astype(np.int32) * np.int32(self.words) + words
-        return sum_by_id(cells, counts if weights is None else counts * weights, self.labels * self.words)
+    def sums(self, stretch: Stretch) -> Float[Array, " cell"]:
+        def terms(start: Array | int, size: int) -> tuple[Int[Array, " entry"], Float[Array, " entry"]]:
+            words, counts, (labels, weights) = stretch.read(start, size)
+            cells = labels.astype(np.int32) * np.int32(self.words) + words
+            return cells, counts if weights is None else counts * weights
+
+        count, size = self.labels * self.words, stretch.counts.size
+        if namespace(stretch.length) is np:
+            return sum_by_id(*terms(0, size), count)
+        size = min(size, at_once(_ENTRIES_IN_CACHE))
+
+        def add(index: Array, sums: Array) -> Array:
+            cells, own = terms(index * size, size)
+            return sums.at[cells].add(own, **CLIP)
+
+        return lax.fori_loop(np.int32(0), -(-stretch.length // size), add, jnp.zeros(count, stretch.dtype))

@@ -68,7 +68,10 @@ class _Chunk(NamedTuple):
     def points(self, rows: Rows, run: int = 1) -> lloyd.Points:
         """The `run` rows from each of these."""
         dims = self.high.size // len(self.labels)
-        parts = (own and windows(own.cells, own.shift + rows * dims, run * dims) for own in self[:2])
+        parts = (
+            own and windows(own.cells, own.shift.astype(rows.dtype) + rows * dims, run * dims)
+            for own in self[:2]
+        )
         return lloyd.Points(*jax.tree.map(lambda own: own.reshape(-1, dims), list(parts)))
 
     def where(self, holds: Bool[Array, " row"]) -> tuple[Rows, UInt32[Array, ""]]:
