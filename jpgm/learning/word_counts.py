@@ -12,7 +12,7 @@ from jpgm.core.tracing import AnyArray
 from jpgm.data.table import Table
 from jpgm.emissions.stored_entries import Stretch, map_entries
 from jpgm.runtime.compiling import Effort
-from jpgm.runtime.devices import at_once
+from jpgm.runtime.devices import on_cpu
 from jpgm.runtime.executor import add_up
 
 _ENTRIES_IN_CACHE = 2**14
@@ -41,9 +41,9 @@ class _Cells(Pytree):
             return cells, counts if weights is None else counts * weights
 
         count, size = self.labels * self.words, stretch.counts.size
-        if namespace(stretch.length) is np:
+        if namespace(stretch.length) is np or not on_cpu():
             return sum_by_id(*terms(0, size), count)
-        size = min(size, at_once(_ENTRIES_IN_CACHE))
+        size = min(size, _ENTRIES_IN_CACHE)
 
         def add(index: Array, sums: Array) -> Array:
             cells, own = terms(index * size, size)
