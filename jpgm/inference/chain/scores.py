@@ -83,6 +83,8 @@ class Scores(Pytree):
         """See `steps`."""
         time, batch_size, states = self.evidence.shape
         is_large = time * batch_size >= MANY_STEPS and (self.is_eager or batch_size >= _WIDE)
+        # With a `length`, the loop is one kernel anyway.
+        is_large |= self.length is not None and batch_size == max(NARROW_BATCHES)
         most = MOST_UNROLLED_IF_NARROW if batch_size in NARROW_BATCHES else MOST_UNROLLED
         return is_large and states <= most and not self.varies and on_cpu()
 

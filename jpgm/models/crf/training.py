@@ -25,7 +25,8 @@ from jpgm.models.crf.inputs import Inputs
 from jpgm.models.crf.potentials import Potentials
 from jpgm.models.crf.tables import Forbidden, label_class, with_more_labels
 from jpgm.models.features.numeric import without_empty_slots
-from jpgm.runtime.sequences import Footprint, pack, pack_alike
+from jpgm.runtime.devices import on_cpu
+from jpgm.runtime.sequences import NARROW_BATCHES, Footprint, pack, pack_alike
 
 # Scores, or counts, for the start, the transitions and the steps.
 Triple = tuple[Array, Array, Array]
@@ -35,6 +36,8 @@ Triple = tuple[Array, Array, Array]
 _MOST_WHEN_SMALL = 2**22
 # The shapes of its chunks then. They fit the cache, and hold nearly any sentence.
 _TIME, _FEW_ROWS, _ROWS = 128, 4, 32
+# A CPU unrolls the scaled recursion on a few long rows. So many steps repay compiling that.
+_NARROW, _FEWEST_FOR_NARROW = max(NARROW_BATCHES), 2**14
 
 
 class Targets(Pytree):
@@ -102,9 +105,11 @@ class LabelledChains(Examples):
         layout = Layout(self._layout.lengths[chosen])
         is_alike = bool(plan.labels and self._layout.lengths.max() <= _TIME)
         count = _FEW_ROWS if layout.total <= _TIME * _FEW_ROWS else _ROWS
+        is_narrow = layout.total >= _FEWEST_FOR_NARROW and on_cpu() and not self._forbidden.any()
+        shape = (_TIME * count // _NARROW, _NARROW) if is_narrow else (_TIME, count)
         # The tables of sparse features take up the cache too.
         footprint = self._footprint.times(1 + any(isinstance(x, Sparse) for x in self.features.values()))
-        for chunk in pack_alike(layout, _TIME, count) if is_alike else pack(layout, footprint):
+        for chunk in pack_alike(layout, *shape) if is_alike else pack(layout, footprint):
             rows = np.ascontiguousarray(steps[chunk.step])
             fixed = {name: scores[rows] for name, scores in self._fixed.items()}
             known, restart, real = cast(Triple, (self._known[rows], chunk.restart, chunk.real))
@@ -138,7 +143,7 @@ class ChainHead(Pytree):
 
         triple, pull_back = jax.vjp(assemble, scores)
         chain = Scores(*triple, batch.restart, None if "edge" in batch.fixed else self.scalable)
-        chain = chain.replace(length=_TIME if batch.is_small and self.is_eager else None)
+        chain = chain.replace(length=len(batch.real) if batch.is_small and self.is_eager else None)
         whole, expected = _expect(chain, batch.real)
         if batch.complete:
             part, observed = _observe(chain, batch.known, batch.real)

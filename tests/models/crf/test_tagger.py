@@ -28,8 +28,13 @@ def tagger():
     return Tagger.fit(FEATURES, LABELS).model
 
 
-@pytest.mark.parametrize(("pairs", "l1", "l2"), [("seen", 0, 1), ("all", 0, 0.1), ("seen", 0.5, 0.1)])
-def test_weights_and_answers_equal_crfsuites(pairs, l1, l2, tmp_path):
+@pytest.mark.parametrize(
+    ("pairs", "l1", "l2", "narrow"),
+    [("seen", 0, 1, False), ("seen", 0, 1, True), ("all", 0, 0.1, False), ("seen", 0.5, 0.1, False)],
+)
+def test_weights_and_answers_equal_crfsuites(pairs, l1, l2, narrow, tmp_path, monkeypatch):
+    if narrow:
+        monkeypatch.setattr("jpgm.models.crf.training._FEWEST_FOR_NARROW", 0)
     options = {"feature.possible_transitions": True, "feature.possible_states": pairs == "all"}
     trainer = pycrfsuite.Trainer(
         "lbfgs", {"c1": l1, "c2": l2, "epsilon": 1e-9, "delta": 1e-12, **options}, False
