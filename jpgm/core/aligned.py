@@ -4,9 +4,9 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from jax import lax
 from jaxtyping import Int, Shaped
 
+from jpgm.core.indexing import window
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray
 
@@ -45,7 +45,4 @@ class Borrowed(Pytree):
         return cls(aligned_copy(cells[span], length, dtype), np.zeros((), np.int32), size)
 
     def read(self, start: Any, size: int) -> Any:
-        first = self.shift + start
-        if isinstance(self.cells, np.ndarray):
-            return self.cells[first : first + size]
-        return lax.dynamic_slice_in_dim(self.cells, first, size, allow_negative_indices=False)
+        return window(self.cells, self.shift + start, size)

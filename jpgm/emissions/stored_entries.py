@@ -5,7 +5,6 @@ CPU the program reads them where they lie, and does both itself.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from jpgm.core.aligned import Borrowed, aligned_copy
 from jpgm.core.errors import JpgmError
+from jpgm.core.indexing import window
 from jpgm.core.namespace import namespace
 from jpgm.core.pytree import Pytree, static
 from jpgm.core.tracing import AnyArray, float_dtype
@@ -23,7 +23,7 @@ from jpgm.data.sequences.ragged import Ragged
 from jpgm.emissions.base import wrong_shape
 from jpgm.runtime.compiling import Effort
 from jpgm.runtime.devices import at_once, on_cpu
-from jpgm.runtime.executor import Chunked, applier, array_module
+from jpgm.runtime.executor import Chunked, array_module
 from jpgm.runtime.padding import round_down_to_power_of_two, round_up_to_power_of_two
 
 _FEWEST_ENTRIES, _ENTRIES_AT_ONCE = 2**10, 2**19
@@ -44,7 +44,7 @@ class Stretch(Pytree):
         counts = self.counts.read(start, size).astype(self.dtype)
         counts = xp.where(_are_counts(counts), counts, np.nan)
         counts = xp.where(start + xp.arange(size, dtype=np.int32) < self.length, counts, 0)
-        of_rows = jax.tree.map(lambda own: own.read(start, size), self.of_rows, is_leaf=_is_borrowed)
+        of_rows = jax.tree.map(lambda own: window(own, start, size), self.of_rows)
         return self.words.read(start, size).astype(np.int32), counts, of_rows
 
 
@@ -70,7 +70,9 @@ def map_entries(
     size = max(total if effort == "none" else min(round_up_to_power_of_two(total), most), _FEWEST_ENTRIES)
     is_in_place = on_cpu() and effort != "none" and matrix.dtype.itemsize <= 8
     types = (matrix.indices.dtype, matrix.dtype) if is_in_place else (np.dtype(np.int32), dtype)
-    run = functools.partial(applier(True, effort), function, shared)
+    starts = range(0, max(total, 1), size)
+    chunks: Chunked[Any] = Chunked(starts.__getitem__, len(starts), label="rows", effort=effort)
+    run = chunks.bind(function, shared)
 
     def work(start: int) -> tuple[slice, np.ndarray]:
         span = slice(start, min(start + size, total))
@@ -84,9 +86,7 @@ def map_entries(
         stretch = Stretch(
             Borrowed.of(matrix.indices, span, size, types[0]),
             Borrowed.of(matrix.data, span, size, types[1]),
-            jax.tree.map(
-                lambda leaf: Borrowed(leaf[rows].repeat(lengths), np.zeros((), np.int32), size), of_rows
-            ),
+            jax.tree.map(lambda leaf: leaf[rows].repeat(lengths), of_rows),
             np.asarray(layout.total, np.int32),
             dtype,
         )
@@ -98,12 +98,7 @@ def map_entries(
             check_counts(x, aligned_copy(matrix.data[span], size, dtype), start)
         return rows, found
 
-    starts = range(0, max(total, 1), size)
-    return Chunked(starts.__getitem__, len(starts), label="rows", effort=effort).each(work)
-
-
-def _is_borrowed(x: object) -> bool:
-    return isinstance(x, Borrowed)
+    return chunks.each(work)
 
 
 def row_bounds(x: Ragged, words: int) -> Int[np.ndarray, " bound"]:

@@ -11,14 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from jpgm.inference.chain import steps
 from jpgm.inference.chain.in_time import Algebra, prefixes, scan_in_time, with_batch_axis, with_batch_last
-from jpgm.inference.chain.scores import (
-    PerState,
-    PerStep,
-    Scores,
-    previous,
-    shift_max_to_zero,
-    shifted_sum,
-)
+from jpgm.inference.chain.scores import PerState, PerStep, Scores, previous, shift_max_to_zero, shifted_sum
 
 # Stands in for `steps.best_arrivals`.
 Arrivals = Callable[[Array, Array], Array] | None
