@@ -71,7 +71,11 @@ def sum_by_id(ids: Int[AnyArray, " row"], terms: Float[AnyArray, "row ..."], cou
     if namespace(ids, terms) is jnp:
         zeros = jnp.zeros((count, *terms.shape[1:]), terms.dtype)
         return zeros.at[ids].add(terms, mode="drop", wrap_negative_indices=False)
-    bins, spare = (ids, 0) if ids.min(initial=0) >= 0 else (np.maximum(ids, -1).astype(np.intp) + 1, 1)
+    bins = (ids if ids.min(initial=0) >= 0 else np.maximum(ids, -1)).astype(np.intp, copy=False)
     columns = terms.reshape(len(ids), math.prod(terms.shape[1:])).T
-    sums = np.array([np.bincount(bins, column, count + spare)[spare:] for column in columns], terms.dtype)
-    return sums.T.reshape(count, *terms.shape[1:])
+    # The id -1 goes to a spare last bin. `bincount` takes half as long again as this.
+    sums = np.zeros((len(columns), count + 1))
+    with np.errstate(all="ignore"):
+        for total, column in zip(sums, columns, strict=True):
+            np.add.at(total, bins, column.astype(float, copy=False))
+        return sums[:, :count].astype(terms.dtype).T.reshape(count, *terms.shape[1:])

@@ -64,7 +64,8 @@ class HostRows(NamedTuple):
         xp, rows = namespace(weights), self.ids.shape[1] - len(self.owner)
 
         def times_column(column: AnyArray) -> AnyArray:
-            sums = einsum("sp,sp->p", xp.take(column, self.ids, mode="clip"), self.values)
+            # The ids are in bounds, and this is NumPy's quickest mode.
+            sums = einsum("sp,sp->p", xp.take(column, self.ids, mode="wrap"), self.values)
             return sums[:rows] + sum_by_id(self.owner, sums[rows:], rows)
 
         return map_first_axis(times_column, weights.reshape(len(weights), -1).T).T.reshape(

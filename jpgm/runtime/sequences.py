@@ -282,4 +282,5 @@ def _put(places: slice | np.ndarray, whole: np.ndarray, part: AnyArray) -> None:
     if isinstance(places, slice):
         room[places] = rows[: len(room[places])]
     else:
-        np.put(room, places, rows)
+        # The places are in bounds, and this is NumPy's quickest mode.
+        np.put(room, places, rows, mode="wrap")
