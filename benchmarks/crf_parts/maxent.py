@@ -31,7 +31,8 @@ def measure(data: Path) -> Iterator[list[str]]:
         ("digits", pixels[:1200] / 16, digits[:1200], 0.5),
     ):
         best, first = timed(jpgm.MaxEnt.fit, x, y, l2=l2)
-        compiling, goal = first - timed(jpgm.MaxEnt.fit, x, y, l2=l2)[1], -best.history[-1] * (1 + 1e-5)
+        compiling = max(first - timed(jpgm.MaxEnt.fit, x, y, l2=l2)[1], 0)
+        goal = -best.history[-1] * (1 + 1e-5)
         ours = functools.partial(
             jpgm.MaxEnt.fit, x, y, l2=l2, max_iterations=int(np.argmax(-best.history <= goal))
         )
