@@ -236,7 +236,7 @@ class Clustered:
         self._chunks = functools.cache(cut)
 
     def chunks(self, count: int = 1, is_whole: bool = False, many_passes: bool = False) -> ChunkedTable:
-        # `Assignments` keep a copy of their own, and a second is worth its memory only for many passes.
+        # `Assignments` may hold a copy already, and another is worth its memory only for many passes.
         return self._chunks(many_passes or not self._assignments, 0, self.effort if is_whole else "full")
 
     def assignments(self) -> Assignments | None:
