@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import jpgm
-from benchmarks.timing import race, timed
+from benchmarks.timing import race
 from tests import datasets
 
 COLUMNS = ("data", "objective", "jpgm ms", "compile s", "scikit-learn ms", "its solver", "ratio")
@@ -30,12 +30,10 @@ def measure(data: Path) -> Iterator[list[str]]:
         ("SMS", counts, labels[:4000] == "spam", 1),
         ("digits", pixels[:1200] / 16, digits[:1200], 0.5),
     ):
-        best, first = timed(jpgm.MaxEnt.fit, x, y, l2=l2)
-        compiling = max(first - timed(jpgm.MaxEnt.fit, x, y, l2=l2)[1], 0)
+        fit = functools.partial(jpgm.MaxEnt.fit, x, y, l2=l2)
+        [(best, _, compiling)] = race([fit], rounds=1)
         goal = -best.history[-1] * (1 + 1e-5)
-        ours = functools.partial(
-            jpgm.MaxEnt.fit, x, y, l2=l2, max_iterations=int(np.argmax(-best.history <= goal))
-        )
+        ours = functools.partial(fit, max_iterations=int(np.argmax(-best.history <= goal)))
         solvers = ("lbfgs", "newton-cg")
         (_, seconds, _), *peers = race([ours, *(_just_enough(solver, x, y, goal) for solver in solvers)])
         theirs, solver = min(zip((seconds for _, seconds, _ in peers), solvers, strict=True))
